@@ -1,0 +1,111 @@
+//! Ranking measures from one score per class.
+
+use polars_core::prelude::*;
+use serde::Deserialize;
+
+use super::ranks::fields;
+use crate::abi::Kernel;
+use crate::columns::Numbers;
+use crate::layout::{Cases, Layout, lists, record, transpose};
+use crate::measures::{Measure, measure};
+use crate::sorted::{Payload, Rows, Sorted};
+use crate::steps::{Path, by_label};
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Pairing {
+    /// Each class against the rest.
+    Rest,
+    /// The same with every class given equal weight, which makes the mean area Hand and Till's.
+    Balanced,
+    /// One result, over every pair of a row and a class.
+    Pooled,
+}
+
+/// Inputs: the number of each row's class, then one score per class. Gives a list of results.
+#[derive(Deserialize)]
+pub struct ClassRanks {
+    layout: Layout,
+    measures: Vec<Measure>,
+    pairing: Pairing,
+}
+
+/// For each result row, one over the total weight of each class.
+fn balance(cases: &Cases, weights: &[f64], class_of: &[usize], count: usize) -> Vec<Vec<f64>> {
+    let members = cases.groups.members();
+    cases.each(weights, |_, group, weights| {
+        let mut totals = vec![0.0; count];
+        for &row in &members[group] {
+            totals[class_of[row as usize]] += weights[row as usize];
+        }
+        let inverse = |&total: &f64| if total > 0.0 { 1.0 / total } else { 0.0 };
+        totals.iter().map(inverse).collect()
+    })
+}
+
+fn sort_pooled(cases: &Cases) -> PolarsResult<Sorted<2>> {
+    let mut scores = cases.column(1)?.clone();
+    for column in &cases.columns[2..] {
+        scores.append(column)?;
+    }
+    polars_ensure!(scores.len() < 1 << 31, ComputeError: "over 2^31 class scores");
+    let rows = Rows {
+        score: &Numbers::new(&scores)?,
+        label: None,
+        weight: None,
+    };
+    let groups = cases.groups.repeat(cases.columns.len() - 1);
+    Ok(Sorted::new(&groups, rows, Payload::Row))
+}
+
+impl Kernel for ClassRanks {
+    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
+        let each = DataType::Struct(fields(&self.measures)).implode();
+        self.layout
+            .dtype(inputs, vec![Field::new("classes".into(), each)])
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let cases = self.layout.open(inputs)?;
+        let (count, rows) = (cases.columns.len() - 1, cases.groups.rows);
+        polars_ensure!(count > 0, ComputeError: "too few inputs");
+        let (mut weights, mut class_of) = (cases.weights(), Vec::new());
+        for (weight, class) in weights.iter_mut().zip(cases.numbers(0)?.to_vec()) {
+            let known = (0.0..count as f64).contains(&class);
+            class_of.push(if known { class as usize } else { 0 });
+            *weight = if known { *weight } else { 0.0 };
+        }
+        let balanced = self.pairing == Pairing::Balanced;
+        let scales = balanced.then(|| balance(&cases, &weights, &class_of, count));
+        let pooled = self.pairing == Pairing::Pooled;
+        let width = if pooled { 1 } else { count };
+        let mut table = vec![Vec::new(); cases.shown.len() * width];
+        for column in 0..width {
+            let sorted = match pooled {
+                true => sort_pooled(&cases),
+                false => super::ordered::sort(&cases, column + 1),
+            }?;
+            let results = cases.each(&weights, |result, group, weights| {
+                let mass = |item: &[u64; 2]| {
+                    let at = item[1] as usize;
+                    let (class, row) = if pooled {
+                        (at / rows, at % rows)
+                    } else {
+                        (column, at)
+                    };
+                    let scale = scales
+                        .as_ref()
+                        .map_or(1.0, |all| all[result][class_of[row]]);
+                    by_label(&[u64::from(class_of[row] == class)], weights[row] * scale)
+                };
+                measure(&Path::new(&sorted, group, mass), &self.measures)
+            });
+            for (result, values) in results.into_iter().enumerate() {
+                table[result * width + column] = values;
+            }
+        }
+        let flat = record(table.len(), &transpose(&fields(&self.measures), &table))?;
+        let lengths = vec![width; cases.shown.len()];
+        cases.finish(vec![lists(flat.with_name("classes".into()), &lengths)?])
+    }
+}

@@ -1,0 +1,91 @@
+//! Sorts one bucket, which normally fits in the cache.
+
+use rayon::prelude::*;
+
+/// Below this, setting up a counting pass costs more than comparing.
+const SMALL: usize = 48;
+/// Above this a bucket has outgrown the cache: scores are tied, or crowded on a tiny range.
+const LARGE: usize = 1 << 18;
+/// The longest unsorted run that is left to insertion.
+const RUN: u32 = 24;
+
+#[derive(Default)]
+pub struct Scratch<const W: usize> {
+    items: Vec<[u64; W]>,
+    slots: Vec<u32>,
+}
+
+/// Sorts by the first word. Keys in a bucket are spread nearly evenly, so one counting pass over
+/// their leading bits leaves each within a few places of home.
+pub fn sort<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>) {
+    let length = items.len();
+    if length <= SMALL {
+        return items.sort_unstable_by_key(|item| item[0]);
+    }
+    let span = |(low, high): (u64, u64), item: &[u64; W]| (low.min(item[0]), high.max(item[0]));
+    let (low, high) = items.iter().fold((u64::MAX, 0), span);
+    if length > LARGE {
+        return match high - low {
+            0 | 1 => items.sort_unstable_by_key(|item| item[0]),
+            _ => items.par_sort_unstable_by_key(|item| item[0]),
+        };
+    }
+    let bits = length.ilog2() + 2;
+    let shift = (64 - (high - low).leading_zeros()).saturating_sub(bits);
+    let slot = |item: &[u64; W]| ((item[0] - low) >> shift) as usize;
+
+    let slots = &mut scratch.slots;
+    slots.clear();
+    slots.resize(((high - low) >> shift) as usize + 1, 0);
+    items.iter().for_each(|item| slots[slot(item)] += 1);
+    let (mut next, mut longest) = (0, 0);
+    for count in slots.iter_mut() {
+        longest = longest.max(*count);
+        next += std::mem::replace(count, next);
+    }
+    if scratch.items.len() < length {
+        scratch.items.resize(length, [0; W]);
+    }
+    let spread = &mut scratch.items[..length];
+    for item in items.iter() {
+        let place = &mut slots[slot(item)];
+        spread[*place as usize] = *item;
+        *place += 1;
+    }
+    if longest > RUN && shift > 0 {
+        let (mut start, mut inner) = (0, Scratch::default());
+        for &end in slots.iter() {
+            if end - start > RUN {
+                sort(&mut spread[start as usize..end as usize], &mut inner);
+            }
+            start = end;
+        }
+    }
+    insert(spread, items);
+}
+
+/// Insertion sort from `from` into `to`. The two largest items so far stay in registers, so the
+/// usual move of one or two places needs no branch.
+fn insert<const W: usize>(from: &[[u64; W]], to: &mut [[u64; W]]) {
+    let order = |a: [u64; W], b: [u64; W]| {
+        let swap = b[0] < a[0];
+        let pick = |x: [u64; W], y: [u64; W]| -> [u64; W] {
+            std::array::from_fn(|i| std::hint::select_unpredictable(swap, x[i], y[i]))
+        };
+        (pick(b, a), pick(a, b))
+    };
+    let (mut second, mut first) = order(from[0], from[1]);
+    for (done, &item) in from[2..].iter().enumerate() {
+        let (lower, top) = order(first, item);
+        let (lowest, middle) = order(second, lower);
+        (second, first) = (middle, top);
+        let mut place = done;
+        while place > 0 && to[place - 1][0] > lowest[0] {
+            to[place] = to[place - 1];
+            place -= 1;
+        }
+        to[place] = lowest;
+    }
+    let end = to.len();
+    (to[end - 2], to[end - 1]) = (second, first);
+}
