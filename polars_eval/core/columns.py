@@ -1,0 +1,136 @@
+"""An input column whose type is known, and the safe ways to read it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.errors import InputError, quote
+from polars_eval.core.plugin import NATIVE
+
+LARGEST = sys.float_info.max
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A condition on rows that is rarely true."""
+
+    rows: pl.Expr
+    #: A column and a closed range, where only a null or a value outside it can meet the condition.
+    screen: tuple[Column, float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    #: What messages call it.
+    name: str
+    #: Tells columns apart. In a frame query it is also the column's private name.
+    slot: str
+    dtype: pl.DataType
+    raw: pl.Expr = field(compare=False, repr=False)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype in (pl.String, pl.Categorical, pl.Enum)
+
+    @property
+    def is_number(self) -> bool:
+        return self.dtype.is_numeric() or self.dtype in (pl.Boolean, pl.Null)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.dtype.is_integer() or self.dtype == pl.Boolean
+
+    @cached_property
+    def number(self) -> pl.Expr:
+        return self.raw if self.dtype == pl.Float64 else self.raw.cast(pl.Float64)
+
+    @property
+    def native(self) -> pl.Expr:
+        """For a kernel, which converts most types without a copy."""
+        return self.raw if self.dtype in NATIVE else self.number
+
+    def need_numbers(self, role: str) -> None:
+        if not self.is_number:
+            raise InputError(
+                f"{role} must hold numbers, but column {quote(self.name)} is {self.dtype}. "
+                "Check the order of actual and predicted, or cast the column to a number type."
+            )
+
+    def need_labels(self, role: str) -> None:
+        if not (self.is_number or self.is_text):
+            raise InputError(
+                f"{role} must hold labels, but column {quote(self.name)} is {self.dtype}. "
+                "Cast it to Boolean, an integer type or String."
+            )
+
+    def narrow(self, limit: float | pl.Expr) -> pl.Expr:
+        """A limit rounded as this column's values were, so a Float32 0.7 is not below 0.7."""
+        limit = limit if isinstance(limit, pl.Expr) else pl.lit(limit, pl.Float64)
+        if self.dtype.is_float() and self.dtype != pl.Float64:
+            return limit.cast(self.dtype).cast(pl.Float64)
+        return limit
+
+    def fault(self, rows: pl.Expr, low: float, high: float) -> Fault:
+        return Fault(rows, (self, low, high) if self.dtype in NATIVE else None)
+
+    @cached_property
+    def missing(self) -> Fault:
+        rows = self.raw.is_nan().fill_null(True) if self.dtype.is_float() else self.raw.is_null()
+        return self.fault(rows, -math.inf, math.inf)
+
+    @property
+    def infinite(self) -> Fault | None:
+        if not self.dtype.is_float():
+            return None
+        return self.fault(self.raw.is_infinite(), -LARGEST, LARGEST)
+
+    def outside(self, low: float, high: float = math.inf) -> Fault:
+        return self.fault((self.number < low) | (self.number > high), low, high)
+
+
+@dataclass(frozen=True)
+class ClassColumns:
+    """One column of probabilities for each class."""
+
+    labels: tuple[Any, ...]
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def total(self) -> Column:
+        """The sum of the probabilities, which is missing where any one is."""
+        total = pl.sum_horizontal([c.number for c in self.columns], ignore_nulls=False)
+        return Column(self.name, "total", pl.Float64(), total)
+
+    @cached_property
+    def array(self) -> pl.Expr:
+        return pl.concat_arr([column.number for column in self.columns])
+
+    @property
+    def name(self) -> str:
+        names = [column.name for column in self.columns]
+        return ", ".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])
+
+
+def as_expr(value: object, role: str) -> pl.Expr:
+    if isinstance(value, pl.Expr):
+        return value
+    if not isinstance(value, str):
+        raise InputError(
+            f"{role} must be a column name or an expression, not {type(value).__name__}."
+        )
+    # pl.col would take these names as patterns.
+    if value == "*" or (value.startswith("^") and value.endswith("$")):
+        return pl.col(f"^{pl.escape_regex(value)}$")
+    return pl.col(value)
+
+
+def name_of(value: str | pl.Expr, role: str) -> str:
+    if isinstance(value, str):
+        return value
+    return value.meta.output_name(raise_if_undetermined=False) or role

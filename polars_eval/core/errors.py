@@ -1,0 +1,92 @@
+"""The error for bad calls, and the checks and wording that lead to it."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class InputError(ValueError):
+    """A column is missing or of an unusable type, or an option or a file is not valid."""
+
+    __module__ = "polars_eval"
+
+
+def quote(value: object) -> str:
+    """A value as it appears in messages. Control characters are spelt out."""
+    if value is None or isinstance(value, str | bool):
+        return printable(json.dumps(value, ensure_ascii=False))
+    return printable(str(value))
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    shown = [quote(value) for value in values]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def counted(count: float, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,.0f} {noun}{ending}"
+
+
+def describe_group(keys: Mapping[str, object]) -> str:
+    return " ".join(f"{printable(name)}={quote(value)}" for name, value in keys.items())
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them."""
+    by_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).lower(), by_case, n=1, cutoff=0.55)
+    if nearest:
+        return f"Did you mean {quote(by_case[nearest[0]])}?"
+    return f"Choose from {listing(by_case.values(), 20)}." if by_case else ""
+
+
+def need_choice(name: str, value: Any, choices: Iterable[str | None]) -> None:
+    choices = list(choices)
+    if not isinstance(value, str | None) or value not in choices:
+        raise InputError(f"{name} must be one of {listing(choices)}, not {quote(value)}.")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and value == value
+
+
+def need_number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]"
+) -> float:
+    """`value` as a finite float within limits. `ends` says which limits are included."""
+    if is_number(value) and math.isfinite(value):
+        above = value >= low if ends[0] == "[" else value > low
+        below = value <= high if ends[1] == "]" else value < high
+        if above and below:
+            return float(value)
+    limits = [
+        f"{words[end in '[]']} {limit:g}"
+        for limit, end, words in [
+            (low, ends[0], ("above", "at least")),
+            (high, ends[1], ("below", "at most")),
+        ]
+        if math.isfinite(limit)
+    ]
+    wanted = f"a number {' and '.join(limits)}" if limits else "a finite number"
+    raise InputError(f"{name} must be {wanted}, not {quote(value)}.")
+
+
+def need_count(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
+    if is_number(value) and isinstance(value, numbers.Integral) and low <= int(value) <= high:
+        return int(value)
+    limits = f"of at least {low}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
+    raise InputError(f"{name} must be a whole number {limits}, not {quote(value)}.")

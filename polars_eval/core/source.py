@@ -1,0 +1,145 @@
+"""The columns that a frame method reads, under private names so that none can clash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.columns import ClassColumns, Column, as_expr, name_of
+from polars_eval.core.errors import InputError, quote, suggest
+from polars_eval.core.labels import plain
+from polars_eval.core.types import Columns, Frame
+
+#: Below this many rows, starting the streaming engine costs more than it saves.
+SMALL = 50_000
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    single = isinstance(value, str | pl.Expr) or not isinstance(value, Iterable)
+    return [value] if single else list(value)
+
+
+def class_columns(mapping: Mapping[Any, Any], take: Callable[[Any, str], Column]) -> ClassColumns:
+    if len(mapping) < 2:
+        raise InputError("predicted as a mapping needs a column for each of at least two classes.")
+    return ClassColumns(
+        tuple(plain(label, "a class in predicted") for label in mapping),
+        tuple(take(column, "predicted") for column in mapping.values()),
+    )
+
+
+class Source:
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, by: Columns | None = None) -> None:
+        self.frame = frame
+        self.schema = frame.collect_schema()
+        self._taken: list[tuple[Any, Column, pl.Expr]] = []
+        self.keys: list[Column] = []
+        for key in self.expand(by, "by"):
+            self.add_key(key, "by")
+
+    @property
+    def may_peek(self) -> bool:
+        """Whether values may be read to choose what to compute."""
+        return isinstance(self.frame, pl.DataFrame)
+
+    def _schema_of(self, value: pl.Expr, role: str) -> pl.Schema:
+        for name in value.meta.root_names():
+            self._need(name, role)
+        try:
+            return self.frame.lazy().select(value).collect_schema()
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"{role} cannot be computed: {error}") from None
+
+    def _need(self, name: str, role: str) -> None:
+        if name not in self.schema:
+            raise InputError(
+                f"There is no column {quote(name)}, given as {role}. {suggest(name, self.schema)}"
+            )
+
+    def expand(self, values: Any, role: str) -> list[Any]:
+        """One name or expression for each column that `values` selects."""
+        found: list[Any] = []
+        for value in as_list(values):
+            if isinstance(value, pl.Expr) and value.meta.has_multiple_outputs():
+                if not value.meta.is_column_selection():
+                    raise InputError(f"{role} computes many columns at once. List them instead.")
+                found.extend(self._schema_of(value, role))
+            else:
+                found.append(value)
+        return found
+
+    def take(self, value: Any, role: str) -> Column:
+        expr = as_expr(value, role)
+        if not isinstance(value, str) and expr.meta.is_column():
+            value = expr.meta.output_name()
+        for known, column, _ in self._taken:
+            if isinstance(known, str) == isinstance(value, str) and (
+                known == value if isinstance(value, str) else known.meta.eq(value)
+            ):
+                return column
+        if isinstance(value, str):
+            self._need(value, role)
+            name, dtype = value, self.schema[value]
+        else:
+            schema = self._schema_of(expr, role)
+            if len(schema) != 1:
+                raise InputError(f"{role} must be one column, but it selects {len(schema)}.")
+            name, dtype = name_of(value, role), schema.dtypes()[0]
+            if role != "by" and self.keys and not expr.meta.is_row_separable():
+                # As inside group_by().agg, an aggregate such as a mean is the group's own.
+                expr = expr.over([e for _, column, e in self._taken if column in self.keys])
+        if dtype == pl.Null:
+            expr, dtype = expr.cast(pl.Float64), pl.Float64()
+        slot = f"column{len(self._taken)}"
+        column = Column(name, slot, dtype, pl.col(slot))
+        self._taken.append((value, column, expr.alias(slot)))
+        return column
+
+    def add_key(self, value: Any, role: str) -> Column:
+        key = self.take(value, role)
+        if any(key.name == other.name for other in self.keys):
+            raise InputError(
+                f"Column {quote(key.name)} is given as {role}, but it already divides the rows. "
+                "Name it once, or give an expression a new name with alias."
+            )
+        self.keys.append(key)
+        return key
+
+    def rows(self) -> pl.LazyFrame:
+        """Every column taken so far. Branches of a query that start here read the source once."""
+        exprs = [expr for _, _, expr in self._taken]
+        rows = self.frame.lazy()
+        if all(isinstance(value, str) for value, _, _ in self._taken):
+            rows = rows.select(exprs)
+        else:
+            # Packed beside the frame's own columns, constants take its length even when it is 0.
+            packed = rows.with_columns(pl.struct(exprs).alias("\0inputs"))
+            rows = packed.select("\0inputs").unnest("\0inputs")
+        return rows if isinstance(self.frame, pl.DataFrame) else rows.cache()
+
+    def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
+        small = isinstance(self.frame, pl.DataFrame) and self.frame.height < SMALL
+        return query.collect(engine="in-memory" if small else "auto")
+
+    def like(self, frame: Frame, query: pl.LazyFrame) -> Frame:
+        """`query` as it is for a lazy frame, and its result for an eager one."""
+        return self.collect(query) if isinstance(frame, pl.DataFrame) else query
+
+
+def at_collect(
+    query: pl.LazyFrame,
+    function: Callable[[pl.DataFrame], pl.DataFrame],
+    schema: Mapping[str, Any] | None = None,
+) -> pl.LazyFrame:
+    """Runs `function` on the whole result. Nothing is pushed past it, so it is never skipped."""
+    return query.map_batches(
+        function,
+        schema=schema,
+        predicate_pushdown=False,
+        projection_pushdown=False,
+        slice_pushdown=False,
+    )

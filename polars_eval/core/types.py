@@ -1,0 +1,21 @@
+"""Names for the types of arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import polars as pl
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+IntoColumn: TypeAlias = str | pl.Expr
+Columns: TypeAlias = IntoColumn | Sequence[IntoColumn]
+Label: TypeAlias = bool | int | float | str
+Prediction: TypeAlias = IntoColumn | Mapping[Any, IntoColumn]
+Predictions: TypeAlias = Prediction | Sequence[IntoColumn]
+Average: TypeAlias = Literal["macro", "weighted", "micro", "hand_till"]
+Missing: TypeAlias = Literal["flag", "drop"]
+Guard: TypeAlias = Literal["warn", "raise", "quiet"]
+Flags: TypeAlias = str | Sequence[str]
+Task: TypeAlias = Literal["classification", "regression"]
+WeightKind: TypeAlias = Literal["case", "frequency"]

@@ -1,0 +1,1 @@
+"""Curves over the cutoff, and the choice of one."""

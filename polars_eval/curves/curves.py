@@ -1,0 +1,166 @@
+"""ROC, precision-recall, gains and calibration curves, as tidy frames."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import reading
+from polars_eval.core.classification import Probabilities
+from polars_eval.core.errors import need_count
+from polars_eval.core.source import Source
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Label,
+    Missing,
+    Predictions,
+)
+from polars_eval.curves.path import Path, per_class
+from polars_eval.guards.report import Policy
+from polars_eval.scoring.plan import VARIANT, make_plan
+from polars_eval.scoring.score import reported
+from polars_eval.scoring.table import attach
+
+_RECALL = pl.col("tp") / pl.col("positives")
+_DEPTH = pl.col("tp") + pl.col("fp")
+_SHARE = _DEPTH / (pl.col("positives") + pl.col("negatives"))
+SHAPES: dict[str, Mapping[str, pl.Expr]] = {
+    "roc": {"fpr": pl.col("fp") / pl.col("negatives"), "tpr": _RECALL},
+    "pr": {"recall": _RECALL, "precision": pl.col("tp") / _DEPTH},
+    "gains": {"share": _SHARE, "gain": _RECALL, "lift": _RECALL / _SHARE},
+}
+
+
+def curve(
+    frame: Frame,
+    shape: str,
+    actual: Any,
+    predicted: Any,
+    by: Columns | None,
+    max_points: int | None,
+    policy: Policy,
+    **options: Any,
+) -> Frame:
+    source, thin = Source(frame, by), None
+    # Precision and lift are 0/0 where nothing is called positive, so their curves start after it.
+    skips_origin = shape != "roc"
+    if max_points is not None:
+        thin = (shape, need_count("max_points", max_points, 2) + skips_origin)
+    path = Path.of(source, f"{shape}_curve", actual, predicted, options, thin=thin)
+    path.plan.reserve(["cutoff", *SHAPES[shape]])
+    groups = reported(frame, source, path.groups(source.rows()), path.plan.checks, policy)
+    points = path.points(groups)
+    if skips_origin:
+        points = points.filter(_DEPTH.ne_missing(0))
+    return source.like(frame, points.select(*path.plan.named_groups(), "cutoff", **SHAPES[shape]))
+
+
+def _method(shape: str, doc: str) -> Any:
+    def method(
+        frame: Frame,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        max_points: int | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        options = {"weight": weight, "positive": positive, "missing": missing}
+        policy = Policy.of(guard, allow)
+        return curve(frame, shape, actual, predicted, by, max_points, policy, **options)
+
+    method.__name__, method.__doc__ = f"{shape}_curve", doc
+    return method
+
+
+roc_curve = _method(
+    "roc",
+    """The groups, `cutoff`, `fpr` and `tpr`: a row for each distinct score, highest first.
+
+    It starts at (0, 0), with an infinite cutoff. `max_points` keeps the points that best hold the
+    shape. Class probabilities give a curve for each `class`. A flagged group has one row of nulls.
+
+    >>> df = pl.DataFrame({"actual": [1, 0], "score": [0.9, 0.2]})
+    >>> df.eval.roc_curve("actual", "score").rows()
+    [(inf, 0.0, 0.0), (0.9, 0.0, 1.0), (0.2, 1.0, 1.0)]
+    """,
+)
+pr_curve = _method(
+    "pr",
+    """The groups, `cutoff`, `recall` and `precision`, from the highest score down.
+
+    Its options are those of `roc_curve`.
+
+    >>> df = pl.DataFrame({"actual": [1, 0], "score": [0.9, 0.2]})
+    >>> df.eval.pr_curve("actual", "score").rows()
+    [(0.9, 1.0, 1.0), (0.2, 1.0, 0.5)]
+    """,
+)
+gains_curve = _method(
+    "gains",
+    """The groups, `cutoff`, the `share` of cases and the `gain` of positives above it, and `lift`.
+
+    Its options are those of `roc_curve`.
+
+    >>> df = pl.DataFrame({"actual": [1, 0], "score": [0.9, 0.2]})
+    >>> df.eval.gains_curve("actual", "score").rows()
+    [(0.9, 0.5, 1.0, 2.0), (0.2, 1.0, 1.0, 1.0)]
+    """,
+)
+
+
+def calibration_curve(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    by: Columns | None = None,
+    bins: int = 10,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    missing: Missing = "flag",
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+) -> Frame:
+    """The groups, the mean `predicted` probability, the `observed` rate and `n`, for each bin.
+
+    Bins are those of `calibration_error`; an empty one has no row. A flagged group has one row of
+    nulls.
+
+    >>> df = pl.DataFrame({"actual": [0, 0, 1], "score": [0.25, 0.75, 0.75]})
+    >>> df.eval.calibration_curve("actual", "score", bins=2).rows()
+    [(0.25, 0.0, 1), (0.75, 0.5, 2)]
+    """
+    policy, source = Policy.of(guard, allow), Source(frame, by)
+    options = {"weight": weight, "positive": positive, "missing": missing}
+    guards = reading("calibration_curve", "probabilities", lambda x: x.total, options)
+    plan = per_class(make_plan(source, actual, predicted, [guards]))
+    plan.reserve(["predicted", "observed", "n"])
+    rows, parts = source.rows(), []
+    for model, (verdict,) in zip(plan.models, plan.verdicts, strict=True):
+        x = verdict.inputs
+        assert isinstance(x, Probabilities)
+        w = x._weight
+        means = {
+            name: term.mean() if w is None else (term * w).sum() / w.sum()
+            for name, term in [("predicted", x.predicted), ("observed", x.actual)]
+        }
+        used = rows if x._used is None else rows.filter(x._used)
+        part = used.group_by(*plan.slots, bin=x._bin(bins)).agg(**means, n=pl.len().cast(pl.Int64))
+        parts.append(part.with_columns(pl.lit(model.label).alias(VARIANT), valid=True))
+    groups = plan.select(plan.tabulate(rows), lambda verdicts: {"valid": verdicts[0].valid})
+    groups = reported(frame, source, groups, plan.checks, policy).select(*plan.groups, "valid")
+    binned = pl.concat(parts, how="vertical_relaxed")
+    table = attach(groups.with_row_index("place"), binned, [*plan.groups, "valid"])
+    table = table.sort("place", "bin").select(*plan.named_groups(), "predicted", "observed", "n")
+    return source.like(frame, table)

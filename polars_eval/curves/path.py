@@ -1,0 +1,149 @@
+"""The counts at each cutoff, which every curve and the search for a cutoff are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import reading
+from polars_eval.core.classification import Scores
+from polars_eval.core.columns import ClassColumns, Column
+from polars_eval.core.counts import Counts
+from polars_eval.core.definition import Metric
+from polars_eval.core.source import Source
+from polars_eval.core.statistics import Statistic
+from polars_eval.guards.verdict import Verdict
+from polars_eval.scoring.plan import Model, Plan, bind, make_plan
+
+LISTS = ("cutoff", "tp", "fp")
+#: The weight of a case that costs nothing. It keeps the case on the path, and vanishes in a sum.
+_TRACE = 1e-300
+
+
+def per_class(plan: Plan) -> Plan:
+    """Class probabilities without a `positive` stand for one curve of each class."""
+    model = plan.models[0]
+    if not isinstance(model.predicted, ClassColumns) or "positive" in model.metrics[0].options:
+        return plan
+    # A class that a frame lacks is no misspelling here; its curve is flagged as one_class.
+    metric = model.metrics[0]
+    waives = (*metric._definition.waives, "unknown_positive")
+    definition = replace(metric._definition, waives=waives)
+    models = [
+        Model(
+            label,
+            model.predicted,
+            [Metric(definition, metric.name, {**metric.options, "positive": label})],
+        )
+        for label in model.predicted.labels
+    ]
+    return replace(plan, models=models, variant="class")
+
+
+@dataclass(frozen=True)
+class Path:
+    plan: Plan
+    #: Label metrics to compute along it, and the columns of prices that they read.
+    metrics: Sequence[Metric]
+    prices: Sequence[Column]
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        name: str,
+        actual: Any,
+        predicted: Any,
+        options: Mapping[str, Any],
+        *,
+        metrics: Sequence[Metric] | None = None,
+        cutoffs: Sequence[float] | None = None,
+        thin: tuple[str, int] | None = None,
+    ) -> Path:
+        """With `metrics`, a group of one class is not flagged: it still has counts."""
+        bound = [bind(metric, source.take) for metric in metrics or ()]
+        priced = {
+            option: (value, metric.options[option])
+            for metric, with_columns in zip(metrics or (), bound, strict=True)
+            for option, value in with_columns.options.items()
+            if isinstance(value, Column)
+        }
+        prices = list(
+            dict.fromkeys(v for m in bound for v in m.options.values() if isinstance(v, Column))
+        )
+
+        def formula(x: Scores) -> pl.Expr:
+            given = None if cutoffs is None else _narrowed(x._score, cutoffs)
+            positives = x._sorted("curve", cutoffs=given, thin=thin).struct.field("positives")
+            assert x._ranked is not None
+            for price in prices:
+                cost = (price.number if x._weight is None else price.number * x._weight).clip(
+                    _TRACE
+                )
+                x._statistics.add(Statistic("curve", x._ranked.inputs, cost, x._ranked.options))
+            return positives
+
+        rules = [r for m in bound for r in m._definition.rules if r.column in priced]
+        guards = reading(
+            name,
+            "scores",
+            formula,
+            {**options, **{option: given for option, (_, given) in priced.items()}},
+            columns=list(priced),
+            rules=list(dict.fromkeys(rules)),
+            waives=() if metrics is None else ["one_class"],
+        )
+        return cls(per_class(make_plan(source, actual, predicted, [guards])), bound, prices)
+
+    def _curves(self, verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+        verdict = verdicts[0]
+        curves = [pl.col(s.name).struct for s in verdict.reads if s.kind == "curve"]
+        columns = {name: curves[0].field(name) for name in (*LISTS, "positives", "negatives")}
+        for price, curve in zip(self.prices, curves[1:], strict=True):
+            columns |= {f"{price.slot} {k}": curve.field(k) for k in ("tp", "fp", "positives")}
+        return {"valid": verdict.valid, **columns}
+
+    def groups(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """A row for each group, with its checks, and its points as lists."""
+        return self.plan.select(self.plan.tabulate(rows), self._curves)
+
+    @property
+    def lists(self) -> list[str]:
+        return [*LISTS, *(f"{price.slot} {k}" for price in self.prices for k in ("tp", "fp"))]
+
+    def points(self, groups: pl.LazyFrame) -> pl.LazyFrame:
+        """A row for each point, highest cutoff first. A flagged group has one row of nulls."""
+        totals = ["positives", "negatives", *(f"{price.slot} positives" for price in self.prices)]
+        masked = [pl.when("valid").then(name) for name in self.lists]
+        return groups.select(*self.plan.groups, *totals, *masked).explode(self.lists)
+
+    @property
+    def counts(self) -> Counts:
+        tp, fp = pl.col("tp"), pl.col("fp")
+        counts = Counts(tp, fp, pl.col("positives") - tp, pl.col("negatives") - fp)
+
+        def priced(cell: str, price: pl.Expr) -> pl.Expr:
+            slot = price.meta.root_names()[0]
+            total = pl.col(f"{slot} fp")
+            if cell == "fn":
+                total = pl.col(f"{slot} positives") - pl.col(f"{slot} tp")
+            return total * (total > _TRACE * 1e20)
+
+        counts._sum_price = priced
+        return counts
+
+    @property
+    def is_real(self) -> pl.Expr:
+        """False for "call nothing positive" where an infinite score rules that out."""
+        infinite = pl.col("cutoff") == float("inf")
+        origin = (pl.col("tp") + pl.col("fp")) == 0
+        return ~(origin & infinite.shift(-1) & ~origin.shift(-1)).fill_null(False)
+
+
+def _narrowed(score: Column, cutoffs: Sequence[float]) -> list[float]:
+    """Falling, and rounded as the scores were."""
+    given = pl.DataFrame({"cutoff": sorted(cutoffs, reverse=True)}, {"cutoff": pl.Float64})
+    return given.select(score.narrow(pl.col("cutoff"))).to_series().to_list()

@@ -1,0 +1,26 @@
+"""The guards' warning and error. Importing pandera is slow, so this is loaded on first use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pandera.errors import SchemaError, SchemaErrorReason, SchemaWarning
+
+
+class GuardWarning(SchemaWarning):
+    """A metric is null, or was kept with a flag. The message says where, why, and what to do."""
+
+    __module__ = "polars_eval"
+
+
+class GuardError(SchemaError):
+    """As `GuardWarning`, under `guard="raise"` and from `validate`."""
+
+    __module__ = "polars_eval"
+
+    def __init__(self, message: str) -> None:
+        reason = SchemaErrorReason.DATAFRAME_CHECK
+        super().__init__(None, None, message, reason_code=reason)  # type: ignore[no-untyped-call]
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args

@@ -1,0 +1,66 @@
+"""Metrics of predicted probabilities."""
+
+from __future__ import annotations
+
+from math import inf
+
+import polars as pl
+
+from polars_eval.core.catalog import define
+from polars_eval.core.classification import Probabilities
+from polars_eval.guards.rules import CLIPPED, EPSILON
+
+
+@define(
+    "probabilities",
+    "lower",
+    range=(0, inf),
+    multiclass="direct",
+    rules=[CLIPPED],
+    notation="mean(−ln(probability of what happened))",
+    elsewhere=("log_loss", "mn_log_loss"),
+    example=(0.4564, {}),
+)
+def log_loss(x: Probabilities) -> pl.Expr:
+    """Mean negative logarithm of the probability given to what happened.
+
+    Choose it when the probabilities themselves will be used and confident mistakes cost most. A
+    probability below 2⁻⁵² is raised to that, and flagged.
+    """
+    return x.mean(0.0 - x._hit.clip(EPSILON).log())
+
+
+@define(
+    "probabilities",
+    "lower",
+    range=(0, 2),
+    multiclass="direct",
+    notation="mean((p − a)²), summed over the classes",
+    elsewhere=("brier_score_loss", "brier_class"),
+    example=(0.152, {}),
+)
+def brier(x: Probabilities) -> pl.Expr:
+    """Mean squared error of the probabilities.
+
+    It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
+    probabilities give the sum over the classes, from 0 to 2.
+    """
+    return x.mean(x._squared_distance)
+
+
+@define(
+    "probabilities",
+    "lower",
+    range=(0, 1),
+    notation="mean over bins of abs(mean(p) − mean(a)), by weight",
+    example=(0.32, {}),
+)
+def calibration_error(x: Probabilities, *, bins: int = 10) -> pl.Expr:
+    """How far predicted probabilities lie from observed rates, over equal, right-closed `bins`.
+
+    A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
+    alone makes it positive in a small group.
+    """
+    place = x._bin(bins)
+    gaps = [x.sum(x.error * (place == i)).abs() for i in range(bins)]
+    return pl.sum_horizontal(gaps) / x.total

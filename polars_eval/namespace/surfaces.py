@@ -1,0 +1,136 @@
+"""Gives a metric its function, its expression method and its frame method."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import find
+from polars_eval.core.definition import SHARED, Definition, Metric
+from polars_eval.guards.report import Policy
+from polars_eval.scoring.expression import expression
+from polars_eval.scoring.score import one_metric
+
+_NUMBERS = {"actual": [3, 5, 2, 8], "predicted": [2.5, 5.0, 4.0, 7.0]}
+_SCORES = {"actual": [1, 0, 1, 0, 0], "predicted": [0.9, 0.7, 0.6, 0.3, 0.1]}
+#: The frames on which each metric states its `example`.
+EXAMPLES: dict[str, dict[str, Any]] = {
+    "numbers": _NUMBERS,
+    "relevance": _NUMBERS,
+    "labels": {"actual": [1, 1, 1, 0, 0, 0, 0, 0], "predicted": [1, 1, 0, 1, 1, 0, 0, 0]},
+    "scores": _SCORES,
+    "probabilities": _SCORES,
+}
+
+
+def keyword(name: str, annotation: str, default: Any = None) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+def shared_keywords(names: list[str]) -> list[Parameter]:
+    return [keyword(name, *SHARED[name]) for name in names]
+
+
+def _positional(name: str, annotation: Any = Parameter.empty, **default: Any) -> Parameter:
+    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation, **default)
+
+
+def _options(definition: Definition) -> list[Parameter]:
+    own = [
+        parameter.replace(
+            kind=Parameter.KEYWORD_ONLY,
+            annotation=parameter.annotation.replace("pl.Expr", "IntoColumn")
+            if isinstance(parameter.annotation, str)
+            else parameter.annotation,
+        )
+        for parameter in definition.own.values()
+    ]
+    return [*own, *shared_keywords(definition.shared)]
+
+
+def _predicted(definition: Definition, annotation: str) -> Parameter:
+    if definition.ignores_predicted:
+        return _positional("predicted", f"{annotation} | None", default=None)
+    return _positional("predicted", annotation)
+
+
+def _doc(name: str, definition: Definition) -> str:
+    if definition.example is None:
+        return definition.doc
+    value, options = definition.example
+    frame = EXAMPLES[definition.kind]
+    arguments = "".join(f", {option}={given!r}" for option, given in options.items())
+    return (
+        f"{definition.doc}\n\n"
+        f">>> df = pl.DataFrame(dict(actual={frame['actual']}, predicted={frame['predicted']}))\n"
+        f'>>> round(df.select(pe.{name}("actual", "predicted"{arguments})).item(), 4)\n'
+        f"{value}"
+    )
+
+
+def _dress(
+    call: Callable[..., Any],
+    name: str,
+    definition: Definition,
+    parameters: list[Parameter],
+    returns: str,
+) -> Callable[..., Any]:
+    signature = inspect.Signature(parameters, return_annotation=returns)
+    positional = inspect.Signature([p for p in parameters if p.kind is not p.KEYWORD_ONLY])
+
+    def surface(*args: Any, **kwargs: Any) -> Any:
+        # Keywords are left to the metric, whose error suggests the right one.
+        known = {key: kwargs.pop(key) for key in positional.parameters if key in kwargs}
+        try:
+            bound = positional.bind(*args, **known)
+        except TypeError as error:
+            raise TypeError(f"{name}(): {error}; options go by keyword") from None
+        bound.apply_defaults()
+        return call(*bound.args, **kwargs)
+
+    surface.__name__ = surface.__qualname__ = name
+    surface.__module__, surface.__doc__ = "polars_eval", _doc(name, definition)
+    surface.__signature__, surface._metric = signature, name  # type: ignore[attr-defined]
+    return surface
+
+
+def _chosen(name: str, options: dict[str, Any]) -> Metric:
+    return Metric(find(name), name, options)._with({})
+
+
+def function(name: str, definition: Definition) -> Callable[..., pl.Expr]:
+    def call(actual: Any, predicted: Any, /, **options: Any) -> pl.Expr:
+        return expression(_chosen(name, options), actual, predicted)
+
+    inputs = [_positional("actual", "IntoColumn"), _predicted(definition, "Prediction")]
+    return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
+
+
+def expression_method(name: str, definition: Definition) -> Callable[..., pl.Expr]:
+    def call(self: Any, predicted: Any, /, **options: Any) -> pl.Expr:
+        return expression(_chosen(name, options), self._actual, predicted)
+
+    inputs = [_positional("self"), _predicted(definition, "Prediction")]
+    return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
+
+
+def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
+    def call(self: Any, actual: Any, predicted: Any, /, **options: Any) -> Any:
+        policy = Policy.of(options.pop("guard", "warn"), options.pop("allow", None))
+        by = options.pop("by", None)
+        return one_metric(self._frame, _chosen(name, options), actual, predicted, by, policy)
+
+    parameters = [
+        _positional("self"),
+        _positional("actual", "IntoColumn"),
+        _predicted(definition, "Predictions"),
+        keyword("by", "Columns | None"),
+        *_options(definition),
+        keyword("guard", "Guard", "warn"),
+        keyword("allow", "Flags | None"),
+    ]
+    return _dress(call, name, definition, parameters, "Frame")

@@ -1,0 +1,1 @@
+"""Metrics, groups and guards, as one lazy query."""

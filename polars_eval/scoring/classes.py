@@ -1,0 +1,186 @@
+"""Tables with a row for each class, or for each pair of classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import Metrics, reading, resolve
+from polars_eval.core.classification import Labels
+from polars_eval.core.counts import CELLS, ClassCounts, Counts
+from polars_eval.core.definition import Metric
+from polars_eval.core.errors import InputError, counted
+from polars_eval.core.source import Source, at_collect
+from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
+from polars_eval.guards.report import Policy, flag_list
+from polars_eval.guards.verdict import Verdict, of_counts
+from polars_eval.scoring.plan import VARIANT, Plan, make_plan
+from polars_eval.scoring.score import reported
+from polars_eval.scoring.table import attach
+
+#: A confusion matrix has the square of this many rows for each group.
+MOST_CLASSES = 10_000
+
+
+def label_metrics(metrics: Metrics, options: dict[str, Any], use: str) -> list[Metric]:
+    """Metrics to compute from counts that the caller makes."""
+    chosen = resolve(metrics, options)
+    for metric in chosen:
+        if metric._definition.kind != "labels":
+            raise InputError(
+                f"{use} takes metrics of labels, such as f_score or cost, and {metric.name} is not "
+                'one. pe.catalog() lists them under the kind "labels".'
+            )
+        if own := {"average", "positive", "cutoff", "weight"} & set(metric.options):
+            raise InputError(f"In {use}, {metric.name} cannot have its own {own.pop()}.")
+    return chosen
+
+
+def _plan(source: Source, name: str, actual: Any, predicted: Any, options: Any) -> Plan:
+    counting = reading(name, "labels", lambda c: c.total, options, multiclass="direct")
+    return make_plan(source, actual, predicted, [counting])
+
+
+def _labels(verdict: Verdict) -> Labels:
+    assert isinstance(verdict.inputs, Labels)
+    return verdict.inputs
+
+
+def _label_type(plan: Plan) -> pl.DataType | None:
+    """The type to give labels back in, where it holds them all."""
+    inputs = [_labels(verdicts[0]) for verdicts in plan.verdicts]
+    if any(x._two_class for x in inputs):
+        named = any(x._positive is not None for x in inputs)
+        return pl.Boolean() if named or not plan.actual.dtype.is_integer() else plan.actual.dtype
+    alike = all(c.dtype == plan.actual.dtype for x in inputs for c in x._labels.values())
+    return plan.actual.dtype if alike and not plan.actual.dtype.is_float() else None
+
+
+def _restore(label: pl.Expr, dtype: pl.DataType | None) -> pl.Expr:
+    if dtype is None:
+        return label
+    return label.cast(dtype, wrap_numerical=dtype.is_integer())
+
+
+def _few_enough(classes: pl.DataFrame) -> pl.DataFrame:
+    if classes.height > MOST_CLASSES:
+        raise InputError(
+            f"actual and predicted hold {counted(classes.height, 'class')}, and a confusion matrix "
+            f"takes at most {MOST_CLASSES:,}. Check that both are labels, not amounts or ids."
+        )
+    return classes
+
+
+def confusion_matrix(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    by: Columns | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """The groups, `actual`, `predicted` and `count`, for every pair of the frame's classes.
+
+    With `positive`, the classes are True and False. `count` is a sum of weights where there are
+    weights, and null in a flagged group.
+
+    >>> df = pl.DataFrame({"actual": [1, 1, 0], "score": [0.9, 0.2, 0.1]})
+    >>> df.eval.confusion_matrix("actual", "score", cutoff=0.5).rows()
+    [(0, 0, 1), (0, 1, 0), (1, 0, 1), (1, 1, 1)]
+    """
+    policy, source = Policy.of(guard, allow), Source(frame, by)
+    plan = _plan(source, "confusion_matrix", actual, predicted, options)
+    plan.reserve(["actual", "predicted", "count"])
+    rows, dtype = source.rows(), _label_type(plan)
+    groups = plan.select(plan.tabulate(rows), lambda verdicts: {"valid": verdicts[0].valid})
+    groups = reported(frame, source, groups, plan.checks, policy).select(*plan.groups, "valid")
+
+    parts = []
+    for model, (verdict,) in zip(plan.models, plan.verdicts, strict=True):
+        x = _labels(verdict)
+        used = rows.filter(~x._incomplete & (True if x._used is None else x._used))
+        pair = {"actual": _restore(x.actual, dtype), "predicted": _restore(x.predicted, dtype)}
+        count = pl.len().cast(pl.Int64) if x._weight is None else x._weight.sum()
+        for column in x._labels.values():
+            if not (column.is_text or column.is_whole):
+                used = used.filter(column.number == column.number.floor())
+        part = used.group_by(*plan.slots, **pair).agg(count.alias("count"))
+        parts.append(part.with_columns(pl.lit(model.label).alias(VARIANT)))
+    cells = pl.concat(parts, how="vertical_relaxed").cache()
+
+    if _labels(plan.verdicts[0][0])._two_class:
+        classes = pl.LazyFrame({"actual": [False, True]}).select(_restore(pl.col("actual"), dtype))
+    else:
+        seen = pl.concat([cells.select("actual"), cells.select(actual="predicted")])
+        classes = seen.drop_nulls().unique().sort("actual")
+        if policy.guard != "quiet" or isinstance(frame, pl.DataFrame):
+            classes = at_collect(classes, _few_enough)
+    for role in ("actual", "predicted"):
+        groups = groups.join(
+            classes.rename({"actual": role}), how="cross", maintain_order="left_right"
+        )
+    table = attach(groups, cells, [*plan.groups, "actual", "predicted"])
+    count = pl.when("valid").then(pl.col("count").fill_null(0))
+    return source.like(frame, table.select(*plan.named_groups(), "actual", "predicted", count))
+
+
+def class_report(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics = ("precision", "sensitivity", "specificity", "f_score"),
+    by: Columns | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """A row for each class against the rest: the groups, `class`, `support`, `metrics`, `flags`.
+
+    `support` is the class's number of actuals, or their weight. A flagged group has one row of
+    nulls.
+
+    >>> df = pl.DataFrame({"actual": ["a", "a", "b"], "predicted": ["a", "b", "b"]})
+    >>> df.eval.class_report("actual", "predicted", metrics=["precision"]).rows()
+    [('a', 2.0, 1.0, []), ('b', 1.0, 0.5, [])]
+    """
+    policy, source = Policy.of(guard, allow), Source(frame, by)
+    shared = {k: options.pop(k, None) for k in ("weight", "positive", "cutoff", "missing")}
+    chosen = label_metrics(metrics, options, "class_report")
+    for metric in chosen:
+        if any(metric._definition.takes_column(*option) for option in metric.options.items()):
+            raise InputError(f"In class_report, the options of {metric.name} must be numbers.")
+    plan = _plan(source, "class_report", actual, predicted, shared)
+    plan.reserve(["class", "support", "flags", *(metric.name for metric in chosen)])
+
+    def classes(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+        counts = _labels(verdicts[0]).counts
+        if isinstance(counts, ClassCounts):
+            each = counts._list
+        else:
+            sides = [(False, counts._flipped()), (True, counts)]
+            each = pl.concat_list(
+                pl.struct(label=pl.lit(label), **{cell: getattr(side, cell) for cell in CELLS})
+                for label, side in sides
+            )
+        return {"classes": pl.when(verdicts[0].valid).then(each)}
+
+    groups = plan.select(plan.tabulate(source.rows()), classes)
+    groups = reported(frame, source, groups, plan.checks, policy)
+    table = groups.select(*plan.groups, "classes", flags=plan.checks.flags())
+    table = table.explode("classes").unnest("classes")
+    counts = Counts(*map(pl.col, CELLS))
+    results = {metric.name: of_counts(metric, counts) for metric in chosen}
+    undefined = pl.any_horizontal(value.is_null() for value in results.values())
+    own = flag_list({"zero_denominator": undefined & pl.col("label").is_not_null()})
+    table = table.select(
+        *plan.named_groups(),
+        _restore(pl.col("label"), _label_type(plan)).alias("class"),
+        (counts.tp + counts.fn).alias("support"),
+        *(value.alias(name) for name, value in results.items()),
+        pl.concat_list("flags", own),
+    )
+    return source.like(frame, table)

@@ -1,0 +1,71 @@
+"""Chooses the metrics of a call that names none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import IntoMetric, Metrics, metric, resolve
+from polars_eval.core.columns import ClassColumns, Column
+from polars_eval.core.definition import Metric
+from polars_eval.core.errors import InputError, need_choice, quote
+from polars_eval.core.source import Source
+from polars_eval.core.types import Task
+from polars_eval.scoring.plan import take_models
+
+REGRESSION = ["rmse", "mae", "bias", "wape", "r2"]
+SCORES = ["roc_auc", "average_precision", "log_loss", "brier"]
+ANY_LABELS = ["accuracy", "naive_accuracy", "balanced_accuracy"]
+LABELS = [*ANY_LABELS, "sensitivity", "specificity", "precision", "f_score", "mcc"]
+
+
+def _is_zero_one(source: Source, actual: Column) -> bool:
+    ends = source.rows().select(low=actual.raw.min(), high=actual.raw.max())
+    return set(source.collect(ends).row(0)) <= {0, 1, None}
+
+
+def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, Any]) -> Task:
+    column = source.take(actual, "actual")
+    of_classes = any(options.get(name) is not None for name in ("positive", "cutoff", "average"))
+    if of_classes or column.is_text or column.dtype == pl.Boolean or isinstance(predicted, dict):
+        return "classification"
+    if not column.dtype.is_integer():
+        return "regression"
+    if source.may_peek and _is_zero_one(source, column):
+        return "classification"
+    raise InputError(
+        f"Column {quote(column.name)} holds integers, which could be classes or amounts. "
+        'Pass task="classification" or task="regression", or name the metrics.'
+    )
+
+
+def _for_classes(source: Source, actual: Any, predicted: Any, options: dict[str, Any]) -> list[Any]:
+    models = take_models(source, predicted).values()
+    open_set = options.get("positive") is None and options.get("average") is None
+    macro_f: IntoMetric = metric("f_score", average="macro", name="macro_f_score")
+    if options.get("cutoff") is not None:
+        return [*SCORES, *LABELS]
+    if any(isinstance(model, ClassColumns) for model in models):
+        return [*SCORES, *ANY_LABELS, macro_f if open_set else "f_score", "mcc"]
+    if any(not (model.is_text or model.is_whole) for model in models):  # type: ignore[union-attr]
+        return SCORES
+    if open_set and source.take(actual, "actual").is_text:
+        return [*ANY_LABELS, macro_f, "mcc"]
+    return LABELS
+
+
+def choose(
+    source: Source,
+    actual: Any,
+    predicted: Any,
+    metrics: Metrics | None,
+    task: Task | None,
+    options: dict[str, Any],
+) -> list[Metric]:
+    """`metrics` with the shared options, or else the default set of the task."""
+    need_choice("task", task, [None, "classification", "regression"])
+    if metrics is None:
+        classes = (task or infer_task(source, actual, predicted, options)) == "classification"
+        metrics = _for_classes(source, actual, predicted, options) if classes else REGRESSION
+    return resolve(metrics, options)

@@ -1,0 +1,148 @@
+"""The guards as pandera schemas."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import pandera.polars as pa
+import polars as pl
+from pandera.api.extensions import register_check_method
+from pandera.engines import polars_engine
+
+from polars_eval.core.catalog import Metrics, metric, resolve
+from polars_eval.core.definition import Metric
+from polars_eval.core.source import Source, as_list
+from polars_eval.core.types import Columns, Flags, IntoColumn, Predictions
+from polars_eval.guards.report import allowed
+from polars_eval.guards.rules import possible_flags
+from polars_eval.scoring.plan import Plan, make_plan
+from polars_eval.scoring.table import attach, with_windows
+
+_CHECK = "polars_eval_guard"
+
+
+@polars_engine.Engine.register_dtype(equivalents=["polars_eval.number"])
+@polars_engine.immutable  # type: ignore[attr-defined]
+class Number(polars_engine.DataType):
+    """Any type that metrics read as numbers; pandera's own types each match one."""
+
+    type = pl.Float64
+
+    def check(self, pandera_dtype: Any, data_container: Any = None) -> bool:
+        dtype = getattr(pandera_dtype, "type", pandera_dtype)
+        return bool(dtype.is_numeric() or dtype in (pl.Boolean, pl.Null))
+
+    def __str__(self) -> str:
+        return "polars_eval.number"
+
+
+class _Last:
+    """pandera runs checks one by one, and they all read the same table."""
+
+    seen: tuple[Any, Any, tuple[Plan, pl.LazyFrame, pl.DataFrame]] | None = None
+
+    @classmethod
+    def judged(
+        cls, frame: pl.LazyFrame, arguments: dict[str, Any]
+    ) -> tuple[Plan, pl.LazyFrame, pl.DataFrame]:
+        seen = cls.seen
+        if seen and seen[0]() is frame and seen[1] is arguments:
+            return seen[2]
+        source = Source(frame, arguments["by"])
+        metrics = [
+            metric(each["metric"], name=each["name"], **each["options"])._with({})
+            for each in arguments["metrics"]
+        ]
+        plan = make_plan(source, arguments["actual"], arguments["predicted"], metrics)
+        rows = source.rows()
+        result = plan, with_windows(rows, plan.statistics), plan.tabulate(rows).collect()
+        cls.seen = weakref.ref(frame, cls.forget), arguments, result
+        return result
+
+    @classmethod
+    def forget(cls, _: object) -> None:
+        cls.seen = None
+
+
+def polars_eval_guard(data: Any, *, flag: str, arguments: dict[str, Any]) -> bool | pl.LazyFrame:
+    """True where a row does not raise `flag`."""
+    plan, rows, table = _Last.judged(data.lazyframe, arguments)
+    checks = [c for verdicts in plan.verdicts for v in verdicts for c in v.checks if c.flag == flag]
+    fired = {f"fired{i}": check.count.is_not_null() for i, check in enumerate(checks)}
+    groups = table.with_columns(**fired).select(*plan.slots, *fired)
+    if not any(groups[name].any() for name in fired):
+        return True
+    if flag == "no_rows":
+        return False
+    faults = (
+        pl.col(name) & (True if check.rows is None else check.rows.fill_null(False))
+        for name, check in zip(fired, checks, strict=True)
+    )
+    return attach(rows, groups.lazy(), plan.slots).select(~pl.any_horizontal(faults))
+
+
+# Registered, the checks survive pandera's export to JSON and YAML.
+if _CHECK not in pa.Check.REGISTERED_CUSTOM_CHECKS:
+    register_check_method(statistics=["flag", "arguments"])(polars_eval_guard)  # type: ignore[no-untyped-call]
+
+
+def _columns(actual: Any, predicted: Any, by: Any, metrics: list[Metric]) -> dict[str, pa.Column]:
+    kinds = {each._definition.kind for each in metrics}
+    scored = kinds != {"labels"} or any("cutoff" in each.options for each in metrics)
+    is_mapping = isinstance(predicted, Mapping)
+    wanted = [(key, False) for key in as_list(by)]
+    wanted.append((actual, bool(kinds & {"numbers", "relevance"})))
+    for column in predicted.values() if is_mapping else as_list(predicted):
+        wanted.append((column, scored or is_mapping))
+    for each in metrics:
+        takes = each._definition.takes_column
+        wanted += [(v, k != "order_by") for k, v in each.options.items() if takes(k, v)]
+    columns = {}
+    for value, numeric in wanted:
+        if isinstance(value, str):
+            columns[value] = pa.Column(Number() if numeric else None, nullable=True)
+        else:
+            for name in value.meta.root_names():
+                columns.setdefault(name, pa.Column(nullable=True))
+    return columns
+
+
+def schema(
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics,
+    by: Columns | None = None,
+    allow: Flags | None = None,
+    **options: Any,
+) -> pa.DataFrameSchema:
+    """A pandera schema with one check for each flag that `metrics` can raise and `allow` omits.
+
+    On a lazy frame pandera checks names and types only; `df.eval.validate` checks the values too.
+
+    >>> guarded = pe.schema("sales", "forecast", metrics=["mape"])
+    >>> "zero_actuals" in [check.name for check in guarded.checks]
+    True
+    """
+    chosen, skipped = resolve(metrics, options), allowed(allow)
+    arguments = {
+        "actual": actual,
+        "predicted": predicted,
+        "by": as_list(by),
+        "metrics": [
+            {"metric": each._definition.name, "name": each.name, "options": dict(each.options)}
+            for each in chosen
+        ],
+    }
+    flags = dict.fromkeys(flag for each in chosen for flag in possible_flags(each._definition))
+    checks = [
+        getattr(pa.Check, _CHECK)(flag=flag, arguments=arguments, name=flag, n_failure_cases=5)
+        for flag in flags
+        if flag not in skipped
+    ]
+    for check in checks:
+        check.name = check.statistics["flag"]
+        check.error = f"{check.name}: df.eval.check gives the cause and the fix"
+    return pa.DataFrameSchema(_columns(actual, predicted, by, chosen), checks=checks)

@@ -1,0 +1,176 @@
+"""The frame methods that score groups, and those that only report on their guards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import Metrics
+from polars_eval.core.definition import Metric
+from polars_eval.core.source import Source, at_collect
+from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
+from polars_eval.guards.report import FINDING, Checks, Policy, allowed
+from polars_eval.guards.verdict import Verdict
+from polars_eval.scoring.defaults import choose
+from polars_eval.scoring.plan import Plan, make_plan
+
+
+def prepare(
+    frame: pl.DataFrame | pl.LazyFrame,
+    actual: Any,
+    predicted: Any,
+    metrics: Metrics | None,
+    by: Columns | None,
+    task: Task | None,
+    options: dict[str, Any],
+) -> tuple[Source, Plan]:
+    source = Source(frame, by)
+    chosen = choose(source, actual, predicted, metrics, task, options)
+    return source, make_plan(source, actual, predicted, chosen)
+
+
+def values(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+    """`n`, and `value0` and so on. Metrics that drop different rows report the fewest."""
+    counts = {tuple(verdict.n.meta.root_names()): verdict.n for verdict in verdicts}
+    n = pl.min_horizontal(*counts.values()).cast(pl.Int64)
+    return {"n": n, **{f"value{i}": verdict.value for i, verdict in enumerate(verdicts)}}
+
+
+def named_values(plan: Plan) -> list[pl.Expr]:
+    metrics = plan.models[0].metrics
+    return [pl.col(f"value{i}").alias(metric.name) for i, metric in enumerate(metrics)]
+
+
+def reported(
+    frame: Frame, source: Source, table: pl.LazyFrame, checks: Checks, policy: Policy
+) -> pl.LazyFrame:
+    """`table`, whose broken checks are reported now for an eager frame, or else at `collect`."""
+    if isinstance(frame, pl.DataFrame):
+        return policy.enforce(checks, source.collect(table)).lazy()
+    return policy.watch(checks, table)
+
+
+def _present(plan: Plan, table: Frame, checks: Checks | None) -> Frame:
+    if checks is None:
+        return table.select(*plan.named_groups(), *named_values(plan))
+    flagged = table.with_columns(checks.flags().alias("flags"))
+    return flagged.select(*plan.named_groups(), "n", *named_values(plan), "flags")
+
+
+def scored(frame: Frame, source: Source, plan: Plan, policy: Policy, *, full: bool) -> Frame:
+    """A row for each group. `full` adds `n` and `flags` to the values."""
+    names = [metric.name for metric in plan.models[0].metrics]
+    plan.reserve(["n", "flags", *names] if full else names)
+    table = plan.select(
+        plan.tabulate(source.rows()), values, checked=full or policy.guard != "quiet"
+    )
+    if isinstance(frame, pl.LazyFrame):
+        return _present(plan, policy.watch(plan.checks, table), plan.checks if full else None)
+    found = policy.enforce(plan.checks, source.collect(table))
+    return _present(plan, found, plan.checks.broken(found) if full else None)
+
+
+def one_metric(
+    frame: Frame,
+    metric: Metric,
+    actual: Any,
+    predicted: Any,
+    by: Columns | None,
+    policy: Policy,
+) -> Frame:
+    source = Source(frame, by)
+    return scored(frame, source, make_plan(source, actual, predicted, [metric]), policy, full=False)
+
+
+def score(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """Several metrics at once: the groups, `n`, a column for each metric, and `flags`.
+
+    Without `metrics` it uses the default set of `task`, which it infers from the column types.
+    Other keywords go to the metrics that take them.
+
+    >>> df = pl.DataFrame({"actual": [3.0, 5.0], "a": [3.0, 4.0], "b": [1.0, 5.0]})
+    >>> df.eval.score("actual", ["a", "b"], metrics=["mae", "bias"]).rows()
+    [('a', 2, 0.5, -0.5, []), ('b', 2, 1.0, -1.0, [])]
+    """
+    policy = Policy.of(guard, allow)
+    source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
+    return scored(frame, source, plan, policy, full=True)
+
+
+def check(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    task: Task | None = None,
+    guard: Guard = "quiet",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """What the guards of `score` find: the groups, `metric`, `flag`, `column`, `rows`, `message`.
+
+    Flags in `allow` are left out.
+
+    >>> df = pl.DataFrame({"sales": [0.0, 5.0], "forecast": [1.0, 4.0]})
+    >>> df.eval.check("sales", "forecast", metrics=["mape"]).drop("message").rows()
+    [('mape', 'zero_actuals', 'sales', 1)]
+    """
+    policy = Policy.of(guard, allow)
+    source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
+    plan.reserve(list(FINDING))
+    checks = plan.checks.without(policy.allow)
+    table = plan.select(plan.tabulate(source.rows()), lambda _: {})
+    table = reported(frame, source, table, checks, policy)
+    if isinstance(frame, pl.DataFrame):
+        return checks.findings(source.collect(table))
+    groups = table.select(plan.named_groups()).collect_schema()
+    return at_collect(table, checks.findings, {**groups, **FINDING})
+
+
+def validate(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    task: Task | None = None,
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """The frame itself, or `pe.GuardError` if `score` would raise a flag that is not in `allow`.
+
+    A lazy frame is checked at `collect`, and is held in memory until it has passed.
+
+    >>> df = pl.DataFrame({"sales": [2.0, 5.0], "forecast": [1.0, 4.0]})
+    >>> df.eval.validate("sales", "forecast", metrics=["mape"]).equals(df)
+    True
+    """
+    policy = Policy("raise", allowed(allow))
+    source = Source(frame, by)
+    chosen: Sequence[Metric] = choose(source, actual, predicted, metrics, task, options)
+    make_plan(source, actual, predicted, chosen).verdicts  # noqa: B018 (bad calls fail now)
+
+    def passed(rows: pl.DataFrame) -> pl.DataFrame:
+        source = Source(rows, by)
+        plan = make_plan(source, actual, predicted, chosen)
+        table = plan.select(plan.tabulate(source.rows()), lambda _: {})
+        policy.enforce(plan.checks, source.collect(table))
+        return rows
+
+    return passed(frame) if isinstance(frame, pl.DataFrame) else at_collect(frame, passed)
