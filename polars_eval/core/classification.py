@@ -126,7 +126,7 @@ class Probabilities(Scores):
     def _hit(self) -> pl.Expr:
         """The probability given to what happened."""
         if self._classes and self._place is not None and not self._two_class:
-            return self._classes.array.arr.get(self._place)
+            return self._classes.array.arr.get(self._place, null_on_oob=True)
         return pl.when(self._label).then(self.predicted).otherwise(1 - self.predicted)
 
     @property

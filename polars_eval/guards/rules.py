@@ -315,7 +315,8 @@ def _for_labels(x: Classified) -> Iterator[Rule]:
 
 def possible_flags(definition: Definition) -> list[str]:
     """The flags that a metric can raise, with any arguments."""
-    kind, averages = definition.kind, definition.multiclass == "average"
+    kind = definition.kind
+    averages = definition.multiclass == "average" or definition.name == "balanced_accuracy"
     flags = ["missing_values", "infinite_values", "negative_weights", "no_rows"]
     flags += [rule.flag for rule in definition.rules]
     if kind not in ("numbers", "relevance"):

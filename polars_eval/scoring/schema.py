@@ -138,7 +138,7 @@ def schema(
     }
     flags = dict.fromkeys(flag for each in chosen for flag in possible_flags(each._definition))
     checks = [
-        getattr(pa.Check, _CHECK)(flag=flag, arguments=arguments, name=flag, n_failure_cases=5)
+        getattr(pa.Check, _CHECK)(flag=flag, arguments=arguments, n_failure_cases=5)
         for flag in flags
         if flag not in skipped
     ]

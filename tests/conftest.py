@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT.parent / "shared" / "reference"
+needs_reference = pytest.mark.skipif(
+    not REFERENCE.is_dir(), reason="the reference data, ../shared/reference, is absent"
+)
+
+
+def pytest_configure(config):
+    # `ENGINE=in-memory make test` runs every lazy query on the other engine.
+    if engine := os.environ.get("ENGINE"):
+        pl.Config.set_engine_affinity(engine)
+
+
+def reference_data(name):
+    return pl.read_csv(REFERENCE / "data" / f"{name}.csv", infer_schema_length=None)
+
+
+def binary(n=400, seed=0, shift=1.2, rate=0.3, digits=None):
+    """Labels, and probabilities that rank them with an AUC of about Φ(shift / √2)."""
+    rng = np.random.default_rng(seed)
+    actual = (rng.random(n) < rate).astype(int)
+    score = 1 / (1 + np.exp(1 - rng.normal(size=n) - shift * actual))
+    return pl.DataFrame(
+        {
+            "actual": actual,
+            "score": score if digits is None else score.round(digits).clip(0.01, 0.99),
+            "w": rng.integers(1, 25, n) / 8,
+            "g": rng.integers(0, 3, n),
+        }
+    )
+
+
+@pytest.fixture
+def counting_source():
+    """Makes a lazy frame that records each time it is read."""
+
+    def make(frame):
+        from polars.io.plugins import register_io_source
+
+        reads = []
+
+        def read(with_columns, predicate, n_rows, batch_size):
+            reads.append(1)
+            rows = frame if n_rows is None else frame.head(n_rows)
+            rows = rows if predicate is None else rows.filter(predicate)
+            yield rows if with_columns is None else rows.select(with_columns)
+
+        return register_io_source(read, schema=frame.schema), reads
+
+    return make
