@@ -130,9 +130,7 @@ def test_whole_weights_equal_repeated_rows(form):
 def test_dropped_rows_are_absent(form):
     column = "pa" if form[2] is CLASSES else form[2]
     hole = pl.int_range(pl.len()) % 5
-    holed = FRAME.with_columns(
-        pl.when(hole != 0).then(column), pl.when(hole != 1).then(form[1])
-    )
+    holed = FRAME.with_columns(pl.when(hole != 0).then(column), pl.when(hole != 1).then(form[1]))
     ignored = form[0] == "naive_accuracy" and "cutoff" not in form[3]
     expected = method(FRAME.filter(hole > 1), form, by="g")
     same(method(holed, form, by="g", missing="drop"), expected)

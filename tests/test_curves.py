@@ -37,9 +37,13 @@ def test_gains_and_calibration():
         assert (share, gain) == pytest.approx((above.mean(), actual[above].sum() / actual.sum()))
         assert lift == pytest.approx(actual[above].mean() / actual.mean())
     smooth = binary()
-    observed, predicted = calibration.calibration_curve(smooth["actual"], smooth["score"], n_bins=10)
+    observed, predicted = calibration.calibration_curve(
+        smooth["actual"], smooth["score"], n_bins=10
+    )
     found = smooth.eval.calibration_curve("actual", "score")
-    np.testing.assert_allclose(found.select("observed", "predicted").to_numpy().T, [observed, predicted])
+    np.testing.assert_allclose(
+        found.select("observed", "predicted").to_numpy().T, [observed, predicted]
+    )
     assert found["n"].sum() == smooth.height
 
 
@@ -52,7 +56,9 @@ def test_thinning_keeps_true_points_and_the_shape(shape):
     assert thin.row(-1) == whole.row(-1)
     x, y = whole.columns[1:3]
     body = whole.filter(pl.col(x) > 0.01)
-    assert abs(np.interp(body[x], thin[x], thin[y]) - body[y].to_numpy()).max() < (0.003 if shape == "pr" else 0.002)
+    assert abs(np.interp(body[x], thin[x], thin[y]) - body[y].to_numpy()).max() < (
+        0.003 if shape == "pr" else 0.002
+    )
 
 
 def test_a_flagged_group_has_one_row_of_nulls():
@@ -144,7 +150,12 @@ def test_limits():
     for by in (None, "g"):
         with pytest.warns(pe.GuardWarning, match="unreachable"):
             none = FRAME.lazy().eval.best_cutoff("actual", "score", by=by, **limits).collect()
-        assert none.select("cutoff", "cost", "tp", "flags").row(0) == (None, None, None, ["unreachable"])
+        assert none.select("cutoff", "cost", "tp", "flags").row(0) == (
+            None,
+            None,
+            None,
+            ["unreachable"],
+        )
 
 
 def test_an_infinite_score_cannot_be_called_negative():

@@ -65,7 +65,9 @@ def test_quiet_leaves_no_python_in_the_plan():
 
 
 def test_allow_silences_a_flag_and_a_null_stays_null():
-    found = SALES.eval.score("sales", "forecast", metrics="mape", guard="raise", allow="zero_actuals")
+    found = SALES.eval.score(
+        "sales", "forecast", metrics="mape", guard="raise", allow="zero_actuals"
+    )
     assert found.row(0) == (6, None, ["zero_actuals"])
     with pytest.raises(pe.InputError, match='Did you mean "zero_actuals"'):
         SALES.eval.mape("sales", "forecast", allow=["zero_actual"])

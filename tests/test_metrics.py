@@ -177,7 +177,9 @@ def test_scaled_errors_follow_time_not_row_order():
     )
     assert ours(frame, "mase", order_by="t") == pytest.approx(1 / (11 / 3))
     assert ours(frame, "rmsse", order_by="t", season=2) == pytest.approx((1.5 / 8.5) ** 0.5)
-    assert frame.select(pe.mase("actual", "predicted", order_by="t")).item() == pytest.approx(3 / 11)
+    assert frame.select(pe.mase("actual", "predicted", order_by="t")).item() == pytest.approx(
+        3 / 11
+    )
     with pytest.raises(pe.InputError, match="order_by"):
         frame.eval.mase("actual", "predicted")
     for rows, options, flag in [

@@ -65,7 +65,9 @@ def load(row):
 def shared(row):
     given, options = row["options"], {}
     if "positive" in given:
-        options["positive"] = int(given["positive"]) if given["positive"] == "1" else given["positive"]
+        options["positive"] = (
+            int(given["positive"]) if given["positive"] == "1" else given["positive"]
+        )
     if "threshold" in given and "|" not in given["threshold"]:
         options["cutoff"] = float(given["threshold"])
     if "weights" in given:
@@ -128,7 +130,8 @@ def test_youden_cutoff_agrees_with_r():
 
 
 @pytest.mark.parametrize(
-    ("theirs", "method"), [("auc", "delong"), *((m, "wilson") for m in ("accuracy", "sens", "spec"))]
+    ("theirs", "method"),
+    [("auc", "delong"), *((m, "wilson") for m in ("accuracy", "sens", "spec"))],
 )
 def test_intervals_agree_with_r(theirs, method):
     rows = rows_of(f"{theirs}_ci_lower", f"{theirs}_ci_upper", method=method)
@@ -197,7 +200,12 @@ def test_diebold_mariano_tests_agree_with_r():
 def test_delong_variance_agrees_with_r():
     for row in rows_of("auc_var"):
         found = load(row).eval.interval(
-            row["actual"], row["predicted"], metrics="roc_auc", method="delong", guard="quiet", **shared(row)
+            row["actual"],
+            row["predicted"],
+            metrics="roc_auc",
+            method="delong",
+            guard="quiet",
+            **shared(row),
         )
         half = found["estimate"].item() - found["lower"].item()
         assert (half / stats.norm.ppf(0.975)) ** 2 == pytest.approx(row["value"], rel=1e-8)

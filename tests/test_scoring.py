@@ -37,7 +37,9 @@ def test_wide_equals_long():
     found = wide.eval.score("actual", cs.float(), by="g")
     assert found["model"].to_list() == ["z", "a"] * 3
     long = wide.unpivot(["z", "a"], index=["actual", "g"], variable_name="model")
-    assert_frame_equal(found.sort("g", "model"), long.eval.score("actual", "value", by=["g", "model"]))
+    assert_frame_equal(
+        found.sort("g", "model"), long.eval.score("actual", "value", by=["g", "model"])
+    )
 
 
 KEYS = [
@@ -52,7 +54,9 @@ KEYS = [
     pl.Series(["b", "a", None], dtype=pl.Enum(["b", "c", "a"])),
     pl.Series([0.5, float("nan"), None]),
     pl.Series([dt.date(2024, 1, 2), None, dt.date(1960, 1, 1)]),
-    pl.Series([dt.datetime(2024, 1, 2), None, dt.datetime(1960, 1, 1)]).dt.replace_time_zone("Asia/Tokyo"),
+    pl.Series([dt.datetime(2024, 1, 2), None, dt.datetime(1960, 1, 1)]).dt.replace_time_zone(
+        "Asia/Tokyo"
+    ),
     pl.Series([dt.time(3), None, dt.time(1)]),
     pl.Series([dt.timedelta(3), None, dt.timedelta(1)]),
     pl.Series([{"a": 2}, {"a": 1}, {"a": 3}]),
@@ -70,7 +74,9 @@ def test_keys_of_any_type(keys):
     assert_frame_equal(found, expected.drop("roc_auc"))
 
 
-@pytest.mark.parametrize("name", ["n", "model", "rmse", "flags", "column0", "value0", "*", "^a.$", ""])
+@pytest.mark.parametrize(
+    "name", ["n", "model", "rmse", "flags", "column0", "value0", "*", "^a.$", ""]
+)
 def test_inputs_may_have_any_name(name):
     frame = pl.DataFrame({name: [1.0, 3.0], "ab": [2.0, 2.0]})
     assert frame.eval.score(name, "ab", metrics="rmse").row(0) == (2, 1.0, [])

@@ -66,7 +66,7 @@ pub fn lists(values: Series, lengths: &[usize]) -> PolarsResult<Series> {
 }
 
 /// The values of a list column, without a copy, and the length of each list.
-fn flatten(column: &Series) -> PolarsResult<(Series, Vec<usize>)> {
+pub fn flatten(column: &Series) -> PolarsResult<(Series, Vec<usize>)> {
     let (mut chunks, mut lengths) = (Vec::new(), Vec::new());
     for chunk in column.list()?.downcast_iter() {
         let offsets = chunk.offsets();

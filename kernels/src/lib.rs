@@ -5,16 +5,20 @@
 
 mod abi;
 mod classes;
+mod clusters;
 mod columns;
 mod curves;
 mod entry;
 mod gain;
 mod groups;
+mod histogram;
 mod layout;
 mod measures;
 mod memory;
 mod placements;
 mod quantile;
+mod quotas;
+mod random;
 mod resample;
 mod sort;
 mod sorted;

@@ -10,7 +10,8 @@ pub enum Measure {
     /// The area under the ROC curve, up to a false-positive rate.
     Area(f64),
     AveragePrecision,
-    /// The least that average precision can be if each run of positives is not really tied.
+    /// The least that average precision can be, where a score with a fraction marks positives
+    /// that need not be tied.
     PrecisionFloor,
     /// The widest gap between the true- and false-positive rates.
     Gap,
@@ -68,10 +69,12 @@ impl Measure {
                 share * (b.fp - a.fp) * ((2.0 * a.tp + share * (b.tp - a.tp)) * unit)
             }),
             Self::AveragePrecision => sum(points, precision_step),
-            Self::PrecisionFloor => sum(points, |a, b| match a.fp == b.fp && a.fp > 0.0 {
-                true => (b.tp - a.tp) - a.fp * ((b.tp - a.tp) / a.depth()).ln_1p(),
-                false => precision_step(a, b),
-            }),
+            Self::PrecisionFloor => {
+                sum(points, |a, b| match b.cutoff.fract() != 0.0 && a.fp > 0.0 {
+                    true => (b.tp - a.tp) - a.fp * ((b.tp - a.tp) / a.depth()).ln_1p(),
+                    false => precision_step(a, b),
+                })
+            }
             Self::Gap => {
                 let gaps = points
                     .iter()

@@ -3,16 +3,15 @@
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
-use rand_distr::{Binomial, Distribution, Poisson};
+use rand_distr::{Distribution, Poisson};
 use serde::Deserialize;
+
+use crate::random::{below, mix};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Scheme {
     Bootstrap,
-    /// With `OutOfBag`, two parts that share no case.
-    InBag,
-    OutOfBag,
     /// Resample `i` of `count` leaves out about one unit in `count`.
     Jackknife,
 }
@@ -24,19 +23,6 @@ pub struct Resamples {
     pub first: u64,
     pub count: usize,
     pub units: usize,
-}
-
-/// SplitMix64's finaliser: a fixed scrambling of 64 bits.
-pub fn mix(value: u64) -> u64 {
-    let z = value.wrapping_add(0x9E37_79B9_7F4A_7C15);
-    let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    z ^ (z >> 31)
-}
-
-/// A uniform number below `limit`, from 64 random bits.
-pub fn below(bits: u64, limit: usize) -> usize {
-    ((u128::from(bits) * limit as u128) >> 64) as usize
 }
 
 impl Resamples {
@@ -54,28 +40,13 @@ impl Resamples {
             }
         } else if let Some(frequencies) = frequencies {
             for (count, &cases) in counts.iter_mut().zip(frequencies) {
-                *count = self.draw_cases(cases, &mut rng);
+                *count = Poisson::new(cases).map_or(0.0, |law| law.sample(&mut rng));
             }
         } else {
             counts.fill(0.0);
             for _ in 0..counts.len() {
                 counts[below(rng.next_u64(), counts.len())] += 1.0;
             }
-            if self.scheme == Scheme::OutOfBag {
-                counts.iter_mut().for_each(|n| *n = f64::from(*n == 0.0));
-            }
-        }
-    }
-
-    fn draw_cases(&self, cases: f64, rng: &mut impl Rng) -> f64 {
-        if self.scheme == Scheme::Bootstrap {
-            return Poisson::new(cases).map_or(0.0, |law| law.sample(rng));
-        }
-        let law = Binomial::new(cases as u64, (-1f64).exp());
-        let left_out = law.map_or(0.0, |law| law.sample(rng) as f64);
-        match self.scheme {
-            Scheme::OutOfBag => left_out,
-            _ => cases - left_out,
         }
     }
 }

@@ -15,6 +15,7 @@ from polars_eval.core.definition import SHARED
 from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.types import Frame
 from polars_eval.curves import curves, cutoffs
+from polars_eval.inference import compare, folds, interval, overfit
 from polars_eval.namespace import surfaces
 from polars_eval.scoring import classes, score
 
@@ -85,7 +86,15 @@ def add_metric(name: str) -> Callable[..., pl.Expr]:
 
 
 _OF_LABELS = ("weight", "positive", "cutoff", "missing")
-for _function in (score.score, score.check, score.validate):
+for _function in (
+    score.score,
+    score.check,
+    score.validate,
+    interval.interval,
+    compare.compare,
+    folds.fold_summary,
+    overfit.overfit,
+):
     _add_method(FrameEval, _function, tuple(SHARED))
 for _function in (classes.confusion_matrix, classes.class_report):
     _add_method(FrameEval, _function, _OF_LABELS)

@@ -69,3 +69,16 @@ def choose(
         classes = (task or infer_task(source, actual, predicted, options)) == "classification"
         metrics = _for_classes(source, actual, predicted, options) if classes else REGRESSION
     return resolve(metrics, options)
+
+
+def choose_one(
+    source: Source,
+    actual: Any,
+    predicted: Any,
+    given: IntoMetric | None,
+    task: Task | None,
+    options: dict[str, Any],
+) -> Metric:
+    """The metric to rank models by: `given`, or else the first default that the options fit."""
+    chosen = choose(source, actual, predicted, None if given is None else [given], task, options)
+    return next((each for each in chosen if "cutoff" in each.options), chosen[0])

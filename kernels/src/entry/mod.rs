@@ -3,8 +3,10 @@
 mod class_ranks;
 mod classes;
 mod curve;
+mod histogram;
 mod ordered;
 mod ranks;
+mod sampling;
 mod screen;
 mod sums;
 
@@ -13,9 +15,14 @@ use crate::abi::export;
 export!("class_ranks", class_ranks::ClassRanks);
 export!("classes", classes::Classes);
 export!("curve", curve::Curve);
+export!("deal", sampling::Deal);
+export!("fraction", sampling::Fraction);
 export!("gain", ordered::Gain);
+export!("histogram", histogram::Histogram);
 export!("irregular", screen::Irregular);
+export!("merge_histograms", histogram::MergeHistograms);
 export!("placements", ranks::Placements);
 export!("quantile", ordered::Quantile);
 export!("ranks", ranks::Ranks);
+export!("shuffle", sampling::Shuffle);
 export!("sums", sums::Sums);

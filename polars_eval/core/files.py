@@ -1,0 +1,42 @@
+"""Writing what users keep, and checking the version of what they kept."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+from polars_eval.core.errors import InputError, quote
+
+IntoPath: TypeAlias = str | os.PathLike[str]
+
+
+def write_atomically(path: IntoPath, write: Callable[[Path], object]) -> None:
+    """A job that is killed meanwhile leaves the old file whole."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        raise InputError(f"Cannot write {quote(str(path))}. Name a file in a folder that exists.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        write(draft)
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: IntoPath, text: str) -> None:
+    write_atomically(path, lambda draft: draft.write_text(text, encoding="utf-8"))
+
+
+def need_version(what: str, path: object, version: object, newest: int) -> None:
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{quote(str(path))} is a {what} of format version {version}, and this polars-eval "
+            f"reads up to version {newest}. Upgrade polars-eval."
+        )

@@ -1,0 +1,1 @@
+"""Intervals and tests: what is signal, and what is noise."""

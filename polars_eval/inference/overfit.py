@@ -1,0 +1,125 @@
+"""How much worse a model does on rows that it was not trained on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core import labels
+from polars_eval.core.catalog import Metrics
+from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.core.source import Source
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Label,
+    Predictions,
+    Task,
+    WeightKind,
+)
+from polars_eval.guards.report import Policy
+from polars_eval.inference.interval import intervals, need_level
+from polars_eval.inference.study import RESAMPLES, Study, on_rows
+from polars_eval.scoring.defaults import choose
+from polars_eval.scoring.plan import make_plan
+
+RESULT = {
+    "metric": pl.String,
+    **dict.fromkeys(["train", "holdout", "gap", "gap_lower", "gap_upper"], pl.Float64),
+    "overfit": pl.Boolean,
+    "flags": pl.List(pl.String),
+}
+
+
+def _merits(direction: pl.Expr) -> dict[str, pl.Expr]:
+    """The estimate turned so that higher is better, and how far its interval reaches either way."""
+    estimate, lower, upper = pl.col("estimate"), pl.col("lower"), pl.col("upper")
+
+    def turned(higher: pl.Expr, lower: pl.Expr, zero: pl.Expr) -> pl.Expr:
+        chosen = pl.when(direction == "higher").then(higher).when(direction == "lower")
+        return chosen.then(-lower).otherwise(-zero)
+
+    merit = turned(estimate, estimate, estimate.abs())
+    least = turned(lower, upper, pl.max_horizontal(lower.abs(), upper.abs()))
+    most = turned(upper, lower, lower.clip(0) - upper.clip(upper_bound=0))
+    return {"merit": merit, "down": merit - least, "up": most - merit}
+
+
+def overfit(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics | None = None,
+    split: IntoColumn = "split",
+    train: Label = "train",
+    by: Columns | None = None,
+    level: float = 0.95,
+    cluster: IntoColumn | None = None,
+    weight_kind: WeightKind = "case",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """For each part but `train`: the groups, the part, `metric`, `train`, `holdout` and the `gap`.
+
+    `gap` is positive when the holdout is worse, whatever the metric's direction. `gap_lower` and
+    `gap_upper` bound it, and `overfit` is true when the whole interval is above 0. `flags` has
+    those of both parts.
+
+    >>> df = pl.DataFrame({"split": ["train"] * 100 + ["test"] * 100, "y": [1, 0] * 100})
+    >>> df = df.with_columns(predicted=pl.Series([1, 0] * 75 + [0, 1] * 25))
+    >>> df.eval.overfit("y", "predicted", metrics=["accuracy"]).select("gap", "overfit").rows()
+    [(0.5, True)]
+    """
+    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
+    part = source.add_key(split, "split")
+    chosen = choose(source, actual, predicted, metrics, task, options)
+    plan = make_plan(source, actual, predicted, chosen)
+    plan.reserve(list(RESULT))
+    study = Study.of(source, plan, cluster, weight_kind, resamples, seed)
+    is_train = labels.equals(part, labels.plain(train, "train")).fill_null(False)
+    direction = pl.col("metric").replace({m.name: m._definition.direction for m in chosen})
+
+    def work(rows: pl.DataFrame) -> pl.DataFrame:
+        if rows.select(is_train.n_unique()).item() < 2:
+            raise InputError(
+                f"overfit needs rows where column {quote(part.name)} is {quote(train)} and rows "
+                f"where it is not, but it holds {listing(rows[part.slot].unique().sort()) or 'none'}. "
+                "Name the training part with train=..., and predict the training rows too."
+            )
+        found = intervals(study, rows, level, "auto", policy).with_columns(**_merits(direction))
+        keys = [*(slot for slot in plan.groups if slot != part.slot), "metric"]
+        both = found.filter(~is_train).join(
+            found.filter(is_train),
+            keys,
+            "left",
+            suffix="0",
+            nulls_equal=True,
+            maintain_order="left",
+        )
+        gap = pl.col("merit0") - pl.col("merit")
+        # The parts are independent, so the reaches of their intervals add as squares (MOVER).
+        lower = gap - (pl.col("down0") ** 2 + pl.col("up") ** 2).sqrt()
+        upper = gap + (pl.col("up0") ** 2 + pl.col("down") ** 2).sqrt()
+        flags = pl.concat_list(pl.col("flags0").fill_null(["no_rows"]), "flags")
+        return both.select(
+            *plan.named_groups(),
+            "metric",
+            train="estimate0",
+            holdout="estimate",
+            gap=gap,
+            gap_lower=lower,
+            gap_upper=upper,
+            overfit=lower > 0,
+            flags=flags.list.unique(maintain_order=True),
+        )
+
+    return on_rows(frame, source, work, {**study.group_types, **RESULT})

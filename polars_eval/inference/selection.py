@@ -1,0 +1,80 @@
+"""Allows for the number of models, and for the best having been picked by looking."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from polars_eval.inference.paired import Paired, pair_variances
+from polars_eval.inference.sample import Array
+
+_DRAWS = 20_000
+#: Past this, simulating every pair is slow, and Bonferroni's bound serves.
+_MOST_SIMULATED = 100
+#: With fewer draws beyond it, a tail is too thin to estimate.
+_FEW = 20
+
+
+def holm(p_values: Array) -> Array:
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
+
+
+class Contest:
+    """The first `count` models of `paired`, compared over all their pairs at once."""
+
+    def __init__(self, paired: Paired, count: int, seed: int) -> None:
+        self.merits: Array = paired.definition.merit(paired.estimates[:count])
+        self._covariance = paired.size_covariance[:count, :count]
+        self._pairs = max(count * (count - 1) // 2, 1)
+        self._seed = seed
+
+    @cached_property
+    def _noise(self) -> Array:
+        """Draws of the estimates' joint error: a row for each model."""
+        spreads, axes = np.linalg.eigh(self._covariance)
+        root = (axes * np.sqrt(np.maximum(spreads, 0))) @ axes.T
+        normal = np.random.RandomState(self._seed % 2**32).standard_normal((_DRAWS // 2, len(root)))
+        half = root @ normal.T
+        return np.hstack([half, -half])
+
+    @cached_property
+    def _least_p(self) -> Array | None:
+        """The least p-value over all pairs in each draw, where no model is better; sorted."""
+        if not 2 < len(self.merits) <= _MOST_SIMULATED:
+            return None
+        variances, noise = pair_variances(self._covariance), self._noise[:, : _DRAWS // 2]
+        real = variances > 1e-12 * np.diag(self._covariance).max()
+        errors = np.sqrt(np.where(real, variances, np.inf))
+        widest = np.zeros(noise.shape[1])
+        for i in range(1, len(noise)):
+            widest = np.maximum(widest, (np.abs(noise[:i] - noise[i]) / errors[i, :i, None]).max(0))
+        return np.sort(2 * scipy.special.ndtr(-widest))
+
+    def adjusted(self, p_values: Array) -> Array:
+        ceiling = np.minimum(p_values * self._pairs, 1)
+        if self._least_p is None:
+            return np.asarray(ceiling)
+        beyond = np.maximum(np.searchsorted(self._least_p, p_values, side="right"), _FEW)
+        return np.asarray(np.clip(beyond / len(self._least_p), p_values, ceiling))
+
+    def pair_alpha(self, alpha: float) -> float:
+        """The level for one pair at which all pairs together have level `alpha`."""
+        floor = alpha / self._pairs
+        if self._least_p is None or alpha * len(self._least_p) < _FEW:
+            return floor
+        return float(np.clip(self._least_p[int(alpha * len(self._least_p))], floor, alpha))
+
+    def optimism(self) -> float:
+        """How much the best merit flatters the model that has it.
+
+        This is the bootstrap bias correction of Tsamardinos et al. (2018) in its large-sample form:
+        a winner is picked on each resample and judged on the rows left out, whose error is the
+        resample's with the sign reversed.
+        """
+        winners = (self.merits[:, None] + self._noise).argmax(0)
+        held_out = self.merits[winners] - self._noise[winners, np.arange(_DRAWS)]
+        return max(float(self.merits.max() - held_out.mean()), 0.0)

@@ -1,0 +1,159 @@
+"""What every interval and test starts from: a plan, its groups' rows, and how they were sampled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.columns import Column
+from polars_eval.core.errors import InputError, counted, need_choice, need_count, quote
+from polars_eval.core.progress import Progress
+from polars_eval.core.source import Source, at_collect
+from polars_eval.core.types import Frame, IntoColumn, WeightKind
+from polars_eval.guards.report import own_check
+from polars_eval.guards.verdict import Check, Verdict
+from polars_eval.inference import bounds
+from polars_eval.inference.bounds import FEW_OF_A_CLASS, FEW_UNITS, Bounds
+from polars_eval.inference.sample import Array, Draws, Sample, Units
+from polars_eval.scoring.plan import Plan
+from polars_eval.scoring.score import values
+from polars_eval.scoring.table import with_windows
+
+RESAMPLES = 2000
+_DOUBTS = {
+    "small_sample": (
+        "has too little to measure the noise by in {rows}",
+        f"An interval needs {FEW_UNITS} rows or clusters, {FEW_OF_A_CLASS} cases of each class, "
+        "and some errors: take this one as rough, or use larger groups.",
+    ),
+    "heavy_tails": (
+        "has a few errors among {rows} that decide the value",
+        "The interval may be too narrow: look at those rows, or use mae or median_absolute_error.",
+    ),
+}
+
+
+def doubt_check(metric: str, flag: str, column: str) -> Check:
+    return own_check(metric, flag, "actual", column, *_DOUBTS[flag], kept=True)
+
+
+def partition(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame]:
+    """The rows of each group, in the order of the keys."""
+    if not keys:
+        return [rows]
+    parts = rows.partition_by(keys, maintain_order=True)
+    firsts = pl.concat([rows.select(keys).clear(), *(part[:1].select(keys) for part in parts)])
+    return [parts[i] for i in firsts.select(pl.arg_sort_by(keys)).to_series()]
+
+
+def codes(rows: pl.DataFrame, column: Column, role: str) -> Array:
+    """A number from 0 for each row's value, in their order."""
+    found = rows[column.slot]
+    if missing := found.null_count():
+        raise InputError(
+            f"Column {quote(column.name)}, given as {role}, is null in {counted(missing, 'row')}. "
+            "Fill those values, or filter the rows out."
+        )
+    return (found.rank("dense") - 1).to_numpy()
+
+
+def on_rows(
+    frame: Frame,
+    source: Source,
+    work: Callable[[pl.DataFrame], pl.DataFrame],
+    schema: Mapping[str, Any],
+) -> Frame:
+    """`work` on all the rows: now for an eager frame, and at `collect` for a lazy one."""
+    if isinstance(frame, pl.DataFrame):
+        return work(source.collect(source.rows()))
+    return at_collect(source.rows(), work, schema)
+
+
+@dataclass(frozen=True)
+class Study:
+    plan: Plan
+    cluster: Column | None
+    counts_cases: bool
+    draws: Draws
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        plan: Plan,
+        cluster: IntoColumn | None = None,
+        weight_kind: WeightKind = "case",
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+    ) -> Study:
+        need_choice("weight_kind", weight_kind, ["case", "frequency"])
+        draws = Draws(need_count("seed", seed, 0), need_count("resamples", resamples, 100, 10**7))
+        column = None if cluster is None else source.take(cluster, "cluster")
+        plan.verdicts  # noqa: B018 (bad calls fail now)
+        return cls(plan, column, weight_kind == "frequency", draws)
+
+    def showing(self, progress: Progress) -> Study:
+        return replace(self, draws=replace(self.draws, progress=progress))
+
+    @property
+    def group_types(self) -> dict[str, Any]:
+        names = {key.name: key.dtype for key in self.plan.keys}
+        return {**names, self.plan.variant: pl.String} if self.plan.variant else names
+
+    def scores(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A row for each group and model, with its checks, and each metric's value and `n`."""
+
+        def columns(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+            sizes = {f"n{i}": verdict.n.cast(pl.Int64) for i, verdict in enumerate(verdicts)}
+            return {**values(verdicts), **sizes}
+
+        return Source(rows).collect(self.plan.select(self.plan.tabulate(rows.lazy()), columns))
+
+    def windowed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        statistics = self.plan.statistics
+        return with_windows(rows.lazy(), statistics).collect() if statistics.windows else rows
+
+    def units(self, verdict: Verdict, rows: pl.DataFrame) -> Units:
+        if self.cluster:
+            of_row = codes(rows, self.cluster, "cluster")
+            return Units(int(of_row.max(initial=0)) + 1, of_row)
+        weight = verdict.inputs._weight
+        if self.counts_cases and weight is not None:
+            return Units(rows.height, None, rows.select(weight).to_series().to_numpy())
+        return Units(rows.height)
+
+    def sample(self, verdict: Verdict, rows: pl.DataFrame, estimate: float) -> Sample:
+        rows = used(verdict, rows)
+        return Sample(verdict, rows, self.units(verdict, rows), self.draws, estimate)
+
+    def cases(self, sample: Sample) -> float:
+        """The number of cases behind a share; under case weights, Kish's effective number."""
+        verdict, rows = sample.verdict, sample.rows
+        weight = verdict.inputs._columns.get("weight")
+
+        def weight_of_cases(power: int) -> float:
+            assert verdict.cases is not None
+            raised = rows.with_columns(weight.number**power) if weight else rows
+            table = raised.select(s.aggregate().alias(s.name) for s in verdict.reads)
+            return float(table.select(verdict.cases).item())
+
+        if weight is None or self.counts_cases:
+            return weight_of_cases(1)
+        return weight_of_cases(1) ** 2 / weight_of_cases(2)
+
+    def bounds(self, sample: Sample, level: float, method: str = "auto") -> Bounds:
+        closed = method == "auto" and self.cluster is None
+        if method == "wilson" or (closed and sample.verdict.cases is not None):
+            found = bounds.wilson(sample.estimate, self.cases(sample), level)
+        elif method == "delong" or (closed and sample.area_scale):
+            found = bounds.delong(sample, level, plain=method == "delong")
+        else:
+            found = bounds.bootstrap(sample, level)
+        return found.around(sample.estimate, sample.verdict.metric._definition)
+
+
+def used(verdict: Verdict, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows if verdict.inputs._used is None else rows.filter(verdict.inputs._used)
