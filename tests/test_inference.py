@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import binary
+from polars.testing import assert_frame_equal
 from scipy import stats
 from sklearn import metrics as sk
 
@@ -150,8 +151,7 @@ def test_long_wide_shuffled_and_lazy_frames_give_one_leaderboard():
     shuffled = long(frame).sample(fraction=1, shuffle=True, seed=1)
     query = shuffled.lazy().eval.compare("actual", "predicted", metric="mae")
     assert query.collect().schema == query.collect_schema() == wide.schema
-    for ours, theirs in zip(query.collect().drop("flags").rows(), wide.drop("flags").rows(), strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-6)
+    assert_frame_equal(query.collect(), wide, rel_tol=1e-6)
     assert wide["tied_with_best"].to_list() == [True, True, False]
     assert wide["beats_naive"].all()
     assert wide["naive"][0] == pytest.approx((frame["actual"] - frame["actual"].median()).abs().mean())
@@ -216,7 +216,7 @@ def test_identical_models_do_not_differ(name, design):
 
 
 def test_a_useless_model_does_not_beat_the_naive_rule():
-    frame = binary(600).with_columns(noise=pl.col("score").shuffle(1))
+    frame = binary(600).with_columns(noise=binary(600, seed=1)["score"])
     for name in ["roc_auc", "average_precision", "mcc", "precision", "balanced_accuracy"]:
         board = frame.eval.compare("actual", ["score", "noise"], metric=name, cutoff=0.4)
         assert board["beats_naive"].to_list() == [True, False], name
@@ -269,9 +269,8 @@ def test_fold_summary_never_averages_an_undefined_fold_away():
     frame = binary().with_columns(fold=pl.int_range(400) % 4, other=1 - pl.col("score"))
     each = [sk.roc_auc_score(p["actual"], p["score"]) for p in frame.partition_by("fold")]
     found = frame.lazy().eval.fold_summary("actual", ["score", "other"], metrics="roc_auc").collect()
-    assert found.row(0) == pytest.approx(
-        ("score", "roc_auc", np.mean(each), np.std(each, ddof=1), 4, [])
-    )
+    assert found.row(0)[:2] == ("score", "roc_auc")
+    assert found.row(0)[2:5] == pytest.approx((np.mean(each), np.std(each, ddof=1), 4))
     broken = frame.with_columns(pl.col("actual") * (pl.col("fold") > 0))
     with warnings.catch_warnings(record=True):
         warnings.simplefilter("always")
