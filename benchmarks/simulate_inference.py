@@ -31,7 +31,7 @@ def coverage(case, frame, truths, **options):
     )
     for metric, truth in truths.items():
         own = found.filter(metric=metric)
-        covered = ((own["lower"] <= truth) & (truth <= own["upper"])).fill_null(False)
+        covered = ((own["lower"] <= truth) & (own["upper"] >= truth)).fill_null(False)
         flagged = own["flags"].list.len() > 0
         show(case, metric, f"{covered.mean():.1%}", f"{flagged.mean():.0%}")
 

@@ -3,8 +3,10 @@
 //! A bin is the scores that share their leading bits, so bins narrow toward 0. From 0.5 to 1 the
 //! bits are those of `1 - score`, so they narrow toward 1 as well.
 
+use serde::Deserialize;
+
 use crate::sorted::Sorted;
-use crate::steps::own_mass;
+use crate::steps::{Point, own_mass};
 
 /// The lowest and highest score seen, and the weight of positives and of negatives.
 pub type Bin = [f64; 4];
@@ -51,5 +53,34 @@ pub fn of_rows<const W: usize>(sorted: &Sorted<W>, group: usize, bits: u32) -> V
 /// One histogram from several laid end to end. The stable sort merges them as runs.
 pub fn merge(mut bins: Vec<Bin>, bits: u32) -> Vec<Bin> {
     bins.sort_by(|a, b| b[0].total_cmp(&a[0]));
-    collapse(bins.into_iter(), bits)
+    let mut merged = collapse(bins.into_iter(), bits);
+    merged.shrink_to_fit();
+    merged
+}
+
+/// What to assume of the order inside a bin that holds more than one score.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Tied,
+    Best,
+    Worst,
+}
+
+/// The path through the cutoffs. A point inside a bin has no cutoff.
+pub fn path(bins: &[Bin], order: Order) -> Vec<Point> {
+    let mut points = vec![Point::ORIGIN];
+    for &[low, high, positives, negatives] in bins {
+        let Point { tp, fp, .. } = points[points.len() - 1];
+        let split = low < high && order != Order::Tied;
+        let cutoff = if split { f64::NAN } else { low };
+        let mut add = |tp, fp| points.push(Point { cutoff, tp, fp });
+        match order {
+            Order::Best if split => add(tp + positives, fp),
+            Order::Worst if split => add(tp, fp + negatives),
+            _ => {}
+        }
+        add(tp + positives, fp + negatives);
+    }
+    points
 }

@@ -10,8 +10,8 @@ pub enum Measure {
     /// The area under the ROC curve, up to a false-positive rate.
     Area(f64),
     AveragePrecision,
-    /// The least that average precision can be, where a score with a fraction marks positives
-    /// that need not be tied.
+    /// The least that average precision can be, where a point without a cutoff ends a step of
+    /// positives that need not be tied.
     PrecisionFloor,
     /// The widest gap between the true- and false-positive rates.
     Gap,
@@ -70,7 +70,7 @@ impl Measure {
             }),
             Self::AveragePrecision => sum(points, precision_step),
             Self::PrecisionFloor => {
-                sum(points, |a, b| match b.cutoff.fract() != 0.0 && a.fp > 0.0 {
+                sum(points, |a, b| match b.cutoff.is_nan() && a.fp > 0.0 {
                     true => (b.tp - a.tp) - a.fp * ((b.tp - a.tp) / a.depth()).ln_1p(),
                     false => precision_step(a, b),
                 })
@@ -106,6 +106,13 @@ impl Measure {
             Self::TopShare(_) | Self::TopCount(_) => total / self.depth(end),
         }
     }
+}
+
+/// As `measure`, from points that start at the origin.
+pub fn measure_points(points: &[Point], measures: &[Measure]) -> Vec<f64> {
+    let end = points[points.len() - 1];
+    let values = measures.iter().map(|m| m.finish(m.part(points, end), end));
+    [end.tp, end.fp].into_iter().chain(values).collect()
 }
 
 /// The weight of positives, that of negatives, and then each measure; NaN where it is undefined.

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, quote
+from polars_eval.core.errors import InputError, counted, quote
 from polars_eval.core.plugin import NATIVE
 
 LARGEST = sys.float_info.max
@@ -67,6 +67,13 @@ class Column:
             raise InputError(
                 f"{role} must hold labels, but column {quote(self.name)} is {self.dtype}. "
                 "Cast it to Boolean, an integer type or String."
+            )
+
+    def need_complete(self, values: pl.Series, role: str) -> None:
+        if missing := (values.fill_nan(None) if self.dtype.is_float() else values).null_count():
+            raise InputError(
+                f"Column {quote(self.name)}, given as {role}, is null or NaN in "
+                f"{counted(missing, 'row')}. Fill those values, or filter the rows out."
             )
 
     def narrow(self, limit: float | pl.Expr) -> pl.Expr:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
-from polars_eval.core.columns import Fault
+from polars_eval.core.columns import Column, Fault
 from polars_eval.core.errors import InputError, is_number, need_choice, quote, suggest
 from polars_eval.core.labels import plain
 
@@ -133,6 +133,22 @@ class Metric:
                     f"{self._definition.name} has no option {quote(option)}. "
                     + suggest(option, known)
                 )
+
+    def _settings(self) -> dict[str, Any]:
+        """What decides its value, as files record it. Defaults are left out: more may be added."""
+        own, settings = self._definition.own, {}
+        for name, value in sorted(self.options.items()):
+            if isinstance(value, Column):
+                settings[name] = value.name
+            elif isinstance(value, Iterable) and not isinstance(value, str):
+                settings[name] = [plain(each, name) for each in value]
+            elif name not in own or value != own[name].default:
+                settings[name] = value.item() if hasattr(value, "item") else value
+        return settings
+
+    def _describe(self) -> str:
+        options = ", ".join(f"{name}={quote(value)}" for name, value in self._settings().items())
+        return f"{self._definition.name}({options})" if options else self._definition.name
 
     def _with(self, shared: Mapping[str, Any]) -> Metric:
         """This metric with the shared options that it takes. Its own win."""

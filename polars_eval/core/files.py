@@ -34,9 +34,9 @@ def write_text(path: IntoPath, text: str) -> None:
     write_atomically(path, lambda draft: draft.write_text(text, encoding="utf-8"))
 
 
-def need_version(what: str, path: object, version: object, newest: int) -> None:
+def need_version(what: str, version: object, newest: int) -> None:
     if isinstance(version, int) and version > newest:
         raise InputError(
-            f"{quote(str(path))} is a {what} of format version {version}, and this polars-eval "
-            f"reads up to version {newest}. Upgrade polars-eval."
+            f"{what} has format version {version}, which is newer than this polars-eval reads "
+            f"({newest}). Upgrade polars-eval."
         )

@@ -60,7 +60,7 @@ class Layout:
 AGGREGATED = Layout({"mode": "lists"})
 
 
-def _as_key(name: str, dtype: pl.DataType) -> pl.Expr | None:
+def as_key(name: str, dtype: pl.DataType) -> pl.Expr | None:
     """A key in a type that kernels can group by, and that sorts the same way."""
     key = pl.col(name)
     if dtype in (*INTEGERS, pl.Boolean, pl.String):
@@ -93,7 +93,7 @@ def by_group(
 
     Grouping inside the kernel spares Polars' gather of each group, which costs more than the sort.
     """
-    plain = [key for name_, dtype in keys.items() if (key := _as_key(name_, dtype)) is not None]
+    plain = [key for name_, dtype in keys.items() if (key := as_key(name_, dtype)) is not None]
     if len(plain) < len(keys):
         result = AGGREGATED.call(kernel, inputs, weight, options).alias(name)
         return rows.group_by(*keys).agg(result).sort(*keys)

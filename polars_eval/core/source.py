@@ -48,13 +48,13 @@ class Source:
 
     def _schema_of(self, value: pl.Expr, role: str) -> pl.Schema:
         for name in value.meta.root_names():
-            self._need(name, role)
+            self.need(name, role)
         try:
             return self.frame.lazy().select(value).collect_schema()
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{role} cannot be computed: {error}") from None
 
-    def _need(self, name: str, role: str) -> None:
+    def need(self, name: str, role: str) -> None:
         if name not in self.schema:
             raise InputError(
                 f"There is no column {quote(name)}, given as {role}. {suggest(name, self.schema)}"
@@ -82,7 +82,7 @@ class Source:
             ):
                 return column
         if isinstance(value, str):
-            self._need(value, role)
+            self.need(value, role)
             name, dtype = value, self.schema[value]
         else:
             schema = self._schema_of(expr, role)
@@ -109,10 +109,19 @@ class Source:
         self.keys.append(key)
         return key
 
+    @property
+    def taken(self) -> dict[Column, Any]:
+        """Each column taken so far, and the name or expression that gave it."""
+        return {column: value for value, column, _ in self._taken}
+
+    def exprs(self, columns: Iterable[Column] | None = None) -> list[pl.Expr]:
+        """What computes `columns`, or all that were taken, from the frame's own."""
+        exprs = {column: expr for _, column, expr in self._taken}
+        return [exprs[column] for column in (exprs if columns is None else columns)]
+
     def rows(self) -> pl.LazyFrame:
         """Every column taken so far. Branches of a query that start here read the source once."""
-        exprs = [expr for _, _, expr in self._taken]
-        rows = self.frame.lazy()
+        exprs, rows = self.exprs(), self.frame.lazy()
         if all(isinstance(value, str) for value, _, _ in self._taken):
             rows = rows.select(exprs)
         else:
@@ -143,3 +152,15 @@ def at_collect(
         projection_pushdown=False,
         slice_pushdown=False,
     )
+
+
+def on_rows(
+    frame: Frame,
+    source: Source,
+    work: Callable[[pl.DataFrame], pl.DataFrame],
+    schema: Mapping[str, Any],
+) -> Frame:
+    """`work` on all the rows: now for an eager frame, and at `collect` for a lazy one."""
+    if isinstance(frame, pl.DataFrame):
+        return work(source.collect(source.rows()))
+    return at_collect(source.rows(), work, schema)

@@ -140,6 +140,12 @@ class Checks:
             findings = findings.sort(*self.keys, maintain_order=True)
         return findings.rename(dict(self.keys))
 
+    def by_row(self, table: pl.DataFrame) -> list[tuple[int, str, str, str]]:
+        """The number of the row, the metric, the flag and the message of each finding."""
+        keys = {"row": "row", **({self.column_key: self.column_key} if self.column_key else {})}
+        found = replace(self, keys=keys).findings(table.with_row_index("row"))
+        return found.select("row", "metric", "flag", "message").rows()
+
     def paragraphs(self, table: pl.DataFrame) -> list[str]:
         """A paragraph for each finding, where metrics with the same finding share one."""
         metrics: dict[tuple[bool, str], list[str]] = {}

@@ -13,8 +13,9 @@ from polars_eval.inference.sample import Array, Sample, gradient, resampled_sums
 
 FEW_UNITS = 30
 FEW_OF_A_CLASS = 20
-#: Tails are heavy when the kurtosis is above this, and fewer units than this carry the variance.
-_KURTOSIS = 25
+#: Tails are heavy when the kurtosis is above the first, and fewer units than the second carry the
+#: variance. The squares of normal errors have a kurtosis of 15.
+_KURTOSIS, _CARRIERS = 35, 25
 #: Studentizing needs a sum for each pair of terms.
 _MOST_TERMS = 8
 
@@ -51,7 +52,7 @@ def doubts(sample: Sample) -> tuple[str, ...]:
     elif sample.verdict.metric._definition.kind == "numbers" and sample.influence is not None:
         squares = (sample.influence / (np.abs(sample.influence).max() or 1)) ** 2
         carriers = sample.units.total(squares) ** 2 / (sample.units.total(squares**2) or 1)
-        if 0 < carriers < min(_KURTOSIS, sample.units.cases / _KURTOSIS):
+        if 0 < carriers < min(_CARRIERS, sample.units.cases / _KURTOSIS):
             found.append("heavy_tails")
     return tuple(found)
 

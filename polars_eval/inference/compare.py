@@ -10,7 +10,7 @@ import polars as pl
 from polars_eval.core.catalog import IntoMetric
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, need_count, quote
-from polars_eval.core.source import Source
+from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -26,7 +26,7 @@ from polars_eval.guards.report import Policy
 from polars_eval.inference.board import RESULT, Board
 from polars_eval.inference.designs import Design
 from polars_eval.inference.interval import need_level
-from polars_eval.inference.study import RESAMPLES, Study, on_rows
+from polars_eval.inference.study import RESAMPLES, Study
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.plan import is_wide, make_plan
 

@@ -9,6 +9,7 @@ import polars as pl
 from polars_eval.core.catalog import Metrics
 from polars_eval.core.errors import InputError, need_choice, need_number
 from polars_eval.core.progress import Progress
+from polars_eval.core.source import on_rows
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -22,7 +23,7 @@ from polars_eval.core.types import (
 from polars_eval.guards.report import Policy
 from polars_eval.inference.bounds import Bounds
 from polars_eval.inference.sample import area_scale
-from polars_eval.inference.study import RESAMPLES, Study, doubt_check, on_rows, partition
+from polars_eval.inference.study import RESAMPLES, Study, doubt_check, partition
 from polars_eval.scoring.score import prepare
 
 RESULT = {

@@ -9,7 +9,7 @@ import polars as pl
 from polars_eval.core import labels
 from polars_eval.core.catalog import Metrics
 from polars_eval.core.errors import InputError, listing, quote
-from polars_eval.core.source import Source
+from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -23,7 +23,7 @@ from polars_eval.core.types import (
 )
 from polars_eval.guards.report import Policy
 from polars_eval.inference.interval import intervals, need_level
-from polars_eval.inference.study import RESAMPLES, Study, on_rows
+from polars_eval.inference.study import RESAMPLES, Study
 from polars_eval.scoring.defaults import choose
 from polars_eval.scoring.plan import make_plan
 

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from polars_eval.core.columns import Column
-from polars_eval.core.errors import InputError, counted, need_choice, need_count, quote
+from polars_eval.core.errors import need_choice, need_count
 from polars_eval.core.progress import Progress
-from polars_eval.core.source import Source, at_collect
-from polars_eval.core.types import Frame, IntoColumn, WeightKind
+from polars_eval.core.source import Source
+from polars_eval.core.types import IntoColumn, WeightKind
 from polars_eval.guards.report import own_check
 from polars_eval.guards.verdict import Check, Verdict
 from polars_eval.inference import bounds
 from polars_eval.inference.bounds import FEW_OF_A_CLASS, FEW_UNITS, Bounds
 from polars_eval.inference.sample import Array, Draws, Sample, Units
 from polars_eval.scoring.plan import Plan
-from polars_eval.scoring.score import values
+from polars_eval.scoring.score import sized_values
 from polars_eval.scoring.table import with_windows
 
 RESAMPLES = 2000
@@ -51,25 +51,8 @@ def partition(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame]:
 
 def codes(rows: pl.DataFrame, column: Column, role: str) -> Array:
     """A number from 0 for each row's value, in their order."""
-    found = rows[column.slot]
-    if missing := found.null_count():
-        raise InputError(
-            f"Column {quote(column.name)}, given as {role}, is null in {counted(missing, 'row')}. "
-            "Fill those values, or filter the rows out."
-        )
-    return (found.rank("dense") - 1).to_numpy()
-
-
-def on_rows(
-    frame: Frame,
-    source: Source,
-    work: Callable[[pl.DataFrame], pl.DataFrame],
-    schema: Mapping[str, Any],
-) -> Frame:
-    """`work` on all the rows: now for an eager frame, and at `collect` for a lazy one."""
-    if isinstance(frame, pl.DataFrame):
-        return work(source.collect(source.rows()))
-    return at_collect(source.rows(), work, schema)
+    column.need_complete(rows[column.slot], role)
+    return (rows[column.slot].rank("dense") - 1).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -103,14 +86,9 @@ class Study:
         names = {key.name: key.dtype for key in self.plan.keys}
         return {**names, self.plan.variant: pl.String} if self.plan.variant else names
 
-    def scores(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def scores(self, rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
         """A row for each group and model, with its checks, and each metric's value and `n`."""
-
-        def columns(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
-            sizes = {f"n{i}": verdict.n.cast(pl.Int64) for i, verdict in enumerate(verdicts)}
-            return {**values(verdicts), **sizes}
-
-        return Source(rows).collect(self.plan.select(self.plan.tabulate(rows.lazy()), columns))
+        return Source(rows).collect(self.plan.select(self.plan.tabulate(rows.lazy()), sized_values))
 
     def windowed(self, rows: pl.DataFrame) -> pl.DataFrame:
         statistics = self.plan.statistics

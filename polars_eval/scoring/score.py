@@ -38,6 +38,12 @@ def values(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
     return {"n": n, **{f"value{i}": verdict.value for i, verdict in enumerate(verdicts)}}
 
 
+def sized_values(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+    """As `values`, with each metric's own `n0` and so on."""
+    sizes = {f"n{i}": verdict.n.cast(pl.Int64) for i, verdict in enumerate(verdicts)}
+    return {**values(verdicts), **sizes}
+
+
 def named_values(plan: Plan) -> list[pl.Expr]:
     metrics = plan.models[0].metrics
     return [pl.col(f"value{i}").alias(metric.name) for i, metric in enumerate(metrics)]

@@ -13,7 +13,7 @@ from polars_eval.core.statistics import KERNELS, Statistic, Statistics
 
 #: A message lists the labels found in this many leading rows.
 _LABEL_ROWS = 200_000
-_LABELS = 13
+LABELS = 13
 
 
 def aggregate(rows: pl.LazyFrame, keys: Sequence[str], values: Sequence[pl.Expr]) -> pl.LazyFrame:
@@ -92,7 +92,7 @@ def tabulate(
         table = attach(table, part, slots)
     for s in wanted:
         if s.kind == "labels":
-            seen = s.inputs[0].drop_nulls().unique().sort().head(_LABELS).implode()
+            seen = s.inputs[0].drop_nulls().unique().sort().head(LABELS).implode()
             table = attach(table, rows.head(_LABEL_ROWS).select(seen.alias(s.name)), [])
     return table.with_columns(pl.col(s.name).fill_null(0.0) for s in tallies) if slots else table
 

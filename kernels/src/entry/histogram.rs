@@ -1,13 +1,15 @@
-//! Score histograms: made from rows, and merged.
+//! Score histograms: made from rows, merged, and measured.
 
 use polars_core::prelude::*;
 use rayon::prelude::*;
 use serde::Deserialize;
 
+use super::ranks;
 use crate::abi::Kernel;
 use crate::columns::Numbers;
-use crate::histogram::{Bin, merge, of_rows};
-use crate::layout::{Cases, Layout, flatten, floats, lists};
+use crate::histogram::{Bin, Order, merge, of_rows, path};
+use crate::layout::{Cases, Layout, flatten, floats, lists, record, transpose};
+use crate::measures::{Measure, measure_points};
 use crate::memory::starts;
 use crate::sorted::Payload;
 
@@ -18,7 +20,7 @@ fn fields() -> Vec<Field> {
     COLUMNS.map(field).into()
 }
 
-fn columns(groups: &[Vec<Bin>]) -> PolarsResult<Vec<Series>> {
+fn columns(groups: Vec<Vec<Bin>>) -> PolarsResult<Vec<Series>> {
     let lengths: Vec<_> = groups.iter().map(Vec::len).collect();
     let column = |(i, name): (usize, &str)| {
         let mut values = Vec::with_capacity(lengths.iter().sum());
@@ -28,6 +30,47 @@ fn columns(groups: &[Vec<Bin>]) -> PolarsResult<Vec<Series>> {
         lists(floats(name, values), &lengths)
     };
     COLUMNS.into_iter().enumerate().map(column).collect()
+}
+
+/// Histograms as the four list columns that hold them, one a row.
+struct Stored {
+    values: Vec<Numbers>,
+    lengths: Vec<usize>,
+    starts: Vec<usize>,
+}
+
+impl Stored {
+    fn new(columns: &[Series]) -> PolarsResult<Self> {
+        polars_ensure!(columns.len() == COLUMNS.len(), ComputeError: "expected four lists");
+        let (mut values, mut lengths) = (Vec::new(), Vec::new());
+        for column in columns {
+            let (flat, own) = flatten(column)?;
+            polars_ensure!(values.is_empty() || own == lengths, ShapeMismatch: "ragged histogram");
+            values.push(Numbers::new(&flat)?);
+            lengths = own;
+        }
+        Ok(Self {
+            values,
+            starts: starts(lengths.iter().copied()),
+            lengths,
+        })
+    }
+
+    /// The bins of some rows, end to end.
+    fn read(&self, rows: &[u32]) -> Vec<Bin> {
+        let rows = rows.iter().map(|&row| row as usize);
+        let mut bins = vec![[0.0; 4]; rows.clone().map(|row| self.lengths[row]).sum()];
+        let (mut first, mut buffer) = (0, Vec::new());
+        for row in rows {
+            buffer.resize(self.lengths[row], 0.0);
+            for (i, column) in self.values.iter().enumerate() {
+                column.floats(self.starts[row], &mut buffer);
+                (bins[first..].iter_mut().zip(&buffer)).for_each(|(bin, &v)| bin[i] = v);
+            }
+            first += buffer.len();
+        }
+        bins
+    }
 }
 
 fn checked(bits: u32) -> PolarsResult<u32> {
@@ -45,7 +88,7 @@ pub struct Histogram {
 impl Histogram {
     fn groups<const W: usize>(&self, cases: &Cases) -> PolarsResult<Vec<Vec<Bin>>> {
         let (sorted, bits) = (
-            super::ranks::sort::<W>(cases, Payload::Weight)?,
+            ranks::sort::<W>(cases, Payload::Weight)?,
             checked(self.bits)?,
         );
         let of = |&group: &usize| of_rows(&sorted, group, bits);
@@ -60,7 +103,7 @@ impl Kernel for Histogram {
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
         let cases = self.layout.open(inputs)?;
-        cases.finish(columns(&match cases.weight {
+        cases.finish(columns(match cases.weight {
             Some(_) => self.groups::<2>(&cases),
             None => self.groups::<1>(&cases),
         }?)?)
@@ -81,29 +124,34 @@ impl Kernel for MergeHistograms {
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
         let (cases, bits) = (self.layout.open(inputs)?, checked(self.bits)?);
-        let (mut values, mut lengths) = (Vec::new(), Vec::new());
-        for i in 0..COLUMNS.len() {
-            let (flat, own) = flatten(cases.column(i)?)?;
-            polars_ensure!(i == 0 || own == lengths, ShapeMismatch: "ragged histogram");
-            values.push(Numbers::new(&flat)?);
-            lengths = own;
-        }
-        let (starts, members) = (starts(lengths.iter().copied()), cases.groups.members());
-        let of = |&group: &usize| {
-            let (mut bins, mut buffer) = (Vec::<Bin>::new(), Vec::new());
-            for row in members[group].iter().map(|&row| row as usize) {
-                let first = bins.len();
-                bins.resize(first + lengths[row], [0.0; 4]);
-                buffer.resize(lengths[row], 0.0);
-                for (i, column) in values.iter().enumerate() {
-                    column.floats(starts[row], &mut buffer);
-                    (bins[first..].iter_mut().zip(&buffer)).for_each(|(bin, &v)| bin[i] = v);
-                }
-            }
-            merge(bins, bits)
+        let (stored, members) = (Stored::new(&cases.columns)?, cases.groups.members());
+        let of = |&group: &usize| merge(stored.read(&members[group]), bits);
+        cases.finish(columns(cases.shown.par_iter().map(of).collect())?)
+    }
+}
+
+/// Inputs: the four lists of histograms. Gives the measures of each, as `Ranks` does.
+#[derive(Deserialize)]
+pub struct BinnedRanks {
+    measures: Vec<Measure>,
+    order: Order,
+}
+
+impl Kernel for BinnedRanks {
+    fn dtype(&self, _: &[Field]) -> PolarsResult<DataType> {
+        Ok(DataType::Struct(ranks::fields(&self.measures)))
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let stored = Stored::new(inputs)?;
+        let least = |&measure| match (measure, self.order) {
+            (Measure::AveragePrecision, Order::Worst) => Measure::PrecisionFloor,
+            _ => measure,
         };
-        cases.finish(columns(
-            &cases.shown.par_iter().map(of).collect::<Vec<_>>(),
-        )?)
+        let measures: Vec<_> = self.measures.iter().map(least).collect();
+        let of = |row| measure_points(&path(&stored.read(&[row]), self.order), &measures);
+        let count = stored.lengths.len();
+        let rows: Vec<_> = (0..count as u32).into_par_iter().map(of).collect();
+        record(count, &transpose(&ranks::fields(&measures), &rows))
     }
 }

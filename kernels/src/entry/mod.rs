@@ -12,6 +12,7 @@ mod sums;
 
 use crate::abi::export;
 
+export!("binned_ranks", histogram::BinnedRanks);
 export!("class_ranks", class_ranks::ClassRanks);
 export!("classes", classes::Classes);
 export!("curve", curve::Curve);

@@ -1,0 +1,149 @@
+"""The JSON Schemas of gate files and baselines. A `description` completes "... must be"."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from polars_eval.core.catalog import DEFINITIONS
+from polars_eval.core.errors import InputError, quote, suggest
+
+GATE_VERSION = 1
+BASELINE_VERSION = 1
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def _kind(description: str, *types: str, **more: Any) -> dict[str, Any]:
+    return {"description": description, "type": types[0] if len(types) == 1 else list(types), **more}
+
+
+def _choice(*choices: str) -> dict[str, Any]:
+    return {"description": f"one of {', '.join(map(quote, choices))}", "enum": list(choices)}
+
+
+def _table(description: str, keys: dict[str, Any], *required: str) -> dict[str, Any]:
+    closed = {"required": list(required), "additionalProperties": False}
+    return _kind(description, "object", properties=keys, **closed)
+
+
+_TEXT = _kind("text in quotes", "string")
+_NUMBER = _kind("a number, without quotes", "number")
+_AMOUNT = _kind("a number of at least 0", "number", minimum=0)
+_NAMES = _kind("a name or a list of names", "string", "array", items=_TEXT)
+
+#: Options of metrics that may stand at the top, for every gate that takes them.
+SHARED = {
+    "weight": _TEXT,
+    "positive": _kind("a label", "string", "number", "boolean"),
+    "cutoff": _kind("a number or a column", "number", "string"),
+    "average": _choice("macro", "weighted", "micro", "hand_till"),
+    "missing": _choice("flag", "drop"),
+}
+#: Keys of a gate that may stand at the top, as the default of all.
+DEFAULTS = {
+    "allow": _NAMES,
+    "confidence": _kind(
+        "a number between 0.5 and 1, such as 0.95",
+        "number",
+        exclusiveMinimum=0.5,
+        exclusiveMaximum=1,
+    ),
+    "severity": _choice("fail", "warn"),
+}
+RULES = {
+    "min": _NUMBER,
+    "max": _NUMBER,
+    "max_worsening": _AMOUNT,
+    "max_relative_worsening": _kind("a share of at least 0, such as 0.05", "number", minimum=0),
+    "beats_naive": _kind("true or false, without quotes", "boolean"),
+    "min_rows": _kind("a whole number of at least 0", "integer", minimum=0),
+}
+OWN = {
+    "metric": _TEXT,
+    "name": _TEXT,
+    **RULES,
+    "must_detect": _kind("a number above 0", "number", exclusiveMinimum=0),
+    **DEFAULTS,
+}
+
+
+def gate_schema() -> dict[str, Any]:
+    option = _kind("a number, text or a list", "number", "string", "boolean", "array")
+    options = {name: option for name in sorted({n for d in DEFINITIONS.values() for n in d.own})}
+    gate = _table("a [[gate]] table", {**OWN, **SHARED, **options})
+    keys = {
+        "version": {"description": str(GATE_VERSION), "const": GATE_VERSION},
+        "actual": _TEXT,
+        "predicted": _kind(
+            "a column, a list of columns, or a table of class = column",
+            *("string", "array", "object"),
+            items=_TEXT,
+            additionalProperties=_TEXT,
+        ),
+        "by": _NAMES,
+        **SHARED,
+        "cluster": _TEXT,
+        "weight_kind": _choice("case", "frequency"),
+        "seed": _kind("a whole number of at least 0", "integer", minimum=0),
+        **DEFAULTS,
+        "min_rows": RULES["min_rows"],
+        "gate": _kind("one or more [[gate]] tables", "array", items=gate, minItems=1),
+    }
+    top = _table("a table", keys, "actual", "predicted", "gate")
+    return {"$schema": _DIALECT, "title": "polars-eval gate file", **top}
+
+
+def baseline_schema() -> dict[str, Any]:
+    def whole(keys: dict[str, Any]) -> dict[str, Any]:
+        return _table("a table", keys, *keys)
+
+    def many(items: dict[str, Any]) -> dict[str, Any]:
+        return _kind("a list", "array", items=items, minItems=1)
+
+    group = {
+        "group": _kind("a list", "array", items=_kind("text or null", "string", "null")),
+        "estimate": _kind("a number or null", "number", "null"),
+        "standard_error": _kind("a number of at least 0, or null", "number", "null", minimum=0),
+        "n": _kind("a whole number", "integer", minimum=0),
+        "units": _AMOUNT,
+        "flags": _kind("a list", "array", items=_TEXT),
+    }
+    metric = {"metric": _TEXT, "options": _kind("a table", "object"), "groups": many(whole(group))}
+    keys = {
+        "format": {"description": '"polars-eval baseline"', "const": "polars-eval baseline"},
+        "version": {"description": str(BASELINE_VERSION), "const": BASELINE_VERSION},
+        "actual": _TEXT,
+        "by": _kind("a list", "array", items=_TEXT),
+        "cluster": _kind("text or null", "string", "null"),
+        "weight_kind": _choice("case", "frequency"),
+        "metrics": many(whole(metric)),
+    }
+    return {"$schema": _DIALECT, "title": "polars-eval baseline", **whole(keys)}
+
+
+def need_valid(content: Any, schema: Mapping[str, Any], where: str) -> None:
+    import jsonschema
+
+    errors = jsonschema.Draft202012Validator(schema).iter_errors(content)
+    # A misspelt key is also a missing one, and the spelling is the better clue.
+    error = min(errors, key=lambda e: e.validator != "additionalProperties", default=None)
+    if error is None:
+        return
+    steps = [f"{step + 1}" if isinstance(step, int) else quote(step) for step in error.path]
+    place = " ".join(steps).replace('"gate" ', "gate ").replace(' "', ', "')
+    inside = f"{where}, {place}" if place else where
+    part: Any = error.schema
+    found: Any = error.instance
+    if error.validator == "additionalProperties":
+        key = next(key for key in found if key not in part["properties"])
+        hint = suggest(key, part["properties"])
+        if key in schema["properties"]:
+            hint = "It belongs at the top, before the first [[gate]]."
+        elif not place and key in OWN:
+            hint = "It belongs under a [[gate]]."
+        raise InputError(f"{inside} has the unknown key {quote(key)}. {hint}")
+    if error.validator == "required":
+        key = next(key for key in part["required"] if key not in found)
+        raise InputError(f"{inside} lacks the key {quote(key)}. Add it.")
+    shown = "a table" if isinstance(found, dict) else quote(found)[:80]
+    raise InputError(f"{inside} must be {part['description']}, not {shown}.")

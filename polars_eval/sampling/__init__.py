@@ -1,0 +1,1 @@
+"""Holdouts, folds and remedies for class imbalance."""
