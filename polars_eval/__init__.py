@@ -1,23 +1,29 @@
 """Model metrics, comparisons, cutoffs and quality gates for Polars.
 
-The names in `__all__` and the `.eval` namespace are public. Submodules are private.
+The names in `__all__` and the `.eval` namespace are public. Other submodules are private.
 """
 
 import importlib as _importlib
 from typing import Any as _Any
 
+from polars_eval import distributed
 from polars_eval.core.catalog import metric
 from polars_eval.core.counts import Counts
 from polars_eval.core.definition import Metric, Rule
 from polars_eval.core.errors import InputError
 from polars_eval.core.inputs import Inputs
+from polars_eval.gates.baseline import Baseline, load_baseline
+from polars_eval.gates.result import GateError, GateResult
 from polars_eval.namespace.accessors import FUNCTIONS as _FUNCTIONS
 from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric
+from polars_eval.namespace.summary import Summary, load_summary, merge
+from polars_eval.sampling.balance import adjust_priors, class_weights
+from polars_eval.sampling.estimators import sklearn_cv, sklearn_scorer
 
 __version__ = "0.1.0"
 
-# These load pandera or Dask, which take longer to import than all the rest.
+# These load pandera, which takes longer to import than all the rest.
 _ON_FIRST_USE = {
     "GuardError": "guards.errors",
     "GuardWarning": "guards.errors",
@@ -34,6 +40,18 @@ __all__ = [
     "define_metric",
     "metric",
     "on",
+    "Baseline",
+    "load_baseline",
+    "GateError",
+    "GateResult",
+    "Summary",
+    "load_summary",
+    "merge",
+    "adjust_priors",
+    "class_weights",
+    "sklearn_cv",
+    "sklearn_scorer",
+    "distributed",
 ]
 __all__ += [*_ON_FIRST_USE, *_FUNCTIONS]
 globals().update(_FUNCTIONS)

@@ -48,11 +48,18 @@ BUILT_IN = [name for name, d in DEFINITIONS.items() if d.example and name == d.n
 def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
     frame, options = case_of(name)
     frame = frame.with_columns(pair=pl.col("id") // 2)
-    designs = [{}, {"cluster": "pair"}, {"weight": "w"}, {"weight": "w", "weight_kind": "frequency"}]
+    designs = [
+        {},
+        {"cluster": "pair"},
+        {"weight": "w"},
+        {"weight": "w", "weight_kind": "frequency"},
+    ]
     for design in designs:
         given = {"resamples": 100, **options, **design, **QUIET}
         found = frame.eval.interval("actual", "a", metrics=name, **given).row(0, named=True)
-        value = getattr(frame.eval, name)("actual", "a", weight=design.get("weight"), **options, **QUIET)
+        value = getattr(frame.eval, name)(
+            "actual", "a", weight=design.get("weight"), **options, **QUIET
+        )
         assert found["estimate"] == pytest.approx(value.item())
         assert found["lower"] <= found["estimate"] <= found["upper"]
         assert found["lower"] < found["upper"] or found["flags"]
@@ -61,7 +68,9 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
         board = frame.eval.compare("actual", ["a", "b"], metric=name, **given)
         assert board.drop("selection_corrected").null_count().sum_horizontal().item() == 0, design
         assert board["p_value"][0] == 1 and 0 <= board["p_value"][1] <= board["p_adjusted"][1] <= 1
-        assert board["difference_lower"][1] <= board["difference"][1] <= board["difference_upper"][1]
+        assert (
+            board["difference_lower"][1] <= board["difference"][1] <= board["difference_upper"][1]
+        )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +111,9 @@ def test_frequency_weights_are_repeated_rows_and_case_weights_have_no_scale(name
         return found["upper"][0] - found["lower"][0]
 
     close = 1e-9 if name in ("roc_auc", "accuracy") else 0.06
-    assert width(frame, weight="k", weight_kind="frequency") == pytest.approx(width(repeated), close)
+    assert width(frame, weight="k", weight_kind="frequency") == pytest.approx(
+        width(repeated), close
+    )
     assert width(frame, weight=pl.col("k") * 100) == pytest.approx(width(frame, weight="k"), 1e-6)
     assert width(frame, weight="k") > 1.8 * width(repeated)
 
@@ -154,7 +165,9 @@ def test_long_wide_shuffled_and_lazy_frames_give_one_leaderboard():
     assert_frame_equal(query.collect(), wide, rel_tol=1e-6)
     assert wide["tied_with_best"].to_list() == [True, True, False]
     assert wide["beats_naive"].all()
-    assert wide["naive"][0] == pytest.approx((frame["actual"] - frame["actual"].median()).abs().mean())
+    assert wide["naive"][0] == pytest.approx(
+        (frame["actual"] - frame["actual"].median()).abs().mean()
+    )
     assert wide["selection_corrected"][0] > wide["estimate"][0]
     assert "cannot tell it from" in conclusion(wide, "mae")
 
@@ -174,7 +187,9 @@ def test_corrected_t_test_follows_nadeau_and_bengio(repeats):
         errors(seed=r).with_columns(repeat=r, actual=pl.col("actual") + 0.0) for r in range(repeats)
     ]
     frame = long(pl.concat(parts))
-    board = frame.eval.compare("actual", "predicted", metric="rmse", fold=["repeat", "fold"], reference="m0")
+    board = frame.eval.compare(
+        "actual", "predicted", metric="rmse", fold=["repeat", "fold"], reference="m0"
+    )
     each = frame.eval.rmse("actual", "predicted", by=["model", "repeat", "fold"])
     gaps = (each.filter(model="m1")["rmse"] - each.filter(model="m0")["rmse"]).to_numpy()
     t = gaps.mean() / np.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + 1 / 4))
@@ -207,7 +222,9 @@ def test_adjustment_over_all_pairs_is_tukeys_for_independent_models():
 
 @pytest.mark.parametrize(
     ("name", "design"),
-    list(itertools.product(["roc_auc", "accuracy", "brier"], [{}, {"fold": "g"}, {"order_by": "t"}])),
+    list(
+        itertools.product(["roc_auc", "accuracy", "brier"], [{}, {"fold": "g"}, {"order_by": "t"}])
+    ),
 )
 def test_identical_models_do_not_differ(name, design):
     frame = binary().with_columns(twin="score").with_row_index("t")
@@ -225,7 +242,9 @@ def test_a_useless_model_does_not_beat_the_naive_rule():
 def test_multiclass_leaderboards():
     rng = np.random.default_rng(0)
     actual = rng.choice(list("abc"), 300, p=[0.5, 0.3, 0.2])
-    noisy = {m: np.where(rng.random(300) < p, actual, "b") for m, p in [("good", 0.9), ("bad", 0.3)]}
+    noisy = {
+        m: np.where(rng.random(300) < p, actual, "b") for m, p in [("good", 0.9), ("bad", 0.3)]
+    }
     frame = pl.DataFrame({"actual": actual, **noisy})
     for metric in ["accuracy", "mcc", pe.metric("f_score", average="macro")]:
         board = frame.eval.compare("actual", ["bad", "good"], metric=metric)
@@ -268,7 +287,9 @@ def test_a_broken_model_leaves_the_others_alone():
 def test_fold_summary_never_averages_an_undefined_fold_away():
     frame = binary().with_columns(fold=pl.int_range(400) % 4, other=1 - pl.col("score"))
     each = [sk.roc_auc_score(p["actual"], p["score"]) for p in frame.partition_by("fold")]
-    found = frame.lazy().eval.fold_summary("actual", ["score", "other"], metrics="roc_auc").collect()
+    found = (
+        frame.lazy().eval.fold_summary("actual", ["score", "other"], metrics="roc_auc").collect()
+    )
     assert found.row(0)[:2] == ("score", "roc_auc")
     assert found.row(0)[2:5] == pytest.approx((np.mean(each), np.std(each, ddof=1), 4))
     broken = frame.with_columns(pl.col("actual") * (pl.col("fold") > 0))

@@ -95,7 +95,7 @@ class Scores(Classified):
 
     def _measure(self, name: str, at: float | None = None) -> pl.Expr:
         """One of `kernels/src/measures.rs`, averaged over the classes where there are many."""
-        result = self._sorted()
+        result = self._totals()
         assert self._ranked is not None
         measure = {"name": name} if at is None else {"name": name, "at": at}
         if measure not in self._ranked.measures:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import json
 import math
 import numbers
@@ -28,6 +29,20 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shown(value: object) -> str:
+    """A value as it appears in a table for people. A number keeps at least four digits."""
+    if isinstance(value, float) and math.isfinite(value):
+        if value and not 1e-4 <= abs(value) < 1e15:
+            return f"{value:.3e}"
+        size = math.floor(math.log10(abs(value))) if value else -1
+        return f"{value:,.{4 if -3 < size < 1 else max(4 - size if size > 0 else 3 - size, 0)}f}"
+    if isinstance(value, list):
+        return ", ".join(map(shown, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "null" if value is None else printable(str(value))
 
 
 def listing(values: Iterable[object], most: int = 12) -> str:
@@ -90,3 +105,12 @@ def need_count(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> in
         return int(value)
     limits = f"of at least {low}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
     raise InputError(f"{name} must be a whole number {limits}, not {quote(value)}.")
+
+
+def need_extra(module: str, extra: str, use: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f'{use} needs the extra {extra}. Install it with: pip install "polars-eval[{extra}]"'
+        ) from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -32,6 +32,13 @@ def write_atomically(path: IntoPath, write: Callable[[Path], object]) -> None:
 
 def write_text(path: IntoPath, text: str) -> None:
     write_atomically(path, lambda draft: draft.write_text(text, encoding="utf-8"))
+
+
+def need_apart(output: IntoPath, inputs: Iterable[IntoPath]) -> None:
+    if os.path.exists(output) and any(
+        os.path.exists(i) and os.path.samefile(i, output) for i in inputs
+    ):
+        raise InputError(f"{quote(str(output))} is an input, and would be lost. Write elsewhere.")
 
 
 def need_version(what: str, version: object, newest: int) -> None:

@@ -33,18 +33,21 @@ def class_columns(mapping: Mapping[Any, Any], take: Callable[[Any, str], Column]
 
 
 class Source:
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, by: Columns | None = None) -> None:
+    def __init__(
+        self,
+        frame: pl.DataFrame | pl.LazyFrame,
+        by: Columns | None = None,
+        *,
+        may_peek: bool = False,
+    ) -> None:
         self.frame = frame
+        #: Whether values may be read to choose what to compute.
+        self.may_peek = may_peek or isinstance(frame, pl.DataFrame)
         self.schema = frame.collect_schema()
         self._taken: list[tuple[Any, Column, pl.Expr]] = []
         self.keys: list[Column] = []
         for key in self.expand(by, "by"):
             self.add_key(key, "by")
-
-    @property
-    def may_peek(self) -> bool:
-        """Whether values may be read to choose what to compute."""
-        return isinstance(self.frame, pl.DataFrame)
 
     def _schema_of(self, value: pl.Expr, role: str) -> pl.Schema:
         for name in value.meta.root_names():

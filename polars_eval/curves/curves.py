@@ -37,6 +37,26 @@ SHAPES: dict[str, Mapping[str, pl.Expr]] = {
 }
 
 
+def path_of(
+    source: Source,
+    shape: str,
+    actual: Any,
+    predicted: Any,
+    max_points: int | None,
+    options: Mapping[str, Any],
+    area: str | None = None,
+) -> Path:
+    thin = None
+    if max_points is not None:
+        thin = (shape, need_count("max_points", max_points, 2) + (shape != "roc"))
+    return Path.of(source, f"{shape}_curve", actual, predicted, options, thin=thin, area=area)
+
+
+def shown(points: Frame, shape: str) -> Frame:
+    """Precision and lift are 0/0 where nothing is called positive, so they start after that."""
+    return points if shape == "roc" else points.filter(_DEPTH.ne_missing(0))
+
+
 def curve(
     frame: Frame,
     shape: str,
@@ -47,17 +67,11 @@ def curve(
     policy: Policy,
     **options: Any,
 ) -> Frame:
-    source, thin = Source(frame, by), None
-    # Precision and lift are 0/0 where nothing is called positive, so their curves start after it.
-    skips_origin = shape != "roc"
-    if max_points is not None:
-        thin = (shape, need_count("max_points", max_points, 2) + skips_origin)
-    path = Path.of(source, f"{shape}_curve", actual, predicted, options, thin=thin)
+    source = Source(frame, by)
+    path = path_of(source, shape, actual, predicted, max_points, options)
     path.plan.reserve(["cutoff", *SHAPES[shape]])
     groups = reported(frame, source, path.groups(source.rows()), path.plan.checks, policy)
-    points = path.points(groups)
-    if skips_origin:
-        points = points.filter(_DEPTH.ne_missing(0))
+    points = shown(path.points(groups), shape)
     return source.like(frame, points.select(*path.plan.named_groups(), "cutoff", **SHAPES[shape]))
 
 
@@ -141,8 +155,23 @@ def calibration_curve(
     >>> df.eval.calibration_curve("actual", "score", bins=2).rows()
     [(0.25, 0.0, 1), (0.75, 0.5, 2)]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
     options = {"weight": weight, "positive": positive, "missing": missing}
+    policy = Policy.of(guard, allow)
+    return binned_calibration(frame, actual, predicted, by, bins, policy, options, flags=False)
+
+
+def binned_calibration(
+    frame: Frame,
+    actual: Any,
+    predicted: Any,
+    by: Columns | None,
+    bins: int,
+    policy: Policy,
+    options: dict[str, Any],
+    *,
+    flags: bool = True,
+) -> Frame:
+    source = Source(frame, by)
     guards = reading("calibration_curve", "probabilities", lambda x: x.total, options)
     plan = per_class(make_plan(source, actual, predicted, [guards]))
     plan.reserve(["predicted", "observed", "n"])
@@ -159,8 +188,11 @@ def calibration_curve(
         part = used.group_by(*plan.slots, bin=x._bin(bins)).agg(**means, n=pl.len().cast(pl.Int64))
         parts.append(part.with_columns(pl.lit(model.label).alias(VARIANT), valid=True))
     groups = plan.select(plan.tabulate(rows), lambda verdicts: {"valid": verdicts[0].valid})
-    groups = reported(frame, source, groups, plan.checks, policy).select(*plan.groups, "valid")
+    groups = reported(frame, source, groups, plan.checks, policy)
+    groups = groups.select(*plan.groups, "valid", flags=plan.checks.flags())
     binned = pl.concat(parts, how="vertical_relaxed")
     table = attach(groups.with_row_index("place"), binned, [*plan.groups, "valid"])
-    table = table.sort("place", "bin").select(*plan.named_groups(), "predicted", "observed", "n")
+    table = table.sort("place", "bin").select(
+        *plan.named_groups(), "predicted", "observed", "n", *["flags"] * flags
+    )
     return source.like(frame, table)

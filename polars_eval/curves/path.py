@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import reading
+from polars_eval.core.catalog import find, reading
 from polars_eval.core.classification import Scores
 from polars_eval.core.columns import ClassColumns, Column
 from polars_eval.core.counts import Counts
@@ -62,8 +62,12 @@ class Path:
         metrics: Sequence[Metric] | None = None,
         cutoffs: Sequence[float] | None = None,
         thin: tuple[str, int] | None = None,
+        area: str | None = None,
     ) -> Path:
-        """With `metrics`, a group of one class is not flagged: it still has counts."""
+        """With `metrics`, a group of one class is not flagged: it still has counts.
+
+        `area` names a ranking metric to read off the same sort, as each group's `value`.
+        """
         bound = [bind(metric, source.take) for metric in metrics or ()]
         priced = {
             option: (value, metric.options[option])
@@ -84,7 +88,7 @@ class Path:
                     _TRACE
                 )
                 x._statistics.add(Statistic("curve", x._ranked.inputs, cost, x._ranked.options))
-            return positives
+            return find(area).formula(x) if area else positives
 
         rules = [r for m in bound for r in m._definition.rules if r.column in priced]
         guards = reading(
@@ -104,7 +108,7 @@ class Path:
         columns = {name: curves[0].field(name) for name in (*LISTS, "positives", "negatives")}
         for price, curve in zip(self.prices, curves[1:], strict=True):
             columns |= {f"{price.slot} {k}": curve.field(k) for k in ("tp", "fp", "positives")}
-        return {"valid": verdict.valid, **columns}
+        return {"valid": verdict.valid, "value": verdict.value, **columns}
 
     def groups(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """A row for each group, with its checks, and its points as lists."""

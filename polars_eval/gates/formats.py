@@ -14,7 +14,11 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def _kind(description: str, *types: str, **more: Any) -> dict[str, Any]:
-    return {"description": description, "type": types[0] if len(types) == 1 else list(types), **more}
+    return {
+        "description": description,
+        "type": types[0] if len(types) == 1 else list(types),
+        **more,
+    }
 
 
 def _choice(*choices: str) -> dict[str, Any]:

@@ -86,7 +86,9 @@ def _stand_ins(verdict: Verdict, group: Partial, statistics: pl.DataFrame) -> pl
     return pl.DataFrame({**cells, "weight": counts})
 
 
-def _noise(spec: Spec, verdict: Verdict, group: Partial, stats: pl.DataFrame, value: float) -> Noise:
+def _noise(
+    spec: Spec, verdict: Verdict, group: Partial, stats: pl.DataFrame, value: float
+) -> Noise:
     if products(verdict) is not None:
         return _of_sums(verdict, stats, value)
     own = {k: v for k, v in verdict.metric.options.items() if k not in ("cutoff", "positive")}

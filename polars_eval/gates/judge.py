@@ -86,7 +86,10 @@ def _worsening(
     assert reading.estimate is not None and gate.limit is not None
     if old.estimate is None:
         return Outcome(f"{gate.name} has no value in the baseline", "null_baseline")
-    new, change = Mark.of(reading), definition.merit(old.estimate) - definition.merit(reading.estimate)
+    new, change = (
+        Mark.of(reading),
+        definition.merit(old.estimate) - definition.merit(reading.estimate),
+    )
     text = f"{gate.name} went from {figure(old.estimate)} to {figure(reading.estimate)}"
     figures = {"baseline": old.estimate, "worsening": change}
     if old.standard_error is None or new.standard_error is None:

@@ -21,7 +21,9 @@ from polars_eval.guards.report import announce
 IntoBaseline: TypeAlias = Baseline | IntoPath
 
 
-def opened(spec: IntoSpec | Spec, baseline: IntoBaseline | None = None) -> tuple[Spec, Baseline | None]:
+def opened(
+    spec: IntoSpec | Spec, baseline: IntoBaseline | None = None
+) -> tuple[Spec, Baseline | None]:
     spec = load_spec(spec)
     if clash := next((name for name in spec.by if name in (*RESULT, "standard_error")), None):
         raise InputError(

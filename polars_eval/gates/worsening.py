@@ -50,15 +50,18 @@ class Worsening:
         if self.definition.kind == "numbers" and old > 0:
             error = min(error, _MOST_SPREAD * self._usual_error)
         # A small sample that did well by luck also looks steady; the pooled spread sees past that.
-        pooled = math.hypot(old * math.sqrt(old_units / units), error * math.sqrt(units / old_units))
+        pooled = math.hypot(
+            old * math.sqrt(old_units / units), error * math.sqrt(units / old_units)
+        )
         return max(math.hypot(old, error), pooled)
 
     @property
     def is_evident(self) -> bool:
         rounding = 1e-12 * abs(self.baseline.estimate)
-        return self.amount - self.tolerance > self._critical * self._noise(
-            self.tonight.error
-        ) + rounding
+        return (
+            self.amount - self.tolerance
+            > self._critical * self._noise(self.tonight.error) + rounding
+        )
 
     def _growth(self, start: float, end: float) -> float:
         """How a standard error grows as the value moves, by the shape of the metric's range."""

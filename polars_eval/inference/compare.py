@@ -1,4 +1,4 @@
-"""Compares models, and says the outcome in a sentence."""
+"""The frame method that compares models."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_eval.core.catalog import IntoMetric
 from polars_eval.core.columns import Column
-from polars_eval.core.errors import InputError, counted, listing, need_count, quote
+from polars_eval.core.errors import InputError, listing, need_count
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
     Columns,
@@ -105,26 +105,3 @@ def compare(
     schema = {key.name: key.dtype for key in groups}
     schema |= {"model": long.dtype if long else pl.String(), **RESULT}  # type: ignore[dict-item]
     return on_rows(frame, source, lambda rows: board.all(rows, policy, schema), schema)
-
-
-def conclusion(board: pl.DataFrame, metric: str) -> str:
-    """One group's leaderboard in a plain sentence."""
-    scored = board.filter(pl.col("estimate").is_not_null())
-    if scored.is_empty():
-        return f"No model has a value of {metric}, so none can be called best."
-    best = scored.row(0, named=True)
-    name, figure = quote(best["model"]), f"{metric} {best['estimate']:.4g}"
-    tied = scored[1:].filter("tied_with_best")["model"]
-    if best["tied_with_best"] is None:
-        text = f"{name} has the best value ({figure}), but there is too little data to test it"
-    elif scored.height == 1:
-        text = f"{name} has {figure}"
-    elif len(tied):
-        text = f"{name} leads ({figure}), but the data cannot tell it from {listing(tied, 5)}"
-    else:
-        text = f"{name} is best ({figure}), ahead of every other model by more than noise"
-    if best["beats_naive"] is False:
-        text += f", and it does not clearly beat the naive rule ({best['naive']:.4g})"
-    if unscored := board.height - scored.height:
-        text += f"; {counted(unscored, 'model')} could not be scored"
-    return f"{text}."

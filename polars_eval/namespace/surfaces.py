@@ -1,4 +1,4 @@
-"""Gives a metric its function, its expression method and its frame method."""
+"""Gives a metric its function and its two methods, and makes methods of functions of a frame."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_eval.core.catalog import find
 from polars_eval.core.definition import SHARED, Definition, Metric
+from polars_eval.core.errors import quote, suggest
 from polars_eval.guards.report import Policy
 from polars_eval.scoring.expression import expression
 from polars_eval.scoring.score import one_metric
@@ -134,3 +135,26 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
         keyword("allow", "Flags | None"),
     ]
     return _dress(call, name, definition, parameters, "Frame")
+
+
+class Namespace:
+    def __getattr__(self, name: str) -> Any:
+        known = [known for known in dir(type(self)) if not known.startswith("_")]
+        raise AttributeError(f"There is no method {quote(name)} here. {suggest(name, known)}")
+
+
+def add_method(owner: type, function: Callable[..., Any], shared: tuple[str, ...] = ()) -> None:
+    """Makes a function of a frame a method, whose `**options` show the `shared` ones."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return function(self._frame, *args, **kwargs)
+
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    parameters[0] = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
+    if shared:
+        parameters[-1:-1] = shared_keywords(list(shared))
+    method.__name__, method.__doc__ = function.__name__, function.__doc__
+    method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"
+    method.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    setattr(owner, function.__name__, method)

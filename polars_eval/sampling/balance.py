@@ -53,7 +53,9 @@ class Classes:
 
 
 def need_ratio(ratio: float) -> float:
-    return need_number("ratio, the smallest class's size over the largest's,", ratio, 0, 1, ends="(]")
+    return need_number(
+        "ratio, the smallest class's size over the largest's,", ratio, 0, 1, ends="(]"
+    )
 
 
 def raised_size(ratio: float) -> pl.Expr:
@@ -61,7 +63,9 @@ def raised_size(ratio: float) -> pl.Expr:
     return pl.col("size").clip((pl.col("size").max() * ratio).round().cast(pl.Int64))
 
 
-def on_frame(frame: Frame, work: Callable[[pl.DataFrame], pl.DataFrame], **added: pl.DataType) -> Frame:
+def on_frame(
+    frame: Frame, work: Callable[[pl.DataFrame], pl.DataFrame], **added: pl.DataType
+) -> Frame:
     if isinstance(frame, pl.DataFrame):
         return work(frame)
     return at_collect(frame, work, {**frame.collect_schema(), **added})

@@ -48,8 +48,12 @@ class _Task:
             unseen = np.full(rows.height, 0.0 if probable else -np.inf)
             return {"predicted": pl.Series(scores.get(self.positive, unseen), dtype=pl.Float64)}
         values = estimators.predicted_values(model, features)
-        if self.positive is not None and (hasattr(model, "classes_") or not values.dtype.is_float()):
-            return {"predicted": (values == values.dtype.to_python()(self.positive)).cast(pl.Float64)}
+        if self.positive is not None and (
+            hasattr(model, "classes_") or not values.dtype.is_float()
+        ):
+            return {
+                "predicted": (values == values.dtype.to_python()(self.positive)).cast(pl.Float64)
+            }
         # A class that a training fold lacks has no probability there.
         zeros = np.zeros(rows.height)
         each = {f"predicted_{c}": pl.Series(scores.get(c, zeros)) for c in self.classes if probable}
@@ -103,7 +107,9 @@ def cross_validate(
     (['id', 'model', 'fold', 'actual', 'predicted'], 0.0)
     """
     if not isinstance(models, Mapping) or not models:
-        raise InputError('models maps names to estimators, as in {"logistic": LogisticRegression()}.')
+        raise InputError(
+            'models maps names to estimators, as in {"logistic": LogisticRegression()}.'
+        )
     if not callable(resample):
         need_choice("resample", resample, [None, "undersample", "oversample", "smote"])
     source, named = Source(frame), fold if isinstance(fold, str) else "fold"
@@ -113,7 +119,11 @@ def cross_validate(
             source.need(name, role)
     features = feature_names(source, features, target, weight, id, named)
     rows = frame.lazy().collect()
-    table = rows.select(pl.selectors.by_name(named, require_all=False)) if isinstance(fold, str) else fold
+    table = (
+        rows.select(pl.selectors.by_name(named, require_all=False))
+        if isinstance(fold, str)
+        else fold
+    )
     folds = list(estimators.fold_rows(table.lazy().collect(), named))
     used = pl.concat([places for _, *both in folds for places in both]).unique()
     if used.max() >= rows.height:  # type: ignore[operator]
@@ -132,7 +142,10 @@ def cross_validate(
                     for role, places in [("test", test), ("train", train)][: 1 + include_train]:
                         own = rows[places]
                         columns = {"id": ids[places], "model": pl.lit(str(name))}
-                        columns |= {key: pl.lit(v, table.schema.get(key, table.schema[named])) for key, v in keys.items()}
+                        columns |= {
+                            key: pl.lit(v, table.schema.get(key, table.schema[named]))
+                            for key, v in keys.items()
+                        }
                         columns |= {"actual": own[target], **task.predictions(fit, own)}
                         columns |= {"weight": own[weight]} if weight else {}
                         columns |= {"split": pl.lit(role)} if include_train else {}

@@ -70,14 +70,20 @@ def need_free(source: Source, name: str) -> None:
 
 
 def added(
-    frame: Frame, source: Source, name: str, work: Callable[[pl.DataFrame], pl.Series], dtype: pl.DataType
+    frame: Frame,
+    source: Source,
+    name: str,
+    work: Callable[[pl.DataFrame], pl.Series],
+    dtype: pl.DataType,
 ) -> Frame:
     """`frame` with a column that `work` makes from all the rows of the columns taken."""
     columns = source.exprs() or [pl.int_range(pl.len(), dtype=pl.UInt32).alias("row")]
     if isinstance(frame, pl.DataFrame):
         return frame.with_columns(work(frame.select(columns)).alias(name))
     packed = pl.struct(columns)
-    return frame.with_columns(packed.map_batches(lambda s: work(s.struct.unnest()), dtype).alias(name))
+    return frame.with_columns(
+        packed.map_batches(lambda s: work(s.struct.unnest()), dtype).alias(name)
+    )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ from polars_eval.scoring.score import one_metric
 
 
 def fitted(model: Any, features: pl.DataFrame, target: pl.Series, weight: pl.Series | None) -> Any:
-    fresh = model.__sklearn_clone__() if hasattr(model, "__sklearn_clone__") else copy.deepcopy(model)
+    fresh = (
+        model.__sklearn_clone__() if hasattr(model, "__sklearn_clone__") else copy.deepcopy(model)
+    )
     # A pipeline hands an argument to the step that leads its name.
     prefix = f"{fresh.steps[-1][0]}__" if hasattr(fresh, "steps") else ""
     weights = {} if weight is None else {f"{prefix}sample_weight": weight.cast(float).to_numpy()}
@@ -61,16 +63,22 @@ def predicted_values(model: Any, features: Any) -> pl.Series:
     return pl.Series(values.tolist() if values.dtype == object else values)
 
 
-def fold_rows(folds: pl.DataFrame, name: str = "fold") -> Iterator[tuple[dict[str, Any], pl.Series, pl.Series]]:
+def fold_rows(
+    folds: pl.DataFrame, name: str = "fold"
+) -> Iterator[tuple[dict[str, Any], pl.Series, pl.Series]]:
     """The keys, training rows and test rows of each fold, from `kfold`'s column or from `folds`."""
     if set(FOLDS) <= set(folds.columns):
         keys = ["repeat", "fold"] if folds["repeat"].n_unique() > 1 else ["fold"]
-        for values, part in folds.sort(keys, maintain_order=True).group_by(keys, maintain_order=True):
+        for values, part in folds.sort(keys, maintain_order=True).group_by(
+            keys, maintain_order=True
+        ):
             rows = [part.filter(role=role)["row"] for role in ("train", "test")]
             yield dict(zip(keys, values, strict=True)), rows[0], rows[1]
         return
     if name not in folds.columns or folds[name].drop_nulls().n_unique() < 2:
-        raise InputError(f"There is no column {quote(name)} of two or more folds. Add it with kfold.")
+        raise InputError(
+            f"There is no column {quote(name)} of two or more folds. Add it with kfold."
+        )
     for fold in folds[name].drop_nulls().unique().sort():
         yield {"fold": fold}, (folds[name] != fold).arg_true(), (folds[name] == fold).arg_true()
 
@@ -122,5 +130,7 @@ def sklearn_scorer(metric: IntoMetric, **options: Any) -> Callable[[Any, Any, An
     chosen = resolve([metric], options)[0]
     for option, value in chosen.options.items():
         if chosen._definition.takes_column(option, value):
-            raise InputError(f"A scorer sees only actuals and predictions, so {option} cannot be a column.")
+            raise InputError(
+                f"A scorer sees only actuals and predictions, so {option} cannot be a column."
+            )
     return _Scorer(chosen)

@@ -15,7 +15,13 @@ from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import Columns, Frame, IntoColumn, Label
 from polars_eval.sampling.dealing import is_continuous
 
-RESULT = {"flag": pl.String, "split": pl.String, "column": pl.String, "rows": pl.Int64, "message": pl.String}
+RESULT = {
+    "flag": pl.String,
+    "split": pl.String,
+    "column": pl.String,
+    "rows": pl.Int64,
+    "message": pl.String,
+}
 ROWS_PER_PREDICTOR = 50
 Finding = tuple[str, str | None, str | None, int, str]
 
@@ -25,10 +31,15 @@ def _shared(rows: pl.DataFrame, columns: Sequence[Column], role: str) -> Iterato
         return
     slots, names = [column.slot for column in columns], [column.name for column in columns]
     known = rows.drop_nulls([*slots, "part"])
-    found = known.group_by(slots).agg(pl.len(), pl.col("part").n_unique()).filter(pl.col("part") > 1)
+    found = (
+        known.group_by(slots).agg(pl.len(), pl.col("part").n_unique()).filter(pl.col("part") > 1)
+    )
     if found.height:
         first = listing(found.sort(slots)[slots[0]].head(3))
-        fix = {"id": "Drop duplicates, and resample after splitting.", "cluster": "Split with cluster=."}
+        fix = {
+            "id": "Drop duplicates, and resample after splitting.",
+            "cluster": "Split with cluster=.",
+        }
         message = (
             f"By {listing(names)}, more than one part has {counted(found.height, role)}, "
             f"such as {first}. {fix[role]}"
@@ -36,7 +47,9 @@ def _shared(rows: pl.DataFrame, columns: Sequence[Column], role: str) -> Iterato
         yield f"shared_{role}s", None, ", ".join(names), int(found["len"].sum()), message
 
 
-def _of_holdout(name: str, rows: pl.DataFrame, train: pl.DataFrame, order: Column | None) -> Iterator[Finding]:
+def _of_holdout(
+    name: str, rows: pl.DataFrame, train: pl.DataFrame, order: Column | None
+) -> Iterator[Finding]:
     last = train[order.slot].drop_nulls().sort().tail(1) if order else []
     if order and len(last) and (early := int((rows[order.slot] <= last).sum())):
         message = (
@@ -49,7 +62,9 @@ def _of_holdout(name: str, rows: pl.DataFrame, train: pl.DataFrame, order: Colum
         yield "synthetic_holdout", name, "synthetic", made, message
 
 
-def _missing_classes(parts: dict[str, pl.DataFrame], rows: pl.DataFrame, target: Column) -> Iterator[Finding]:
+def _missing_classes(
+    parts: dict[str, pl.DataFrame], rows: pl.DataFrame, target: Column
+) -> Iterator[Finding]:
     if is_continuous(rows[target.slot]):
         return
     sizes = rows.drop_nulls(target.slot).group_by(target.slot).len().sort(target.slot)
@@ -62,7 +77,9 @@ def _missing_classes(parts: dict[str, pl.DataFrame], rows: pl.DataFrame, target:
             yield "missing_class", name, target.name, size, message
 
 
-def _too_few(name: str, train: pl.DataFrame, ids: Sequence[Column], count: int) -> Iterator[Finding]:
+def _too_few(
+    name: str, train: pl.DataFrame, ids: Sequence[Column], count: int
+) -> Iterator[Finding]:
     real = train.filter(~pl.col("synthetic"))
     size = real.select(column.slot for column in ids).n_unique() if ids else real.height
     if size < ROWS_PER_PREDICTOR * count:
@@ -107,7 +124,9 @@ def check_split(
     if isinstance(predictors, numbers.Number):
         count = need_count("predictors", predictors)
     else:
-        count = len([Source(frame).take(p, "predictors") for p in source.expand(predictors, "predictors")])
+        count = len(
+            [Source(frame).take(p, "predictors") for p in source.expand(predictors, "predictors")]
+        )
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.with_columns(part=part.raw.cast(pl.String), synthetic=synthetic)

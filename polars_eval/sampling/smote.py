@@ -29,7 +29,9 @@ def feature_names(source: Source, features: Columns | None, *others: Any) -> lis
         names = source.expand(features, "features")
     for name in names:
         if not isinstance(name, str):
-            raise InputError("features names columns. Compute expressions first, with with_columns.")
+            raise InputError(
+                "features names columns. Compute expressions first, with with_columns."
+            )
         source.need(name, "features")
     if others[0] in names:
         raise InputError(f"The target {quote(others[0])} is among the features. Leave it out.")

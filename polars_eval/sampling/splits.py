@@ -39,10 +39,14 @@ def _shares(ratios: Sequence[float] | Mapping[str, float]) -> dict[str, int]:
     need_count("The number of parts", len(ratios), 2, MOST_PARTS)
     sizes = [need_number(f"The ratio of {name}", r, 0, ends="(]") for name, r in ratios.items()]
     if sum(sizes) < 0.985:
-        raise InputError(f"ratios add up to {sum(sizes):g}. Give every row a part: make them sum to 1.")
+        raise InputError(
+            f"ratios add up to {sum(sizes):g}. Give every row a part: make them sum to 1."
+        )
     exact = [Fraction(size / sum(sizes)).limit_denominator(10**7) for size in sizes]
     scale = min(math.lcm(*(share.denominator for share in exact)), 2**48)
-    return {str(name): max(round(share * scale), 1) for name, share in zip(ratios, exact, strict=True)}
+    return {
+        str(name): max(round(share * scale), 1) for name, share in zip(ratios, exact, strict=True)
+    }
 
 
 def split(
@@ -178,7 +182,9 @@ def folds(
             dealt = pl.DataFrame({"row": places, "block": blocks})
             for fold in range(k):
                 used = dealt.filter(pl.col("block") <= fold) if rolls else dealt
-                role = pl.when(pl.col("block") == fold).then(pl.lit("test")).otherwise(pl.lit("train"))
+                role = (
+                    pl.when(pl.col("block") == fold).then(pl.lit("test")).otherwise(pl.lit("train"))
+                )
                 parts.append(used.select("row", repeat=repeat, fold=fold, role=role).cast(FOLDS))  # type: ignore[arg-type]
         return pl.concat(parts)
 

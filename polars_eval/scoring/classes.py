@@ -91,12 +91,27 @@ def confusion_matrix(
     >>> df.eval.confusion_matrix("actual", "score", cutoff=0.5).rows()
     [(0, 0, 1), (0, 1, 0), (1, 0, 1), (1, 1, 1)]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy = Policy.of(guard, allow)
+    return counted_pairs(frame, actual, predicted, by, policy, options, flags=False)
+
+
+def counted_pairs(
+    frame: Frame,
+    actual: Any,
+    predicted: Any,
+    by: Columns | None,
+    policy: Policy,
+    options: dict[str, Any],
+    *,
+    flags: bool = True,
+) -> Frame:
+    source = Source(frame, by)
     plan = _plan(source, "confusion_matrix", actual, predicted, options)
     plan.reserve(["actual", "predicted", "count"])
     rows, dtype = source.rows(), _label_type(plan)
     groups = plan.select(plan.tabulate(rows), lambda verdicts: {"valid": verdicts[0].valid})
-    groups = reported(frame, source, groups, plan.checks, policy).select(*plan.groups, "valid")
+    groups = reported(frame, source, groups, plan.checks, policy)
+    groups = groups.select(*plan.groups, "valid", flags=plan.checks.flags())
 
     parts = []
     for model, (verdict,) in zip(plan.models, plan.verdicts, strict=True):
@@ -124,7 +139,9 @@ def confusion_matrix(
         )
     table = attach(groups, cells, [*plan.groups, "actual", "predicted"])
     count = pl.when("valid").then(pl.col("count").fill_null(0))
-    return source.like(frame, table.select(*plan.named_groups(), "actual", "predicted", count))
+    return source.like(
+        frame, table.select(*plan.named_groups(), "actual", "predicted", count, *["flags"] * flags)
+    )
 
 
 def class_report(

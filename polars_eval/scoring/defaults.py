@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_eval.core.catalog import IntoMetric, Metrics, metric, resolve
 from polars_eval.core.columns import ClassColumns, Column
-from polars_eval.core.definition import Metric
+from polars_eval.core.definition import SHARED, Metric
 from polars_eval.core.errors import InputError, need_choice, quote
 from polars_eval.core.source import Source
 from polars_eval.core.types import Task
@@ -82,3 +82,9 @@ def choose_one(
     """The metric to rank models by: `given`, or else the first default that the options fit."""
     chosen = choose(source, actual, predicted, None if given is None else [given], task, options)
     return next((each for each in chosen if "cutoff" in each.options), chosen[0])
+
+
+def metric_options(given: IntoMetric | None, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Those of a call's keywords that are options of the metric `given`, or of any."""
+    own = () if given is None else metric(given)._definition.own
+    return {name: value for name, value in keywords.items() if name in SHARED or name in own}

@@ -22,7 +22,8 @@ def _of_file(file: str, work: Callable[[str], Partial]) -> Outcome:
     try:
         return work(file)
     except (InputError, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        return InputError(f"Cannot summarize {quote(file)}: {error}")
+        named = str(error).startswith(quote(file))
+        return InputError(str(error) if named else f"{quote(file)} cannot be summarized: {error}")
 
 
 def _joined(files: tuple[str, str], *parts: Outcome) -> Outcome:
@@ -43,6 +44,8 @@ def summarize_files(client: Any, files: Sequence[str], work: Callable[[str], Par
     """The tree of merges is fixed by the order of the files, so a lost worker changes no digit."""
     from distributed import as_completed
 
+    if not files:
+        raise InputError("There are no files to read. Name at least one.")
     job = uuid.uuid4().hex
     keys = [f"summarize-{job}-{i}" for i in range(len(files))]
     level = client.map(_of_file, files, work=work, key=keys)

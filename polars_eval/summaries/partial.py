@@ -81,6 +81,11 @@ class Partial:
                 found = found.hstack(_unpacked(bins.collect()["bins"], s))
         return cls(recipe, found)
 
+    @property
+    def has_rows(self) -> bool:
+        rows = next(s for s in self.recipe.statistics if s.kind == "rows")
+        return bool(self.table[rows.address].sum())
+
     def cells(self, s: Statistic, *keys: str) -> pl.LazyFrame:
         """A row for each pair of labels of a `classes` statistic."""
         pairs = self.table.lazy().select(*keys, s.address)
@@ -150,5 +155,9 @@ def conformed(recipe: Recipe, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def merge(parts: Sequence[Partial]) -> Partial:
-    recipe = reduce(Recipe.shared_with, (part.recipe for part in parts))
+    for part in parts:
+        parts[0].recipe.need_alike(part.recipe)
+    # A file without rows has no say in the types.
+    parts = [part for part in parts if part.has_rows] or parts[:1]
+    recipe = reduce(Recipe.widened, (part.recipe for part in parts))
     return _regroup(recipe, pl.concat([conformed(recipe, part.table) for part in parts]))

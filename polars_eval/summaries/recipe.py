@@ -145,10 +145,9 @@ class Recipe:
             "actual and predicted": str([self.settings[k] for k in ("actual", "models")]),
         }
 
-    def shared_with(self, other: Recipe) -> Recipe:
-        """The recipe that both fit, whose column types hold those of either."""
-        if self == other:
-            return self
+    def need_alike(self, other: Recipe) -> None:
+        if self.settings == other.settings:
+            return
         theirs = other._traits()
         for trait, ours in self._traits().items():
             if ours != theirs[trait]:
@@ -156,6 +155,9 @@ class Recipe:
                     f"These summaries differ in {trait}: {ours} against {theirs[trait]}. "
                     "Make them with the same arguments."
                 )
+
+    def widened(self, other: Recipe) -> Recipe:
+        """The recipe whose column types hold those of both."""
         types = {slot: self._wider(slot, other.column(slot)) for slot in self.types}
         return self if types == self.types else replace(self, types=types)
 
@@ -165,7 +167,11 @@ class Recipe:
         if own.dtype == other.dtype:
             return own.dtype
         # The order of an Enum's classes is part of some metrics, but never of a group's name.
-        if own.is_text and other.is_text and (slot in self.settings["by"] or pl.Enum not in both):
+        is_key, texts = slot in self.settings["by"], own.is_text + other.is_text
+        if texts == 2 and (is_key or pl.Enum not in both):
+            return pl.String()
+        # One CSV file may have only the group 7, and the next also 007.
+        if texts == 1 and is_key and any(dtype.is_integer() for dtype in both):
             return pl.String()
         if all(dtype.is_numeric() for dtype in both):
             empty = [pl.DataFrame(schema={"value": dtype}) for dtype in both]

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import polars as pl
 
 from polars_eval.core.errors import InputError
+from polars_eval.core.source import Source
 from polars_eval.core.statistics import Statistic
+from polars_eval.curves import curves
+from polars_eval.curves.path import LISTS
 from polars_eval.guards.report import Policy
 from polars_eval.guards.verdict import Verdict
 from polars_eval.scoring.score import sized_values, values
+from polars_eval.scoring.table import attach
 from polars_eval.summaries.partial import BINS, Partial, parts_of
 
 #: Keeps a value that lies exactly on its bound inside it, whatever the rounding.
@@ -65,9 +71,44 @@ def binned_rows(table: pl.DataFrame, histogram: Statistic, *keys: str) -> pl.Laz
     return pl.concat(sides).filter(pl.col("weight") > 0)
 
 
-def first_ranked(part: Partial) -> int:
-    """The place of the metric whose histogram curves are drawn from."""
-    for i, verdict in enumerate(part.recipe.plan.verdicts[0]):
-        if histogram_of(verdict):
-            return i
-    raise InputError("This summary has no scores to draw a curve from. Add roc_auc to its metrics.")
+def paths(
+    part: Partial, shape: str, max_points: int | None, policy: Policy, area: str | None = None
+) -> pl.DataFrame:
+    """What `Path.groups` gives, with `flags`, from the histogram of the first ranking metric."""
+    plan, found = part.recipe.plan, []
+    place = next((i for i, verdict in enumerate(plan.verdicts[0]) if histogram_of(verdict)), None)
+    if place is None:
+        raise InputError(
+            "This summary has no scores to draw a curve from. Add roc_auc to its metrics."
+        )
+    table = plan.select(
+        part.statistics(), lambda verdicts: {"valid": verdicts[place].valid}
+    ).collect()
+    name = plan.models[0].metrics[place].name
+    checks = replace(
+        plan.checks, by_column={k: c for k, c in plan.checks.by_column.items() if c.metric == name}
+    )
+    table = policy.enforce(checks, table).with_columns(flags=checks.flags()).with_row_index("row")
+    numbered = part.table.with_row_index("row")
+    for model, verdicts in enumerate(plan.verdicts):
+        histogram = histogram_of(verdicts[place])
+        assert histogram is not None
+        source = Source(
+            binned_rows(numbered, histogram, "row"), pl.col("row") * len(plan.models) + model
+        )
+        path = curves.path_of(
+            source, shape, "actual", "predicted", max_points, {"weight": "weight"}, area
+        )
+        own = ["value", "positives", "negatives", *path.lists]
+        found.append(path.groups(source.rows()).select(*path.plan.named_groups(), *own))
+    joined = attach(
+        table.lazy().select("row", *plan.groups, "valid", "flags"), pl.concat(found), ["row"]
+    )
+    return joined.with_columns(pl.when("valid").then(name) for name in own).collect()
+
+
+def curve(part: Partial, shape: str, max_points: int | None, policy: Policy) -> pl.DataFrame:
+    plan = part.recipe.plan
+    plan.reserve(["cutoff", *curves.SHAPES[shape]])
+    points = curves.shown(paths(part, shape, max_points, policy).explode(LISTS), shape)
+    return points.select(*plan.named_groups(), "cutoff", **curves.SHAPES[shape])

@@ -10,22 +10,21 @@ from polars_eval.core.catalog import Metrics
 from polars_eval.core.types import Columns, IntoColumn, Predictions, Task
 from polars_eval.scoring.score import prepare
 from polars_eval.summaries.partial import Partial, merge
-from polars_eval.summaries.recipe import RESOLUTION, Recipe
+from polars_eval.summaries.recipe import Recipe
 
 #: Values in a batch. Larger ones merge less often, and take more memory.
 BATCH = 9_000_000
 
 
-def summarize(
+def summarized(
     frame: pl.DataFrame | pl.LazyFrame,
     actual: IntoColumn,
     predicted: Predictions,
-    *,
-    metrics: Metrics | None = None,
-    by: Columns | None = None,
-    resolution: int = RESOLUTION,
-    task: Task | None = None,
-    **options: Any,
+    metrics: Metrics | None,
+    by: Columns | None,
+    resolution: int,
+    task: Task | None,
+    options: dict[str, Any],
 ) -> Partial:
     source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
     recipe, rows, total = Recipe.of(source, plan, resolution), source.rows(), None

@@ -4,26 +4,29 @@ use polars_core::prelude::*;
 use rayon::prelude::*;
 use serde::Deserialize;
 
+use super::ranks;
 use crate::abi::Kernel;
 use crate::curves::{Curves, Shape, at, thin};
-use crate::layout::{Cases, Layout, float_fields, floats, lists};
+use crate::layout::{Cases, Layout, floats, lists, transpose};
+use crate::measures::{Measure, measure};
 use crate::sorted::Payload;
 use crate::steps::{Path, own_mass};
 
 const COLUMNS: [&str; 3] = ["cutoff", "tp", "fp"];
 
-/// Inputs: label, score. Gives three lists, highest cutoff first.
+/// Inputs: label, score. Gives what `Ranks` does, and three lists, highest cutoff first.
 #[derive(Deserialize)]
 pub struct Curve {
     layout: Layout,
     /// Highest first.
     cutoffs: Option<Vec<f64>>,
     thin: Option<(Shape, usize)>,
+    measures: Vec<Measure>,
 }
 
 impl Curve {
     fn columns<const W: usize>(&self, cases: &Cases) -> PolarsResult<Vec<Series>> {
-        let sorted = super::ranks::sort::<W>(cases, Payload::Weight)?;
+        let sorted = ranks::sort::<W>(cases, Payload::Weight)?;
         let path = |&group: &usize| Path::new(&sorted, group, own_mass);
         let paths: Vec<_> = cases.shown.par_iter().map(path).collect();
         let each = paths.par_iter();
@@ -34,10 +37,12 @@ impl Curve {
             }
             (None, None) => Curves::whole(&paths),
         };
-        let mut columns = vec![
-            floats("positives", paths.iter().map(|p| p.end().tp).collect()),
-            floats("negatives", paths.iter().map(|p| p.end().fp).collect()),
-        ];
+        let measured = |path: &Path<W, _>| match self.measures.is_empty() {
+            true => vec![path.end().tp, path.end().fp],
+            false => measure(path, &self.measures),
+        };
+        let measured: Vec<_> = paths.par_iter().map(measured).collect();
+        let mut columns = transpose(&ranks::fields(&self.measures), &measured);
         for (name, values) in COLUMNS.into_iter().zip(curves.columns) {
             columns.push(lists(floats(name, values), &curves.lengths)?);
         }
@@ -47,7 +52,7 @@ impl Curve {
 
 impl Kernel for Curve {
     fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
-        let mut fields = float_fields(["positives", "negatives"]);
+        let mut fields = ranks::fields(&self.measures);
         fields.extend(COLUMNS.map(|name| Field::new(name.into(), DataType::Float64.implode())));
         self.layout.dtype(inputs, fields)
     }

@@ -1,0 +1,5 @@
+"""`python -m polars_eval` is the command `polars-eval`."""
+
+from polars_eval.cli import main
+
+main(prog_name="polars-eval")

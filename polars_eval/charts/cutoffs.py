@@ -1,0 +1,138 @@
+"""What each cutoff gains and costs, with a slider."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_eval.charts import style
+from polars_eval.charts.classes import matrix, with_rates
+from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.style import RATE, Chart
+from polars_eval.core.catalog import IntoMetric, metric
+from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
+from polars_eval.curves.curves import roc_curve
+from polars_eval.curves.cutoffs import best_cutoff, cutoff_table
+
+_RATES = {"sensitivity": [1, 0], "specificity": [6, 3], "precision": [2, 2]}
+_CELLS = {"tn": (0, 0), "fp": (0, 1), "fn": (1, 0), "tp": (1, 1)}
+_CLASSES = ["negative", "positive"]
+_WIDTH = 380
+
+
+def _grid(scores: pl.Series) -> tuple[list[float], float]:
+    """Round cutoffs that span the scores, and their step."""
+    ends: list[float] = scores.filter(scores.is_finite()).sort().to_list() or [0.0]
+    span = ends[-1] - ends[0] or abs(ends[0]) or 1.0
+    power = math.floor(math.log10(span / 200))
+    step = next(size for size in (1, 2, 5, 10) if span / (size * 10.0**power) <= 200)
+    first, last = (math.floor(end / (step * 10.0**power)) for end in (ends[0], ends[-1]))
+    return [float(f"{i * step}e{power}") for i in range(first, last + 2)], float(f"{step}e{power}")
+
+
+def _panel(
+    table: pl.DataFrame, best: dict[str, Any], name: str, step: float
+) -> tuple[Any, list[str]]:
+    ends = alt.Scale(domain=[table["cutoff"].min(), table["cutoff"].max()], nice=False, zero=False)
+    x = alt.X("cutoff:Q", title="Cutoff", scale=ends)
+    colour = style.colours([table["series"][0]])[table["series"][0]]
+    moved = alt.Chart(pl.DataFrame({"one": [1]})).transform_calculate(cutoff="slider")
+    slider = moved.mark_rule(color=style.INK, strokeWidth=1.5).encode(x)
+
+    long = table.unpivot(list(_RATES), index="cutoff", variable_name="rate")
+    dashes = alt.Scale(domain=list(_RATES), range=list(_RATES.values()))
+    rates = alt.Chart(style.data(long)).mark_line(color=colour, strokeWidth=1.8)
+    rates = rates.encode(
+        x,
+        alt.Y("value:Q", title="Rate", scale=RATE, axis=alt.Axis(format="%", tickCount=5)),
+        alt.StrokeDash(
+            "rate:N",
+            scale=dashes,
+            legend=alt.Legend(title=None, orient="top", symbolStrokeColor=colour, symbolSize=400),
+        ),
+        tooltip=style.tips(rate="Rate:", cutoff="Cutoff", value="Value%"),
+    )
+    y = alt.Y("value:Q", title="Cost per case" if name == "cost" else name)
+    tips = style.tips(cutoff="Cutoff", value=name)
+    line = alt.Chart(style.data(table.select("cutoff", value=name))).mark_line(color=colour)
+    place = min(best["cutoff"], table["cutoff"].max())  # type: ignore[type-var]
+    spot = alt.Chart(pl.DataFrame({"cutoff": [place], "value": [best[name]]}))
+    marked = spot.mark_point(color=colour, filled=True, size=110, opacity=1, shape="diamond")
+    objective = [each.encode(x, y, tooltip=tips) for each in (line, marked)]
+
+    cells = table.unpivot(list(_CELLS), index="cutoff", variable_name="cell", value_name="count")
+    sides = (
+        pl.col("cell").replace({cell: _CLASSES[at[i]] for cell, at in _CELLS.items()}).alias(side)
+        for i, side in enumerate(["actual", "predicted"])
+    )
+    cells = with_rates(cells.with_columns(sides), "cutoff").drop("cell")
+    chosen = alt.Chart(style.data(cells, exact=True)).transform_filter(
+        f"abs(datum.cutoff - slider) < {step / 2!r}"
+    )
+    curves = alt.VConcatChart(
+        vconcat=[
+            alt.LayerChart(layer=[rates, slider], width=_WIDTH, height=170),
+            alt.LayerChart(layer=[*objective, slider], width=_WIDTH, height=100),
+        ]
+    )
+    where = (
+        f"at {best['cutoff']:.3g}"
+        if math.isfinite(best["cutoff"])
+        else "by calling nothing positive"
+    )
+    sentence = f"The best {name}, {best[name]:.4g}, comes {where} (the diamond)."
+    return alt.HConcatChart(hconcat=[curves, matrix(chosen, _CLASSES)]), [sentence]
+
+
+@unchecked
+def cutoffs(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    objective: IntoMetric = "cost",
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Chart:
+    """Sensitivity, specificity, precision and the `objective` against the cutoff, for each group.
+
+    The best cutoff is marked, and a slider updates the confusion matrix. Other keywords, such as
+    `cost_fn` or `at_least`, are those of `best_cutoff`.
+    """
+    layout, chosen = Layout.of(frame, predicted, by, facet), metric(objective)
+    inputs = (frame, actual, predicted)
+    best = eager(
+        best_cutoff(*inputs, objective=chosen, by=layout.by, guard=guard, allow=allow, **options)
+    )
+    best = layout.label(best, keys_of(best, "cutoff"), split=True)
+    options = {k: v for k, v in options.items() if k not in ("at_least", "at_most", "fold")}
+    shared = {k: options[k] for k in ("weight", "positive", "missing") if k in options}
+    scores = eager(roc_curve(*inputs, by=layout.by, max_points=50, guard="quiet", **shared))[
+        "cutoff"
+    ]
+    grid, step = _grid(pl.concat([scores, best["cutoff"]]).drop_nulls())
+    metrics = [chosen, *(name for name in _RATES if name != chosen.name)]
+    table = eager(
+        cutoff_table(*inputs, cutoffs=grid, metrics=metrics, by=layout.by, guard="quiet", **options)
+    )
+    table = layout.label(table, keys_of(table, "cutoff"), split=True)
+    found = {row["panel"]: row for row in best.drop_nulls("cutoff").iter_rows(named=True)}
+
+    def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
+        return _panel(own, found[own["panel"][0]], chosen.name, step)
+
+    notes = ["The matrix has the counts at the grey line.", *undrawn(best, "cutoff")]
+    drawn = table.filter(pl.col("panel").is_in(list(found)))
+    chart = assemble(drawn, panel, "Choosing a cutoff", notes, columns=1)
+    if found:
+        first = min(next(iter(found.values()))["cutoff"], grid[-1])
+        start = min(grid, key=lambda cutoff: abs(cutoff - first))
+        handle = alt.binding_range(min=grid[0], max=grid[-1], step=step, name="Cutoff ")
+        chart.params = [alt.VariableParameter(name="slider", value=start, bind=handle)]
+    return chart

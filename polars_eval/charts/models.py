@@ -1,0 +1,297 @@
+"""Charts that set models side by side: overall, by fold, by segment, and train against holdout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_eval.charts import style
+from polars_eval.charts.layout import (
+    Layout,
+    assemble,
+    eager,
+    in_words,
+    keys_of,
+    names_of,
+    unchecked,
+    undrawn,
+)
+from polars_eval.charts.style import Chart
+from polars_eval.core.catalog import IntoMetric
+from polars_eval.core.definition import Metric
+from polars_eval.core.source import Source, as_list
+from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
+from polars_eval.inference import compare as comparing
+from polars_eval.inference import overfit as overfitting
+from polars_eval.inference.interval import interval
+from polars_eval.inference.wording import conclusion
+from polars_eval.scoring.defaults import choose_one, metric_options
+from polars_eval.scoring.score import score
+
+_WIDTH = 380
+_BETTER = {"higher": "higher", "lower": "lower", "zero": "nearer 0"}
+
+
+def _chosen(
+    frame: Any, actual: Any, predicted: Any, given: IntoMetric | None, options: dict[str, Any]
+) -> Metric:
+    own = metric_options(given, options)
+    return choose_one(Source(frame), actual, predicted, given, options.get("task"), own)
+
+
+def _title(metric: Metric) -> str:
+    return f"{metric.name} ({_BETTER[metric._definition.direction]} is better)"
+
+
+def _across(field: str, metric: Metric) -> alt.X:
+    scale = alt.Scale(zero=False, padding=14)
+    return alt.X(f"{field}:Q", title=_title(metric), scale=scale, axis=alt.Axis(tickCount=6))
+
+
+def _down(field: str, names: Sequence[str], title: str | None = None) -> alt.Y:
+    axis = alt.Axis(labelLimit=240, ticks=False, domain=False, labelPadding=8)
+    return alt.Y(
+        f"{field}:N", title=title, scale=alt.Scale(domain=list(dict.fromkeys(names))), axis=axis
+    )
+
+
+def _best_first(table: pl.DataFrame, field: str, metric: Metric) -> dict[str, str]:
+    merit = metric._definition.merit(pl.col(field)).mean()
+    ranked = (
+        table.group_by("series").agg(merit=merit).sort("merit", "series", descending=[True, False])
+    )
+    return {name: name for name in ranked["series"]}
+
+
+def draw_board(board: pl.DataFrame, metric: Metric, level: float = 0.95) -> Chart:
+    keys = keys_of(board, "estimate")
+    table = Layout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
+    x = _across("estimate", metric)
+
+    def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
+        shown = own.drop_nulls("estimate").select(
+            "series", "estimate", "lower", "upper", tied=pl.col("tied_with_best").fill_null(True)
+        )
+        names = shown["series"].to_list()
+        shown, colour = style.coloured(shown, dict(zip(names, names, strict=True)), legend=False)
+        tips = style.tips(
+            series="Model:",
+            estimate=metric.name,
+            lower="From",
+            upper="To",
+            tied="Tied with the best:",
+        )
+        base = alt.Chart(style.data(shown)).encode(_down("series", names), colour, tooltip=tips)
+        thick = alt.when(alt.datum.tied).then(alt.value(3.5)).otherwise(alt.value(1))
+        layers = [
+            base.mark_rule().encode(_across("lower", metric), x2="upper:Q", strokeWidth=thick),
+            base.transform_filter("datum.tied").mark_circle(size=150, opacity=1).encode(x),
+            base.transform_filter("!datum.tied")
+            .mark_point(size=45, opacity=1, fill="white")
+            .encode(x),
+        ]
+        if (naive := own["naive"].max()) is not None:
+            rule = alt.Chart(pl.DataFrame({"estimate": [naive], "text": ["naive rule"]})).encode(x)
+            label = rule.mark_text(color=style.INK, baseline="bottom", y=-2, fontSize=10)
+            layers += [
+                rule.mark_rule(color=style.INK, strokeDash=[4, 4]),
+                label.encode(text="text:N"),
+            ]
+        height = len(names) * (28 if len(names) <= 12 else 16)
+        return alt.LayerChart(layer=layers, width=_WIDTH, height=height), [
+            conclusion(own, metric.name)
+        ]
+
+    drawn = table.filter(pl.col("estimate").is_not_null().any().over("panel"))
+    notes = [
+        f"Bars are {level * 100:g}% intervals. Solid points are tied with the best by a paired test."
+    ]
+    return assemble(drawn, panel, "Leaderboard", [*notes, *undrawn(table, "estimate")], columns=2)
+
+
+@unchecked
+def compare(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metric: IntoMetric | None = None,
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    **options: Any,
+) -> Chart:
+    """The leaderboard as points and intervals, with a panel for each group.
+
+    Other keywords, such as `model`, `id` and `fold`, are those of `compare`.
+    """
+    model = options.get("model", "model")
+    groups = [each for each in Layout.of(frame, predicted, by, facet).by if str(each) != str(model)]
+    board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **options))
+    return draw_board(
+        board, _chosen(frame, actual, predicted, metric, options), options.get("level", 0.95)
+    )
+
+
+@unchecked
+def folds(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metric: IntoMetric | None = None,
+    fold: Columns = "fold",
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    **options: Any,
+) -> Chart:
+    """A line for each model across the folds. Other keywords are those of `score`."""
+    layout, names = Layout.of(frame, predicted, by, facet), names_of(fold, "fold")
+    chosen = _chosen(frame, actual, predicted, metric, options)
+    table = eager(
+        score(
+            frame, actual, predicted, metrics=[chosen], by=[*layout.by, *as_list(fold)], **options
+        )
+    )
+    order = table.select(names).unique().sort(names).select(in_words(names, bare=True)).to_series()
+    keys = [name for name in keys_of(table, "n") if name not in names]
+    table = layout.label(
+        table.select(*keys, "flags", fold=in_words(names, bare=True), value=chosen.name), keys
+    )
+
+    def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
+        labels = _best_first(own.drop_nulls("value"), "value", chosen)
+        shown, colour = style.coloured(own.select("series", "fold", "value"), labels)
+        line = alt.Chart(style.data(shown)).mark_line(point=True, strokeWidth=1.5)
+        line = line.encode(
+            alt.X(
+                "fold:N",
+                title="Fold",
+                scale=alt.Scale(domain=order.to_list()),
+                axis=alt.Axis(labelAngle=0, labelOverlap=True),
+            ),
+            alt.Y("value:Q", title=_title(chosen), scale=alt.Scale(zero=False, padding=10)),
+            colour,
+            detail="series:N",
+            tooltip=style.tips(series="Model:", fold="Fold:", value=chosen.name),
+        )
+        return alt.LayerChart(layer=[line], width=_WIDTH, height=240), []
+
+    named = table.with_columns(series=pl.format("{}, fold {}", "series", "fold"))
+    drawn = table.filter(pl.col("value").is_not_null().any().over("panel", "series"))
+    notes = [
+        "Lines that rise and fall together show easy and hard folds.",
+        *undrawn(named, "value"),
+    ]
+    return assemble(drawn, panel, "Across the folds", notes, columns=2, shared="y")
+
+
+@unchecked
+def segments(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    segment: Columns = "segment",
+    metric: IntoMetric | None = None,
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    **options: Any,
+) -> Chart:
+    """Each model in each `segment`, with intervals. Other keywords are those of `interval`."""
+    layout, names = Layout.of(frame, predicted, by, facet), names_of(segment, "segment")
+    chosen = _chosen(frame, actual, predicted, metric, options)
+    groups = [
+        *as_list(segment),
+        *(each for each in layout.by if names_of(each, "by")[0] not in names),
+    ]
+    table = eager(interval(frame, actual, predicted, metrics=[chosen], by=groups, **options))
+    keys = [name for name in keys_of(table, "metric") if name not in names]
+    figures = ["estimate", "lower", "upper", "n"]
+    table = layout.label(
+        table.select(*keys, *figures, "flags", row=in_words(names, bare=True)), keys
+    )
+
+    def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
+        labels = _best_first(own, "estimate", chosen)
+        shown, colour = style.coloured(own.select("series", "row", *figures), labels)
+        tips = style.tips(
+            series="Model:",
+            row="Segment:",
+            estimate=chosen.name,
+            lower="From",
+            upper="To",
+            n="Rows",
+        )
+        rows = _down("row", own["row"].to_list(), ", ".join(names))
+        rows["scale"].paddingInner = 0.35
+        beside = alt.YOffset("series:N", scale=alt.Scale(domain=list(labels)))
+        base = alt.Chart(style.data(shown)).encode(rows, colour, beside, tooltip=tips)
+        bars = base.mark_rule(strokeWidth=1.5).encode(_across("lower", chosen), x2="upper:Q")
+        dots = base.mark_circle(size=60 if len(labels) <= 8 else 20, opacity=1).encode(
+            _across("estimate", chosen)
+        )
+        height = own["row"].n_unique() * min(14 * len(labels) + 10, 200)
+        return alt.LayerChart(layer=[bars, dots], width=_WIDTH, height=height), []
+
+    named = table.with_columns(series=pl.format("{} in {}", "series", "row"))
+    notes = [
+        f"Bars are {options.get('level', 0.95) * 100:g}% intervals.",
+        *undrawn(named, "estimate"),
+    ]
+    return assemble(table.drop_nulls("estimate"), panel, "By segment", notes, columns=2, shared="x")
+
+
+@unchecked
+def overfit(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metric: IntoMetric | None = None,
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    **options: Any,
+) -> Chart:
+    """Each model on its training rows and on the holdout. Other keywords are those of `overfit`."""
+    layout, chosen = (
+        Layout.of(frame, predicted, by, facet),
+        _chosen(frame, actual, predicted, metric, options),
+    )
+    table = eager(
+        overfitting.overfit(frame, actual, predicted, metrics=[chosen], by=layout.by, **options)
+    )
+    keys, (part,) = keys_of(table, "metric"), names_of(options.get("split", "split"), "split")
+    if table[part].n_unique() == 1:
+        table, keys = table.drop(part), [name for name in keys if name != part]
+    elif part not in layout.facets:
+        layout = Layout(layout.by, [*layout.facets, part], layout.only)
+    table = layout.label(table, keys)
+
+    def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
+        labels = _best_first(own, "holdout", chosen)
+        middle = (pl.col("train") + pl.col("holdout")) / 2
+        shown = own.select("series", "train", "holdout", "gap", "overfit", middle=middle)
+        shown, colour = style.coloured(shown, labels, legend=False)
+        tips = style.tips(series="Model:", train="Train", holdout="Holdout", gap="Gap")
+        base = alt.Chart(style.data(shown)).encode(
+            _down("series", list(labels)), colour, tooltip=tips
+        )
+        verdict = base.transform_filter("datum.overfit").mark_text(
+            text="overfit", dy=-8, fontSize=10
+        )
+        layers = [
+            base.mark_rule(strokeWidth=1.5).encode(_across("train", chosen), x2="holdout:Q"),
+            base.mark_point(size=70, opacity=1, fill="white").encode(_across("train", chosen)),
+            base.mark_circle(size=110, opacity=1).encode(_across("holdout", chosen)),
+            verdict.encode(_across("middle", chosen)),
+        ]
+        return alt.LayerChart(layer=layers, width=_WIDTH, height=len(labels) * 28), []
+
+    notes = ['Hollow is training and solid is holdout. "overfit" marks a gap beyond noise.']
+    notes += undrawn(table, "gap")
+    return assemble(
+        table.drop_nulls("gap"), panel, "Train against holdout", notes, columns=2, shared="x"
+    )

@@ -1,0 +1,168 @@
+"""One page that answers: which model is best, can that be trusted, and does it pass?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_eval.charts import classes, cutoffs, errors, export, models, ranking, roc
+from polars_eval.charts.layout import keys_of, unchecked
+from polars_eval.charts.style import Chart
+from polars_eval.core.definition import Metric
+from polars_eval.core.errors import counted, shown
+from polars_eval.core.files import IntoPath, write_text
+from polars_eval.gates.result import GateResult
+from polars_eval.inference.wording import conclusions, ranked
+
+_ROWS = 200
+#: More groups than this get tables, but no panel each.
+_GROUPS = 12
+_PANELS = 6
+_METHODS = {
+    "delong": "DeLong's test",
+    "mcnemar": "McNemar's exact test",
+    "diebold_mariano": "the Diebold-Mariano test",
+    "corrected_t": "the corrected t-test over folds",
+    "bootstrap": "a paired bootstrap",
+}
+
+
+def _grid(table: pl.DataFrame, strong: Sequence[Any] = ()) -> dict[str, Any]:
+    return {
+        "header": table.columns,
+        "numbers": [name for name, dtype in table.schema.items() if dtype.is_numeric()],
+        "rows": [[shown(value) for value in row] for row in table.head(_ROWS).rows()],
+        "strong": [i for i, each in enumerate(strong) if each],
+        "more": max(table.height - _ROWS, 0),
+    }
+
+
+@dataclass(frozen=True)
+class Report:
+    frame: pl.DataFrame
+    actual: Any
+    predicted: Any
+    #: The column of model names in a long frame.
+    model: Any
+    by: list[Any]
+    fold: Any
+    metric: Metric
+    level: float
+    #: Those of metrics, which the charts take too.
+    options: Mapping[str, Any]
+    #: Those of `interval`.
+    sampling: Mapping[str, Any]
+    board: pl.DataFrame
+    scores: pl.DataFrame
+    findings: pl.DataFrame
+    gates: GateResult | None
+
+    @property
+    def _groups(self) -> list[str]:
+        return keys_of(self.board, "model")
+
+    def _first(self, count: int) -> tuple[pl.DataFrame, Any, Any]:
+        """The frame, `actual` and `predicted` of the best few models."""
+        names = ranked(self.board, self.metric)[:count]
+        if self.model is not None:
+            column = pl.col(self.model) if isinstance(self.model, str) else self.model
+            return (
+                self.frame.filter(column.is_in(names, nulls_equal=True)),
+                self.actual,
+                self.predicted,
+            )
+        if isinstance(self.predicted, list):
+            named = {p if isinstance(p, str) else p.meta.output_name(): p for p in self.predicted}
+            return self.frame, self.actual, [named[name] for name in names]
+        return self.frame, self.actual, self.predicted
+
+    def _of_task(self) -> Iterator[Chart]:
+        kind, every = self.metric._definition.kind, (self.frame, self.actual, self.predicted)
+        own = {k: v for k, v in self.options.items() if k in ("weight", "missing")}
+        own |= {"by": self.model, "guard": "quiet"}
+        if kind in ("numbers", "relevance"):
+            yield errors.actual_vs_predicted(*self._first(_PANELS), **own)
+            yield errors.residuals(*self._first(_PANELS), **own)
+            return
+        own["positive"], cutoff = self.options.get("positive"), self.options.get("cutoff")
+        is_multiclass = isinstance(self.predicted, Mapping) and own["positive"] is None
+        if is_multiclass:
+            yield roc.roc(*self._first(_PANELS), facet=self.model, **own)
+        elif kind != "labels" or cutoff is not None:
+            yield roc.roc(*every, at_least={"sensitivity": 0.85}, **own)
+            yield ranking.pr(*every, **own)
+            yield ranking.gains(*every, **own)
+            yield classes.calibration(*self._first(3), **own)
+            costs = {k: v for k, v in self.options.items() if k in ("cost_fp", "cost_fn")}
+            # Without costs, the least cost is the best accuracy, which misleads on rare positives.
+            yield cutoffs.cutoffs(
+                *self._first(1), objective="cost" if costs else "youden_j", **costs, **own
+            )
+        if is_multiclass or kind == "labels" or cutoff is not None:
+            yield classes.confusion(*self._first(_PANELS), cutoff=cutoff, **own)
+
+    def _charts(self) -> Iterator[Chart]:
+        inputs = (self.frame, self.actual, self.predicted)
+        own = {"metric": self.metric, "by": self.model, "guard": "quiet"}
+        groups = self.board.select(self._groups).n_unique() if self._groups else 1
+        if groups <= _GROUPS:
+            yield unchecked(models.draw_board)(self.board, self.metric, self.level)
+        if self.by and groups <= 5 * _GROUPS:
+            yield models.segments(*inputs, segment=self.by, **own, **self.sampling)
+        if self.fold is not None:
+            yield models.folds(*inputs, fold=self.fold, **own)
+        if self.frame.height:
+            yield from self._of_task()
+
+    def _leaderboard(self) -> dict[str, Any]:
+        headings = {
+            "estimate": self.metric.name,
+            "lower": "from",
+            "upper": "to",
+            "difference": "difference",
+            "p_adjusted": "adjusted p",
+            "tied_with_best": "tied with best",
+            "beats_naive": "beats naive rule",
+            "n": "rows",
+            "flags": "flags",
+        }
+        grid = _grid(
+            self.board.select(*self._groups, "model", *headings),
+            self.board["tied_with_best"].to_list(),
+        )
+        for part in ("header", "numbers"):
+            grid[part] = [headings.get(name, name) for name in grid[part]]
+        return grid
+
+    def write(self, path: IntoPath, title: str) -> Path:
+        methods = self.board["method"].drop_nulls().unique().sort()
+        tests = " and ".join(_METHODS.get(method, method) for method in methods)
+        method = f"From and to bound a {self.level * 100:g}% interval."
+        method += f" Models are compared by {tests}, allowing for their number." if tests else ""
+        best = self.board.drop_nulls("selection_corrected")
+        if not self._groups and best.height and self.board.height > 1:
+            expected = shown(best["selection_corrected"][0])
+            method += f" Picking a winner flatters it: on new data, expect about {expected}."
+        gates = self.gates is not None and {
+            "passed": self.gates.passed,
+            "headline": self.gates._headline(),
+            "checks": list(self.gates._checks())[:_ROWS],
+        }
+        page = export.page(
+            "report.html",
+            list(self._charts()),
+            title=title,
+            about=f"{counted(len(ranked(self.board, self.metric)), 'model')}, from {counted(self.frame.height, 'row')}.",
+            conclusions=conclusions(self.board, self.metric),
+            board=self._leaderboard(),
+            method=method,
+            scores=_grid(self.scores),
+            findings=_grid(self.findings),
+            gates=gates,
+        )
+        write_text(path, page)
+        return Path(path)

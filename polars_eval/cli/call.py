@@ -1,0 +1,141 @@
+"""From a command's options to a frame and the arguments of a frame method."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import click
+import polars as pl
+
+import polars_eval as pe
+from polars_eval.core.catalog import metric
+from polars_eval.core.errors import need_extra
+from polars_eval.core.source import Source, as_list
+from polars_eval.reading.cells import Role
+from polars_eval.reading.files import list_files
+from polars_eval.reading.formats import Format
+from polars_eval.reading.table import roles_of, scan, scan_file
+from polars_eval.scoring.defaults import infer_task, metric_options
+
+_KEYS = ("by", "model", "id", "fold", "cluster", "facet", "segment", "split")
+
+
+@dataclass(frozen=True)
+class Files:
+    names: Sequence[str]
+    how: Format
+    streaming: bool
+    scheduler: str | None
+    resolution: int | None
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Files:
+        """Takes its options out of `given`."""
+        how = Format(**{field.name: given.pop(field.name) for field in fields(Format)})
+        scheduler = given.pop("scheduler", None)
+        streaming = given.pop("streaming", False) or scheduler is not None
+        return cls(
+            list_files(given.pop("files")), how, streaming, scheduler, given.pop("resolution", None)
+        )
+
+    def scan(self, roles: Mapping[str, Role], optional: Collection[str] = ()) -> pl.LazyFrame:
+        return scan(self.names, roles, self.how, optional)
+
+    def summarize(
+        self, roles: Mapping[str, Role], actual: str, predicted: Any, **keywords: Any
+    ) -> pe.Summary:
+        keywords["resolution"] = self.resolution
+        if self.scheduler is None:
+            frame = self.scan(roles)
+            return pe.on(frame).summarize(
+                actual, predicted, **with_task(frame, actual, predicted, keywords)
+            )
+        if "-" in self.names:
+            raise pe.InputError(
+                "A cluster cannot read standard input. Name files that it can reach."
+            )
+        distributed = need_extra("distributed", "dask", "--scheduler")
+        read = partial(scan_file, roles, self.how)
+        names = [os.path.abspath(name) for name in self.names]
+        if keywords.get("metrics") is None:
+            keywords = with_task(read(names[0]), actual, predicted, keywords)
+        with distributed.Client(self.scheduler, set_as_default=False) as client:
+            if not client.nthreads():
+                click.echo("Waiting for a worker to join the cluster.", err=True)
+            return pe.distributed.summarize(client, names, actual, predicted, scan=read, **keywords)
+
+
+def with_task(
+    frame: pl.LazyFrame, actual: str, predicted: Any, keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """Unlike a lazy frame, a command may look at integer actuals to tell classes from amounts."""
+    if any(keywords.get(name) is not None for name in ("metric", "metrics", "task")):
+        return keywords
+    source = Source(frame, may_peek=True)
+    return {
+        **keywords,
+        "task": infer_task(source, actual, predicted, metric_options(None, keywords)),
+    }
+
+
+@dataclass(frozen=True)
+class Call:
+    files: Files
+    actual: str
+    predicted: Any
+    keywords: dict[str, Any]
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Call:
+        columns, classes = given.pop("predicted"), given.pop("probability")
+        if bool(columns) == bool(classes):
+            raise click.UsageError("Give either --predicted, or a --probability for each class.")
+        predicted = classes or (columns[0] if len(columns) == 1 else list(columns))
+        files, actual, more = Files.of(given), given.pop("actual"), given.pop("option")
+        if isinstance(given.get("metric"), tuple):
+            given["metrics"] = given.pop("metric")
+        keywords = {
+            k: list(v) if isinstance(v, tuple) else v
+            for k, v in given.items()
+            if v not in (None, ())
+        }
+        return cls(files, actual, predicted, {**keywords, **more})
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        named = as_list(self.keywords.get("metrics") or self.keywords.get("metric"))
+        metrics = [metric(name, **_own(name, self.keywords)) for name in named]
+        keys = [name for option in _KEYS for name in as_list(self.keywords.get(option))]
+        return roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
+
+    def opened(
+        self, *defaults: str, also: Mapping[str, Role] | None = None
+    ) -> tuple[pl.LazyFrame, dict[str, Any]]:
+        """The frame and the keywords. `defaults` are options that name a column by default."""
+        roles = {**(also or {}), **self.roles}
+        optional = [name for name in defaults if name not in self.keywords and name not in roles]
+        frame = self.files.scan({**dict.fromkeys(optional, "key"), **roles}, optional)
+        keywords, schema = dict(self.keywords), frame.collect_schema()
+        if "model" in optional and "model" not in schema:
+            keywords["model"] = None
+        model = schema.get(keywords.get("model") or "model")
+        if (
+            "reference" in keywords
+            and model
+            and model.is_integer()
+            and keywords["reference"].isdigit()
+        ):
+            keywords["reference"] = int(keywords["reference"])
+        return frame, keywords
+
+    def summary(self) -> pe.Summary:
+        keywords = {k: v for k, v in self.keywords.items() if k not in ("allow", "facet")}
+        return self.files.summarize(self.roles, self.actual, self.predicted, **keywords)
+
+
+def _own(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in keywords.items() if k in metric(name)._definition.options}

@@ -1,0 +1,108 @@
+"""The commands that write a page or a picture: report and plot."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+import polars_eval as pe
+from polars_eval.cli import options
+from polars_eval.cli.call import Call, with_task
+from polars_eval.cli.gating import spec_roles
+from polars_eval.core.errors import quote
+from polars_eval.core.files import need_apart
+from polars_eval.gates.spec import load_spec
+
+CURVES = ("roc", "pr", "gains")
+#: The charts of one metric, and the columns that each reads by default.
+_OF_METRICS = {
+    "compare": ["model", "id"],
+    "folds": ["fold"],
+    "overfit": ["split"],
+    "segments": ["segment"],
+}
+CHARTS = (
+    *CURVES,
+    "calibration",
+    "confusion",
+    "cutoffs",
+    *_OF_METRICS,
+    "residuals",
+    "actual_vs_predicted",
+)
+
+
+@click.command()
+@options.together(options.predictions, options.pairing, options.output_file("The page, as HTML."))
+@click.option("--title", help="The page's heading.")
+@click.option("--spec", metavar="PATH", help="A gate file, whose result the page then shows.")
+@click.option("--baseline", metavar="PATH", help="The baseline of those gates.")
+@options.files
+def report(output: str, **given: Any) -> None:
+    """One page that works offline: conclusion, leaderboard, findings and charts.
+
+    \b
+    Example:
+      polars-eval report scores.csv --actual fraud --predicted score --fold fold -o report.html
+    """
+    call = Call.of(given)
+    spec = call.keywords.get("spec")
+    need_apart(output, [*call.files.names, *filter(None, (spec, call.keywords.get("baseline")))])
+    frame, keywords = call.opened("model", "id", also=spec and spec_roles(load_spec(spec)))
+    keywords = with_task(frame, call.actual, call.predicted, keywords)
+    pe.on(frame).report(call.actual, call.predicted, path=output, **keywords)
+    click.echo(f"Wrote {quote(output)}.")
+
+
+@click.command()
+@click.argument("chart", type=click.Choice(CHARTS), metavar="CHART")
+@options.together(
+    options.predictions,
+    options.output_file("The chart, ending in .png, .svg or .html."),
+    options.column("--facet", "A panel for each value.", multiple=True),
+    options.column("--segment", "For the chart segments.", multiple=True),
+    options.column("--split", "For the chart overfit."),
+    options.pairing,
+    options.streaming,
+    options.files,
+)
+def plot(chart: str, output: str, **given: Any) -> None:
+    """Saves one chart.
+
+    CHART is one of roc, pr, gains, calibration, confusion, cutoffs, compare, folds, overfit,
+    segments, residuals and actual_vs_predicted.
+
+    \b
+    Example:
+      polars-eval plot roc scores.csv --actual fraud --predicted score --by model -o roc.png
+    """
+    from polars_eval.charts import export
+
+    export.need_format(output)
+    call = Call.of(given)
+    need_apart(output, call.files.names)
+    keywords = dict(call.keywords)
+    if chart != "compare" and "model" in keywords:
+        keywords["by"] = [keywords.pop("model"), *keywords.get("by", [])]
+    wide = isinstance(call.predicted, list | dict)
+    facets = keywords.pop("facet", [])
+    # The frame has no column for a wide frame's models, nor for classes.
+    columns = [name for name in facets if not (wide and name in ("model", "class"))]
+    call = replace(
+        call, keywords={**keywords, "by": list(dict.fromkeys([*keywords.get("by", []), *columns]))}
+    )
+    if call.files.streaming:
+        if chart not in CURVES:
+            raise click.UsageError(f"A summary gives only the charts {', '.join(CURVES)}.")
+        summary = replace(call, keywords={**call.keywords, "metrics": ["roc_auc"]}).summary()
+        drawn = getattr(summary.plot, chart)(facet=facets, allow=keywords.get("allow"))
+    else:
+        frame, keywords = call.opened(*_OF_METRICS.get(chart, []))
+        draw = getattr(pe.on(frame).plot, chart)
+        if chart in _OF_METRICS:
+            keywords = with_task(frame, call.actual, call.predicted, keywords)
+        drawn = draw(call.actual, call.predicted, facet=facets, **keywords)
+    export.save(drawn, output)
+    click.echo(f"Wrote {quote(output)}.")

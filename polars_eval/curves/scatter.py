@@ -1,0 +1,28 @@
+"""Predictions against actuals or errors: the rows themselves, or a grid of bins where many."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_eval.core.inputs import Inputs
+
+MOST_POINTS = 2000
+BINS = 44
+
+
+def scatter(rows: pl.DataFrame, x: Inputs, y: pl.Expr, *, square: bool) -> pl.DataFrame:
+    """One group's `x`, `y` and `weight`. Bins also have `x2` and `y2`. `square` shares the range."""
+    used = rows if x._used is None else rows.filter(x._used)
+    points = used.select(x=x.predicted, y=y, weight=1.0 if x._weight is None else x._weight)
+    if points.height <= MOST_POINTS:
+        return points
+    ends = {axis: (points[axis].min(), points[axis].max()) for axis in "xy"}
+    places, edges = {}, {}
+    for axis in "xy":
+        span: list[float] = [*ends["x"], *ends["y"]] if square else [*ends[axis]]  # type: ignore[list-item]
+        low, width = min(span), (max(span) - min(span)) / BINS or 1.0
+        places[axis] = ((pl.col(axis) - low) / width).cast(pl.Int32).clip(0, BINS - 1)
+        edges |= {axis: low + pl.col(axis) * width, f"{axis}2": low + (pl.col(axis) + 1) * width}
+    return (
+        points.group_by(**places).agg(pl.col("weight").sum()).sort("x", "y").with_columns(**edges)
+    )

@@ -1,0 +1,57 @@
+"""Summaries from a Dask cluster. This needs the extra `dask`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.catalog import Metrics, resolve
+from polars_eval.core.files import IntoPath
+from polars_eval.core.source import as_list
+from polars_eval.core.types import Columns, IntoColumn, Predictions, Task
+from polars_eval.namespace.summary import Summary
+from polars_eval.reading.files import list_files
+from polars_eval.reading.formats import Format
+from polars_eval.reading.table import roles_of, scan_file
+from polars_eval.summaries.cluster import summarize_files
+from polars_eval.summaries.partial import Partial
+from polars_eval.summaries.recipe import RESOLUTION
+from polars_eval.summaries.summarize import summarized
+
+__all__ = ["summarize"]
+
+
+def summarize(
+    client: Any,
+    files: IntoPath | Sequence[IntoPath],
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    resolution: int = RESOLUTION,
+    task: Task | None = None,
+    scan: Callable[[str], pl.LazyFrame] | None = None,
+    **options: Any,
+) -> Summary:
+    """As `df.eval.summarize`, with each file read on a worker of the `distributed.Client`.
+
+    `files` are paths, globs or folders that every worker can reach, in any format of the command
+    line. With `scan`, each is handed as it is to that function, which gives its lazy frame. A
+    file that cannot be read fails the job by name. The work of a lost worker is done again.
+    """
+    read, names = scan, [os.fspath(name) for name in as_list(files)]
+    if read is None:
+        chosen = [] if metrics is None else resolve(metrics, options)
+        roles = roles_of(actual, predicted, chosen, {**options, "task": task}, as_list(by))
+        read = partial(scan_file, roles, Format())
+        names = [os.path.abspath(name) for name in list_files(files)]
+
+    def work(name: str) -> Partial:
+        return summarized(read(name), actual, predicted, metrics, by, resolution, task, options)
+
+    return Summary(summarize_files(client, names, work))

@@ -1,0 +1,205 @@
+"""`pe.Summary`, and the functions that make, merge and load one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polars_eval.core.catalog import Metrics
+from polars_eval.core.errors import InputError, counted
+from polars_eval.core.files import IntoPath
+from polars_eval.core.source import as_list
+from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
+from polars_eval.gates import run
+from polars_eval.gates.baseline import Baseline, make_baseline
+from polars_eval.gates.from_summary import read_summary
+from polars_eval.gates.result import GateResult
+from polars_eval.gates.spec import IntoSpec
+from polars_eval.guards.report import Policy
+from polars_eval.summaries import partial, results, storage
+from polars_eval.summaries.recipe import RESOLUTION
+from polars_eval.summaries.summarize import summarized
+
+if TYPE_CHECKING:
+    from polars_eval.charts.style import Chart
+
+Names = str | Iterable[str] | None
+
+
+def _grouped(part: partial.Partial, by: Names) -> partial.Partial:
+    return part.grouped(None if by is None else as_list(by))
+
+
+class Summary:
+    """What some metrics need to know of some rows. Make one with `df.eval.summarize`.
+
+    Wherever it takes `by`, that names some of its group columns; the default is all, and `[]` none.
+    """
+
+    __module__ = "polars_eval"
+
+    def __init__(self, part: partial.Partial) -> None:
+        self._part = part
+
+    def __repr__(self) -> str:
+        names = ", ".join(metric.name for metric in self._part.recipe.plan.models[0].metrics)
+        return f"<Summary of {names} in {counted(self._part.table.height, 'group')}>"
+
+    def score(
+        self, *, by: Names = None, guard: Guard = "warn", allow: Flags | None = None
+    ) -> pl.DataFrame:
+        """What `df.eval.score` gives. A ranking metric is within its `<metric>_bound` of exact."""
+        return results.score(_grouped(self._part, by), Policy.of(guard, allow))
+
+    def _curve(self, shape: str, by: Names, max_points: int | None, policy: Policy) -> pl.DataFrame:
+        return results.curve(_grouped(self._part, by), shape, max_points, policy)
+
+    def roc_curve(
+        self,
+        *,
+        by: Names = None,
+        max_points: int | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> pl.DataFrame:
+        """As `df.eval.roc_curve`, at the lowest score of each bin. Every point is exact."""
+        return self._curve("roc", by, max_points, Policy.of(guard, allow))
+
+    def pr_curve(
+        self,
+        *,
+        by: Names = None,
+        max_points: int | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> pl.DataFrame:
+        """As `df.eval.pr_curve`, at the lowest score of each bin. Every point is exact."""
+        return self._curve("pr", by, max_points, Policy.of(guard, allow))
+
+    def gains_curve(
+        self,
+        *,
+        by: Names = None,
+        max_points: int | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> pl.DataFrame:
+        """As `df.eval.gains_curve`, at the lowest score of each bin. Every point is exact."""
+        return self._curve("gains", by, max_points, Policy.of(guard, allow))
+
+    def baseline(self, spec: IntoSpec) -> Baseline:
+        """As `df.eval.baseline`."""
+        loaded = run.opened(spec)[0]
+        return make_baseline(loaded, read_summary(self._part, loaded), only_gated=True)
+
+    def gate(self, spec: IntoSpec, *, baseline: run.IntoBaseline | None = None) -> GateResult:
+        """As `df.eval.gate`. A ranking metric must meet a limit by more than its bound."""
+        return run.judged(spec, baseline, lambda loaded: read_summary(self._part, loaded))
+
+    @property
+    def plot(self) -> SummaryPlot:
+        """The charts that a summary can give."""
+        return SummaryPlot(self._part)
+
+    def save(self, path: IntoPath) -> None:
+        """Writes it as Parquet. A job that is killed meanwhile leaves the old file whole."""
+        storage.save(self._part, path)
+
+
+class SummaryPlot:
+    """Charts of a summary that has a ranking metric."""
+
+    def __init__(self, part: partial.Partial) -> None:
+        self._part = part
+
+    def _chart(self, shape: str, by: Names, facet: Names, policy: Policy) -> Chart:
+        from polars_eval.charts.summary import chart
+
+        facets = as_list(facet)
+        keys = [key.name for key in self._part.recipe.plan.keys]
+        groups = None if by is None else [*as_list(by), *(name for name in facets if name in keys)]
+        return chart(_grouped(self._part, groups), shape, facets, policy)
+
+    def roc(
+        self,
+        *,
+        by: Names = None,
+        facet: Names = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Chart:
+        """As `df.eval.plot.roc`."""
+        return self._chart("roc", by, facet, Policy.of(guard, allow))
+
+    def pr(
+        self,
+        *,
+        by: Names = None,
+        facet: Names = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Chart:
+        """As `df.eval.plot.pr`."""
+        return self._chart("pr", by, facet, Policy.of(guard, allow))
+
+    def gains(
+        self,
+        *,
+        by: Names = None,
+        facet: Names = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Chart:
+        """As `df.eval.plot.gains`."""
+        return self._chart("gains", by, facet, Policy.of(guard, allow))
+
+
+def summarize(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    resolution: int = RESOLUTION,
+    task: Task | None = None,
+    **options: Any,
+) -> Summary:
+    """Reads the rows once, in batches, into a `pe.Summary` that can be merged, scored and saved.
+
+    Sums and counts are exact. Scores are binned, with `resolution` bins, a power of two, for each
+    doubling of their distance from 0 or, above 0.5, from 1. A lazy frame is read now.
+
+    >>> df = pl.DataFrame({"day": [1, 1, 2, 2], "y": [1, 0, 1, 0], "p": [0.9, 0.4, 0.3, 0.1]})
+    >>> summary = df.eval.summarize("y", "p", metrics=["roc_auc"], by="day")
+    >>> summary.score(by=[]).select("roc_auc", "roc_auc_bound").rows()
+    [(0.75, 0.0)]
+    """
+    return Summary(summarized(frame, actual, predicted, metrics, by, resolution, task, options))
+
+
+def merge(summaries: Iterable[Summary]) -> Summary:
+    """One summary of the rows of all, in any order. They must have been made with the same arguments.
+
+    >>> days = [pl.DataFrame({"y": [2.0], "p": [p]}) for p in (3.0, 5.0)]
+    >>> pe.merge(day.eval.summarize("y", "p", metrics=["mae"]) for day in days).score().rows()
+    [(2, 2.0, [])]
+    """
+    parts: list[partial.Partial] = []
+    for summary in as_list(summaries) if isinstance(summaries, Summary) else summaries:
+        if not isinstance(summary, Summary):
+            raise InputError(
+                f"merge takes summaries, not {type(summary).__name__}. See pe.load_summary."
+            )
+        # Merging on the way lets a generator of any length pass through little memory.
+        parts = [*([partial.merge(parts)] if len(parts) == 8 else parts), summary._part]
+    if not parts:
+        raise InputError("There are no summaries to merge.")
+    return Summary(partial.merge(parts))
+
+
+def load_summary(path: IntoPath) -> Summary:
+    """Reads a file that `Summary.save` wrote, with this release or an earlier one."""
+    return Summary(storage.load(path))

@@ -1,0 +1,1 @@
+"""Reads the wanted columns from files as people save them."""

@@ -1,0 +1,79 @@
+"""Finds the files that a path, a glob or a folder stands for."""
+
+from __future__ import annotations
+
+import atexit
+import glob
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote
+
+from polars_eval.core.errors import InputError, quote
+from polars_eval.core.files import IntoPath
+
+
+@cache
+def _scratch() -> str:
+    folder = tempfile.mkdtemp(prefix="polars-eval-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def spooled(stream: IO[bytes] | IO[str]) -> Path:
+    """A stream as a file that can be scanned more than once. Text is written as UTF-8."""
+    handle, name = tempfile.mkstemp(dir=_scratch())
+    with open(handle, "wb") as file:
+        while block := stream.read(1 << 20):
+            file.write(block.encode() if isinstance(block, str) else block)
+    return Path(name)
+
+
+def local(name: str) -> Path:
+    if name == "-":
+        return spooled(sys.stdin.buffer)
+    if Path(name).is_file():
+        return Path(name)
+    with open(name, "rb") as pipe:
+        return spooled(pipe)
+
+
+def _within(folder: Path) -> list[str]:
+    """All but hidden files and markers such as `_SUCCESS`."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    found = []
+    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
+        found += [os.path.join(root, name) for name in names if name[0] not in "._"]
+    return sorted(found)
+
+
+def list_files(given: IntoPath | Sequence[IntoPath]) -> list[str]:
+    files: dict[str, str] = {}
+    for name in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+        # A name such as "scores [1].csv" is itself before it is a pattern.
+        literal = name == "-" or os.path.exists(name)
+        matches = [name] if literal else sorted(glob.glob(name, recursive=True))
+        found = [
+            f for each in matches for f in (_within(Path(each)) if os.path.isdir(each) else [each])
+        ]
+        if not found:
+            raise InputError(f"There is no file at {quote(name)}. Check the path.")
+        files |= {os.path.abspath(file): file for file in found}
+    if not files:
+        raise InputError("There are no files to read. Name at least one.")
+    return list(files.values())
+
+
+def partitions(name: str) -> dict[str, str | None]:
+    """The values that folders named `column=value` give to every row of a file."""
+    pairs = (part.split("=", 1) for part in Path(name).absolute().parent.parts if "=" in part)
+    return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}

@@ -1,0 +1,59 @@
+"""Finds the header among the first rows, by the columns that it has to hold."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from polars_eval.core.errors import InputError, quote, suggest
+
+#: How far down a header is looked for.
+ROWS = 100
+
+
+def plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").split()).casefold()
+
+
+@dataclass(frozen=True)
+class Header:
+    names: Sequence[str]
+    #: The number of lines, or of a sheet's rows, up to and including it.
+    end: int = 0
+    #: What it was found with: a separator, or a sheet.
+    found_with: Any = None
+
+    def matches(self, wanted: Iterable[str]) -> int:
+        return len({plain(name) for name in wanted} & {plain(name) for name in self.names})
+
+    def places(self, wanted: Iterable[str], optional: Collection[str]) -> dict[str, int]:
+        """An exact name wins over one that differs in case or spaces."""
+        places = {}
+        for name in wanted:
+            found = [i for i, own in enumerate(self.names) if own.strip() == name] or [
+                i for i, own in enumerate(self.names) if plain(own) == plain(name)
+            ]
+            if len(found) > 1:
+                raise InputError(
+                    f"Columns {found[0] + 1} and {found[1] + 1} are both named {quote(name)}. Rename one."
+                )
+            if found:
+                places[name] = found[0]
+            elif name not in optional:
+                known = [own.strip() for own in self.names if own.strip()]
+                hint = " If they are run together, pass --separator." * (len(known) == 1)
+                raise InputError(f"There is no column {quote(name)}. {suggest(name, known)}{hint}")
+        return places
+
+
+def likeliest(candidates: Iterable[Header], wanted: Collection[str]) -> Header:
+    """The first row with the most of the wanted names; failing any, the first of the fullest."""
+
+    def merit(header: Header) -> tuple[int, int]:
+        return header.matches(wanted), sum(bool(name.strip()) for name in header.names)
+
+    best = max(candidates, key=merit, default=None)
+    if best is None or not merit(best)[1]:
+        raise InputError("It is empty. Check the job that wrote it.")
+    return best
