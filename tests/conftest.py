@@ -55,3 +55,18 @@ def counting_source():
         return register_io_source(read, schema=frame.schema), reads
 
     return make
+
+
+def example(name):
+    return pl.read_csv(ROOT / "examples" / "data" / f"{name}.csv")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a command in an empty folder."""
+    from click.testing import CliRunner
+
+    from polars_eval.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    return lambda *words, **more: CliRunner().invoke(main, [str(word) for word in words], **more)

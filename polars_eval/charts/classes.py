@@ -51,7 +51,7 @@ def calibration(
         labels = {name: name for name in points["series"]}
         points, colour = style.coloured(points.drop("flags", "panel"), labels)
         base = alt.Chart(style.data(points)).encode(*axes, colour, detail="series:N")
-        area = alt.Scale(type="sqrt", range=[12, 320], domain=[1, drawn["n"].max()])
+        area = alt.Scale(range=[14, 400], domain=[0, drawn["n"].max()])
         size = alt.Size(
             "n:Q",
             title="Cases",

@@ -55,12 +55,20 @@ def _panel(
         ),
         tooltip=style.tips(rate="Rate:", cutoff="Cutoff", value="Value%"),
     )
-    y = alt.Y("value:Q", title="Cost per case" if name == "cost" else name)
+    y = alt.Y("value:Q", title="Cost per case" if name == "cost" else style.plain(name))
     tips = style.tips(cutoff="Cutoff", value=name)
     line = alt.Chart(style.data(table.select("cutoff", value=name))).mark_line(color=colour)
     place = min(best["cutoff"], table["cutoff"].max())  # type: ignore[type-var]
     spot = alt.Chart(pl.DataFrame({"cutoff": [place], "value": [best[name]]}))
-    marked = spot.mark_point(color=colour, filled=True, size=110, opacity=1, shape="diamond")
+    marked = spot.mark_point(
+        color=colour,
+        filled=True,
+        size=170,
+        opacity=1,
+        stroke="black",
+        strokeWidth=1,
+        shape="diamond",
+    )
     objective = [each.encode(x, y, tooltip=tips) for each in (line, marked)]
 
     cells = table.unpivot(list(_CELLS), index="cutoff", variable_name="cell", value_name="count")
@@ -73,10 +81,11 @@ def _panel(
         f"abs(datum.cutoff - slider) < {step / 2!r}"
     )
     curves = alt.VConcatChart(
+        resolve=alt.Resolve(scale={"strokeDash": "independent"}),
         vconcat=[
             alt.LayerChart(layer=[rates, slider], width=_WIDTH, height=170),
             alt.LayerChart(layer=[*objective, slider], width=_WIDTH, height=100),
-        ]
+        ],
     )
     where = (
         f"at {best['cutoff']:.3g}"

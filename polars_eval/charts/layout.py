@@ -135,7 +135,8 @@ def assemble(
                 text, subtitle=_lines(lines), anchor="start", fontSize=12, frame="group"
             )
         chart = alt.ConcatChart(concat=[panel for panel, _ in panels], columns=columns)
-        scales = {"color": "independent", "size": "independent", **dict.fromkeys(shared, "shared")}
+        scales = dict.fromkeys(["color", "fill", "size", "strokeDash"], "independent")
+        scales |= dict.fromkeys(shared, "shared")
         chart.resolve = alt.Resolve(scale=scales)
     chart.title = alt.Title(printable(title), subtitle=_lines(notes), anchor="start", offset=10)
     result: Chart = chart

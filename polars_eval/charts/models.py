@@ -43,7 +43,7 @@ def _chosen(
 
 
 def _title(metric: Metric) -> str:
-    return f"{metric.name} ({_BETTER[metric._definition.direction]} is better)"
+    return f"{style.plain(metric.name)} ({_BETTER[metric._definition.direction]} is better)"
 
 
 def _across(field: str, metric: Metric) -> alt.X:
@@ -71,6 +71,9 @@ def draw_board(board: pl.DataFrame, metric: Metric, level: float = 0.95) -> Char
     table = Layout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
     x = _across("estimate", metric)
 
+    def by_tie(tied: float, other: float) -> Any:
+        return alt.when(alt.datum.tied).then(alt.value(tied)).otherwise(alt.value(other))
+
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
         shown = own.drop_nulls("estimate").select(
             "series", "estimate", "lower", "upper", tied=pl.col("tied_with_best").fill_null(True)
@@ -85,13 +88,13 @@ def draw_board(board: pl.DataFrame, metric: Metric, level: float = 0.95) -> Char
             tied="Tied with the best:",
         )
         base = alt.Chart(style.data(shown)).encode(_down("series", names), colour, tooltip=tips)
-        thick = alt.when(alt.datum.tied).then(alt.value(3.5)).otherwise(alt.value(1))
+        inside = alt.Fill("legend:N", scale=colour["scale"], legend=None)
+        fill = alt.when(alt.datum.tied).then(inside).otherwise(alt.value("white"))
         layers = [
-            base.mark_rule().encode(_across("lower", metric), x2="upper:Q", strokeWidth=thick),
-            base.transform_filter("datum.tied").mark_circle(size=150, opacity=1).encode(x),
-            base.transform_filter("!datum.tied")
-            .mark_point(size=45, opacity=1, fill="white")
-            .encode(x),
+            base.mark_rule().encode(
+                _across("lower", metric), x2="upper:Q", strokeWidth=by_tie(3.5, 1)
+            ),
+            base.mark_point(opacity=1).encode(x, fill=fill, size=by_tie(110, 45)),
         ]
         if (naive := own["naive"].max()) is not None:
             rule = alt.Chart(pl.DataFrame({"estimate": [naive], "text": ["naive rule"]})).encode(x)
@@ -286,7 +289,7 @@ def overfit(
             base.mark_rule(strokeWidth=1.5).encode(_across("train", chosen), x2="holdout:Q"),
             base.mark_point(size=70, opacity=1, fill="white").encode(_across("train", chosen)),
             base.mark_circle(size=110, opacity=1).encode(_across("holdout", chosen)),
-            verdict.encode(_across("middle", chosen)),
+            *[verdict.encode(_across("middle", chosen))] * own["overfit"].any(),
         ]
         return alt.LayerChart(layer=layers, width=_WIDTH, height=len(labels) * 28), []
 

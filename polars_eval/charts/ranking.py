@@ -44,7 +44,16 @@ class Traced:
     def points(self, groups: pl.DataFrame) -> pl.DataFrame:
         lists = ["cutoff", "tp", "fp"]
         points = groups.select("series", "positives", "negatives", *lists).explode(lists)
-        return curves.shown(points, self.shape).with_columns(**curves.SHAPES[self.shape])
+        points = points.with_columns(**curves.SHAPES[self.shape])
+        if self.shape != "pr":
+            return points
+        # Precision is no straight line between cutoffs. These steps are what average precision
+        # adds up; a thinned curve has points enough to do without them.
+        points = curves.shown(points, "pr").with_row_index("place")
+        corners = points.with_columns(pl.col("recall").shift(1, fill_value=0).over("series"))
+        whole = (pl.len() < POINTS) | (pl.col("place") == pl.col("place").min())
+        steps = pl.concat([corners.filter(whole.over("series")), points])
+        return steps.sort("place", maintain_order=True)
 
     @property
     def axes(self) -> tuple[alt.X, alt.Y]:

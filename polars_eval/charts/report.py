@@ -143,6 +143,7 @@ class Report:
         tests = " and ".join(_METHODS.get(method, method) for method in methods)
         method = f"From and to bound a {self.level * 100:g}% interval."
         method += f" Models are compared by {tests}, allowing for their number." if tests else ""
+        method += " The figures are means over the folds." * (self.fold is not None)
         best = self.board.drop_nulls("selection_corrected")
         if not self._groups and best.height and self.board.height > 1:
             expected = shown(best["selection_corrected"][0])

@@ -31,9 +31,24 @@ def _cutoff_labels(traced: Traced, groups: pl.DataFrame) -> list[alt.Chart]:
     )
     spots = spots.filter(along.is_between(0.05, 0.9)).unique("cutoff", maintain_order=True)
     texts = pl.Series([f"{cutoff:.3g}" for cutoff in spots["cutoff"]], dtype=pl.String)
-    base = alt.Chart(spots.select("fpr", "tpr", text=texts)).encode(*traced.axes)
-    label = base.mark_text(color=style.INK, align="right", dx=-4, dy=-6, fontSize=10)
-    return [base.mark_circle(color=style.INK, size=14, opacity=1), label.encode(text="text:N")]
+    # Above and to the left of the best curve there is nothing, unless that is off the chart.
+    room = (pl.col("fpr") > 0.12) & (pl.col("tpr") < 0.95)
+    spots, layers = spots.select("fpr", "tpr", text=texts, room=room), []
+    for part in spots.partition_by("room"):
+        placed, offset = (
+            alt.Chart(part).encode(*traced.axes, text="text:N"),
+            -5 if part["room"][0] else 6,
+        )
+        text = {
+            "align": "right" if offset < 0 else "left",
+            "dx": offset,
+            "dy": offset,
+            "fontSize": 10,
+        }
+        halo = placed.mark_text(stroke="white", strokeWidth=3, strokeOpacity=0.8, **text)
+        dot = alt.Chart(part).mark_circle(color=style.INK, size=16, opacity=1).encode(*traced.axes)
+        layers += [dot, halo, placed.mark_text(color="#555555", **text)]
+    return layers
 
 
 def _band(traced: Traced, spread: pl.DataFrame, labels: Mapping[str, str]) -> alt.Chart:
@@ -91,7 +106,8 @@ def draw_roc(
     def panel(groups: pl.DataFrame) -> tuple[Any, list[str]]:
         if folded:
             return alt.LayerChart(layer=_fold_panel(traced, groups)), []
-        layers, sentences = [*traced.panel(groups), *_cutoff_labels(traced, groups)], list[str]()
+        numbers = _cutoff_labels(traced, groups)
+        layers, sentences = [*traced.panel(groups), *numbers], list[str]()
         labels = traced.labels(groups)
         if level is not None:
             spreads = (
@@ -105,7 +121,7 @@ def draw_roc(
             marks, sentences = _operating(
                 traced, operating.filter(panel=groups["panel"][0]), labels
             )
-            layers.append(marks)
+            layers.insert(len(layers) - len(numbers), marks)
         return alt.LayerChart(layer=layers), sentences
 
     notes = ["Numbers along the best curve are cutoffs."]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +14,7 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#8
 GREY, INK = "#B0B0B0", "#777777"
 RATE = alt.Scale(domain=[0, 1])
 _ROW_LIMIT = 5000
+_INITIALS = "auc ccc ks mae mape mase mcc mse ndcg npv rmse rmsle rmsse roc smape wape".split()
 #: The place in the palette that each name has had, so that it keeps it in a chart of fewer models.
 _PLACES: dict[str, int] = {}
 
@@ -29,7 +29,7 @@ def colours(names: Sequence[str]) -> dict[str, str]:
     """A colour for as many of the first names as the palette has."""
     palette, taken = _palette(), {}
     for name in sorted(names[: len(palette)], key=lambda name: (name not in _PLACES, name)):
-        place = _PLACES.get(name, zlib.crc32(name.encode())) % len(palette)
+        place = _PLACES.get(name, len(_PLACES)) % len(palette)
         while place in taken:
             place = (place + 1) % len(palette)
         taken[place] = name
@@ -84,3 +84,9 @@ def tips(**titles: str) -> list[alt.Tooltip]:
         )
         for field, title in titles.items()
     ]
+
+
+def plain(metric: str) -> str:
+    """A metric's name for an axis."""
+    words = " ".join(w.upper() if w in _INITIALS else w for w in metric.split("_"))
+    return words[:1].upper() + words[1:]

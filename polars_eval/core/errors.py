@@ -32,12 +32,12 @@ def printable(text: str) -> str:
 
 
 def shown(value: object) -> str:
-    """A value as it appears in a table for people. A number keeps at least four digits."""
+    """A value as it appears in a table for people."""
     if isinstance(value, float) and math.isfinite(value):
         if value and not 1e-4 <= abs(value) < 1e15:
             return f"{value:.3e}"
         size = math.floor(math.log10(abs(value))) if value else -1
-        return f"{value:,.{4 if -3 < size < 1 else max(4 - size if size > 0 else 3 - size, 0)}f}"
+        return f"{value:,.{5 if size < -3 else min(max(4 - size, 0), 4)}f}"
     if isinstance(value, list):
         return ", ".join(map(shown, value))
     if isinstance(value, bool):

@@ -1,0 +1,49 @@
+"""Draws every chart from the example data: python examples/gallery.py [FOLDER]"""
+
+import sys
+from pathlib import Path
+
+import polars as pl
+from sklearn import datasets, ensemble, linear_model, tree
+
+import polars_eval as pe
+
+HERE = Path(__file__).parent
+tumours, diabetes, wines = (
+    pl.read_csv(HERE / "data" / f"{name}.csv") for name in ("tumours", "diabetes", "wines")
+)
+three = tumours.filter(pl.col("model").is_in(["logistic", "neighbors", "tree"]))
+two = diabetes.filter(pl.col("model").is_in(["ridge", "tree"]))
+best = tumours.filter(model="logistic")
+classes = {name: f"predicted_{name}" for name in "ABC"}
+
+features, target = datasets.load_diabetes(return_X_y=True)
+regressors = {
+    "ridge": linear_model.Ridge(0.1),
+    "forest": ensemble.RandomForestRegressor(50, min_samples_leaf=3, random_state=0),
+    "tree": tree.DecisionTreeRegressor(max_depth=6, random_state=0),
+}
+folded = pe.on(pl.DataFrame(features).with_columns(y=target)).kfold(5)
+both = pe.on(folded).cross_validate(regressors, target="y", include_train=True)
+
+scores, amounts = ("actual", "score"), ("actual", "predicted")
+CHARTS = {
+    "roc": pe.on(three).plot.roc(*scores, by="model", at_least={"sensitivity": 0.85}),
+    "roc_folds": pe.on(three).plot.roc(*scores, by="model", fold="fold"),
+    "roc_classes": pe.on(wines).plot.roc("actual", classes, facet="model", band=True),
+    "pr": pe.on(three).plot.pr(*scores, by="model"),
+    "gains": pe.on(three).plot.gains(*scores, by="model"),
+    "calibration": pe.on(three).plot.calibration(*scores, by="model"),
+    "confusion": pe.on(wines).plot.confusion(*amounts, by="model"),
+    "cutoffs": pe.on(best).plot.cutoffs(*scores, by="model", cost_fp=1, cost_fn=5),
+    "compare": pe.on(tumours).plot.compare(*scores),
+    "folds": pe.on(tumours).plot.folds(*scores, by="model"),
+    "overfit": pe.on(both).plot.overfit(*amounts, by="model", cluster="id"),
+    "segments": pe.on(diabetes).plot.segments(*amounts, by="model", segment="age", metric="mae"),
+    "residuals": pe.on(two).plot.residuals(*amounts, by="model"),
+    "actual_vs_predicted": pe.on(two).plot.actual_vs_predicted(*amounts, by="model"),
+}
+
+folder = Path(sys.argv[1]) if len(sys.argv) > 1 else HERE.parent / "docs" / "gallery"
+for name, chart in CHARTS.items():
+    chart.save(folder / f"{name}.png", scale_factor=1.25)

@@ -1,0 +1,245 @@
+import html
+import shutil
+import sys
+
+import altair as alt
+import numpy as np
+import polars as pl
+import pytest
+from conftest import binary, example
+from sklearn import metrics as sk
+
+import polars_eval as pe
+from polars_eval.charts import export, style
+from polars_eval.cli.pictures import CHARTS
+
+NASTY = '</script><b>x "q" \\'
+
+
+def svg(chart):
+    return html.unescape(export.converter().vegalite_to_svg(chart.to_dict()))
+
+
+def rows(chart, *fields):
+    found = [d for d in chart.to_dict()["datasets"].values() if d and set(fields) <= set(d[0])]
+    return pl.DataFrame(max(found, key=len), infer_schema_length=None)
+
+
+def awkward():
+    one = (
+        binary(300)
+        .with_row_index("id")
+        .with_columns(
+            fold=pl.col("id") % 3,
+            split=pl.when(pl.col("id") < 200).then(pl.lit("train")).otherwise(pl.lit("test")),
+        )
+    )
+    models = [
+        one.with_columns(m=pl.lit(NASTY)),
+        one.with_columns(pl.col("score") ** 2, m=pl.lit("b")),
+        one.with_columns(score=None, m=pl.lit("hollow")),
+    ]
+    frame = pl.concat(models, how="vertical_relaxed").with_columns(pl.col("g") % 2)
+    return frame.rename({"actual": "a.b", "score": "a[0]", "m": "a:b", "g": 'f."g'})
+
+
+@pytest.mark.parametrize("name", CHARTS)
+def test_every_chart_draws_awkward_names_and_names_what_it_cannot(name):
+    own = {
+        "compare": {"model": "a:b", "metric": "roc_auc"},
+        "confusion": {"cutoff": 0.3},
+        "segments": {"segment": "fold"},
+    }.get(name, {})
+    options = {"by": "a:b", "facet": 'f."g', "guard": "quiet", **own}
+    if name in ("folds", "segments", "overfit"):
+        options["metric"] = "roc_auc"
+    chart = getattr(awkward().lazy().eval.plot, name)("a.b", "a[0]", **options)
+    assert isinstance(chart, alt.TopLevelMixin)
+    text = svg(chart)
+    assert NASTY in text and "NaN" not in text and "undefined" not in text
+    notes = " ".join(chart.to_dict()["title"]["subtitle"])
+    assert "hollow" in notes and "missing_values" in notes
+    empty = getattr(awkward().clear().eval.plot, name) if name != "overfit" else None
+    assert empty is None or "Nothing to draw" in svg(empty("a.b", "a[0]", **options))
+
+
+def test_a_large_roc_is_small_and_true():
+    rng = np.random.default_rng(0)
+    y = rng.random(60_000) < 0.2
+    frame = pl.DataFrame(
+        {"y": y, **{f"m{i}": rng.normal(size=len(y)) + y * i / 4 for i in range(10)}}
+    )
+    chart = frame.eval.plot.roc("y", pl.exclude("y"))
+    assert len(chart.to_json(indent=None)) < 300_000
+    points = rows(chart, "step")
+    for name in ("m1", "m9"):
+        fpr, tpr, _ = sk.roc_curve(y, frame[name])
+        own = points.filter(series=name)
+        # Along the diagonal, so that a vertical step has one height.
+        drawn = np.interp(fpr + tpr, own["fpr"] + own["tpr"], own["tpr"])
+        assert np.abs(drawn - tpr).max() < 0.002
+    legend = chart.to_dict()["layer"][1]["encoding"]["color"]["scale"]["domain"]
+    assert legend[0] == f"m9 ({sk.roc_auc_score(y, frame['m9']):.3f})" and legend[-1] == "2 more"
+
+
+def test_fifty_models_need_no_change_to_the_row_limit():
+    frame = binary(2000).with_columns(
+        (pl.col("score") + pl.col("w").shuffle(i) / 9).alias(f"m{i}") for i in range(50)
+    )
+    assert rows(frame.eval.plot.roc("actual", pl.col(r"^m\d+$")), "step").height > 5000
+
+
+def test_operating_points_folds_and_bands():
+    frame = example("tumours").filter(model="logistic")
+    fpr, tpr, _ = sk.roc_curve(frame["actual"], frame["score"], drop_intermediate=False)
+    cost = fpr[tpr >= 0.85][0]
+    chart = frame.eval.plot.roc("actual", "score", at_least={"sensitivity": 0.85}, band=True)
+    assert f"sensitivity costs {cost:.0%} false positives" in svg(chart)
+    band = rows(chart, "upper")
+    middle = np.interp(band["fpr"], fpr, tpr)
+    assert (band["tpr"] <= middle + 0.02).all() and (band["upper"] >= middle - 0.02).all()
+    mean = rows(frame.eval.plot.roc("actual", "score", fold="fold"), "step")
+    expected = frame.eval.fold_summary("actual", "score", metrics="roc_auc")["mean"][0]
+    assert np.trapezoid(mean["tpr"], mean["fpr"]) == pytest.approx(expected, abs=0.003)
+
+
+def test_a_model_keeps_its_colour_and_a_theme_its_palette():
+    tumours = example("tumours")
+
+    def colour(chart):
+        scale = next(
+            each["encoding"]["color"]["scale"]
+            for each in chart.to_dict()["layer"]
+            if "color" in each["encoding"]
+        )
+        return next(
+            c
+            for name, c in zip(scale["domain"], scale["range"], strict=True)
+            if name.startswith("tree")
+        )
+
+    style._PLACES.clear()
+    some = tumours.filter(pl.col("model") >= "q")
+    charts = [
+        tumours.eval.plot.roc("actual", "score", by="model"),
+        some.eval.plot.compare("actual", "score"),
+    ]
+    assert colour(charts[0]) == colour(charts[1])
+    alt.theme.register("ours", enable=False)(
+        lambda: {"config": {"range": {"category": ["red"] * 9}}}
+    )
+    with alt.theme.enable("ours"):
+        assert colour(some.eval.plot.pr("actual", "score", by="model")) == "red"
+
+
+def test_many_rows_are_binned_without_loss():
+    assert rows(binary(5000).eval.plot.residuals("w", "score"), "x2")["weight"].sum() == 5000
+
+
+def test_a_summary_draws():
+    summary = example("tumours").eval.summarize("actual", "score", by=["model", "fold"])
+    assert "logistic (0.897)" in svg(summary.plot.roc(by="model"))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vl_convert", None)
+    with pytest.raises(ImportError, match=r"polars-eval\[export\]"):
+        binary().eval.report("actual", "score")
+
+
+@pytest.fixture(scope="module")
+def browse():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+        def open_page(path):
+            page, faults = browser.new_page(), []
+            page.on(
+                "console", lambda message: message.type == "error" and faults.append(message.text)
+            )
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on(
+                "request",
+                lambda request: (
+                    request.url.startswith(("file:", "data:")) or faults.append(request.url)
+                ),
+            )
+            page.goto(path.absolute().as_uri())
+            for chart in page.locator(".chart").all():
+                chart.locator("svg .role-mark > *").first.wait_for(state="attached")
+            return page, faults
+
+        yield open_page
+
+
+def test_the_report_works_offline_in_a_browser(browse, tmp_path):
+    frame = example("tumours").with_columns(
+        pl.col("model").replace("logistic", NASTY), g=pl.col("id") % 2
+    )
+    gates = {
+        "actual": "actual",
+        "predicted": "score",
+        "by": "model",
+        "gate": [{"metric": "roc_auc", "min": 0.87}],
+    }
+    path = frame.eval.report(
+        "actual", "score", path=tmp_path / "r.html", fold="fold", spec=gates, title=NASTY, cost_fn=5
+    )
+    page, faults = browse(path)
+    assert page.locator(".chart svg").count() == 7
+    assert page.inner_text("h1") == NASTY and page.locator("b").count() == 0
+    assert NASTY in page.inner_text("table >> nth=1") and NASTY in page.text_content("#chart0")
+    assert "FAILED 2 of 6 checks" in page.inner_text("body")
+    own = frame.filter(model=NASTY)
+    for cutoff in (0.25, 0.7):
+        page.locator("input[type=range]").fill(str(cutoff))
+        expected = sk.confusion_matrix(own["actual"], own["score"] >= cutoff).ravel()
+        page.wait_for_function(
+            "want => [...document.querySelectorAll('#chart6 [aria-label=count] text')]"
+            ".map(t => t.textContent).join() == want",
+            arg=",".join(map(str, expected)),
+            timeout=5000,
+        )
+    assert faults == []
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "charts"),
+    [
+        ("diabetes", ["--predicted", "predicted", "--by", "age"], 4),
+        ("wines", ["--predicted", "predicted"], 2),
+        ("wines", [f"--probability={c}=predicted_{c}" for c in "ABC"], 3),
+        ("digits", ["--predicted", "score", "--cutoff", "0.5"], 7),
+    ],
+)
+def test_each_task_gets_its_charts(browse, run, tmp_path, name, arguments, charts):
+    example(name).write_csv("data.csv")
+    result = run("report", "data.csv", "--actual", "actual", *arguments, "-o", "r.html")
+    assert result.exit_code == 0, result.output
+    page, faults = browse(tmp_path / "r.html")
+    assert (page.locator(".chart svg").count(), faults) == (charts, [])
+
+
+def test_saved_charts_keep_text_as_text(browse, run, tmp_path):
+    awkward().drop_nulls().write_csv("data.csv")
+    for suffix in export.FORMATS:
+        result = run(
+            "plot",
+            "roc",
+            "data.csv",
+            "--actual",
+            "a.b",
+            "--predicted",
+            "a[0]",
+            "--by",
+            "a:b",
+            "-o",
+            f"c{suffix}",
+        )
+        assert result.exit_code == 0, result.output
+    assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
+    assert "&lt;/script&gt;&lt;b&gt;x" in (tmp_path / "c.svg").read_text()
+    page, faults = browse(tmp_path / "c.html")
+    assert NASTY in page.text_content("#chart0") and faults == []
