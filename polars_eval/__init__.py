@@ -31,27 +31,27 @@ _ON_FIRST_USE = {
 }
 
 __all__ = [
+    "Baseline",
     "Counts",
+    "GateError",
+    "GateResult",
     "InputError",
     "Inputs",
     "Metric",
     "Rule",
-    "catalog",
-    "define_metric",
-    "metric",
-    "on",
-    "Baseline",
-    "load_baseline",
-    "GateError",
-    "GateResult",
     "Summary",
+    "adjust_priors",
+    "catalog",
+    "class_weights",
+    "define_metric",
+    "distributed",
+    "load_baseline",
     "load_summary",
     "merge",
-    "adjust_priors",
-    "class_weights",
+    "metric",
+    "on",
     "sklearn_cv",
     "sklearn_scorer",
-    "distributed",
 ]
 __all__ += [*_ON_FIRST_USE, *_FUNCTIONS]
 globals().update(_FUNCTIONS)

@@ -5,6 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from polars_eval.core.catalog import DEFINITIONS
+from polars_eval.namespace.accessors import ExprEval, FrameEval
+
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT.parent / "shared" / "reference"
 needs_reference = pytest.mark.skipif(
@@ -16,6 +19,16 @@ def pytest_configure(config):
     # `ENGINE=in-memory make test` runs every lazy query on the other engine.
     if engine := os.environ.get("ENGINE"):
         pl.Config.set_engine_affinity(engine)
+
+
+@pytest.fixture(autouse=True)
+def _forget_defined_metrics():
+    before = dict(DEFINITIONS)
+    yield
+    for name in set(DEFINITIONS) - set(before):
+        del DEFINITIONS[name]
+        delattr(FrameEval, name)
+        delattr(ExprEval, name)
 
 
 def reference_data(name):

@@ -9,7 +9,6 @@ import pytest
 from conftest import binary, example
 from sklearn import metrics as sk
 
-import polars_eval as pe
 from polars_eval.charts import export, style
 from polars_eval.cli.pictures import CHARTS
 
@@ -197,7 +196,7 @@ def test_the_report_works_offline_in_a_browser(browse, tmp_path):
         page.locator("input[type=range]").fill(str(cutoff))
         expected = sk.confusion_matrix(own["actual"], own["score"] >= cutoff).ravel()
         page.wait_for_function(
-            "want => [...document.querySelectorAll('#chart6 [aria-label=count] text')]"
+            "want => [...document.querySelectorAll('#chart6 .role-mark text[font-weight=bold]')]"
             ".map(t => t.textContent).join() == want",
             arg=",".join(map(str, expected)),
             timeout=5000,

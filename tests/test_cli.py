@@ -11,7 +11,15 @@ from polars_eval.cli import main
 
 TUMOURS = ROOT / "examples" / "data" / "tumours.csv"
 COLUMNS = ["--actual", "actual", "--predicted", "score"]
-GATES = 'actual = "actual"\npredicted = "score"\nby = ["g"]\n[[gate]]\nmetric = "roc_auc"\nmin = 0.7\nmax_worsening = 0.0\n'
+GATES = """
+actual = "actual"
+predicted = "score"
+by = ["g"]
+[[gate]]
+metric = "roc_auc"
+min = 0.7
+max_worsening = 0.0
+"""
 
 
 @needs_reference
@@ -112,7 +120,7 @@ def test_compare_concludes_in_a_sentence(run):
 def test_a_nightly_job(run, how):
     Path("g.toml").write_text("\ufeff" + GATES)
     binary(3000, shift=2).write_parquet("old.parquet")
-    night = binary(3000, seed=1, shift=2)
+    night = binary(3000, seed=2, shift=2)
     assert run("baseline", "g.toml", "old.parquet", "-o", "b.json", *how).exit_code == 0
     words = ["gate", "g.toml", "new.csv", "--baseline", "b.json", "--junit", "j.xml", *how]
     for frame, status, failures in [

@@ -133,10 +133,10 @@ def test_what_is_unclear_is_named(score, text, words):
 
 
 def test_options_settle_it(score):
-    Path("a.csv").write_bytes("shop~sold~forecast\nМосква~1.234~2\n".encode("cp1251"))
+    Path("a.csv").write_bytes("shop~sold~forecast\nЩщ~1.234~2\n".encode("cp1251"))
     words = ["a.csv", "--separator", "~", "--encoding", "cp1251", "--decimal"]
-    assert score(*words, ",") == [["Москва", 1, 1232]]
-    assert score(*words, ".") == [["Москва", 1, pytest.approx(0.766)]]
+    assert score(*words, ",") == [["Щщ", 1, 1232]]
+    assert score(*words, ".") == [["Щщ", 1, pytest.approx(0.766)]]
 
 
 def test_labels_and_times(run):

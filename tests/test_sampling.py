@@ -114,9 +114,14 @@ def test_a_key_keeps_its_part_as_the_data_grows(dtype):
 
 PINNED = """
 import hashlib, polars as pl, polars_eval as pe
-df = pl.DataFrame({"id": range(60_000)}).with_columns(y=pl.col("id") % 7 // 6, c=(pl.col("id") % 311).cast(str), x=pl.col("id") % 1013)
-made = [df.eval.split(stratify="y", seed=3), df.eval.split(cluster="c"), df.eval.split(key="c"), df.eval.kfold(stratify="y"),
-        df.eval.undersample("y"), df.eval.oversample("y", ratio=0.4), df[:900].with_columns(pl.col("x") ** 3).eval.smote("y", features="x")]
+id = pl.col("id")
+df = pl.DataFrame({"id": range(60_000)})
+df = df.with_columns(y=id % 7 // 6, c=(id % 311).cast(str), x=id % 1013)
+made = [
+    df.eval.split(stratify="y", seed=3), df.eval.split(cluster="c"), df.eval.split(key="c"),
+    df.eval.kfold(stratify="y"), df.eval.undersample("y"), df.eval.oversample("y", ratio=0.4),
+    df[:900].with_columns(pl.col("x") ** 3).eval.smote("y", features="x"),
+]
 print(hashlib.sha256(repr([each.rows() for each in made]).encode()).hexdigest()[:16])
 """
 

@@ -51,7 +51,7 @@ def calibration(
         labels = {name: name for name in points["series"]}
         points, colour = style.coloured(points.drop("flags", "panel"), labels)
         base = alt.Chart(style.data(points)).encode(*axes, colour, detail="series:N")
-        area = alt.Scale(range=[14, 400], domain=[0, drawn["n"].max()])
+        area = alt.Scale(range=[14, 400], domain=[0, max(drawn["n"])])
         size = alt.Size(
             "n:Q",
             title="Cases",
@@ -86,9 +86,7 @@ def matrix(base: alt.Chart, classes: list[str]) -> alt.LayerChart:
     layers = [base.mark_rect(stroke="white", invalid=None).encode(shade)]
     if len(classes) <= _NUMBERED:
         ink = alt.when(alt.datum.rate > 0.55).then(alt.value("white")).otherwise(alt.value("#222"))
-        counts = base.mark_text(
-            dy=-6, fontWeight="bold", fontSize=min(13, side // 4 + 1), description="count"
-        )
+        counts = base.mark_text(dy=-6, fontWeight="bold", fontSize=min(13, side // 4 + 1))
         rates = base.mark_text(dy=9, fontSize=min(11, side // 4))
         layers += [
             counts.encode(text=alt.Text("count:Q", format=",.1~f"), color=ink),

@@ -36,7 +36,7 @@ def _grid(scores: pl.Series) -> tuple[list[float], float]:
 def _panel(
     table: pl.DataFrame, best: dict[str, Any], name: str, step: float
 ) -> tuple[Any, list[str]]:
-    ends = alt.Scale(domain=[table["cutoff"].min(), table["cutoff"].max()], nice=False, zero=False)
+    ends = alt.Scale(domain=[table["cutoff"][0], table["cutoff"][-1]], nice=False, zero=False)
     x = alt.X("cutoff:Q", title="Cutoff", scale=ends)
     colour = style.colours([table["series"][0]])[table["series"][0]]
     moved = alt.Chart(pl.DataFrame({"one": [1]})).transform_calculate(cutoff="slider")
@@ -58,7 +58,7 @@ def _panel(
     y = alt.Y("value:Q", title="Cost per case" if name == "cost" else style.plain(name))
     tips = style.tips(cutoff="Cutoff", value=name)
     line = alt.Chart(style.data(table.select("cutoff", value=name))).mark_line(color=colour)
-    place = min(best["cutoff"], table["cutoff"].max())  # type: ignore[type-var]
+    place = min(best["cutoff"], table["cutoff"][-1])
     spot = alt.Chart(pl.DataFrame({"cutoff": [place], "value": [best[name]]}))
     marked = spot.mark_point(
         color=colour,
@@ -126,7 +126,7 @@ def cutoffs(
         "cutoff"
     ]
     grid, step = _grid(pl.concat([scores, best["cutoff"]]).drop_nulls())
-    metrics = [chosen, *(name for name in _RATES if name != chosen.name)]
+    metrics: list[IntoMetric] = [chosen, *(name for name in _RATES if name != chosen.name)]
     table = eager(
         cutoff_table(*inputs, cutoffs=grid, metrics=metrics, by=layout.by, guard="quiet", **options)
     )

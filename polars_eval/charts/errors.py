@@ -22,10 +22,13 @@ from polars_eval.scoring.plan import make_plan
 def _marks(points: pl.DataFrame, colour: str, axes: tuple[alt.X, alt.Y], y: str) -> alt.Chart:
     base: alt.Chart = alt.Chart(style.data(points, exact=True)).encode(*axes)
     if "x2" not in points:
-        dots = base.mark_circle(color=colour, size=24, opacity=0.7 if points.height < 300 else 0.35)
+        dots: alt.Chart = base.mark_circle(
+            color=colour, size=24, opacity=0.7 if points.height < 300 else 0.35
+        )
         return dots.encode(tooltip=style.tips(x="Predicted", y=y))
     shades = alt.Scale(type="log", range=["#E4E4E4", colour], interpolate="hcl")
-    return base.mark_rect().encode(
+    cells: alt.Chart = base.mark_rect()
+    return cells.encode(
         x2="x2:Q",
         y2="y2:Q",
         color=alt.Color("weight:Q", title="Cases", scale=shades),

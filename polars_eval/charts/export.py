@@ -47,9 +47,5 @@ def save(chart: Chart, path: IntoPath) -> None:
     if suffix == ".html":
         write_text(path, page("page.html", [chart], title=chart.title.text))
     else:
-        write_atomically(
-            path,
-            lambda draft: chart.save(
-                draft, format=suffix[1:], scale_factor=2 if suffix == ".png" else 1
-            ),
-        )
+        form: Any = {"format": suffix[1:], "scale_factor": 2 if suffix == ".png" else 1}
+        write_atomically(path, lambda draft: chart.save(draft, **form))

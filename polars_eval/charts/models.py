@@ -110,7 +110,7 @@ def draw_board(board: pl.DataFrame, metric: Metric, level: float = 0.95) -> Char
 
     drawn = table.filter(pl.col("estimate").is_not_null().any().over("panel"))
     notes = [
-        f"Bars are {level * 100:g}% intervals. Solid points are tied with the best by a paired test."
+        f"Bars are {level * 100:g}% intervals. By a paired test, solid points tie with the best."
     ]
     return assemble(drawn, panel, "Leaderboard", [*notes, *undrawn(table, "estimate")], columns=2)
 

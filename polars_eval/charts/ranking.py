@@ -77,7 +77,7 @@ class Traced:
         tips = style.tips(series="Model:", **cutoff, **{axis: f"{AXES[axis]}%" for axis in (y, x)})
         # Hidden points give the tooltip something to land on.
         hidden = alt.OverlayMarkDef(opacity=0, size=60)
-        line = alt.Chart(style.data(shown)).mark_line(
+        line: alt.Chart = alt.Chart(style.data(shown)).mark_line(
             point=hidden, strokeWidth=1.8, strokeJoin="round"
         )
         return line.encode(*self.axes, colour, detail="series:N", order="step:Q", tooltip=tips)

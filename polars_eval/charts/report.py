@@ -99,9 +99,8 @@ class Report:
             yield classes.calibration(*self._first(3), **own)
             costs = {k: v for k, v in self.options.items() if k in ("cost_fp", "cost_fn")}
             # Without costs, the least cost is the best accuracy, which misleads on rare positives.
-            yield cutoffs.cutoffs(
-                *self._first(1), objective="cost" if costs else "youden_j", **costs, **own
-            )
+            objective = "cost" if costs else "youden_j"
+            yield cutoffs.cutoffs(*self._first(1), objective=objective, **(own | costs))
         if is_multiclass or kind == "labels" or cutoff is not None:
             yield classes.confusion(*self._first(_PANELS), cutoff=cutoff, **own)
 
@@ -112,7 +111,7 @@ class Report:
         if groups <= _GROUPS:
             yield unchecked(models.draw_board)(self.board, self.metric, self.level)
         if self.by and groups <= 5 * _GROUPS:
-            yield models.segments(*inputs, segment=self.by, **own, **self.sampling)
+            yield models.segments(*inputs, segment=self.by, **{**own, **self.sampling})
         if self.fold is not None:
             yield models.folds(*inputs, fold=self.fold, **own)
         if self.frame.height:
@@ -157,7 +156,8 @@ class Report:
             "report.html",
             list(self._charts()),
             title=title,
-            about=f"{counted(len(ranked(self.board, self.metric)), 'model')}, from {counted(self.frame.height, 'row')}.",
+            about=f"{counted(self.board['model'].n_unique(), 'model')}, "
+            f"from {counted(self.frame.height, 'row')}.",
             conclusions=conclusions(self.board, self.metric),
             board=self._leaderboard(),
             method=method,

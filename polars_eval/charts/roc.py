@@ -39,7 +39,7 @@ def _cutoff_labels(traced: Traced, groups: pl.DataFrame) -> list[alt.Chart]:
             alt.Chart(part).encode(*traced.axes, text="text:N"),
             -5 if part["room"][0] else 6,
         )
-        text = {
+        text: dict[str, Any] = {
             "align": "right" if offset < 0 else "left",
             "dx": offset,
             "dy": offset,

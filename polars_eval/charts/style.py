@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#8
 GREY, INK = "#B0B0B0", "#777777"
 RATE = alt.Scale(domain=[0, 1])
 _ROW_LIMIT = 5000
-_INITIALS = "auc ccc ks mae mape mase mcc mse ndcg npv rmse rmsle rmsse roc smape wape".split()
+_INITIALS = r"\b(auc|ccc|ks|mae|[sw]?mape|mase|mcc|r?ms[ls]?e|ndcg|npv|roc)\b"
 #: The place in the palette that each name has had, so that it keeps it in a chart of fewer models.
 _PLACES: dict[str, int] = {}
 
@@ -58,7 +59,7 @@ def coloured(
 
 
 def data(table: pl.DataFrame, *, exact: bool = False) -> Any:
-    """Rounded for a small spec. Past Altair's row limit, it goes inline, where that does not apply."""
+    """Rounded for a small spec, and inline where that gets it past Altair's row limit."""
     floats = pl.col(pl.Float64)
     table = table.with_columns(
         pl.when(floats.is_finite()).then(floats if exact else floats.round_sig_figs(6))
@@ -68,7 +69,7 @@ def data(table: pl.DataFrame, *, exact: bool = False) -> Any:
 
 def guide(x: Sequence[float], y: Sequence[float], axes: tuple[alt.X, alt.Y]) -> alt.Chart:
     """A dashed line to judge the data by."""
-    fields = [axis.to_dict(validate=False)["field"] for axis in axes]
+    fields = [axis.shorthand.removesuffix(":Q") for axis in axes]
     ends = pl.DataFrame([x, y], dict.fromkeys(fields, pl.Float64), orient="col")
     line: alt.Chart = alt.Chart(ends).mark_line(color=INK, strokeDash=[4, 4], strokeWidth=1)
     return line.encode(*axes)
@@ -88,5 +89,5 @@ def tips(**titles: str) -> list[alt.Tooltip]:
 
 def plain(metric: str) -> str:
     """A metric's name for an axis."""
-    words = " ".join(w.upper() if w in _INITIALS else w for w in metric.split("_"))
+    words = re.sub(_INITIALS, lambda found: found[0].upper(), metric.replace("_", " "))
     return words[:1].upper() + words[1:]

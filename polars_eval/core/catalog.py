@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_eval.core.definition import SHARED, Definition, Direction, Kind, Metric
 from polars_eval.core.errors import InputError, need_choice, quote, suggest
+from polars_eval.core.source import as_list
 
 IntoMetric: TypeAlias = str | Metric | Callable[..., pl.Expr]
 Metrics: TypeAlias = IntoMetric | Sequence[IntoMetric]
@@ -71,8 +72,7 @@ def metric(metric: IntoMetric, /, *, name: str | None = None, **options: Any) ->
 
 def resolve(metrics: Metrics, shared: dict[str, Any]) -> list[Metric]:
     """The chosen metrics, each with the shared options that it takes."""
-    several = isinstance(metrics, Sequence) and not isinstance(metrics, str)
-    chosen = [metric(each) for each in (metrics if several else [metrics])]  # type: ignore[union-attr,list-item]
+    chosen = [metric(each) for each in as_list(metrics)]
     if not chosen:
         raise InputError("metrics is empty. Name at least one, or leave the argument out.")
     known = {option: None for each in chosen for option in (*each._definition.own, *SHARED)}

@@ -85,7 +85,7 @@ class Scores(Classified):
             kind, scores = "class_ranks", [column.number for column in self._classes.columns]
         # The kernel itself leaves out rows without weight.
         label = self._mask(label) if self._drops else label
-        wanted = Statistic(kind, [label, *scores], weight and weight.native, options)
+        wanted = Statistic(kind, [label, *scores], weight.native if weight else None, options)
         self._ranked = self._statistics.register(wanted)
         return self._statistics.refer(self._ranked)
 

@@ -136,7 +136,8 @@ class Metric:
 
     def _settings(self) -> dict[str, Any]:
         """What decides its value, as files record it. Defaults are left out: more may be added."""
-        own, settings = self._definition.own, {}
+        own = self._definition.own
+        settings: dict[str, Any] = {}
         for name, value in sorted(self.options.items()):
             if isinstance(value, Column):
                 settings[name] = value.name

@@ -8,6 +8,7 @@ import json
 import math
 import numbers
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 
@@ -51,7 +52,7 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + more
 
 
-def counted(count: float, noun: str) -> str:
+def counted(count: float | Decimal, noun: str) -> str:
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,.0f} {noun}{ending}"
 

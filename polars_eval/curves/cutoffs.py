@@ -73,7 +73,7 @@ def cutoff_table(
     if given is None:
         points = path.points(groups).filter(path.is_real)
     else:
-        # Back from the kernel's falling order to the one given, and to cutoffs as they were written.
+        # Back from the kernel's falling order to the one given, with cutoffs as they were written.
         falling = sorted(range(len(given)), key=lambda i: -given[i])
         places = sorted(range(len(given)), key=falling.__getitem__)
         groups = groups.with_columns(

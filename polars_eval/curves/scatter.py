@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import polars as pl
 
 from polars_eval.core.inputs import Inputs
@@ -11,13 +13,14 @@ BINS = 44
 
 
 def scatter(rows: pl.DataFrame, x: Inputs, y: pl.Expr, *, square: bool) -> pl.DataFrame:
-    """One group's `x`, `y` and `weight`. Bins also have `x2` and `y2`. `square` shares the range."""
+    """One group's `x`, `y` and `weight`; bins also have `x2` and `y2`. `square` bins alike."""
     used = rows if x._used is None else rows.filter(x._used)
     points = used.select(x=x.predicted, y=y, weight=1.0 if x._weight is None else x._weight)
     if points.height <= MOST_POINTS:
         return points
     ends = {axis: (points[axis].min(), points[axis].max()) for axis in "xy"}
-    places, edges = {}, {}
+    places: dict[str, Any] = {}
+    edges: dict[str, pl.Expr] = {}
     for axis in "xy":
         span: list[float] = [*ends["x"], *ends["y"]] if square else [*ends[axis]]  # type: ignore[list-item]
         low, width = min(span), (max(span) - min(span)) / BINS or 1.0

@@ -120,7 +120,8 @@ def _sampling(spec: Spec, by: Sequence[str]) -> dict[str, Any]:
 
 def _complain(spec: Spec, readings: Readings) -> None:
     """Refuses a baseline against which every night would fail, and warns of other flags."""
-    names, paragraphs = readings.groups.columns, {}
+    names = readings.groups.columns
+    paragraphs: dict[str, None] = {}
     for gate in spec.gates:
         for key, each in readings.of_group.items():
             reading = each[gate.metric]

@@ -73,7 +73,7 @@ OWN = {
 
 def gate_schema() -> dict[str, Any]:
     option = _kind("a number, text or a list", "number", "string", "boolean", "array")
-    options = {name: option for name in sorted({n for d in DEFINITIONS.values() for n in d.own})}
+    options = dict.fromkeys(sorted({n for d in DEFINITIONS.values() for n in d.own}), option)
     gate = _table("a [[gate]] table", {**OWN, **SHARED, **options})
     keys = {
         "version": {"description": str(GATE_VERSION), "const": GATE_VERSION},

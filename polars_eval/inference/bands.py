@@ -15,7 +15,7 @@ _RESAMPLES = 500
 
 
 def _heights(fp: Array, tp: Array) -> Array:
-    """The true-positive rate at each false-positive rate of the grid; the top of a vertical step."""
+    """The height of a curve at each place of the grid; at a vertical step, its top."""
     fpr, tpr = fp / fp[-1], tp / tp[-1]
     last = np.searchsorted(fpr, _GRID, "right") - 1
     following = np.minimum(last + 1, len(fpr) - 1)

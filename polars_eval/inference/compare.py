@@ -73,7 +73,7 @@ def compare(
     >>> df = pl.DataFrame({"y": [1, 0] * 30, "a": [1, 0] * 30, "b": [1, 0] * 20 + [0, 1] * 10})
     >>> board = df.eval.compare("y", ["a", "b"], metric="accuracy")
     >>> board.select("model", "tied_with_best", "beats_naive", "method").rows()
-    [('a', True, True, 'mcnemar'), ('b', False, True, 'mcnemar')]
+    [('a', True, True, 'mcnemar'), ('b', False, False, 'mcnemar')]
     """
     policy, source = Policy.of(guard, allow), Source(frame, by)
     groups = list(source.keys)

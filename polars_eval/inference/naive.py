@@ -1,4 +1,4 @@
-"""The rule that a model has to beat: the commonest class, a constant score, or the best constant."""
+"""The rule to beat: the commonest class, a constant score, or the best constant."""
 
 from __future__ import annotations
 

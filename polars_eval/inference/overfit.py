@@ -92,7 +92,8 @@ def overfit(
         if rows.select(is_train.n_unique()).item() < 2:
             raise InputError(
                 f"overfit needs rows where column {quote(part.name)} is {quote(train)} and rows "
-                f"where it is not, but it holds {listing(rows[part.slot].unique().sort()) or 'none'}. "
+                "where it is not, but it holds "
+                f"{listing(rows[part.slot].unique().sort()) or 'none'}. "
                 "Name the training part with train=..., and predict the training rows too."
             )
         found = intervals(study, rows, level, "auto", policy).with_columns(**_merits(direction))

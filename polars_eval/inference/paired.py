@@ -181,7 +181,7 @@ def diebold_mariano(samples: Sequence[Sample], series: Array, horizon: int) -> P
 
 
 def fold_inflation(folds: int, test_share: float) -> float:
-    """Nadeau and Bengio's (2003) factor on the variance of a mean over overlapping training sets."""
+    """Nadeau and Bengio's (2003) factor on the variance of a mean over overlapping folds."""
     return 1 + folds * test_share / (1 - test_share)
 
 

@@ -43,9 +43,9 @@ def report(
     """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
     The page has the conclusion, the leaderboard by `metric`, a table of `metrics`, the guard
-    findings, the charts that suit the task, and with `spec` the result of those gates. `cost_fp` and
-    `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame with
-    no column "model" is one model. A lazy frame is read now.
+    findings, the charts that suit the task, and with `spec` the result of those gates. `cost_fp`
+    and `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
+    with no column "model" is one model. A lazy frame is read now.
     """
     from polars_eval.charts.export import converter
     from polars_eval.charts.report import Report

@@ -181,7 +181,7 @@ def summarize(
 
 
 def merge(summaries: Iterable[Summary]) -> Summary:
-    """One summary of the rows of all, in any order. They must have been made with the same arguments.
+    """One summary from any number, in any order, that were made with the same arguments.
 
     >>> days = [pl.DataFrame({"y": [2.0], "p": [p]}) for p in (3.0, 5.0)]
     >>> pe.merge(day.eval.summarize("y", "p", metrics=["mae"]) for day in days).score().rows()

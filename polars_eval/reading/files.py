@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.files import IntoPath
+from polars_eval.core.source import as_list
 
 
 @cache
@@ -58,7 +59,7 @@ def _within(folder: Path) -> list[str]:
 
 def list_files(given: IntoPath | Sequence[IntoPath]) -> list[str]:
     files: dict[str, str] = {}
-    for name in map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given):
+    for name in (os.fspath(each) for each in as_list(given)):
         # A name such as "scores [1].csv" is itself before it is a pattern.
         literal = name == "-" or os.path.exists(name)
         matches = [name] if literal else sorted(glob.glob(name, recursive=True))

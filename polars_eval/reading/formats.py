@@ -108,9 +108,9 @@ def _workbook(
     import fastexcel
 
     def cells(name: str, dtype: Any, **limits: Any) -> pl.DataFrame:
-        return book.load_sheet(
-            name, header_row=None, skip_rows=0, dtypes=dtype, **limits
-        ).to_polars()
+        return pl.DataFrame(
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype, **limits)
+        )
 
     try:
         book = fastexcel.read_excel(path.read_bytes())
@@ -133,7 +133,8 @@ def _workbook(
         text, numbers = (cells(header.found_with, dtype) for dtype in ("string", "float"))
     except fastexcel.FastExcelError as error:
         raise InputError(
-            f"It is no workbook that can be read ({str(error).splitlines()[0]}). Save it as xlsx or CSV."
+            f"It is no workbook that can be read ({str(error).splitlines()[0]}). "
+            "Save it as xlsx or CSV."
         ) from None
     # As text, a number is cut to nine decimals.
     whole = text.select(

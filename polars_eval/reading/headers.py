@@ -36,7 +36,8 @@ class Header:
             ]
             if len(found) > 1:
                 raise InputError(
-                    f"Columns {found[0] + 1} and {found[1] + 1} are both named {quote(name)}. Rename one."
+                    f"Columns {found[0] + 1} and {found[1] + 1} are both named {quote(name)}. "
+                    "Rename one."
                 )
             if found:
                 places[name] = found[0]

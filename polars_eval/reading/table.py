@@ -28,7 +28,7 @@ def roles_of(
     options: Mapping[str, Any],
     keys: Iterable[Any],
 ) -> dict[str, Role]:
-    """The columns that a call names, and what each must hold. `metrics` is empty for the defaults."""
+    """What each column that a call names must hold. `metrics` is empty for the defaults."""
     roles: dict[str, Role] = {}
 
     def add(values: Any, role: Role) -> None:

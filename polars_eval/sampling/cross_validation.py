@@ -52,7 +52,7 @@ class _Task:
             hasattr(model, "classes_") or not values.dtype.is_float()
         ):
             return {
-                "predicted": (values == values.dtype.to_python()(self.positive)).cast(pl.Float64)
+                "predicted": values.eq(pl.Series([self.positive], dtype=values.dtype)).cast(float)
             }
         # A class that a training fold lacks has no probability there.
         zeros = np.zeros(rows.height)
@@ -92,13 +92,15 @@ def cross_validate(
     include_train: bool = False,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Out-of-fold predictions of scikit-learn-style models: `id`, `model`, `fold`, `actual`, `predicted`.
+    """Out-of-fold predictions of estimators: `id`, `model`, `fold`, `actual` and `predicted`.
 
-    `predicted` is the probability of the `positive` class, or else its score, or else the label. With
-    more classes it is the label, beside a probability `predicted_<class>` for each. `fold` is a
-    column, or the result of `folds`. `resample` balances each training fold, by name or as a
-    function of its rows. `include_train` adds the training rows and a column `split`, for `overfit`.
-    `id` is by default the column of that name, or else the row's number. A lazy frame is read now.
+    `models` maps names to scikit-learn-style estimators, of which fresh copies are fitted.
+    `predicted` is the probability of the `positive` class, or else its score, or else the label.
+    With more classes it is the label, beside a probability `predicted_<class>` for each. `fold` is
+    a column, or the result of `folds`. `resample` balances each training fold, by name or as a
+    function of its rows. `include_train` adds the training rows and a column `split`, for
+    `overfit`. `id` is by default the column of that name, or else the row's number. A lazy frame is
+    read now.
 
     >>> from sklearn.linear_model import LinearRegression
     >>> df = pl.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "y": [2.5, 4.5, 6.5, 8.5]}).eval.kfold(2)
@@ -141,7 +143,7 @@ def cross_validate(
                     fit = estimators.fitted(model, seen[features], seen[target], weights)
                     for role, places in [("test", test), ("train", train)][: 1 + include_train]:
                         own = rows[places]
-                        columns = {"id": ids[places], "model": pl.lit(str(name))}
+                        columns: dict[str, Any] = {"id": ids[places], "model": pl.lit(str(name))}
                         columns |= {
                             key: pl.lit(v, table.schema.get(key, table.schema[named]))
                             for key, v in keys.items()

@@ -50,7 +50,7 @@ def _shared(rows: pl.DataFrame, columns: Sequence[Column], role: str) -> Iterato
 def _of_holdout(
     name: str, rows: pl.DataFrame, train: pl.DataFrame, order: Column | None
 ) -> Iterator[Finding]:
-    last = train[order.slot].drop_nulls().sort().tail(1) if order else []
+    last = train[order.slot].drop_nulls().sort().tail(1) if order else pl.Series()
     if order and len(last) and (early := int((rows[order.slot] <= last).sum())):
         message = (
             f"{quote(name)} has {counted(early, 'row')} no later than the last training row, at "

@@ -95,7 +95,8 @@ def _rare_classes(dealer: Dealer, rows: pl.DataFrame, folds: pl.Series, k: int) 
     if rare.is_empty():
         return []
     first = [
-        f"{describe_group({name: row[slot] for slot, name in classes.items()})} reaches {row['folds']}"
+        f"{describe_group({name: row[slot] for slot, name in classes.items()})} "
+        f"reaches {row['folds']}"
         for row in rare.head(5).iter_rows(named=True)
     ]
     return [

@@ -117,7 +117,10 @@ def counted_pairs(
     for model, (verdict,) in zip(plan.models, plan.verdicts, strict=True):
         x = _labels(verdict)
         used = rows.filter(~x._incomplete & (True if x._used is None else x._used))
-        pair = {"actual": _restore(x.actual, dtype), "predicted": _restore(x.predicted, dtype)}
+        pair: dict[str, Any] = {
+            "actual": _restore(x.actual, dtype),
+            "predicted": _restore(x.predicted, dtype),
+        }
         count = pl.len().cast(pl.Int64) if x._weight is None else x._weight.sum()
         for column in x._labels.values():
             if not (column.is_text or column.is_whole):

@@ -206,7 +206,7 @@ def _first_seen(keyed: _Keyed) -> Plan:
 def _is_fixed(metric: Metric) -> bool:
     """Whether its expressions depend on its name and options alone. A user's formula may not."""
     definition = metric._definition
-    built_in = definition.formula.__module__.startswith("polars_eval.metrics.")
+    built_in = str(definition.formula.__module__).startswith("polars_eval.metrics.")
     plain = all(isinstance(v, str | int | float | Column) for v in metric.options.values())
     return built_in and plain and DEFINITIONS.get(definition.name) is definition
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
+from functools import partial, update_wrapper
 from typing import Any
 
 import pandera.polars as pa
@@ -85,7 +86,17 @@ def polars_eval_guard(data: Any, *, flag: str, arguments: dict[str, Any]) -> boo
 
 # Registered, the checks survive pandera's export to JSON and YAML.
 if _CHECK not in pa.Check.REGISTERED_CUSTOM_CHECKS:
-    register_check_method(statistics=["flag", "arguments"])(polars_eval_guard)  # type: ignore[no-untyped-call]
+    register_check_method(statistics=["flag", "arguments"])(polars_eval_guard)
+
+
+def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
+    statistics = {"flag": flag, "arguments": arguments}
+    # pandera finds the registration of a renamed check by the name of its function.
+    function = update_wrapper(
+        partial(polars_eval_guard, flag=flag, arguments=arguments), polars_eval_guard
+    )
+    error = f"{flag}: df.eval.check gives the cause and the fix"
+    return pa.Check(function, name=flag, error=error, statistics=statistics, n_failure_cases=5)
 
 
 def _columns(actual: Any, predicted: Any, by: Any, metrics: list[Metric]) -> dict[str, pa.Column]:
@@ -102,7 +113,8 @@ def _columns(actual: Any, predicted: Any, by: Any, metrics: list[Metric]) -> dic
     columns = {}
     for value, numeric in wanted:
         if isinstance(value, str):
-            columns[value] = pa.Column(Number() if numeric else None, nullable=True)
+            dtype: Any = Number() if numeric else None
+            columns[value] = pa.Column(dtype, nullable=True)
         else:
             for name in value.meta.root_names():
                 columns.setdefault(name, pa.Column(nullable=True))
@@ -137,12 +149,5 @@ def schema(
         ],
     }
     flags = dict.fromkeys(flag for each in chosen for flag in possible_flags(each._definition))
-    checks = [
-        getattr(pa.Check, _CHECK)(flag=flag, arguments=arguments, n_failure_cases=5)
-        for flag in flags
-        if flag not in skipped
-    ]
-    for check in checks:
-        check.name = check.statistics["flag"]
-        check.error = f"{check.name}: df.eval.check gives the cause and the fix"
+    checks = [_check(flag, arguments) for flag in flags if flag not in skipped]
     return pa.DataFrameSchema(_columns(actual, predicted, by, chosen), checks=checks)

@@ -1,0 +1,43 @@
+# Every target sets up what it needs in .venv, given Python 3.11 or later, Rust and make.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+SOURCES := pyproject.toml kernels/Cargo.toml kernels/Cargo.lock $(shell find kernels/src -name '*.rs')
+
+.PHONY: example test lint generate docs bench
+
+example: .venv/built
+	$(BIN)/polars-eval compare examples/data/tumours.csv --actual actual --predicted score
+
+test: .venv/built .venv/with-test
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/built .venv/with-test .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	cd kernels && cargo fmt --check && cargo clippy --locked -- -D warnings
+
+generate: .venv/built .venv/with-test
+	$(BIN)/python scripts/generate.py
+
+docs: .venv/built .venv/with-test
+	$(BIN)/python scripts/reference.py site
+
+bench: .venv/built .venv/with-bench
+	$(BIN)/python benchmarks/run.py
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(INSTALL) 'pip>=25.1'
+	touch $@
+
+.venv/built: .venv/created $(SOURCES)
+	@echo "Building the kernels; the first time takes a few minutes."
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/with-%: .venv/created pyproject.toml
+	$(INSTALL) --group $*
+	touch $@

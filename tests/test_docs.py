@@ -1,0 +1,115 @@
+"""Every example runs, and shows what it prints."""
+
+import doctest
+import importlib
+import inspect
+import os
+import pkgutil
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import polars as pl
+import pytest
+from conftest import ROOT
+
+import polars_eval as pe
+from polars_eval.gates.spec import load_spec
+from polars_eval.guards.report import known_flags
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+#: Between the blocks of a page, which run as one program.
+BREAK = "\f"
+ENVIRONMENT = {
+    **os.environ,
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "PYTHONWARNINGS": "error::UserWarning",
+    "PYTHONUTF8": "1",
+}
+
+
+def execute(command, folder):
+    done = subprocess.run(
+        command, cwd=folder, env=ENVIRONMENT, capture_output=True, encoding="utf-8"
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def clone(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_blocks_run_and_show_their_output(page, clone):
+    text = page.read_text(encoding="utf-8")
+    blocks = list(BLOCK.finditer(text))
+    python = [block[2] for block in blocks if block[1] == "python"]
+    program = "".join(f"{code}print({BREAK!r})\n" for code in python)
+    program += "".join(f"{name}()\n" for name in re.findall(r"def (test_\w+)", program))
+    printed = iter(execute([sys.executable, "-c", program], clone).split(f"{BREAK}\n"))
+    output, expected = "", []
+    for block in blocks:
+        if block[1] == "python":
+            output = next(printed)
+        elif block[1] == "toml":
+            assert load_spec(tomllib.loads(block[2])).gates
+        elif block[1] == "sh" and not block[2].startswith("make"):
+            output = execute(["sh", "-ec", block[2]], clone)
+        expected.append(f"```text\n{output}```" if block[1] == "text" else block[0])
+    fresh = BLOCK.sub(lambda _: expected.pop(0), text)
+    if os.environ.get("UPDATE_DOCS"):
+        page.write_text(fresh, encoding="utf-8")
+    assert page.read_text(encoding="utf-8") == fresh
+    for link in re.findall(r"\]\((?!http)(.+?)\)", BLOCK.sub("", text)):
+        assert (page.parent / link).exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "shows"),
+    [
+        ("choose_a_classifier", "held_out"),
+        ("score_forecasts", "tied_with_best"),
+        ("nightly_gate", '(?s)PASSED 6 checks.*FAILED 2 of 6.*FAIL  segment="light"'),
+        ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
+        ("holdout_to_cutoff", "bootstrap"),
+    ],
+)
+def test_examples(name, shows, clone):
+    assert re.search(shows, execute([sys.executable, f"examples/{name}.py"], clone))
+
+
+def test_the_gallery_has_every_picture(clone):
+    execute([sys.executable, "examples/gallery.py", clone], clone)
+    assert {p.name for p in clone.glob("*.png")} == set(os.listdir(ROOT / "docs" / "gallery"))
+
+
+def test_docstring_examples():
+    found = pkgutil.walk_packages(pe.__path__, "polars_eval.")
+    modules = [importlib.import_module(m.name) for m in found if not m.name.endswith("__main__")]
+    owners = [each for module in (pe, *modules) for each in vars(module).values() if callable(each)]
+    docs = {
+        inspect.getdoc(o) for o in owners if getattr(o, "__module__", "").startswith("polars_eval")
+    }
+    runner = doctest.DocTestRunner()
+    for doc in sorted(filter(None, docs)):
+        runner.run(
+            doctest.DocTestParser().get_doctest(doc, {"pl": pl, "pe": pe}, doc[:50], None, 0)
+        )
+    assert runner.failures == 0 and runner.tries > 150
+
+
+def test_every_flag_is_explained():
+    table = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/guards.md").read_text().split("## Flags")[1], re.MULTILINE)
+    assert sorted(table) == sorted(known_flags())
+
+
+def test_the_reference_builds_without_warnings(tmp_path):
+    execute([sys.executable, ROOT / "scripts/reference.py", tmp_path], tmp_path)
+    assert "FrameEval.best_cutoff" in (tmp_path / "polars_eval.html").read_text(encoding="utf-8")

@@ -1,0 +1,161 @@
+"""The promises about the package as a whole."""
+
+import json
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import jsonschema
+import pandera.errors
+import pandera.polars as pa
+import polars as pl
+import pytest
+from conftest import ROOT, binary
+
+import polars_eval as pe
+
+
+def python(*words, cwd=None):
+    return subprocess.run([sys.executable, *words], cwd=cwd, capture_output=True, text=True)
+
+
+def test_generated_files_and_the_public_surface_are_as_recorded():
+    for path, text in runpy.run_path(str(ROOT / "scripts/generate.py"))["files"]():
+        assert (ROOT / path).read_text(encoding="utf-8") == text, f"{path}: run make generate"
+
+
+SPEC = {"actual": "actual", "predicted": "score", "gate": [{"metric": "roc_auc", "min": 0.5}]}
+COUNTS = "tp fp fn tn"
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "columns"),
+    [
+        ("score", {}, "n roc_auc average_precision log_loss brier flags"),
+        ("score", {"task": "regression"}, "n rmse mae bias wape r2 flags"),
+        ("check", {}, "metric flag column rows message"),
+        ("confusion_matrix", {"cutoff": 0.5}, "actual predicted count"),
+        (
+            "class_report",
+            {"cutoff": 0.5},
+            "class support precision sensitivity specificity f_score flags",
+        ),
+        ("roc_curve", {}, "cutoff fpr tpr"),
+        ("pr_curve", {}, "cutoff recall precision"),
+        ("gains_curve", {}, "cutoff share gain lift"),
+        ("calibration_curve", {}, "predicted observed n"),
+        ("cutoff_table", {}, f"cutoff {COUNTS}"),
+        (
+            "best_cutoff",
+            {"fold": "fold"},
+            f"cutoff cost held_out {COUNTS} sensitivity specificity precision flags",
+        ),
+        ("interval", {"metrics": "roc_auc"}, "metric estimate lower upper method n flags"),
+        ("fold_summary", {}, "metric mean sd folds flags"),
+        (
+            "overfit",
+            {"metrics": "roc_auc"},
+            "split metric train holdout gap gap_lower gap_upper overfit flags",
+        ),
+        (
+            "compare",
+            {"model": None},
+            "model estimate lower upper difference difference_lower difference_upper p_value "
+            "p_adjusted tied_with_best beats_naive method selection_corrected naive n flags",
+        ),
+    ],
+)
+def test_result_columns(method, options, columns):
+    frame = binary(900).eval.kfold(3).eval.split()
+    assert getattr(frame.eval, method)("actual", "score", **options).columns == columns.split()
+
+
+def test_other_result_columns():
+    frame = binary()
+    for table, columns in [
+        (
+            pe.catalog(),
+            "name kind direction low high streams multiclass options flags aliases description",
+        ),
+        (
+            frame.eval.gate(SPEC).table,
+            "gate metric rule status reason estimate limit baseline worsening detectable n message",
+        ),
+        (frame.eval.baseline(SPEC).table, "metric estimate standard_error n"),
+        (frame.eval.folds(), "row repeat fold role"),
+        (frame.eval.split().eval.check_split(), "flag split column rows message"),
+        (frame.eval.summarize("actual", "score", metrics="ks").score(), "n ks ks_bound flags"),
+    ]:
+        assert table.columns == columns.split()
+
+
+def test_exported_schemas_accept_and_refuse():
+    schema = json.loads((ROOT / "schemas/gates.schema.json").read_text())
+    jsonschema.validate(SPEC, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**SPEC, "gates": []}, schema)
+    assert callable(pe.schema)
+    loaded = pa.DataFrameSchema.from_json(ROOT / "schemas/scores.pandera.json")
+    frame = binary().rename({"score": "predicted"})
+    assert loaded.validate(frame).equals(frame)
+    with pytest.raises(pandera.errors.SchemaError, match="not_probabilities"):
+        loaded.validate(frame.with_columns(pl.col("predicted") * 100))
+
+
+def test_importing_loads_nothing_heavy():
+    found = python("-c", "import sys, polars_eval; print(*sys.modules)").stdout.split()
+    heavy = {
+        "altair",
+        "pandera",
+        "pandas",
+        "sklearn",
+        "distributed",
+        "scipy.stats",
+        "jsonschema",
+        "click",
+    }
+    assert "polars_eval" in found and not heavy & set(found)
+
+
+def test_adding_a_metric_touches_one_file(tmp_path):
+    shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
+    shutil.copytree(ROOT / "tests", tmp_path / "tests")
+    added = re.search(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)[1]
+    with (tmp_path / "polars_eval/metrics/regression.py").open("a") as file:
+        file.write(added)
+    files = [f"tests/test_{name}.py" for name in ("catalog", "inference", "summaries")]
+    done = python("-m", "pytest", "-q", "-k", "shortfall", *files, cwd=tmp_path)
+    assert done.returncode == 0 and int(re.search(r"(\d+) passed", done.stdout)[1]) > 10
+    assert "shortfall" in python("-m", "polars_eval", "metrics", cwd=tmp_path).stdout
+
+
+TYPED = """
+from typing import assert_type
+import polars as pl
+import polars_eval as pe
+
+df = pl.DataFrame()
+assert_type(pe.f_score("a", "p", beta=2), pl.Expr)
+assert_type(pe.on(pl.col("a")).rmse("p"), pl.Expr)
+assert_type(pe.on(df).compare("a", ["p", "q"], metric="mae"), pl.DataFrame)
+assert_type(pe.on(df.lazy()).roc_auc("a", "p", by="g"), pl.LazyFrame)
+assert_type(pe.on(df).gate("gates.toml").passed, bool)
+assert_type(pe.merge([pe.on(df).summarize("a", "p")]).score(), pl.DataFrame)
+pe.on(df).plot.roc("a", "p", band=True).to_dict()
+pe.rmse("a", "p", beta=2)  # wrong
+pe.on(df).split(seed="x")  # wrong
+pe.on(df).rmes("a", "p")  # wrong
+pe.on(df).plot.roc("a", "p", band="yes")  # wrong
+"""
+
+
+@pytest.mark.parametrize(
+    "checker", [["mypy", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]]
+)
+def test_type_checkers_see_real_signatures(checker, tmp_path):
+    (tmp_path / "use.py").write_text(TYPED)
+    said = python("-m", *checker, tmp_path / "use.py", cwd=ROOT).stdout
+    wrong = {i for i, line in enumerate(TYPED.split("\n"), 1) if line.endswith("# wrong")}
+    assert set(map(int, re.findall(r"use\.py:(\d+)\S*(?: -)? error", said))) == wrong, said
