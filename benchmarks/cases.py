@@ -91,10 +91,13 @@ def ranking(metric, groups, weight=None, change=None, rows=ROWS, slow=False):
     return Case(partial(scores, groups, rows, change), contenders, 1e-6)
 
 
-def rmse(groups):
+def rmse(groups, lazy=False):
+    def ours(frame):
+        return pe.on(frame).rmse("w", "s", by="g" if groups > 1 else None)
+
     bare = ((pl.col("s") - pl.col("w")) ** 2).mean().sqrt()
     contenders = {
-        US: lambda f: pe.on(f).rmse("w", "s", by="g" if groups > 1 else None)["rmse"].mean(),
+        US: lambda f: ours(f.lazy() if lazy else f).lazy().collect()["rmse"].mean(),
         "bare Polars": lambda f: grouped(f, bare, groups),
     }
     return Case(partial(scores, groups), contenders)
@@ -257,6 +260,7 @@ CASES = {
         },
     ),
     **{f"Guarded RMSE, {g:,} groups": rmse(g) for g in (1, 100, 100_000)},
+    "Guarded RMSE of a lazy frame, 1 group": rmse(1, lazy=True),
     "ROC curve, 100 groups": Case(
         partial(scores, 100),
         {

@@ -13,11 +13,20 @@ import resource
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 from cases import CASES, FLOOR, US
 
 SECONDS, MEMORY = 240, 16 << 30
+#: Loaded before the clock starts.
+MODULES = {
+    "scikit-learn": ["sklearn.metrics", "sklearn.model_selection"],
+    "imbalanced-learn": ["imblearn.over_sampling"],
+    "polarbearings": ["polarbearings"],
+    "polars-ds": ["polars_ds"],
+    "rapidstats": ["rapidstats.metrics"],
+}
 
 
 def megabytes(field):
@@ -28,9 +37,11 @@ def measure(name, contender):
     """The best of a few runs, and the peak memory beyond the input."""
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     work, data, times = CASES[name].contenders[contender], CASES[name].data(), []
+    for module in MODULES.get(contender, []):
+        import_module(module)
     Path("/proc/self/clear_refs").write_text("5")
     before, peak = megabytes("VmRSS"), 0
-    while sum(times) < 3 and len(times) < 300:
+    while (sum(times) < 3 and len(times) < 300) or (len(times) < 3 and sum(times) < 8):
         start = time.perf_counter()
         answer = work(data)
         times.append(time.perf_counter() - start)

@@ -106,7 +106,9 @@ def test_docstring_examples():
 
 
 def test_every_flag_is_explained():
-    table = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/guards.md").read_text().split("## Flags")[1], re.MULTILINE)
+    table = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "docs/guards.md").read_text().split("## Flags")[1], re.MULTILINE
+    )
     assert sorted(table) == sorted(known_flags())
 
 

@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 
 import polars_eval as pe
 from polars_eval.core.catalog import DEFINITIONS
-from polars_eval.inference.compare import conclusion
+from polars_eval.inference.wording import conclusion
 
 QUIET = {"guard": "quiet"}
 

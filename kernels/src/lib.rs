@@ -7,6 +7,7 @@ mod abi;
 mod classes;
 mod clusters;
 mod columns;
+mod cpu;
 mod curves;
 mod entry;
 mod gain;

@@ -69,12 +69,10 @@ impl Measure {
                 share * (b.fp - a.fp) * ((2.0 * a.tp + share * (b.tp - a.tp)) * unit)
             }),
             Self::AveragePrecision => sum(points, precision_step),
-            Self::PrecisionFloor => {
-                sum(points, |a, b| match b.cutoff.is_nan() && a.fp > 0.0 {
-                    true => (b.tp - a.tp) - a.fp * ((b.tp - a.tp) / a.depth()).ln_1p(),
-                    false => precision_step(a, b),
-                })
-            }
+            Self::PrecisionFloor => sum(points, |a, b| match b.cutoff.is_nan() && a.fp > 0.0 {
+                true => (b.tp - a.tp) - a.fp * ((b.tp - a.tp) / a.depth()).ln_1p(),
+                false => precision_step(a, b),
+            }),
             Self::Gap => {
                 let gaps = points
                     .iter()

@@ -2,6 +2,8 @@
 
 use rayon::prelude::*;
 
+use crate::cpu::vectorised;
+
 /// Below this, setting up a counting pass costs more than comparing.
 const SMALL: usize = 48;
 /// Above this a bucket has outgrown the cache: scores are tied, or crowded on a tiny range.
@@ -18,6 +20,14 @@ pub struct Scratch<const W: usize> {
 /// Sorts by the first word. Keys in a bucket are spread nearly evenly, so one counting pass over
 /// their leading bits leaves each within a few places of home.
 pub fn sort<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>) {
+    vectorised(
+        #[inline(always)]
+        || by_counting(items, scratch),
+    )
+}
+
+#[inline(always)]
+fn by_counting<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>) {
     let length = items.len();
     if length <= SMALL {
         return items.sort_unstable_by_key(|item| item[0]);
@@ -30,7 +40,7 @@ pub fn sort<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>) {
             _ => items.par_sort_unstable_by_key(|item| item[0]),
         };
     }
-    let bits = length.ilog2() + 2;
+    let bits = length.ilog2() + 1;
     let shift = (64 - (high - low).leading_zeros()).saturating_sub(bits);
     let slot = |item: &[u64; W]| ((item[0] - low) >> shift) as usize;
 
@@ -66,6 +76,7 @@ pub fn sort<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>) {
 
 /// Insertion sort from `from` into `to`. The two largest items so far stay in registers, so the
 /// usual move of one or two places needs no branch.
+#[inline(always)]
 fn insert<const W: usize>(from: &[[u64; W]], to: &mut [[u64; W]]) {
     let order = |a: [u64; W], b: [u64; W]| {
         let swap = b[0] < a[0];

@@ -4,17 +4,19 @@
 //! be sorted in the cache. Buckets are the unit of parallel work, so one large group uses every
 //! core as well as many small ones do. They depend on the data alone, never on the thread count.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use crate::columns::{BLOCK, Numbers, blocks};
+use crate::cpu::{prefetch_next, vectorised};
 use crate::groups::Groups;
 use crate::memory::{filled, pieces, starts, stride};
 use crate::sort::{Scratch, sort};
 
 /// Rows per bucket to aim for.
-const BUCKET: usize = 8192;
+const BUCKET: usize = 16384;
 /// A group has at most `2^FINE` buckets for either sign of score.
 const FINE: u32 = 11;
 /// Leading bits of a key that select a linear piece of the estimated distribution.
@@ -22,6 +24,7 @@ const PIECE: u32 = 16;
 const SAMPLE: usize = 1 << 15;
 
 /// An integer that rises as the score falls. Its top bit is set for negative scores.
+#[inline(always)]
 fn key(score: f64) -> u64 {
     let bits = (score + 0.0).to_bits(); // Adding zero makes -0 tie with 0.
     bits ^ (!((bits as i64) >> 63) as u64 >> 1)
@@ -67,8 +70,8 @@ impl<const W: usize> Bucket<'_, W> {
 struct Router {
     /// The first bucket of each group, and log2 of the buckets it has for either sign.
     groups: Vec<(u32, u32)>,
-    /// For each piece, the share of its sign's sample that precedes it and that lies in it.
-    pieces: Vec<(u32, u32)>,
+    /// For each piece, in 32 bits each: the share of its sign's sample before it, and in it.
+    pieces: Vec<u64>,
     buckets: usize,
 }
 
@@ -83,18 +86,19 @@ impl Router {
         let groups: Vec<_> = groups.sizes.iter().map(place).collect();
         let mut pieces = Vec::new();
         if buckets > 2 * groups.len() {
-            pieces = vec![(0, 0); 1 << PIECE];
+            pieces = vec![0; 1 << PIECE];
             let (rows, mut value) = (score.len(), [0.0]);
             for row in (0..rows).step_by((rows / SAMPLE).max(16) | 1) {
                 score.floats(row, &mut value);
-                pieces[(key(value[0]) >> (64 - PIECE)) as usize].1 += 1;
+                pieces[(key(value[0]) >> (64 - PIECE)) as usize] += 1;
             }
             for half in pieces.chunks_mut(1 << (PIECE - 1)) {
-                let sampled: u32 = half.iter().map(|piece| piece.1).sum();
-                let (unit, mut before) = (u32::MAX / sampled.max(1), 0);
+                let sampled: u64 = half.iter().sum();
+                let (unit, mut before) = (u64::from(u32::MAX) / sampled.max(1), 0);
                 for piece in half {
-                    *piece = (before, piece.1 * unit);
-                    before += piece.1;
+                    let within = *piece * unit;
+                    *piece = before << 32 | within;
+                    before += within;
                 }
             }
         }
@@ -105,13 +109,29 @@ impl Router {
         }
     }
 
+    /// Look-ups and arithmetic have loops of their own, so that the arithmetic vectorises.
     #[inline(always)]
-    fn route(&self, group: u32, key: u64) -> u32 {
-        let (first, bits) = self.groups[group as usize];
-        let piece = self.pieces.get((key >> (64 - PIECE)) as usize);
-        let (before, within) = piece.copied().unwrap_or_default();
-        let share = u64::from(before) + ((u64::from(within) * (key << PIECE >> 32)) >> 32);
-        first + (((key >> 63 << 32) | share) >> (32 - bits)) as u32
+    fn route(&self, groups: &[u32], keys: &[u64; BLOCK], buckets: &mut [u32; BLOCK]) {
+        let Ok(pieces) = <&[u64; 1 << PIECE]>::try_from(self.pieces.as_slice()) else {
+            // No group is large, so each has one bucket for either sign.
+            for ((to, key), group) in buckets.iter_mut().zip(keys).zip(groups) {
+                *to = 2 * group + (key >> 63) as u32;
+            }
+            return;
+        };
+        let mut places: [u64; BLOCK] =
+            std::array::from_fn(|i| pieces[(keys[i] >> (64 - PIECE)) as usize]);
+        for (place, key) in places.iter_mut().zip(keys) {
+            let (before, within) = (*place >> 32, *place & 0xFFFF_FFFF);
+            *place = (key >> 63 << 32) | (before + ((within * (key << PIECE >> 32)) >> 32));
+        }
+        let bucket = |(first, bits): (u32, u32), place: u64| first + (place >> (32 - bits)) as u32;
+        let rows = buckets.iter_mut().zip(&places);
+        match *self.groups {
+            [only] => rows.for_each(|(to, &place)| *to = bucket(only, place)),
+            ref all => (rows.zip(groups))
+                .for_each(|((to, &place), &g)| *to = bucket(all[g as usize], place)),
+        }
     }
 }
 
@@ -120,6 +140,8 @@ struct Block {
     score: [f64; BLOCK],
     label: [f64; BLOCK],
     weight: [f64; BLOCK],
+    /// Keys at first, and then the first words of items.
+    word: [u64; BLOCK],
     bucket: [u32; BLOCK],
 }
 
@@ -129,11 +151,13 @@ impl Block {
             score: [0.0; BLOCK],
             label: [0.0; BLOCK],
             weight: [1.0; BLOCK],
+            word: [0; BLOCK],
             bucket: [0; BLOCK],
         }
     }
 
     /// Rows to leave out go to one extra bucket at the end, which keeps the loops free of branches.
+    #[inline(always)]
     fn load(&mut self, span: Range<usize>, rows: Rows, groups: &Groups, router: &Router) {
         let (first, length) = (span.start, span.len());
         rows.score.floats(first, &mut self.score[..length]);
@@ -143,18 +167,21 @@ impl Block {
         if let Some(weight) = rows.weight {
             weight.floats(first, &mut self.weight[..length]);
         }
-        let routes = self.bucket.iter_mut().zip(groups.of_block(span));
-        for ((bucket, &group), &score) in routes.zip(&self.score) {
-            *bucket = router.route(group, key(score));
+        // Loops over the whole block vectorise; what they do past `length` is never read.
+        for i in 0..BLOCK {
+            self.word[i] = key(self.score[i]);
         }
-        for i in 0..length.min(BLOCK) {
+        router.route(groups.of_block(span), &self.word, &mut self.bucket);
+        for i in 0..BLOCK {
             let usable = !(self.score[i] + self.label[i]).is_nan() & (self.weight[i] > 0.0);
-            let bucket = &mut self.bucket[i];
-            *bucket = if usable {
-                *bucket
-            } else {
-                router.buckets as u32
-            };
+            self.bucket[i] = select_unpredictable(usable, self.bucket[i], router.buckets as u32);
+        }
+    }
+
+    #[inline(always)]
+    fn join_labels(&mut self) {
+        for i in 0..BLOCK {
+            self.word[i] = self.word[i] << 1 | u64::from(self.label[i] == 1.0);
         }
     }
 }
@@ -175,12 +202,17 @@ impl<const W: usize> Sorted<W> {
 
         let count = |task| {
             let (mut block, mut counts) = (Block::new(), vec![0u32; router.buckets + 1]);
-            for span in spans(task) {
-                block.load(span.clone(), rows, groups, &router);
-                for &bucket in &block.bucket[..span.len()] {
-                    counts[bucket as usize] += 1;
-                }
-            }
+            vectorised(
+                #[inline(always)]
+                || {
+                    for span in spans(task) {
+                        block.load(span.clone(), rows, groups, &router);
+                        for &bucket in &block.bucket[..span.len()] {
+                            counts[bucket as usize] += 1;
+                        }
+                    }
+                },
+            );
             counts
         };
         let counts: Vec<Vec<u32>> = (0..tasks).into_par_iter().map(count).collect();
@@ -197,19 +229,27 @@ impl<const W: usize> Sorted<W> {
         }
         let scatter = |(task, mut slots): (usize, Vec<std::slice::IterMut<[u64; W]>>)| {
             let mut block = Block::new();
-            for span in spans(task) {
-                block.load(span.clone(), rows, groups, &router);
-                for i in 0..span.len().min(BLOCK) {
-                    let first = key(block.score[i]) << 1 | u64::from(block.label[i] == 1.0);
-                    let second = match payload {
-                        Payload::Weight => block.weight[i].to_bits(),
-                        Payload::Row => (span.start + i) as u64,
-                    };
-                    if let Some(item) = slots[block.bucket[i] as usize].next() {
-                        *item = std::array::from_fn(|word| [first, second][word]);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for span in spans(task) {
+                        block.load(span.clone(), rows, groups, &router);
+                        block.join_labels();
+                        let slots = slots.as_mut_slice();
+                        for i in 0..span.len().min(BLOCK) {
+                            let second = match payload {
+                                Payload::Weight => block.weight[i].to_bits(),
+                                Payload::Row => (span.start + i) as u64,
+                            };
+                            if let Some(item) = slots[block.bucket[i] as usize].next() {
+                                // There are too many buckets for the processor to see each one's stream.
+                                prefetch_next(item);
+                                *item = std::array::from_fn(|word| [block.word[i], second][word]);
+                            }
+                        }
                     }
-                }
-            }
+                },
+            )
         };
         slots.into_par_iter().enumerate().for_each(scatter);
 

@@ -24,7 +24,7 @@ impl Point {
     }
 }
 
-/// What an item adds to `tp` and to `fp`.
+/// What an item adds to `tp` and to `fp`. An item of one word has no weight, and must count as 1.
 pub trait Mass<const W: usize>: Fn(&[u64; W]) -> (f64, f64) + Sync {}
 impl<const W: usize, F: Fn(&[u64; W]) -> (f64, f64) + Sync> Mass<W> for F {}
 
@@ -37,7 +37,10 @@ pub fn by_label<const W: usize>(item: &[u64; W], weight: f64) -> (f64, f64) {
 
 /// The mass of an item that carries its own weight, or none.
 pub fn own_mass<const W: usize>(item: &[u64; W]) -> (f64, f64) {
-    by_label(item, item.get(1).map_or(1.0, |&bits| f64::from_bits(bits)))
+    match item.get(1) {
+        Some(&bits) => by_label(item, f64::from_bits(bits)),
+        None => [(0.0, 1.0), (1.0, 0.0)][usize::from(is_positive(item))],
+    }
 }
 
 /// One group's path through the cutoffs, in stretches that can be walked independently.
@@ -53,6 +56,11 @@ impl<'a, const W: usize, M: Mass<W>> Path<'a, W, M> {
         let buckets = sorted.buckets(group);
         // Summed in the order of `walk`, so that a stretch ends exactly where the next begins.
         let total = |bucket: &Bucket<W>| {
+            if W == 1 {
+                // Without weights, whole numbers add up exactly in any order, and faster.
+                let positives = bucket.items.iter().filter(|item| is_positive(item)).count();
+                return (positives as f64, (bucket.items.len() - positives) as f64);
+            }
             let masses = bucket.items.iter().map(&mass);
             masses.fold((0.0, 0.0), |sum, mass| (sum.0 + mass.0, sum.1 + mass.1))
         };

@@ -59,6 +59,8 @@ class Verdict:
     checks: Sequence[Check]
     #: For a share of cases, the weight of those cases.
     cases: pl.Expr | None
+    #: The rules on whole groups, bare. If no row is at fault and none holds, there are no flags.
+    alarms: Sequence[pl.Expr]
 
 
 def own_options(metric: Metric) -> dict[str, Any]:
@@ -171,7 +173,7 @@ def judge(
     )
     value = pl.when(valid & sound & finite).then(in_range(definition, raw)).cast(pl.Float64)
     cases = proportion[1] if proportion and proportion[0] is raw else None
-    return Verdict(metric, x, raw, reads, valid, value, x._n, checks.all, cases)
+    return Verdict(metric, x, raw, reads, valid, value, x._n, checks.all, cases, checks.alarms)
 
 
 _ZERO_FIX = {
@@ -195,6 +197,7 @@ class _Checks:
         self.metric, self.x = metric, x
         self.all: list[Check] = []
         self.nulling: list[pl.Expr] = []
+        self.alarms: list[pl.Expr] = []
 
     @property
     def broken(self) -> pl.Expr:
@@ -211,6 +214,7 @@ class _Checks:
             fired = count > 0
         elif rule.group is not None and (condition := rule.group(x)) is not None:
             fired, count = condition, x._n
+            self.alarms.append(condition)
         else:
             return
         if frame and isinstance(rule, rules.BuiltIn) and rule.whole_frame:

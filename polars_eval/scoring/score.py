@@ -13,6 +13,7 @@ from polars_eval.core.source import Source, at_collect
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
 from polars_eval.guards.report import FINDING, Checks, Policy, allowed
 from polars_eval.guards.verdict import Verdict
+from polars_eval.scoring import eager
 from polars_eval.scoring.defaults import choose
 from polars_eval.scoring.plan import Plan, make_plan
 
@@ -69,12 +70,13 @@ def scored(frame: Frame, source: Source, plan: Plan, policy: Policy, *, full: bo
     """A row for each group. `full` adds `n` and `flags` to the values."""
     names = [metric.name for metric in plan.models[0].metrics]
     plan.reserve(["n", "flags", *names] if full else names)
-    table = plan.select(
-        plan.tabulate(source.rows()), values, checked=full or policy.guard != "quiet"
-    )
+    checked = full or policy.guard != "quiet"
     if isinstance(frame, pl.LazyFrame):
+        table = plan.select(plan.tabulate(source.rows()), values, checked=checked)
         return _present(plan, policy.watch(plan.checks, table), plan.checks if full else None)
-    found = policy.enforce(plan.checks, source.collect(table))
+    if isinstance(tried := eager.attempt(source, plan, full=full), pl.DataFrame):
+        return tried
+    found = policy.enforce(plan.checks, source.collect(plan.select(tried, values, checked=checked)))
     return _present(plan, found, plan.checks.broken(found) if full else None)
 
 

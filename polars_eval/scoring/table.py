@@ -14,6 +14,7 @@ from polars_eval.core.statistics import KERNELS, Statistic, Statistics
 #: A message lists the labels found in this many leading rows.
 _LABEL_ROWS = 200_000
 LABELS = 13
+OF_FAULTS = ("tally", "labels")
 
 
 def aggregate(rows: pl.LazyFrame, keys: Sequence[str], values: Sequence[pl.Expr]) -> pl.LazyFrame:
@@ -73,8 +74,7 @@ def tabulate(
     """The keys, sorted, and a column for each statistic."""
     slots = list(keys)
     kernels = [s for s in wanted if s.kind in KERNELS]
-    tallies = [s for s in wanted if s.kind == "tally"]
-    native = [s for s in wanted if s.kind not in (*KERNELS, "tally", "labels")]
+    native = [s for s in wanted if s.kind not in (*KERNELS, *OF_FAULTS)]
     parts = [_kernel(rows, keys, s) for s in kernels]
 
     if kernels and kernels[0].kind != "classes" and all(s.kind == "rows" for s in native):
@@ -84,17 +84,25 @@ def tabulate(
     else:
         table = aggregate(rows, slots, [s.aggregate().alias(s.name) for s in native])
         table = table.sort(slots) if slots else table
-    if tallies:
-        # Clean rows cost the guards one screening pass, whatever the number of rules.
-        counts = [s.aggregate().alias(s.name) for s in tallies]
-        parts.append(aggregate(rows.filter(suspicious(tallies)), slots, counts))
     for part in parts:
         table = attach(table, part, slots)
+    return with_faults(table, rows, slots, wanted)
+
+
+def with_faults(
+    table: pl.LazyFrame, rows: pl.LazyFrame, slots: Sequence[str], wanted: Sequence[Statistic]
+) -> pl.LazyFrame:
+    """`table` with the statistics that only the guards need."""
+    if tallies := [s for s in wanted if s.kind == "tally"]:
+        # Clean rows cost the guards one screening pass, whatever the number of rules.
+        counts = [s.aggregate().alias(s.name) for s in tallies]
+        table = attach(table, aggregate(rows.filter(suspicious(tallies)), slots, counts), slots)
+        table = table.with_columns(pl.col(s.name).fill_null(0.0) for s in tallies)
     for s in wanted:
         if s.kind == "labels":
             seen = s.inputs[0].drop_nulls().unique().sort().head(LABELS).implode()
             table = attach(table, rows.head(_LABEL_ROWS).select(seen.alias(s.name)), [])
-    return table.with_columns(pl.col(s.name).fill_null(0.0) for s in tallies) if slots else table
+    return table
 
 
 def with_windows(rows: pl.LazyFrame, statistics: Statistics) -> pl.LazyFrame:

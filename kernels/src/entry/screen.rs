@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::abi::Kernel;
 use crate::columns::{BLOCK, each_unset, with_native};
+use crate::cpu::vectorised;
 
 /// Inputs: columns of one length. True where any is null, or a number outside its closed range.
 #[derive(Deserialize)]
@@ -26,12 +27,6 @@ fn scan<T: Copy + PartialOrd>(values: &[T], low: T, high: T, mark: &mut impl FnM
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn scan_avx2<T: Copy + PartialOrd>(values: &[T], low: T, high: T, mark: &mut impl FnMut(usize)) {
-    scan(values, low, high, mark)
-}
-
 fn outside<T: NativeType + PartialOrd>(
     chunk: &ArrayRef,
     low: T,
@@ -41,12 +36,10 @@ fn outside<T: NativeType + PartialOrd>(
     let Some(array) = chunk.as_any().downcast_ref::<PrimitiveArray<T>>() else {
         return;
     };
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: this processor has the instructions.
-        return unsafe { scan_avx2(array.values(), low, high, &mut mark) };
-    }
-    scan(array.values(), low, high, &mut mark)
+    vectorised(
+        #[inline(always)]
+        || scan(array.values(), low, high, &mut mark),
+    )
 }
 
 impl Kernel for Irregular {
