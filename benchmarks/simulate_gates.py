@@ -70,7 +70,7 @@ def lucky(times):
     old = sorted(olds, key=lambda each: each.table["estimate"].max())[180]
     nights = (night(random, [0.92] * 3) for _ in range(NIGHTS // 2))
     alarms = [not pe.on(each).gate(spec, baseline=old).passed for each in nights]
-    show(f"Unchanged, against one lucky baseline of {times} nights' rows", "roc_auc", alarms)
+    show(f"Unchanged, against one lucky baseline of {times}× a night's rows", "roc_auc", alarms)
 
 
 print("| Case | Metric | Nights that fail |\n| --- | --- | --- |")

@@ -12,6 +12,7 @@ from sklearn import datasets, linear_model, model_selection, neighbors, pipeline
 from sklearn.utils import class_weight
 
 import polars_eval as pe
+from polars_eval.sampling.neighbours import nearest
 
 
 def sizes(frame, *by):
@@ -215,6 +216,13 @@ def test_smote_rows_lie_between_scaled_neighbours():
             - np.hypot(*(starts - ends).T)
         )
         assert detour.min() < 1e-9
+
+
+@pytest.mark.parametrize("dimensions", [3, 30])
+def test_neighbours_are_exact(dimensions):
+    points = np.random.default_rng(0).normal(1000, 1, (1501, dimensions))
+    expected = neighbors.NearestNeighbors(algorithm="ball_tree").fit(points).kneighbors()[1]
+    assert (nearest(points, 5) == expected).all()
 
 
 def test_smote_keeps_types_and_never_wraps():

@@ -198,3 +198,16 @@ def test_class_report():
     assert binary_report["class"].to_list() == [0, 1]
     expected = sk.precision_score(FRAME["actual"], FRAME["score"] >= 0.4, average=None)
     assert binary_report["precision"].to_list() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("rows", [60, 60_000])
+@pytest.mark.parametrize("bad", [0.5, None, float("nan"), float("inf"), 1e200])
+@pytest.mark.parametrize("metrics", [["rmse", "bias"], ["mae", "mape", "r2"], ["roc_auc", "brier"]])
+def test_an_eager_frame_gives_what_a_lazy_one_does(by, rows, bad, metrics):
+    frame = binary(rows).with_columns(other=pl.col("score").reverse())
+    frame = frame.with_columns(frame["score"].clone().scatter(7, bad))
+    arguments = ("actual" if "brier" in metrics else "w", ["score", "other"])
+    options = {"metrics": metrics, "by": by, "guard": "quiet"}
+    lazy = frame.lazy().eval.score(*arguments, **options).collect()
+    assert_frame_equal(frame.eval.score(*arguments, **options), lazy, rel_tol=1e-12)

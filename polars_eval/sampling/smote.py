@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import scipy
 from numpy.typing import NDArray
 
 from polars_eval.core.errors import InputError, counted, need_count, quote
@@ -15,6 +14,7 @@ from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Frame
 from polars_eval.sampling.balance import Classes, need_ratio, on_frame, raised_size
 from polars_eval.sampling.dealing import as_key, need_free, stream
+from polars_eval.sampling.neighbours import nearest
 
 MOST_CATEGORIES = 1000
 #: Columns that say where a row belongs, not what it is like.
@@ -74,15 +74,6 @@ def _coordinates(values: pl.Series, spread: float | None) -> NDArray[Any]:
     return np.asarray((codes[:, None] == np.unique(codes)) / np.sqrt(2))
 
 
-def _neighbours(points: NDArray[Any], count: int) -> NDArray[Any]:
-    tree = scipy.spatial.cKDTree(points, leafsize=32)
-    found = tree.query(points, count + 1, workers=pl.thread_pool_size())[1]
-    # Among duplicates a row need not be its own nearest, so it is looked for.
-    own = found == np.arange(len(points))[:, None]
-    own[~own.any(1), -1] = True
-    return np.asarray(found[~own].reshape(-1, count))
-
-
 def _between(values: pl.Series, start: Any, end: Any, steps: NDArray[Any]) -> pl.Series:
     if values.dtype.is_integer() or values.dtype.is_temporal():
         whole = values.to_physical().cast(pl.Int128)
@@ -107,7 +98,7 @@ def _synthesize(
     rows: pl.DataFrame, spreads: dict[str, float | None], count: int, neighbors: int, seed: int
 ) -> pl.DataFrame:
     """Columns of `rows` that are no features are copied from the row that a new one starts at."""
-    near = _neighbours(np.hstack([_coordinates(rows[n], s) for n, s in spreads.items()]), neighbors)
+    near = nearest(np.hstack([_coordinates(rows[n], s) for n, s in spreads.items()]), neighbors)
     # NumPy promises the same raw bits in every version, but not the same distributions.
     bits = np.random.PCG64(seed)
     start = np.resize(np.argsort(bits.random_raw(rows.height)), count)

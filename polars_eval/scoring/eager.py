@@ -33,7 +33,7 @@ def _telltales(verdict: Verdict) -> list[Column]:
     x = verdict.inputs
     if type(x) is not Inputs:
         return []
-    errors = [term.cast(pl.Float64) for term in (x.error, x.error.abs(), x.error**2)]
+    errors = [term.cast(pl.Float64) for term in (x.error, x.error.abs(), x.error * x.error)]
     sums = (s.inputs[0] for s in verdict.reads if s.kind == "sum" and s.weight is None)
     shown = any(term.meta.eq(error) for term in sums for error in errors)
     return [x._columns["actual"], x._columns["predicted"]] if shown else []
@@ -129,7 +129,8 @@ def _clean(plan: Plan, hope: _Hope, table: pl.DataFrame, *, full: bool) -> pl.Da
         parts.append(pl.DataFrame(columns))
     if len(parts) == 1:
         return parts[0]
-    return pl.concat(parts).sort([key.name for key in plan.keys] or pl.lit(0), maintain_order=True)
+    by_group = pl.int_range(pl.len()) % table.height
+    return pl.concat(parts).sort(by_group, maintain_order=True)
 
 
 def attempt(source: Source, plan: Plan, *, full: bool) -> pl.DataFrame | pl.LazyFrame:

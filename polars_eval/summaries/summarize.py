@@ -13,7 +13,7 @@ from polars_eval.summaries.partial import Partial, merge
 from polars_eval.summaries.recipe import Recipe
 
 #: Values in a batch. Larger ones merge less often, and take more memory.
-BATCH = 9_000_000
+BATCH = 6_000_000
 
 
 def summarized(
