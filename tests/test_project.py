@@ -119,6 +119,31 @@ def test_importing_loads_nothing_heavy():
     assert "polars_eval" in found and not heavy & set(found)
 
 
+PLAIN = """
+from importlib.machinery import PathFinder
+absent, find = ["pandas", "pyarrow", "sklearn", "distributed", "vl_convert"], PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in absent else find(name, *more)
+import polars as pl
+from polars_eval import *
+
+df = pl.read_csv("examples/data/tumours.csv")
+schema("actual", "score", metrics="roc_auc").validate(df)
+df.eval.compare("actual", "score").eval.kfold(2)
+df.eval.plot.roc("actual", "score", by="model").to_json()
+df.eval.summarize("actual", "score").score()
+df.eval.smote("actual", features="score")
+try:
+    df.eval.mape("actual", "score", guard="raise")
+except GuardError as error:
+    print(error)
+"""
+
+
+def test_a_plain_install_needs_no_extra():
+    done = python("-c", PLAIN, cwd=ROOT)
+    assert "zero_actuals" in done.stdout, done.stderr
+
+
 def test_adding_a_metric_touches_one_file(tmp_path):
     shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
     shutil.copytree(ROOT / "tests", tmp_path / "tests")

@@ -121,6 +121,7 @@ def test_types_come_from_every_row(score):
         (CLEAN.replace("sold", "sale"), 'no column "sold"'),
         ("shop,sold,sold,forecast\na,1,2,3\n", "both named"),
         (CLEAN.replace(",", "~"), "--separator"),
+        (CLEAN + "Total,1213.5,1209.75\n", 'row 7: the first column has "Total", so it is a sum'),
         ("", "empty"),
         ("PAR1 and no more", "cannot be read"),
     ],
@@ -130,6 +131,13 @@ def test_what_is_unclear_is_named(score, text, words):
     result = score("a.csv")
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr and '"a.csv"' in result.stderr
+
+
+def test_odd_but_plain_names_are_kept(score):
+    Path("a.csv").write_text(
+        "shop,sold,forecast\n\x1b[2J\x07é,1,3\nTotal,1,2\nTotal,2,3\n", "utf-8"
+    )
+    assert score("a.csv") == [["\x1b[2J\x07é", 1, 2], ["Total", 2, 1]]
 
 
 def test_options_settle_it(score):

@@ -311,6 +311,15 @@ def test_cross_validate_agrees_with_scikit_learn():
     np.testing.assert_allclose(found["predicted"], -margins, atol=1e-6)
 
 
+def test_oversampling_before_the_folds_is_noticed():
+    rows = binary().select("actual", "score", "w", x=pl.col("score").reverse()).with_row_index("id")
+    early = rows.eval.oversample("actual")
+    with pytest.warns(pe.GuardWarning, match="repeat the features"):
+        early.eval.kfold().eval.cross_validate({"m": LOGISTIC}, target="actual")
+    early.eval.kfold(cluster="id").eval.cross_validate({"m": LOGISTIC}, target="actual")
+    assert early.eval.split().eval.check_split()["flag"].to_list() == ["shared_ids"]
+
+
 @pytest.mark.parametrize("resample", ["undersample", "oversample", "smote"])
 def test_resampling_happens_inside_training_folds(resample):
     seen = []

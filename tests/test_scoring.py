@@ -211,3 +211,23 @@ def test_an_eager_frame_gives_what_a_lazy_one_does(by, rows, bad, metrics):
     options = {"metrics": metrics, "by": by, "guard": "quiet"}
     lazy = frame.lazy().eval.score(*arguments, **options).collect()
     assert_frame_equal(frame.eval.score(*arguments, **options), lazy, rel_tol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda e: e.score("score", "actual"), "Swap them"),
+        (lambda e: e.score("actual", "score", metric="mae"), 'Did you mean "metrics"'),
+        (lambda e: e.score("actual", "score", metrics="mae,rmse"), "each metric on its own"),
+        (lambda e: e.score("actual", "score", metrics="auc"), 'Did you mean "roc_auc"'),
+        (lambda e: e.recall("actual", "score", threshold=0.5), 'Did you mean "cutoff"'),
+        (lambda e: e.interval("actual", "score", confidence=0.9), 'Did you mean "level"'),
+        (lambda e: e.plot.roc("actual", "score", pos_label=1), 'Did you mean "positive"'),
+        (lambda e: e.split(random_state=1), 'Did you mean "seed"'),
+        (lambda e: e.kfold(stratfy="actual"), 'Did you mean "stratify"'),
+        (lambda e: pe.mae([1, 2], [1, 3]), "Put the values in a frame"),
+    ],
+)
+def test_habits_from_elsewhere_get_advice(mistake, advice):
+    with pytest.raises(pe.InputError, match=advice):
+        mistake(FRAME.eval)

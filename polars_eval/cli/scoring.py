@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import click
@@ -41,9 +42,12 @@ def score(form: str, **given: Any) -> None:
     """
     call = Call.of(given)
     if call.files.streaming:
-        print_table(call.summary().score(allow=call.keywords.get("allow")), form)
+        table = call.summary().score(allow=call.keywords.get("allow"))
     else:
-        print_table(_run(call, "score")[0], form)
+        table = _run(call, "score")[0]
+    if table.is_empty():
+        warnings.warn("There are no rows to score. Check the job upstream.", stacklevel=1)
+    print_table(table, form)
 
 
 @click.command()

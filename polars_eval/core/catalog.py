@@ -18,9 +18,6 @@ Formula: TypeAlias = Callable[..., pl.Expr]
 #: Aliases included.
 DEFINITIONS: dict[str, Definition] = {}
 
-# Names from other libraries that are too far from ours for a spelling match.
-_ELSEWHERE = {"auc": "roc_auc", "f1": "f_score", "f1_score": "f_score", "ppv": "precision"}
-
 
 def define(kind: Kind, direction: Direction, **traits: Any) -> Callable[[Formula], Formula]:
     """Enters a formula in the catalog under its own name. `traits` are those of `Definition`."""
@@ -44,8 +41,10 @@ def find(name: str) -> Definition:
     if name in DEFINITIONS:
         return DEFINITIONS[name]
     theirs = {other: d.name for d in DEFINITIONS.values() for other in d.elsewhere if other}
-    ours = {**theirs, **_ELSEWHERE}.get(name.lower())
+    ours = theirs.get(name.lower())
     hint = f"Did you mean {quote(ours)}?" if ours else suggest(name, DEFINITIONS)
+    if "," in name:
+        hint = "Name each metric on its own."
     raise InputError(f"There is no metric {quote(name)}. {hint} pe.catalog() lists them all.")
 
 

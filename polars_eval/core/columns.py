@@ -128,8 +128,9 @@ def as_expr(value: object, role: str) -> pl.Expr:
     if isinstance(value, pl.Expr):
         return value
     if not isinstance(value, str):
+        hint = " Put the values in a frame, and name their column." * hasattr(value, "__len__")
         raise InputError(
-            f"{role} must be a column name or an expression, not {type(value).__name__}."
+            f"{role} must be a column name or an expression, not {type(value).__name__}.{hint}"
         )
     # pl.col would take these names as patterns.
     if value == "*" or (value.startswith("^") and value.endswith("$")):

@@ -11,6 +11,24 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
+#: Words of other libraries that are too far from ours for a spelling match.
+ELSEWHERE = {
+    **dict.fromkeys(["auc", "auroc"], "roc_auc"),
+    **dict.fromkeys(["f1", "f1_score"], "f_score"),
+    **dict.fromkeys(["group", "groups", "group_by"], "by"),
+    "ppv": "precision",
+    "threshold": "cutoff",
+    "sample_weight": "weight",
+    "pos_label": "positive",
+    "random_state": "seed",
+    "n_splits": "k",
+    "test_size": "ratios",
+    "confidence": "level",
+    "level": "confidence",
+    "metric": "metrics",
+    "metrics": "metric",
+}
+
 
 class InputError(ValueError):
     """A column is missing or of an unusable type, or an option or a file is not valid."""
@@ -64,6 +82,8 @@ def describe_group(keys: Mapping[str, object]) -> str:
 def suggest(word: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     by_case = {name.lower(): name for name in known}
+    if (ours := ELSEWHERE.get(str(word).lower())) in by_case:
+        return f"Did you mean {quote(ours)}?"
     nearest = difflib.get_close_matches(str(word).lower(), by_case, n=1, cutoff=0.55)
     if nearest:
         return f"Did you mean {quote(by_case[nearest[0]])}?"

@@ -102,6 +102,14 @@ class Source:
         self._taken.append((value, column, expr.alias(slot)))
         return column
 
+    def take_all(self, values: Any, role: str) -> list[Column]:
+        return [self.take(each, role) for each in self.expand(values, role)]
+
+    def ids(self, id: Columns | None) -> list[Column]:
+        """The columns that name a case. The default, "id", need not be there."""
+        absent_default = isinstance(id, str) and id == "id" and id not in self.schema
+        return [] if absent_default else self.take_all(id, "id")
+
     def add_key(self, value: Any, role: str) -> Column:
         key = self.take(value, role)
         if any(key.name == other.name for other in self.keys):

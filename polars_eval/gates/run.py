@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -28,6 +29,11 @@ def opened(
     if clash := next((name for name in spec.by if name in (*RESULT, "standard_error")), None):
         raise InputError(
             f"by has a column {quote(clash)}, and so does the result. Rename it before gating."
+        )
+    if not isinstance(baseline, Baseline | str | os.PathLike | None):
+        raise InputError(
+            f"baseline must be a pe.Baseline or its path, not {type(baseline).__name__}. "
+            "Make one with df.eval.baseline(spec)."
         )
     return spec, baseline if isinstance(baseline, Baseline | None) else load_baseline(baseline)
 

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core.catalog import IntoMetric
-from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, listing, need_count
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -29,11 +28,6 @@ from polars_eval.inference.interval import need_level
 from polars_eval.inference.study import RESAMPLES, Study
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.plan import is_wide, make_plan
-
-
-def _case_columns(source: Source, id: Columns | None) -> list[Column]:
-    absent_default = isinstance(id, str) and id == "id" and id not in source.schema
-    return [] if absent_default else [source.take(each, "id") for each in source.expand(id, "id")]
 
 
 def compare(
@@ -92,7 +86,7 @@ def compare(
     order = None if order_by is None else source.take(order_by, "order_by")
     if need_count("horizon", horizon) > 1 and order is None:
         raise InputError("horizon is for forecasts in time order. Name the time in order_by.")
-    ids = _case_columns(source, id)
+    ids = source.ids(id)
     case = [*ids, order] if ids or not order else [study.cluster, order]
     if long and not any(case):
         raise InputError(

@@ -49,7 +49,7 @@ def align(
                 raise InputError(
                     f"Column {quote(column.name)} disagrees between {quote(first)} and "
                     f"{quote(model)} for {counted(differ, 'id')}. Check that {names} names the "
-                    "same case in every model."
+                    "same case in every model, and that actual and predicted are not swapped."
                 )
         aligned.append(rows)
     return aligned

@@ -102,7 +102,7 @@ _SCALE_RULES = [
         column="order_by",
         rows=_repeated_time,
         cause="repeats a time among {rows}",
-        fix="Each group must be one series: add the series and the model to by.",
+        fix="Each group must be one series: add the series and the model to by, or give a scale.",
     ),
     BuiltIn(
         "zero_denominator",

@@ -737,7 +737,7 @@ class FrameEval(Generic[Frame]):
         self,
         *,
         target: IntoColumn | None = None,
-        id: Columns | None = None,
+        id: Columns | None = "id",
         cluster: Columns | None = None,
         order_by: IntoColumn | None = None,
         predictors: int | Columns | None = None,
@@ -748,7 +748,8 @@ class FrameEval(Generic[Frame]):
 
         The flags are `shared_ids`, `shared_clusters`, `early_holdout`, `missing_class`,
         `synthetic_holdout`, `few_rows_per_predictor` and `unassigned_rows`. Each check runs when its
-        argument is given. `predictors` is their number, or their columns."""
+        argument is given; `id` is by default the column of that name. `predictors` is their number,
+        or their columns."""
     def class_report(
         self,
         actual: IntoColumn,

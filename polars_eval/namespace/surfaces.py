@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import find
+from polars_eval.core.catalog import DEFINITIONS, find
 from polars_eval.core.definition import SHARED, Definition, Metric
-from polars_eval.core.errors import quote, suggest
+from polars_eval.core.errors import ELSEWHERE, InputError, quote, suggest
 from polars_eval.guards.report import Policy
 from polars_eval.scoring.expression import expression
 from polars_eval.scoring.score import one_metric
@@ -147,6 +147,11 @@ def add_method(owner: type, function: Callable[..., Any], shared: tuple[str, ...
     """Makes a function of a frame a method, whose `**options` show the `shared` ones."""
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for name in kwargs.keys() - known:
+            astray = ELSEWHERE.get(name) in known
+            if not is_open or (astray and not any(name in d.own for d in DEFINITIONS.values())):
+                hint = suggest(name, known)
+                raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")
         return function(self._frame, *args, **kwargs)
 
     signature = inspect.signature(function)
@@ -154,6 +159,8 @@ def add_method(owner: type, function: Callable[..., Any], shared: tuple[str, ...
     parameters[0] = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
     if shared:
         parameters[-1:-1] = shared_keywords(list(shared))
+    is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
+    known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
     method.__name__, method.__doc__ = function.__name__, function.__doc__
     method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"
     method.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import polars as pl
 
 from polars_eval.core.errors import InputError, quote
-from polars_eval.reading.formats import EXTRA, ROW
+from polars_eval.reading.formats import EXTRA, ROW, TOTAL
 
 #: A key names a group; a label may be a number or text; a time has to sort.
 Role: TypeAlias = Literal["key", "label", "number", "time"]
@@ -84,15 +84,20 @@ class _Survey:
         self.rows, self.file = rows, file
         self.signs = {(n, k): e for n, role in roles.items() for k, e in _signs(n, role).items()}
         self.signs[EXTRA, "cells"] = pl.col(EXTRA).is_not_null()
+        self.signs[TOTAL, "cells"] = pl.col(TOTAL).is_not_null()
+        self.signs[TOTAL, "last"] = pl.col(TOTAL).last().is_not_null()
+        self.signs[FILE, "last"] = pl.col(FILE).last()
         counts = rows.select(sign.sum().alias(str(i)) for i, sign in enumerate(self.signs.values()))
         self.counts: dict[Any, int] = dict(zip(self.signs, counts.collect().row(0), strict=True))
+        self.files = self.counts[FILE, "last"] + 1
 
     def refuse(self, name: str, sign: str, cause: str) -> InputError:
         first = self.rows.filter(self.signs[name, sign]).select(
             FILE, ROW, pl.col(name).alias("cell")
         )
         file, row, cell = first.head(1).collect().row(0)
-        where = "a cell past the last column" if name == EXTRA else f"column {quote(name)}"
+        places = {EXTRA: "a cell past the last column", TOTAL: "the first column"}
+        where = places.get(name, f"column {quote(name)}")
         more = f" ({count:,} such cells in all)" if (count := self.counts[name, sign]) > 1 else ""
         return InputError(
             f"{self.file(file)}, row {row}: {where} has {quote(cell[:60])}{more}, {cause}"
@@ -151,6 +156,9 @@ def typed(
         raise survey.refuse(
             EXTRA, "cells", "so its columns may have shifted. Quote cells that hold the separator."
         )
+    # Only as a file's last row: a series or a shop may well be called "Total".
+    if survey.counts[TOTAL, "last"] and survey.counts[TOTAL, "cells"] <= survey.files:
+        raise survey.refuse(TOTAL, "cells", "so it is a sum, not a case. Delete that row.")
     numeric = [
         name for name, role in roles.items() if role != "key" and survey.is_numeric(name, role)
     ]

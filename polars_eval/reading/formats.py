@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import gzip
 import io
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,9 +20,12 @@ from polars_eval.reading import headers
 from polars_eval.reading.files import spooled
 from polars_eval.reading.headers import Header, likeliest
 
-#: Columns beside the wanted ones: the row's number in its file, and what lay beyond the header.
-ROW, EXTRA = "\0row", "\0extra"
+#: Beside the wanted columns: the row's number in its file, what lay beyond the header, and a
+#: first cell such as "Total".
+ROW, EXTRA, TOTAL = "\0row", "\0extra", "\0total"
 _HEAD = 1 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TOTALS = r"(?i)^(grand )?(totals?|sum):?$"
 _SEPARATORS = ",;\t|"
 
 
@@ -61,6 +65,8 @@ def _of_cells(cells: pl.LazyFrame, header: Header, places: Mapping[str, int]) ->
     beyond = [cell.replace("", None) for cell in every[len(header.names) :]]
     rows = cells.with_row_index(ROW, header.end + 1).filter(filled & ~repeats)
     columns = {name: every[i] for name, i in places.items()}
+    first = every[next(i for i, name in enumerate(header.names) if name.strip())]
+    columns[TOTAL] = pl.when(first.str.contains(_TOTALS)).then(first)
     return rows.select(ROW, pl.coalesce(*beyond, pl.lit(None, pl.String)).alias(EXTRA), **columns)
 
 
@@ -149,18 +155,18 @@ def _typed(rows: pl.LazyFrame, wanted: Collection[str], optional: Collection[str
     chosen = rows.select(**{name: pl.nth(i) for name, i in places.items()})
     text = [name for name, dtype in chosen.collect_schema().items() if dtype == pl.String]
     numbered = chosen.with_row_index(ROW, 1)
-    return Opened(numbered.with_columns(pl.lit(None, pl.String).alias(EXTRA)), text)
+    return Opened(
+        numbered.with_columns(pl.lit(None, pl.String).alias(c) for c in (EXTRA, TOTAL)), text
+    )
 
 
 def _encoding(head: bytes) -> str:
     import charset_normalizer
 
-    found = charset_normalizer.from_bytes(
-        head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if found is None:
+    fits = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not fits:
         raise InputError("It is no table, or is in an unusual encoding. If so, pass --encoding.")
-    return found.encoding
+    return min((fit.encoding for fit in fits), key=_ENCODINGS.index)
 
 
 def open_file(

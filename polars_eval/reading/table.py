@@ -15,7 +15,7 @@ from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import as_list
 from polars_eval.reading import cells, files
 from polars_eval.reading.cells import FILE, Role
-from polars_eval.reading.formats import EXTRA, ROW, Format, Opened, open_file
+from polars_eval.reading.formats import EXTRA, ROW, TOTAL, Format, Opened, open_file
 from polars_eval.reading.headers import plain
 
 _UNREADABLE = (OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError)
@@ -101,7 +101,7 @@ def scan(
             for name in names if len(names) > 1 else ():
                 scan([name], roles, how, optional)
             raise InputError(f"{_label(names[0])} cannot be read: {explained(error)}") from None
-    return rows.drop(FILE, ROW, EXTRA)
+    return rows.drop(FILE, ROW, EXTRA, TOTAL)
 
 
 def scan_file(roles: Mapping[str, Role], how: Format, name: str) -> pl.LazyFrame:

@@ -9,10 +9,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_eval.core.errors import InputError, describe_group, need_choice, quote
+from polars_eval.core.errors import InputError, counted, describe_group, need_choice, quote
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Frame, Label
+from polars_eval.guards.report import announce
 from polars_eval.sampling import estimators
 from polars_eval.sampling.balance import oversample, undersample
 from polars_eval.sampling.dealing import is_continuous
@@ -58,6 +59,21 @@ class _Task:
         zeros = np.zeros(rows.height)
         each = {f"predicted_{c}": pl.Series(scores.get(c, zeros)) for c in self.classes if probable}
         return {"predicted": values, **each}
+
+
+def _warn_of_copies(features: pl.DataFrame, train: pl.Series, test: pl.Series) -> None:
+    """Several measured amounts hardly repeat together by chance, so many copies mean a leak."""
+    amounts = [s.name for s in features if s.dtype.is_float() and s.n_unique() > len(s) / 20]
+    if len(amounts) < 2:
+        return
+    copies = features[test].join(features[amounts][train], amounts, "semi").height
+    if copies > len(test) / 5:
+        message = (
+            f"{copies:,} of the first fold's {counted(len(test), 'row')} repeat the features of a "
+            "training row, which flatters every model.\n  Pass resample= in place of oversampling "
+            "first, or make the folds with cluster=."
+        )
+        announce([message], "warn")
 
 
 def _task(
@@ -131,6 +147,7 @@ def cross_validate(
     if used.max() >= rows.height:  # type: ignore[operator]
         raise InputError("fold names rows that the frame lacks. Make the folds from this frame.")
     task = _task(rows[used], features, target, weight, positive)
+    _warn_of_copies(rows[features], *folds[0][1:])
     ids = rows[id] if id else pl.int_range(rows.height, eager=True)
 
     parts: dict[str, list[pl.DataFrame]] = {name: [] for name in models}

@@ -103,7 +103,7 @@ class Dealer:
         key: Columns | None,
     ) -> Dealer:
         def take(values: Columns | None, role: str) -> list[Column]:
-            columns = [source.take(each, role) for each in source.expand(values, role)]
+            columns = source.take_all(values, role)
             if nested := next((c for c in columns if c.dtype.is_nested()), None):
                 raise InputError(
                     f"Column {quote(nested.name)}, given as {role}, is {nested.dtype}. "

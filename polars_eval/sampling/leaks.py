@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import polars as pl
 
@@ -95,7 +94,7 @@ def check_split(
     frame: Frame,
     *,
     target: IntoColumn | None = None,
-    id: Columns | None = None,
+    id: Columns | None = "id",
     cluster: Columns | None = None,
     order_by: IntoColumn | None = None,
     predictors: int | Columns | None = None,
@@ -106,7 +105,8 @@ def check_split(
 
     The flags are `shared_ids`, `shared_clusters`, `early_holdout`, `missing_class`,
     `synthetic_holdout`, `few_rows_per_predictor` and `unassigned_rows`. Each check runs when its
-    argument is given. `predictors` is their number, or their columns.
+    argument is given; `id` is by default the column of that name. `predictors` is their number,
+    or their columns.
 
     >>> df = pl.DataFrame({"customer": [1, 1, 2], "split": ["train", "test", "test"]})
     >>> df.eval.check_split(cluster="customer").select("flag", "rows").rows()
@@ -114,19 +114,15 @@ def check_split(
     """
     source, trained = Source(frame), labels.as_text(labels.plain(train, "train"))
 
-    def take(values: Any, role: str) -> list[Column]:
-        return [source.take(each, role) for each in source.expand(values, role)]
-
-    part, ids, clusters = source.take(split, "split"), take(id, "id"), take(cluster, "cluster")
+    take = source.take_all
+    part, ids, clusters = source.take(split, "split"), source.ids(id), take(cluster, "cluster")
     targets, order = take(target, "target"), next(iter(take(order_by, "order_by")), None)
     marked = source.schema.get("synthetic") == pl.Boolean
     synthetic = source.take("synthetic", "synthetic").raw.fill_null(False) if marked else False
     if isinstance(predictors, numbers.Number):
         count = need_count("predictors", predictors)
     else:
-        count = len(
-            [Source(frame).take(p, "predictors") for p in source.expand(predictors, "predictors")]
-        )
+        count = len(Source(frame).take_all(predictors, "predictors"))
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.with_columns(part=part.raw.cast(pl.String), synthetic=synthetic)

@@ -20,9 +20,21 @@ ANY_LABELS = ["accuracy", "naive_accuracy", "balanced_accuracy"]
 LABELS = [*ANY_LABELS, "sensitivity", "specificity", "precision", "f_score", "mcc"]
 
 
-def _is_zero_one(source: Source, actual: Column) -> bool:
-    ends = source.rows().select(low=actual.raw.min(), high=actual.raw.max())
-    return set(source.collect(ends).row(0)) <= {0, 1, None}
+def _ends(source: Source, column: Column) -> set[float]:
+    ends = source.rows().select(low=column.number.min(), high=column.number.max())
+    return set(source.collect(ends).row(0)) - {None}
+
+
+def _need_in_order(source: Source, actual: Column, predicted: Any) -> None:
+    """Scores given as actuals, and classes as predictions, would pass for a regression."""
+    calls = take_models(source, predicted).get(None)
+    if not (isinstance(calls, Column) and calls.is_whole and _ends(source, calls) == {0, 1}):
+        return
+    if (ends := _ends(source, actual)) - {0, 1} and min(ends) >= 0 and max(ends) <= 1:
+        raise InputError(
+            f"Column {quote(actual.name)}, given as actual, looks like scores, and "
+            f'{quote(calls.name)} like classes. Swap them, or pass task="regression".'
+        )
 
 
 def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, Any]) -> Task:
@@ -31,8 +43,10 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
     if of_classes or column.is_text or column.dtype == pl.Boolean or isinstance(predicted, dict):
         return "classification"
     if not column.dtype.is_integer():
+        if source.may_peek:
+            _need_in_order(source, column, predicted)
         return "regression"
-    if source.may_peek and _is_zero_one(source, column):
+    if source.may_peek and _ends(source, column) <= {0, 1}:
         return "classification"
     raise InputError(
         f"Column {quote(column.name)} holds integers, which could be classes or amounts. "

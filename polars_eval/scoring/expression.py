@@ -51,6 +51,7 @@ def _aggregation(metric: Metric, actual: Column, predicted: Column | ClassColumn
 
 
 def expression(metric: Metric, actual: Any, predicted: Any) -> pl.Expr:
+    as_expr(actual, "actual")
     if is_wide(predicted):
         raise InputError(
             "An expression scores one column of predictions. For several, use "

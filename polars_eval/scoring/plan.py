@@ -168,7 +168,7 @@ def take_models(source: Source, predicted: Any) -> dict[Any, Column | ClassColum
         return {None: class_columns(predicted, source.take)}
     if not is_wide(predicted):
         return {None: source.take(predicted, "predicted")}
-    columns = [source.take(each, "predicted") for each in source.expand(predicted, "predicted")]
+    columns = source.take_all(predicted, "predicted")
     names = [column.name for column in columns]
     if not columns:
         raise InputError("predicted selects no columns. Name one for each model.")

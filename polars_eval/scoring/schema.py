@@ -9,7 +9,6 @@ from typing import Any
 
 import pandera.polars as pa
 import polars as pl
-from pandera.api.extensions import register_check_method
 from pandera.engines import polars_engine
 
 from polars_eval.core.catalog import Metrics, metric, resolve
@@ -20,8 +19,6 @@ from polars_eval.guards.report import allowed
 from polars_eval.guards.rules import possible_flags
 from polars_eval.scoring.plan import Plan, make_plan
 from polars_eval.scoring.table import attach, with_windows
-
-_CHECK = "polars_eval_guard"
 
 
 @polars_engine.Engine.register_dtype(equivalents=["polars_eval.number"])
@@ -84,11 +81,6 @@ def polars_eval_guard(data: Any, *, flag: str, arguments: dict[str, Any]) -> boo
     return attach(rows, groups.lazy(), plan.slots).select(~pl.any_horizontal(faults))
 
 
-# Registered, the checks survive pandera's export to JSON and YAML.
-if _CHECK not in pa.Check.REGISTERED_CUSTOM_CHECKS:
-    register_check_method(statistics=["flag", "arguments"])(polars_eval_guard)
-
-
 def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
     statistics = {"flag": flag, "arguments": arguments}
     # pandera finds the registration of a renamed check by the name of its function.
@@ -97,6 +89,10 @@ def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
     )
     error = f"{flag}: df.eval.check gives the cause and the fix"
     return pa.Check(function, name=flag, error=error, statistics=statistics, n_failure_cases=5)
+
+
+# Registered, the checks survive export to JSON. pandera's own decorator for this needs pandas.
+pa.Check.REGISTERED_CUSTOM_CHECKS[polars_eval_guard.__name__] = _check
 
 
 def _columns(actual: Any, predicted: Any, by: Any, metrics: list[Metric]) -> dict[str, pa.Column]:
