@@ -6,60 +6,45 @@ The names in `__all__` and the `.eval` namespace are public. Other submodules ar
 import importlib as _importlib
 from typing import Any as _Any
 
-from polars_eval import distributed
 from polars_eval.core.catalog import metric
 from polars_eval.core.counts import Counts
 from polars_eval.core.definition import Metric, Rule
 from polars_eval.core.errors import InputError
 from polars_eval.core.inputs import Inputs
-from polars_eval.gates.baseline import Baseline, load_baseline
-from polars_eval.gates.result import GateError, GateResult
 from polars_eval.namespace.accessors import FUNCTIONS as _FUNCTIONS
 from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric
-from polars_eval.namespace.summary import Summary, load_summary, merge
-from polars_eval.sampling.balance import adjust_priors, class_weights
-from polars_eval.sampling.estimators import sklearn_cv, sklearn_scorer
 
 __version__ = "0.1.0"
 
-# These load pandera, which takes longer to import than all the rest.
+# These load pandera or NumPy, each of which takes longer to import than all the rest.
 _ON_FIRST_USE = {
+    "Baseline": "gates.baseline",
+    "GateError": "gates.result",
+    "GateResult": "gates.result",
     "GuardError": "guards.errors",
     "GuardWarning": "guards.errors",
+    "Summary": "namespace.summary",
+    "adjust_priors": "sampling.balance",
+    "class_weights": "sampling.balance",
+    "distributed": "distributed",
+    "load_baseline": "gates.baseline",
+    "load_summary": "namespace.summary",
+    "merge": "namespace.summary",
     "schema": "scoring.schema",
+    "sklearn_cv": "sampling.estimators",
+    "sklearn_scorer": "sampling.estimators",
 }
 
-__all__ = [
-    "Baseline",
-    "Counts",
-    "GateError",
-    "GateResult",
-    "InputError",
-    "Inputs",
-    "Metric",
-    "Rule",
-    "Summary",
-    "adjust_priors",
-    "catalog",
-    "class_weights",
-    "define_metric",
-    "distributed",
-    "load_baseline",
-    "load_summary",
-    "merge",
-    "metric",
-    "on",
-    "sklearn_cv",
-    "sklearn_scorer",
-]
-__all__ += [*_ON_FIRST_USE, *_FUNCTIONS]
+__all__ = ["Counts", "InputError", "Inputs", "Metric", "Rule", "catalog", "define_metric"]
+__all__ += ["metric", "on", *_ON_FIRST_USE, *_FUNCTIONS]
 globals().update(_FUNCTIONS)
 
 
 def __getattr__(name: str) -> _Any:
     if name in _ON_FIRST_USE:
-        return getattr(_importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+        module = _importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}")
+        return module if name == "distributed" else getattr(module, name)
     from polars_eval.core.errors import quote, suggest
 
     raise AttributeError(f"polars_eval has no {quote(name)}. {suggest(name, __all__)}")

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import polars_eval as pe
+import polars_eval.namespace.methods
 from polars_eval.cli import main
 from polars_eval.core.catalog import DEFINITIONS
 from polars_eval.gates import formats
@@ -108,7 +109,8 @@ def stubs():
     names = re.findall(
         r"^from (polars_eval\S*) import ([^_\n]\S*(?:, \S+)*)$", source, re.MULTILINE
     )
-    names += [(f"polars_eval.{module}", name) for name, module in pe._ON_FIRST_USE.items()]
+    for name, module in pe._ON_FIRST_USE.items():
+        names.append(("polars_eval" if name == module else f"polars_eval.{module}", name))
     top = IMPORTS + "".join(f"from {module} import {each}\n" for module, each in names)
     top += f"__version__: str\n__all__ = {sorted(pe.__all__)}\n"
     yield "__init__", top + "".join(stub(name, each) for name, each in sorted(FUNCTIONS.items()))

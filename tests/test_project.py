@@ -112,7 +112,7 @@ def test_importing_loads_nothing_heavy():
         "pandas",
         "sklearn",
         "distributed",
-        "scipy.stats",
+        "numpy",
         "jsonschema",
         "click",
     }

@@ -121,6 +121,7 @@ impl Numbers {
     }
 
     /// Fills `out` from `row` on. A null reads as NaN.
+    #[allow(clippy::unnecessary_cast)] // It is needed for every type but one.
     pub fn floats(&self, row: usize, out: &mut [f64]) {
         self.read(row, out, f64::NAN, |chunk, offset, out| {
             with_native!(self.series.dtype(), T => convert::<T, _>(chunk, offset, out, |v| v as f64),
@@ -131,6 +132,7 @@ impl Numbers {
     }
 
     /// Fills `out` from `row` on. A null reads as `null`.
+    #[allow(clippy::unnecessary_cast)]
     pub fn integers(&self, row: usize, out: &mut [i64], null: i64) {
         self.read(row, out, null, |chunk, offset, out| {
             with_native!(self.series.dtype(), T => convert::<T, _>(chunk, offset, out, |v| v as i64),

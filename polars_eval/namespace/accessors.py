@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic
 
 import polars as pl
@@ -12,16 +13,14 @@ from polars_eval.core.catalog import DEFINITIONS
 from polars_eval.core.definition import SHARED
 from polars_eval.core.errors import InputError
 from polars_eval.core.types import Frame
-from polars_eval.curves import curves, cutoffs
-from polars_eval.gates import run as gates
-from polars_eval.inference import compare, folds, interval, overfit
-from polars_eval.namespace import report, summary, surfaces
+from polars_eval.namespace import surfaces
 from polars_eval.namespace.surfaces import Namespace, add_method
-from polars_eval.sampling import balance, cross_validation, leaks, smote, splits
-from polars_eval.scoring import classes, score
+from polars_eval.scoring import score
 
 if TYPE_CHECKING:
     from polars_eval.namespace.plots import FramePlot
+
+_OTHER_METHODS = "polars_eval.namespace.methods"
 
 
 @pl.api.register_expr_namespace("eval")
@@ -39,6 +38,14 @@ class FrameEval(Namespace, Generic[Frame]):
 
     def __init__(self, frame: Frame) -> None:
         self._frame: Frame = frame
+
+    def __getattr__(self, name: str) -> Any:
+        import_module(_OTHER_METHODS)
+        return getattr(self, name) if name in vars(FrameEval) else super().__getattr__(name)
+
+    def __dir__(self) -> Iterable[str]:
+        import_module(_OTHER_METHODS)
+        return super().__dir__()
 
     @property
     def plot(self) -> FramePlot:
@@ -73,40 +80,7 @@ def add_metric(name: str) -> Callable[..., pl.Expr]:
     return surfaces.function(name, definition)
 
 
-_OF_LABELS = ("weight", "positive", "cutoff", "missing")
-for _function in (
-    score.score,
-    score.check,
-    score.validate,
-    interval.interval,
-    compare.compare,
-    folds.fold_summary,
-    overfit.overfit,
-    summary.summarize,
-    report.report,
-):
+for _function in (score.score, score.check, score.validate):
     add_method(FrameEval, _function, tuple(SHARED))
-for _function in (classes.confusion_matrix, classes.class_report):
-    add_method(FrameEval, _function, _OF_LABELS)
-for _function in (
-    curves.roc_curve,
-    curves.pr_curve,
-    curves.gains_curve,
-    curves.calibration_curve,
-    cutoffs.cutoff_table,
-    cutoffs.best_cutoff,
-    gates.baseline,
-    gates.gate,
-    gates.require,
-    splits.split,
-    splits.kfold,
-    splits.folds,
-    balance.undersample,
-    balance.oversample,
-    smote.smote,
-    leaks.check_split,
-    cross_validation.cross_validate,
-):
-    add_method(FrameEval, _function)
 
 FUNCTIONS = {name: add_metric(name) for name in DEFINITIONS}

@@ -12,7 +12,7 @@ from polars_eval.core.catalog import DEFINITIONS, Formula, define
 from polars_eval.core.definition import Direction, Rule
 from polars_eval.core.errors import InputError, need_choice, quote
 from polars_eval.guards.rules import possible_flags
-from polars_eval.namespace.accessors import FUNCTIONS, FrameEval, add_metric
+from polars_eval.namespace.accessors import FUNCTIONS, add_metric, on
 
 
 def catalog() -> pl.DataFrame:
@@ -76,7 +76,7 @@ def define_metric(
     def decorate(formula: Formula) -> Callable[..., pl.Expr]:
         name = formula.__name__
         # A user's own may be defined again, as when a notebook cell is run twice.
-        taken = name in FUNCTIONS or (name not in DEFINITIONS and hasattr(FrameEval, name))
+        taken = name in FUNCTIONS or (name not in DEFINITIONS and name in dir(on(pl.DataFrame())))
         if taken or not name.isidentifier() or name.startswith("_"):
             raise InputError(f"A metric cannot be named {quote(name)}. Rename the function.")
         enter(formula)

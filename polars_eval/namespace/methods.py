@@ -1,0 +1,49 @@
+"""The frame methods that go beyond scoring. They are loaded on first use, and NumPy with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from polars_eval.core.definition import SHARED
+from polars_eval.curves import curves, cutoffs
+from polars_eval.gates import run as gates
+from polars_eval.inference import compare, folds, interval, overfit
+from polars_eval.namespace import report, summary
+from polars_eval.namespace.accessors import FrameEval
+from polars_eval.namespace.surfaces import add_method
+from polars_eval.sampling import balance, cross_validation, leaks, smote, splits
+from polars_eval.scoring import classes
+
+_function: Callable[..., Any]
+for _function in (
+    interval.interval,
+    compare.compare,
+    folds.fold_summary,
+    overfit.overfit,
+    summary.summarize,
+    report.report,
+):
+    add_method(FrameEval, _function, tuple(SHARED))
+for _function in (classes.confusion_matrix, classes.class_report):
+    add_method(FrameEval, _function, ("weight", "positive", "cutoff", "missing"))
+for _function in (
+    curves.roc_curve,
+    curves.pr_curve,
+    curves.gains_curve,
+    curves.calibration_curve,
+    cutoffs.cutoff_table,
+    cutoffs.best_cutoff,
+    gates.baseline,
+    gates.gate,
+    gates.require,
+    splits.split,
+    splits.kfold,
+    splits.folds,
+    balance.undersample,
+    balance.oversample,
+    smote.smote,
+    leaks.check_split,
+    cross_validation.cross_validate,
+):
+    add_method(FrameEval, _function)
