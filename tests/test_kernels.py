@@ -72,7 +72,9 @@ def test_slices_and_chunks_change_nothing(seed):
         assert found == pytest.approx(sk.roc_auc_score(clean["y"], ranks, sample_weight=weights))
 
 
-@pytest.mark.parametrize("shape", ["smooth", "ties", "constant", "crowded", "sorted", "signed"])
+@pytest.mark.parametrize(
+    "shape", ["smooth", "ties", "constant", "crowded", "sorted", "falling", "steps", "signed"]
+)
 @pytest.mark.parametrize("groups", [1, 3, 5000])
 def test_large_groups_sort_rightly(shape, groups):
     rng = np.random.default_rng(1)
@@ -84,6 +86,8 @@ def test_large_groups_sort_rightly(shape, groups):
         "constant": z * 0,
         "crowded": 1 + z * 1e-13,
         "sorted": np.sort(z),
+        "falling": np.sort(z)[::-1],
+        "steps": np.sort(z.round(2))[::-1],
         "signed": z,
     }[shape]
     frame = pl.DataFrame({"y": y, "s": score, "g": rng.integers(0, groups, len(y))})

@@ -11,14 +11,20 @@ const LARGE: usize = 1 << 18;
 /// The longest unsorted run that is left to insertion.
 const RUN: u32 = 24;
 
+/// The first word, less the label in its lowest bit. Tied scores need no order among themselves.
+#[inline(always)]
+fn key<const W: usize>(item: &[u64; W]) -> u64 {
+    item[0] >> 1
+}
+
 #[derive(Default)]
 pub struct Scratch<const W: usize> {
     items: Vec<[u64; W]>,
     slots: Vec<u32>,
 }
 
-/// Sorts by the first word. Keys in a bucket are spread nearly evenly, so one counting pass over
-/// their leading bits leaves each within a few places of home.
+/// Sorts by key. Those in a bucket are spread nearly evenly, so one counting pass over their
+/// leading bits leaves each within a few places of home.
 pub fn sort<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>) {
     vectorised(
         #[inline(always)]
@@ -32,17 +38,21 @@ fn by_counting<const W: usize>(items: &mut [[u64; W]], scratch: &mut Scratch<W>)
     if length <= SMALL {
         return items.sort_unstable_by_key(|item| item[0]);
     }
-    let span = |(low, high): (u64, u64), item: &[u64; W]| (low.min(item[0]), high.max(item[0]));
-    let (low, high) = items.iter().fold((u64::MAX, 0), span);
-    if length > LARGE {
-        return match high - low {
-            0 | 1 => items.sort_unstable_by_key(|item| item[0]),
-            _ => items.par_sort_unstable_by_key(|item| item[0]),
-        };
+    // Both checks stop at once on shuffled scores.
+    if items.is_sorted_by_key(key) {
+        return;
     }
+    if items.is_sorted_by(|a, b| key(a) >= key(b)) {
+        return items.reverse();
+    }
+    if length > LARGE {
+        return items.par_sort_unstable_by_key(key);
+    }
+    let span = |(low, high): (u64, u64), key: u64| (low.min(key), high.max(key));
+    let (low, high) = items.iter().map(key).fold((u64::MAX, 0), span);
     let bits = length.ilog2() + 1;
     let shift = (64 - (high - low).leading_zeros()).saturating_sub(bits);
-    let slot = |item: &[u64; W]| ((item[0] - low) >> shift) as usize;
+    let slot = |item: &[u64; W]| ((key(item) - low) >> shift) as usize;
 
     let slots = &mut scratch.slots;
     slots.clear();
@@ -91,7 +101,7 @@ fn insert<const W: usize>(from: &[[u64; W]], to: &mut [[u64; W]]) {
         let (lowest, middle) = order(second, lower);
         (second, first) = (middle, top);
         let mut place = done;
-        while place > 0 && to[place - 1][0] > lowest[0] {
+        while place > 0 && key(&to[place - 1]) > key(&lowest) {
             to[place] = to[place - 1];
             place -= 1;
         }
