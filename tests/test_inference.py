@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 
 import polars_eval as pe
 from polars_eval.core.catalog import DEFINITIONS
+from polars_eval.inference.study import partition
 from polars_eval.inference.wording import conclusion
 
 QUIET = {"guard": "quiet"}
@@ -315,3 +316,22 @@ def test_overfit_tells_a_real_gap_from_noise():
     assert row["gap_upper"] - row["gap_lower"] == pytest.approx(3.92 * (1.25 / 600) ** 0.5, rel=0.2)
     with pytest.raises(pe.InputError, match="train="):
         frame.eval.overfit("actual", "m0", train="fit")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.repeat([2, 0, 1], 40_000).tolist(),
+        np.repeat([2, 0, 2], 40_000).tolist(),
+        np.tile([2, 0, 1], 40_000).tolist(),
+        np.repeat(["b", None, "a"], 40_000).tolist(),
+        np.repeat([1.0, np.nan, 0.0, -0.0], 30_000).tolist(),
+        [7] * 120_000,
+    ],
+    ids=["stacked", "a run repeats", "interleaved", "null", "floats", "one"],
+)
+def test_large_frames_part_into_the_same_groups_however_they_lie(keys):
+    frame = pl.DataFrame({"k": keys}).with_row_index().with_columns(half=pl.col("index") >= 70_000)
+    for by in (["k"], ["half", "k"]):
+        expected = frame.group_by(by).agg("index").sort(by)["index"].to_list()
+        assert [part["index"].to_list() for part in partition(frame, by)] == expected

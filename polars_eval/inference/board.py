@@ -138,8 +138,10 @@ class Board:
         )
 
     def _need_reference(self, rows: pl.DataFrame) -> None:
+        if self.reference is None:
+            return
         names = list(rows[self.model.slot].unique() if self.model else self._rows_of_models(rows))
-        if self.reference is not None and names and self.reference not in names:
+        if names and self.reference not in names:
             raise InputError(
                 f"reference is {quote(self.reference)}, which is no model here. "
                 + suggest(self.reference, map(str, names))

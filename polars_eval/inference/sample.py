@@ -126,7 +126,7 @@ class Sample:
     @cached_property
     def weights(self) -> Array:
         weight = self.verdict.inputs._weight
-        return np.ones(self.rows.height) if weight is None else self.column(weight)
+        return np.broadcast_to(1.0, self.rows.height) if weight is None else self.column(weight)
 
     @cached_property
     def classes(self) -> tuple[float, float] | None:
@@ -201,7 +201,9 @@ class Sample:
         assert self.classes is not None
         kernel = plugin.keyed([]).call("placements", ranks.inputs, ranks.weight, {})
         placed, label = self.column(kernel), self.column(ranks.inputs[0])
-        positives = label @ self.weights
+        # Not `@`, whose threads would go on spinning while the next model's kernel needs the cores.
+        positives = np.einsum("i,i", label, self.weights)
+        area = np.einsum("i,i,i", placed, label, self.weights) / positives
         totals = positives, self.weights.sum() - positives
         # DeLong's variance is that of a sample within each class.
         few = [n / max(n - 1, 1) if self.units.of_row is None else 1 for n in self.classes]
@@ -209,7 +211,7 @@ class Sample:
         shares = np.where(label > 0, positive, negative)
         if self.units.frequency is None:
             shares *= self.weights
-        return np.asarray((placed - (placed * label) @ self.weights / positives) * shares)
+        return np.asarray((placed - area) * shares)
 
     def _resampled(self, plan: dict[str, Any]) -> Array:
         layout, kernels = _layout(plan, self.units, by_row=True), []

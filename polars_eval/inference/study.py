@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -23,6 +24,7 @@ from polars_eval.scoring.score import sized_values
 from polars_eval.scoring.table import with_windows
 
 RESAMPLES = 2000
+_WORTH_SLICING, _MOST_RUNS = 100_000, 2000
 _DOUBTS = {
     "small_sample": (
         "has too little to measure the noise by in {rows}",
@@ -40,11 +42,22 @@ def doubt_check(metric: str, flag: str, column: str) -> Check:
     return own_check(metric, flag, "actual", column, *_DOUBTS[flag], kept=True)
 
 
+def _runs(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame] | None:
+    """Where each group's rows lie together, as stacked models do: those slices, with no copy."""
+    if rows.height < _WORTH_SLICING:
+        return None
+    changes = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
+    starts = [0, *rows.select((changes.slice(1).arg_true() + 1).head(_MOST_RUNS)).to_series()]
+    if len(starts) > _MOST_RUNS or rows.select(keys)[starts].is_duplicated().any():
+        return None
+    return [rows[start:end] for start, end in pairwise([*starts, rows.height])]
+
+
 def partition(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame]:
     """The rows of each group, in the order of the keys."""
     if not keys:
         return [rows]
-    parts = rows.partition_by(keys, maintain_order=True)
+    parts = _runs(rows, keys) or rows.partition_by(keys, maintain_order=True)
     firsts = pl.concat([rows.select(keys).clear(), *(part[:1].select(keys) for part in parts)])
     return [parts[i] for i in firsts.select(pl.arg_sort_by(keys)).to_series()]
 
