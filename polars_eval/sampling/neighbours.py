@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 _TREE_DIMENSIONS = 12
 _BUNDLE = 16
 #: Distances in memory at a time.
-_CELLS = 1 << 21
+_CELLS = 1 << 20
+
+
+def _lowest(values: NDArray[Any], count: int) -> NDArray[Any]:
+    """The places of each row's lowest values, which it overwrites. For few, it beats a sort."""
+    rows, places = np.arange(len(values)), []
+    for _ in range(count):
+        places.append(values.argmin(1))
+        values[rows, places[-1]] = np.inf
+    return np.column_stack(places)
 
 
 def _by_all_pairs(points: NDArray[Any], count: int) -> NDArray[Any]:
@@ -25,11 +34,14 @@ def _by_all_pairs(points: NDArray[Any], count: int) -> NDArray[Any]:
     columns[-1] = 1e300
     columns[:, : len(points)] = np.vstack([-2 * points.T, (points**2).sum(1)])
     step, found = max(_CELLS // len(points), 16), []
+    buffer = np.empty((step, columns.shape[1]))
     for first in range(0, len(points), step):
         own = points[first : first + step]
-        distances = np.column_stack([own, np.ones(len(own))]) @ columns
+        distances = np.matmul(
+            np.column_stack([own, np.ones(len(own))]), columns, buffer[: len(own)]
+        )
         least = distances.reshape(len(own), _BUNDLE, bundles).min(1)
-        chosen = np.argpartition(least, count - 1)[:, :count]
+        chosen = _lowest(least, count)
         near = np.sort((chosen[:, :, None] + np.arange(_BUNDLE) * bundles).reshape(len(own), -1))
         # Rounded, equal distances tie, however the product was added up.
         order = np.argsort(
