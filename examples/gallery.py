@@ -38,8 +38,8 @@ CHARTS = {
     "cutoffs": pe.on(best).plot.cutoffs(*scores, by="model", cost_fp=1, cost_fn=5),
     "compare": pe.on(tumours).plot.compare(*scores),
     "folds": pe.on(tumours).plot.folds(*scores, by="model"),
-    "overfit": pe.on(both).plot.overfit(*amounts, by="model", cluster="id"),
     "segments": pe.on(diabetes).plot.segments(*amounts, by="model", segment="age", metric="mae"),
+    "overfit": pe.on(both).plot.overfit(*amounts, by="model", cluster="id"),
     "residuals": pe.on(two).plot.residuals(*amounts, by="model"),
     "actual_vs_predicted": pe.on(two).plot.actual_vs_predicted(*amounts, by="model"),
 }

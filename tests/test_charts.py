@@ -102,6 +102,16 @@ def test_operating_points_folds_and_bands():
     assert np.trapezoid(mean["tpr"], mean["fpr"]) == pytest.approx(expected, abs=0.003)
 
 
+def test_when_two_models_of_one_colour_meet_only_the_newer_changes():
+    style._PLACES.clear()
+    first = style.colours(list("bcdefghi"))
+    assert style.colours(["a"])["a"] == first["b"]
+    met = style.colours(list("abcd"))
+    assert [met[name] for name in "bcd"] == [first[name] for name in "bcd"]
+    assert len(set(met.values())) == 4
+    assert style.colours(["a"])["a"] == met["a"]
+
+
 def test_a_model_keeps_its_colour_and_a_theme_its_palette():
     tumours = example("tumours")
 

@@ -28,13 +28,18 @@ def _palette() -> Sequence[str]:
 
 def colours(names: Sequence[str]) -> dict[str, str]:
     """A colour for as many of the first names as the palette has."""
-    palette, taken = _palette(), {}
-    for name in sorted(names[: len(palette)], key=lambda name: (name not in _PLACES, name)):
-        place = _PLACES.get(name, len(_PLACES)) % len(palette)
+    palette = _palette()
+    shown = set(names[: len(palette)])
+    taken: dict[int, str] = {}
+    # With more names than colours two can meet. The older keeps its place, and so do all others.
+    for name, place in _PLACES.items():
+        if name in shown:
+            taken.setdefault(place % len(palette), name)
+    for name in sorted(shown - set(taken.values())):
+        place = len(_PLACES) % len(palette)
         while place in taken:
             place = (place + 1) % len(palette)
-        taken[place] = name
-        _PLACES.setdefault(name, place)
+        taken[place], _PLACES[name] = name, place
     return {name: palette[place] for place, name in taken.items()}
 
 
