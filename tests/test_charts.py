@@ -95,7 +95,7 @@ def test_operating_points_folds_and_bands():
     chart = frame.eval.plot.roc("actual", "score", at_least={"sensitivity": 0.85}, band=True)
     assert f"sensitivity costs {cost:.0%} false positives" in svg(chart)
     band = rows(chart, "upper")
-    middle = np.interp(band["fpr"], fpr, tpr)
+    middle = pl.Series(np.interp(band["fpr"], fpr, tpr))
     assert (band["tpr"] <= middle + 0.02).all() and (band["upper"] >= middle - 0.02).all()
     mean = rows(frame.eval.plot.roc("actual", "score", fold="fold"), "step")
     expected = frame.eval.fold_summary("actual", "score", metrics="roc_auc")["mean"][0]
