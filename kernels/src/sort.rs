@@ -13,7 +13,7 @@ const RUN: u32 = 24;
 
 /// The first word, less the label in its lowest bit. Tied scores need no order among themselves.
 #[inline(always)]
-fn key<const W: usize>(item: &[u64; W]) -> u64 {
+pub fn key<const W: usize>(item: &[u64; W]) -> u64 {
     item[0] >> 1
 }
 

@@ -62,7 +62,7 @@ pub struct Bucket<'a, const W: usize> {
 
 impl<const W: usize> Bucket<'_, W> {
     pub fn score(&self, item: &[u64; W]) -> f64 {
-        f64::from_bits((item[0] >> 1) ^ self.flip)
+        f64::from_bits(crate::sort::key(item) ^ self.flip)
     }
 }
 
