@@ -184,7 +184,7 @@ def metric_table():
 
 
 def public_surface():
-    yield f"# {NOTICE} Lines may be added, but never changed or removed."
+    yield f"# {NOTICE} A test holds it to the records of the releases."
     owners = {
         "pe": pe,
         "pe.distributed": pe.distributed,

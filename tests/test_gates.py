@@ -225,8 +225,6 @@ def test_a_baseline_with_other_options_is_refused():
 
 def test_version_1_files_open():
     digits, fixtures = example("digits"), ROOT / "tests" / "fixtures"
-    if os.environ.get("WRITE_FIXTURES"):
-        digits.eval.baseline(fixtures / "gates_v1.toml").save(fixtures / "baseline_v1.json")
     base = pe.load_baseline(fixtures / "baseline_v1.json")
     table = digits.eval.gate(fixtures / "gates_v1.toml", baseline=base).table.drop_nulls(
         "worsening"

@@ -21,7 +21,7 @@ def python(*words, cwd=None):
     return subprocess.run([sys.executable, *words], cwd=cwd, capture_output=True, text=True)
 
 
-def test_generated_files_and_the_public_surface_are_as_recorded():
+def test_generated_files_are_fresh():
     for path, text in runpy.run_path(str(ROOT / "scripts/generate.py"))["files"]():
         assert (ROOT / path).read_text(encoding="utf-8") == text, f"{path}: run make generate"
 

@@ -1,4 +1,3 @@
-import os
 import pickle
 from fractions import Fraction
 
@@ -180,17 +179,16 @@ def test_curve_points_are_exact():
         assert rates == pytest.approx([fpr[cutoffs == cutoff][0], tpr[cutoffs == cutoff][0]])
 
 
+RANKED_IN_V1 = ["roc_auc", "average_precision", "gini", "ks", "precision_at", "lift"]
+
+
 def test_a_version_1_file_opens_and_merges():
     digits = example("digits")
     for name, actual, options in [
         (
             "scores",
             "actual",
-            {
-                "metrics": [
-                    n for n, d in DEFINITIONS.items() if d.kind in ("scores", "probabilities")
-                ]
-            },
+            {"metrics": ["log_loss", "brier", "calibration_error", *RANKED_IN_V1]},
         ),
         (
             "labels",
@@ -206,12 +204,7 @@ def test_a_version_1_file_opens_and_merges():
     ]:
         path = ROOT / "tests" / "fixtures" / f"summary_v1_{name}.parquet"
         rows = digits[:90].with_columns(pl.col("score").round(0 if name == "classes" else 2))
-        if os.environ.get("WRITE_FIXTURES") and not path.exists():
-            rows[:60].eval.summarize(actual, "score", by="segment", **options).save(path)
         stored = pe.load_summary(path)
-        options["metrics"] = [
-            m for m in options["metrics"] if pe.metric(m).name in stored.score(guard="quiet")
-        ]
         both = pe.merge(
             [stored, rows[60:].eval.summarize(actual, "score", by="segment", **options)]
         )
