@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# As an extension module, the crate does not link Python, which its own tests do not need.
+CARGO := cd kernels && PYO3_BUILD_EXTENSION_MODULE=1 cargo
 SOURCES := pyproject.toml kernels/Cargo.toml kernels/Cargo.lock $(shell find kernels/src -name '*.rs')
 
 .PHONY: example test lint generate docs bench
@@ -10,6 +12,7 @@ example: .venv/built
 	$(BIN)/polars-eval compare examples/data/tumours.csv --actual actual --predicted score
 
 test: .venv/built .venv/with-test
+	$(CARGO) test --release --locked --quiet
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/built .venv/with-test .venv/with-lint
@@ -17,7 +20,7 @@ lint: .venv/built .venv/with-test .venv/with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	cd kernels && cargo fmt --check && cargo clippy --locked -- -D warnings
+	cd kernels && cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings
 
 generate: .venv/built .venv/with-test
 	$(BIN)/python scripts/generate.py

@@ -3,28 +3,15 @@
 //! Kernels take columns and give numbers, NaN where one is undefined. What is valid, and what to
 //! say when it is not, is decided in Python.
 
-mod abi;
-mod classes;
-mod clusters;
-mod columns;
-mod cpu;
-mod curves;
+mod counting;
 mod entry;
-mod gain;
-mod groups;
-mod histogram;
-mod layout;
-mod measures;
-mod memory;
-mod placements;
-mod quantile;
-mod quotas;
-mod random;
-mod resample;
-mod sort;
-mod sorted;
-mod steps;
+mod input;
+mod ranking;
+mod sampling;
+mod sorting;
+mod system;
 
 /// Empty: being a module is what gets the library into a wheel and lets Python find it.
+#[cfg(not(test))]
 #[pyo3::pymodule]
 mod _kernels {}

@@ -4,12 +4,12 @@ use polars_core::prelude::*;
 use serde::Deserialize;
 
 use super::ranks::fields;
-use crate::abi::Kernel;
-use crate::columns::Numbers;
-use crate::layout::{Cases, Layout, lists, record, transpose};
-use crate::measures::{Measure, measure};
-use crate::sorted::{Payload, Rows, Sorted};
-use crate::steps::{Path, by_label};
+use crate::input::columns::Numbers;
+use crate::input::layout::{Cases, Layout, lists, record, transpose};
+use crate::ranking::measures::{Measures, measure};
+use crate::sorting::sorted::{Payload, Rows, Sorted};
+use crate::sorting::steps::{Path, by_label};
+use crate::system::abi::Kernel;
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -26,7 +26,7 @@ enum Pairing {
 #[derive(Deserialize)]
 pub struct ClassRanks {
     layout: Layout,
-    measures: Vec<Measure>,
+    measures: Measures,
     pairing: Pairing,
 }
 
@@ -98,7 +98,7 @@ impl Kernel for ClassRanks {
                         .map_or(1.0, |all| all[result][class_of[row]]);
                     by_label(&[u64::from(class_of[row] == class)], weights[row] * scale)
                 };
-                measure(&Path::new(&sorted, group, mass), &self.measures)
+                measure(&Path::new(&sorted, group, mass), &self.measures.all)
             });
             for (result, values) in results.into_iter().enumerate() {
                 table[result * width + column] = values;

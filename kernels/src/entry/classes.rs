@@ -3,10 +3,10 @@
 use polars_core::prelude::*;
 use serde::Deserialize;
 
-use crate::abi::Kernel;
-use crate::classes::{Class, count};
-use crate::groups::Groups;
-use crate::layout::{Layout, float_fields, floats, lists, record, take};
+use crate::counting::classes::{Class, count};
+use crate::input::groups::Groups;
+use crate::input::layout::{Layout, float_fields, floats, lists, record, take};
+use crate::system::abi::Kernel;
 
 /// Inputs: actual and predicted labels of one type. Gives a list of classes, sorted by label.
 #[derive(Deserialize)]

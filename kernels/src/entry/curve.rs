@@ -5,12 +5,12 @@ use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::ranks;
-use crate::abi::Kernel;
-use crate::curves::{Curves, Shape, at, thin};
-use crate::layout::{Cases, Layout, floats, lists, transpose};
-use crate::measures::{Measure, measure};
-use crate::sorted::Payload;
-use crate::steps::{Path, own_mass};
+use crate::input::layout::{Cases, Layout, floats, lists, transpose};
+use crate::ranking::curves::{Curves, Shape, at, thin};
+use crate::ranking::measures::{Measures, measure};
+use crate::sorting::sorted::Payload;
+use crate::sorting::steps::{Path, own_mass};
+use crate::system::abi::Kernel;
 
 const COLUMNS: [&str; 3] = ["cutoff", "tp", "fp"];
 
@@ -21,7 +21,7 @@ pub struct Curve {
     /// Highest first.
     cutoffs: Option<Vec<f64>>,
     thin: Option<(Shape, usize)>,
-    measures: Vec<Measure>,
+    measures: Measures,
 }
 
 impl Curve {
@@ -37,9 +37,9 @@ impl Curve {
             }
             (None, None) => Curves::whole(&paths),
         };
-        let measured = |path: &Path<W, _>| match self.measures.is_empty() {
+        let measured = |path: &Path<W, _>| match self.measures.all.is_empty() {
             true => vec![path.end().tp, path.end().fp],
-            false => measure(path, &self.measures),
+            false => measure(path, &self.measures.all),
         };
         let measured: Vec<_> = paths.par_iter().map(measured).collect();
         let mut columns = transpose(&ranks::fields(&self.measures), &measured);

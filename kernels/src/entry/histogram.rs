@@ -5,13 +5,13 @@ use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::ranks;
-use crate::abi::Kernel;
-use crate::columns::Numbers;
-use crate::histogram::{Bin, Order, merge, of_rows, path};
-use crate::layout::{Cases, Layout, flatten, floats, lists, record, transpose};
-use crate::measures::{Measure, measure_points};
-use crate::memory::starts;
-use crate::sorted::Payload;
+use crate::input::columns::Numbers;
+use crate::input::layout::{Cases, Layout, flatten, floats, lists, record, transpose};
+use crate::ranking::histogram::{Bin, Order, merge, of_rows, path};
+use crate::ranking::measures::{Measure, Measures, measure_points};
+use crate::sorting::sorted::Payload;
+use crate::system::abi::Kernel;
+use crate::system::memory::starts;
 
 const COLUMNS: [&str; 4] = ["low", "high", "positives", "negatives"];
 
@@ -133,7 +133,7 @@ impl Kernel for MergeHistograms {
 /// Inputs: the four lists of histograms. Gives the measures of each, as `Ranks` does.
 #[derive(Deserialize)]
 pub struct BinnedRanks {
-    measures: Vec<Measure>,
+    measures: Measures,
     order: Order,
 }
 
@@ -148,10 +148,10 @@ impl Kernel for BinnedRanks {
             (Measure::AveragePrecision, Order::Worst) => Measure::PrecisionFloor,
             _ => measure,
         };
-        let measures: Vec<_> = self.measures.iter().map(least).collect();
+        let measures: Vec<_> = self.measures.all.iter().map(least).collect();
         let of = |row| measure_points(&path(&stored.read(&[row]), self.order), &measures);
         let count = stored.lengths.len();
         let rows: Vec<_> = (0..count as u32).into_par_iter().map(of).collect();
-        record(count, &transpose(&ranks::fields(&measures), &rows))
+        record(count, &transpose(&ranks::fields(&self.measures), &rows))
     }
 }

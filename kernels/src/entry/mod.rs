@@ -1,5 +1,6 @@
 //! Entry points: each reads its inputs, calls an algorithm, and packs the result.
 
+mod bins;
 mod class_ranks;
 mod classes;
 mod curve;
@@ -10,9 +11,10 @@ mod sampling;
 mod screen;
 mod sums;
 
-use crate::abi::export;
+use crate::system::abi::export;
 
 export!("binned_ranks", histogram::BinnedRanks);
+export!("binned_sums", bins::BinnedSums);
 export!("class_ranks", class_ranks::ClassRanks);
 export!("classes", classes::Classes);
 export!("curve", curve::Curve);

@@ -3,11 +3,11 @@
 use polars_core::prelude::*;
 use serde::Deserialize;
 
-use crate::abi::Kernel;
-use crate::gain::discounted;
-use crate::layout::{Cases, Layout, float_fields, floats};
-use crate::quantile::quantile;
-use crate::sorted::{Payload, Rows, Sorted};
+use crate::input::layout::{Cases, Layout, float_fields, floats};
+use crate::ranking::gain::discounted;
+use crate::ranking::quantile::quantile;
+use crate::sorting::sorted::{Payload, Rows, Sorted};
+use crate::system::abi::Kernel;
 
 /// The row numbers of each group, by one of the inputs.
 pub fn sort(cases: &Cases, input: usize) -> PolarsResult<Sorted<2>> {

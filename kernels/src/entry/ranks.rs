@@ -4,20 +4,16 @@ use polars_core::prelude::*;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::abi::Kernel;
-use crate::layout::{Cases, Layout, float_fields, floats, transpose};
-use crate::measures::{Measure, measure};
-use crate::placements::placements;
-use crate::sorted::{Payload, Rows, Sorted};
-use crate::steps::{Path, by_label, own_mass};
+use crate::input::layout::{Cases, Layout, float_fields, floats, transpose};
+use crate::ranking::measures::{Measures, measure};
+use crate::ranking::placements::placements;
+use crate::sorting::sorted::{Payload, Rows, Sorted};
+use crate::sorting::steps::{Path, by_label, own_mass};
+use crate::system::abi::Kernel;
 
-pub fn fields(measures: &[Measure]) -> Vec<Field> {
-    let names = (0..measures.len()).map(|i| format!("measure{i}"));
-    float_fields(
-        ["positives".to_owned(), "negatives".to_owned()]
-            .into_iter()
-            .chain(names),
-    )
+pub fn fields(measures: &Measures) -> Vec<Field> {
+    let names = measures.names.iter().map(String::as_str);
+    float_fields(["positives", "negatives"].into_iter().chain(names))
 }
 
 /// Sorts inputs of label and score.
@@ -34,21 +30,32 @@ pub fn sort<const W: usize>(cases: &Cases, payload: Payload) -> PolarsResult<Sor
 #[derive(Deserialize)]
 pub struct Ranks {
     layout: Layout,
-    measures: Vec<Measure>,
+    measures: Measures,
 }
 
 impl Ranks {
     fn by_group<const W: usize>(&self, cases: &Cases) -> PolarsResult<Vec<Vec<f64>>> {
-        let sorted = sort::<W>(cases, Payload::Weight)?;
-        let of = |&group: &usize| measure(&Path::new(&sorted, group, own_mass), &self.measures);
-        Ok(cases.shown.par_iter().map(of).collect())
+        let of_all = |cases: &Cases| {
+            let sorted = sort::<W>(cases, Payload::Weight)?;
+            let path = |group| Path::new(&sorted, group, own_mass);
+            let of = |&group: &usize| measure(&path(group), &self.measures.all);
+            Ok(cases.shown.par_iter().map(of).collect::<Vec<_>>())
+        };
+        let Some(batches) = cases.batches() else {
+            return of_all(cases);
+        };
+        let results: Vec<_> = batches
+            .par_iter()
+            .map(|batch| of_all(&cases.part(batch)?))
+            .collect::<PolarsResult<_>>()?;
+        Ok(results.into_iter().flatten().collect())
     }
 
     fn by_resample(&self, cases: &Cases) -> PolarsResult<Vec<Vec<f64>>> {
         let sorted = sort::<2>(cases, Payload::Row)?;
         Ok(cases.each(&cases.weights(), |_, group, weights| {
             let mass = |item: &[u64; 2]| by_label(item, weights[item[1] as usize]);
-            measure(&Path::new(&sorted, group, mass), &self.measures)
+            measure(&Path::new(&sorted, group, mass), &self.measures.all)
         }))
     }
 }

@@ -4,13 +4,13 @@ use polars_core::prelude::*;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::abi::Kernel;
-use crate::clusters;
-use crate::columns::Numbers;
-use crate::groups::Groups;
-use crate::memory::{pieces, starts, zeroed};
-use crate::quotas::{in_order, stratified};
-use crate::random::{Stream, mix};
+use crate::input::columns::Numbers;
+use crate::input::groups::Groups;
+use crate::sampling::clusters;
+use crate::sampling::quotas::{in_order, stratified};
+use crate::sampling::random::{Stream, mix};
+use crate::system::abi::Kernel;
+use crate::system::memory::{pieces, starts, zeroed};
 
 fn group(keys: &[Series]) -> PolarsResult<Groups> {
     let rows = keys.first().map_or(0, |key| key.len());

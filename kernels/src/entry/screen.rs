@@ -6,9 +6,9 @@ use polars_arrow::types::NativeType;
 use polars_core::prelude::*;
 use serde::Deserialize;
 
-use crate::abi::Kernel;
-use crate::columns::{BLOCK, each_unset, with_native};
-use crate::cpu::vectorised;
+use crate::input::columns::{BLOCK, each_unset, with_native};
+use crate::system::abi::Kernel;
+use crate::system::cpu::vectorised;
 
 /// Inputs: columns of one length. True where any is null, or a number outside its closed range.
 #[derive(Deserialize)]

@@ -3,8 +3,8 @@
 use polars_core::prelude::*;
 use serde::Deserialize;
 
-use crate::abi::Kernel;
-use crate::layout::{Layout, float_fields, transpose};
+use crate::input::layout::{Layout, float_fields, transpose};
+use crate::system::abi::Kernel;
 
 /// Inputs: `terms` columns without nulls.
 #[derive(Deserialize)]

@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::columns::{BLOCK, Numbers, blocks};
-use crate::cpu::{prefetch_next, vectorised};
-use crate::groups::Groups;
-use crate::memory::{filled, pieces, starts, stride};
-use crate::sort::{Scratch, sort};
+use crate::input::columns::{BLOCK, Numbers, blocks};
+use crate::input::groups::Groups;
+use crate::sorting::sort::{Scratch, sort};
+use crate::system::cpu::{prefetch_next, vectorised};
+use crate::system::memory::{filled, pieces, starts, stride};
 
 /// Rows per bucket to aim for.
 const BUCKET: usize = 16384;
@@ -62,7 +62,7 @@ pub struct Bucket<'a, const W: usize> {
 
 impl<const W: usize> Bucket<'_, W> {
     pub fn score(&self, item: &[u64; W]) -> f64 {
-        f64::from_bits(crate::sort::key(item) ^ self.flip)
+        f64::from_bits(crate::sorting::sort::key(item) ^ self.flip)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Deals whole clusters to parts, keeping each part near its share of every stratum.
 
-use crate::quotas::largest_remainder;
-use crate::random::Stream;
+use crate::sampling::quotas::largest_remainder;
+use crate::sampling::random::Stream;
 
 /// Changes to try. A random deal is off by few clusters, so this need not grow with their number.
 const TRIES: usize = 300_000;

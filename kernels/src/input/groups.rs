@@ -2,13 +2,14 @@
 
 use std::hash::Hash;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashMapExt};
 use polars_core::prelude::*;
 use rayon::prelude::*;
 
-use crate::columns::{BLOCK, Numbers, blocks};
-use crate::memory::{stride, zeroed};
+use crate::input::columns::{BLOCK, Numbers, blocks};
+use crate::system::memory::{pieces, stride, zeroed};
 
 /// A number below `count` for each row. Some numbers may be unused.
 struct Codes {
@@ -118,7 +119,7 @@ fn of_integers(key: &Series) -> PolarsResult<Codes> {
 
 fn of_text(key: &StringChunked) -> Codes {
     let chunks: Vec<_> = key.downcast_iter().collect();
-    let starts = crate::memory::starts(chunks.iter().map(|chunk| chunk.len()));
+    let starts = crate::system::memory::starts(chunks.iter().map(|chunk| chunk.len()));
     let overlap = |block: Range<usize>| {
         let first = starts.partition_point(|&start| start <= block.start) - 1;
         let spans = chunks.iter().zip(starts.windows(2)).skip(first);
@@ -175,8 +176,8 @@ fn combine(mut major: Codes, minor: Codes) -> Codes {
 
 /// Rows divided into groups, some of which may be empty.
 pub struct Groups {
-    /// Empty when all rows are in one group.
-    of_row: Vec<u32>,
+    /// For consecutive groups, made on first use.
+    of_row: OnceLock<Vec<u32>>,
     pub sizes: Vec<usize>,
     /// A row of each group, from which to read its keys. Only for groups made from keys.
     pub witnesses: Vec<u32>,
@@ -189,19 +190,25 @@ impl Groups {
     }
 
     pub fn consecutive(sizes: Vec<usize>) -> Self {
-        let mut of_row = Vec::new();
-        if sizes.len() > 1 {
-            of_row = zeroed(sizes.iter().sum());
-            let spans = crate::memory::pieces(&mut of_row, sizes.iter().copied());
-            let spans = spans.into_par_iter().enumerate();
-            spans.for_each(|(group, span)| span.fill(group as u32));
-        }
         Self {
-            of_row,
+            of_row: OnceLock::new(),
             rows: sizes.iter().sum(),
             sizes,
             witnesses: Vec::new(),
         }
+    }
+
+    /// Empty when all rows are in one group.
+    fn codes(&self) -> &[u32] {
+        self.of_row.get_or_init(|| {
+            let mut codes = Vec::new();
+            if self.sizes.len() > 1 {
+                codes = zeroed(self.rows);
+                let spans = pieces(&mut codes, self.sizes.iter().copied());
+                (0..).zip(spans).for_each(|(group, span)| span.fill(group));
+            }
+            codes
+        })
     }
 
     pub fn from_keys(keys: &[Series], rows: usize) -> PolarsResult<Self> {
@@ -230,7 +237,7 @@ impl Groups {
             }
         }
         Ok(Self {
-            of_row: codes.of_row,
+            of_row: codes.of_row.into(),
             sizes,
             witnesses,
             rows,
@@ -240,7 +247,7 @@ impl Groups {
     /// The groups of the same rows, laid end to end several times.
     pub fn repeat(&self, times: usize) -> Self {
         Self {
-            of_row: self.of_row.repeat(times),
+            of_row: self.codes().repeat(times).into(),
             sizes: self.sizes.iter().map(|size| size * times).collect(),
             witnesses: Vec::new(),
             rows: self.rows * times,
@@ -250,11 +257,11 @@ impl Groups {
     /// The group of each of up to [`BLOCK`] rows.
     pub fn of_block(&self, block: Range<usize>) -> &[u32] {
         let length = block.len();
-        self.of_row.get(block).unwrap_or(&[0; BLOCK][..length])
+        self.codes().get(block).unwrap_or(&[0; BLOCK][..length])
     }
 
     pub fn of(&self, row: usize) -> usize {
-        self.of_row.get(row).map_or(0, |&group| group as usize)
+        self.codes().get(row).map_or(0, |&group| group as usize)
     }
 
     /// The rows of each group, in their order.

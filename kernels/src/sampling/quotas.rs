@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::random::mix;
+use crate::sampling::random::mix;
 
 /// The whole rows that each part is owed out of `size`, and the remainders, in units of the total.
 fn divide(size: usize, ratios: &[u64]) -> (Vec<usize>, Vec<i128>) {

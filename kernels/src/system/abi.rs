@@ -117,7 +117,7 @@ macro_rules! export {
             ) {
                 unsafe {
                     let kwargs = from_raw_parts(kwargs, length);
-                    $crate::abi::call::<$kernel>(inputs, count, kwargs, out)
+                    $crate::system::abi::call::<$kernel>(inputs, count, kwargs, out)
                 }
             }
 
@@ -131,7 +131,11 @@ macro_rules! export {
             ) {
                 unsafe {
                     let kwargs = from_raw_parts(kwargs, length);
-                    $crate::abi::field::<$kernel>(from_raw_parts(inputs, count), kwargs, out)
+                    $crate::system::abi::field::<$kernel>(
+                        from_raw_parts(inputs, count),
+                        kwargs,
+                        out,
+                    )
                 }
             }
         };

@@ -1,7 +1,7 @@
 //! Discounted cumulative gain, with tied rows sharing their places.
 
-use crate::sorted::Sorted;
-use crate::steps::Path;
+use crate::sorting::sorted::Sorted;
+use crate::sorting::steps::Path;
 
 fn discount(place: f64) -> f64 {
     1.0 / (place + 1.0).log2()

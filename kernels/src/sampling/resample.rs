@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng};
 use rand_distr::{Distribution, Poisson};
 use serde::Deserialize;
 
-use crate::random::{below, mix};
+use crate::sampling::random::{below, mix};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]

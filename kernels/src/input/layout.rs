@@ -1,15 +1,17 @@
 //! The three ways to call an aggregating kernel, and what each gives a result row for.
 
+use std::ops::Range;
+
 use polars_arrow::array::ListArray;
 use polars_arrow::offset::OffsetsBuffer;
 use polars_core::prelude::*;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::columns::Numbers;
-use crate::groups::Groups;
-use crate::memory::starts;
-use crate::resample::Resamples;
+use crate::input::columns::Numbers;
+use crate::input::groups::Groups;
+use crate::sampling::resample::Resamples;
+use crate::system::memory::starts;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(tag = "mode", rename_all = "snake_case")]
@@ -147,6 +149,7 @@ impl Layout {
             groups: Groups::single(rows),
             keys: Vec::new(),
             shown: Vec::new(),
+            consecutive: sizes.is_some(),
             columns,
             weight,
             draws: None,
@@ -210,6 +213,12 @@ impl Draws {
     }
 }
 
+#[derive(Default)]
+pub struct Batch {
+    groups: Range<usize>,
+    rows: Range<usize>,
+}
+
 /// A kernel's inputs, flat and grouped, whatever the layout.
 pub struct Cases {
     pub groups: Groups,
@@ -217,6 +226,7 @@ pub struct Cases {
     pub weight: Option<Numbers>,
     /// The group behind each result row.
     pub shown: Vec<usize>,
+    consecutive: bool,
     keys: Vec<Series>,
     draws: Option<Draws>,
 }
@@ -224,6 +234,37 @@ pub struct Cases {
 impl Cases {
     pub fn is_resampled(&self) -> bool {
         self.draws.is_some()
+    }
+
+    /// Where groups lie one after another: runs of them that can be worked on within the cache.
+    pub fn batches(&self) -> Option<Vec<Batch>> {
+        const ROWS: usize = 1 << 15;
+        if !self.consecutive || self.groups.sizes.len() < 2 {
+            return None;
+        }
+        let (mut batches, mut batch) = (Vec::new(), Batch::default());
+        for (group, size) in self.groups.sizes.iter().enumerate() {
+            (batch.groups.end, batch.rows.end) = (group + 1, batch.rows.end + size);
+            if batch.rows.len() >= ROWS || group + 1 == self.groups.sizes.len() {
+                let (groups, rows) = (group + 1..group + 1, batch.rows.end..batch.rows.end);
+                batches.push(std::mem::replace(&mut batch, Batch { groups, rows }));
+            }
+        }
+        Some(batches)
+    }
+
+    pub fn part(&self, batch: &Batch) -> PolarsResult<Self> {
+        let slice = |column: &Series| column.slice(batch.rows.start as i64, batch.rows.len());
+        let weight = self.weight.as_ref().map(|weight| slice(weight.series()));
+        Ok(Self {
+            groups: Groups::consecutive(self.groups.sizes[batch.groups.clone()].to_vec()),
+            columns: self.columns.iter().map(slice).collect(),
+            weight: weight.as_ref().map(Numbers::new).transpose()?,
+            shown: (0..batch.groups.len()).collect(),
+            consecutive: true,
+            keys: Vec::new(),
+            draws: None,
+        })
     }
 
     pub fn column(&self, index: usize) -> PolarsResult<&Series> {

@@ -1,7 +1,7 @@
 //! Weighted quantiles.
 
-use crate::sorted::Sorted;
-use crate::steps::Path;
+use crate::sorting::sorted::Sorted;
+use crate::sorting::steps::Path;
 
 /// The value with `level` of the weight below it, or the midpoint where two share that claim. So
 /// whole weights act as repeated rows, and level 0.5 is the usual median.

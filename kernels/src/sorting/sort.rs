@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::cpu::vectorised;
+use crate::system::cpu::vectorised;
 
 /// Below this, setting up a counting pass costs more than comparing.
 const SMALL: usize = 48;
@@ -109,4 +109,36 @@ fn insert<const W: usize>(from: &[[u64; W]], to: &mut [[u64; W]]) {
     }
     let end = to.len();
     (to[end - 2], to[end - 1]) = (second, first);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sampling::random::mix;
+
+    /// Sorts items made from their places, and compares with the standard library.
+    fn check(length: usize, word: impl Fn(u64) -> u64) {
+        let mut items: Vec<[u64; 2]> = (0..length as u64).map(|i| [word(i), i]).collect();
+        let mut expected = items.clone();
+        sort(&mut items, &mut Scratch::default());
+        assert!(
+            items.is_sorted_by_key(key),
+            "{length} items are out of order"
+        );
+        items.sort_unstable();
+        expected.sort_unstable();
+        assert!(items == expected, "{length} items have changed");
+    }
+
+    #[test]
+    fn sorts_every_shape_at_every_threshold() {
+        for length in [0, 1, 2, SMALL, SMALL + 1, 1000, LARGE, LARGE + 1] {
+            check(length, mix);
+            check(length, |i| mix(i) % 14);
+            check(length, |i| mix(i) >> (mix(i + 1) % 64));
+            check(length, |i| if i == 7 { u64::MAX } else { mix(i) % 4096 });
+            check(length, |i| i);
+            check(length, |i| u64::MAX - i);
+        }
+    }
 }

@@ -5,8 +5,8 @@
 
 use serde::Deserialize;
 
-use crate::sorted::Sorted;
-use crate::steps::{Point, own_mass};
+use crate::sorting::sorted::Sorted;
+use crate::sorting::steps::{Point, own_mass};
 
 /// The lowest and highest score seen, and the weight of positives and of negatives.
 pub type Bin = [f64; 4];

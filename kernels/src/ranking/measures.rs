@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::steps::{Mass, Path, Point, each};
+use crate::sorting::steps::{Mass, Path, Point, each};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(tag = "name", content = "at", rename_all = "snake_case")]
@@ -19,6 +19,21 @@ pub enum Measure {
     TopShare(f64),
     /// Precision among the top so much weight.
     TopCount(f64),
+}
+
+/// Measures, each with the name of its field in the result.
+#[derive(Deserialize)]
+#[serde(from = "Vec<(String, Measure)>")]
+pub struct Measures {
+    pub names: Vec<String>,
+    pub all: Vec<Measure>,
+}
+
+impl From<Vec<(String, Measure)>> for Measures {
+    fn from(named: Vec<(String, Measure)>) -> Self {
+        let (names, all) = named.into_iter().unzip();
+        Self { names, all }
+    }
 }
 
 /// Adds `term` over the steps, in four lanes so that the additions overlap.
@@ -130,4 +145,71 @@ pub fn measure<const W: usize>(path: &Path<W, impl Mass<W>>, measures: &[Measure
         measure.finish(total, end)
     });
     [end.tp, end.fp].into_iter().chain(values).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use polars_core::prelude::*;
+
+    use crate::input::columns::Numbers;
+    use crate::input::groups::Groups;
+    use crate::sampling::random::mix;
+    use crate::sorting::sorted::{Payload, Rows, Sorted};
+    use crate::sorting::steps::own_mass;
+
+    fn measured(labels: &[f64], scores: &[f64], measures: &[Measure]) -> Vec<f64> {
+        let column = |values: &[f64]| Numbers::new(&Series::new("".into(), values)).unwrap();
+        let rows = Rows {
+            label: Some(&column(labels)),
+            score: &column(scores),
+            weight: None,
+        };
+        let sorted = Sorted::<1>::new(&Groups::single(labels.len()), rows, Payload::Weight);
+        measure(&Path::new(&sorted, 0, own_mass), measures)
+    }
+
+    #[test]
+    fn a_small_case_gives_the_exact_fractions() {
+        use Measure::*;
+        let (labels, scores) = ([1.0, 0.0, 1.0, 0.0, 0.0], [0.9, 0.7, 0.6, -0.3, -1.0]);
+        let found = measured(
+            &labels,
+            &scores,
+            &[Area(1.0), AveragePrecision, Gap, TopCount(2.0)],
+        );
+        let exact = [2.0, 3.0, 5.0 / 6.0, 5.0 / 6.0, 2.0 / 3.0, 0.5];
+        assert!(
+            found.iter().zip(exact).all(|(a, b)| (a - b).abs() < 1e-15),
+            "{found:?}"
+        );
+    }
+
+    #[test]
+    fn the_area_is_the_share_of_pairs_won_with_ties_as_half() {
+        // Enough rows for several buckets, on few enough scores to count the pairs by score.
+        let (mut counts, mut labels, mut scores) = ([[0.0; 2]; 500], Vec::new(), Vec::new());
+        for row in 0..100_000 {
+            let label = usize::from(mix(row).is_multiple_of(3));
+            let level = mix(row + (1 << 32)) as usize % 400 + 100 * label;
+            counts[level][label] += 1.0;
+            labels.push(label as f64);
+            scores.push((level as f64 - 250.0) / 8.0);
+        }
+        let (mut won, mut below) = (0.0, 0.0);
+        for [negatives, positives] in counts {
+            won += positives * (below + negatives / 2.0);
+            below += negatives;
+        }
+        let found = measured(&labels, &scores, &[Measure::Area(1.0)]);
+        assert_eq!(found[1], below);
+        assert!((found[2] - won / (below * (100_000.0 - below))).abs() < 1e-14);
+    }
+
+    #[test]
+    fn rows_without_a_score_are_left_out_and_one_class_is_undefined() {
+        let found = measured(&[1.0, 0.0], &[0.5, f64::NAN], &[Measure::Area(1.0)]);
+        assert_eq!(found[..2], [1.0, 0.0]);
+        assert!(found[2].is_nan());
+    }
 }

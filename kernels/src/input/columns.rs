@@ -7,7 +7,7 @@ use polars_arrow::bitmap::Bitmap;
 use polars_core::prelude::*;
 use rayon::prelude::*;
 
-use crate::memory::zeroed;
+use crate::system::memory::zeroed;
 
 /// Rows per block: a few blocks of floats fit in the first-level cache together.
 pub const BLOCK: usize = 512;
@@ -20,7 +20,7 @@ pub fn blocks(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 /// Calls `$body` with `$t` as the native type of a numeric `$dtype`, or gives `$other`.
 macro_rules! with_native {
     ($dtype:expr, $t:ident => $body:expr, $other:expr) => {
-        $crate::columns::with_native!(@ $dtype, $t, $body, $other, Int8 i8, Int16 i16, Int32 i32,
+        $crate::input::columns::with_native!(@ $dtype, $t, $body, $other, Int8 i8, Int16 i16, Int32 i32,
             Int64 i64, UInt8 u8, UInt16 u16, UInt32 u32, UInt64 u64, Float32 f32, Float64 f64)
     };
     (@ $dtype:expr, $t:ident, $body:expr, $other:expr, $($name:ident $native:ty),*) => {
@@ -89,6 +89,10 @@ impl Numbers {
             ends: ends.collect(),
             series: series.clone(),
         })
+    }
+
+    pub fn series(&self) -> &Series {
+        &self.series
     }
 
     pub fn len(&self) -> usize {

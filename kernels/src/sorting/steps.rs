@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::sorted::{Bucket, Sorted, is_positive, is_tied};
+use crate::sorting::sorted::{Bucket, Sorted, is_positive, is_tied};
 
 /// The weight of positives and of negatives that score at least `cutoff`.
 #[derive(Clone, Copy, Default)]

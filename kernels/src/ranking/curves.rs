@@ -5,9 +5,9 @@ use std::collections::BinaryHeap;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use crate::memory::{pieces, zeroed};
-use crate::sorted::is_tied;
-use crate::steps::{Mass, Path, Point, each};
+use crate::sorting::sorted::is_tied;
+use crate::sorting::steps::{Mass, Path, Point, each};
+use crate::system::memory::{pieces, zeroed};
 
 /// The curve whose shape thinning should keep.
 #[derive(Clone, Copy, Deserialize)]

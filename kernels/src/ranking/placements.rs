@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::sorted::{Sorted, is_positive, is_tied};
-use crate::steps::{Path, by_label, each};
+use crate::sorting::sorted::{Sorted, is_positive, is_tied};
+use crate::sorting::steps::{Path, by_label, each};
 
 /// For a positive, the share of negatives that it outscores; for a negative, the share of positives
 /// that outscore it. Ties count half. Rows that were left out get NaN.

@@ -1,0 +1,3 @@
+//! What needs no order.
+
+pub mod classes;

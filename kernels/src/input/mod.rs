@@ -1,0 +1,5 @@
+//! From Polars' columns to rows in groups, and back to a result.
+
+pub mod columns;
+pub mod groups;
+pub mod layout;
