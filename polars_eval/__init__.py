@@ -6,11 +6,12 @@ The names in `__all__` and the `.eval` namespace are public. Other submodules ar
 import importlib as _importlib
 from typing import Any as _Any
 
-from polars_eval.core.catalog import metric
-from polars_eval.core.counts import Counts
-from polars_eval.core.definition import Metric, Rule
 from polars_eval.core.errors import InputError
-from polars_eval.core.inputs import Inputs
+from polars_eval.formulas.catalog import metric
+from polars_eval.formulas.counts import Counts
+from polars_eval.formulas.definition import Metric
+from polars_eval.formulas.inputs import Inputs
+from polars_eval.formulas.rules import Rule
 from polars_eval.namespace.accessors import FUNCTIONS as _FUNCTIONS
 from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric

@@ -5,11 +5,7 @@ from typing import Literal
 import polars as pl
 
 from polars_eval import distributed
-from polars_eval.core.catalog import metric
-from polars_eval.core.counts import Counts
-from polars_eval.core.definition import Metric, Rule
 from polars_eval.core.errors import InputError
-from polars_eval.core.inputs import Inputs
 from polars_eval.core.types import (
     Average,
     IntoColumn,
@@ -17,6 +13,11 @@ from polars_eval.core.types import (
     Missing,
     Prediction,
 )
+from polars_eval.formulas.catalog import metric
+from polars_eval.formulas.counts import Counts
+from polars_eval.formulas.definition import Metric
+from polars_eval.formulas.inputs import Inputs
+from polars_eval.formulas.rules import Rule
 from polars_eval.gates.baseline import Baseline, load_baseline
 from polars_eval.gates.result import GateError, GateResult
 from polars_eval.guards.errors import GuardError, GuardWarning

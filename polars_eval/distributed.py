@@ -9,17 +9,18 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics, resolve
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, IntoColumn, Predictions, Task
+from polars_eval.formulas.catalog import Metrics, resolve
+from polars_eval.namespace.keywords import settled
 from polars_eval.namespace.summary import Summary
 from polars_eval.reading.files import list_files
 from polars_eval.reading.formats import Format
 from polars_eval.reading.table import roles_of, scan_file
 from polars_eval.summaries.cluster import summarize_files
-from polars_eval.summaries.partial import Partial
-from polars_eval.summaries.recipe import RESOLUTION
+from polars_eval.summaries.spec import RESOLUTION
+from polars_eval.summaries.state import SummaryState
 from polars_eval.summaries.summarize import summarized
 
 __all__ = ["summarize"]
@@ -44,6 +45,13 @@ def summarize(
     line. With `scan`, each is handed as it is to that function, which gives its lazy frame. A
     file that cannot be read fails the job by name. The work of a lost worker is done again.
     """
+    own = {
+        "resolution": None if resolution == RESOLUTION else resolution,
+        "task": task,
+        "scan": scan,
+    }
+    given = {name: value for name, value in own.items() if value is not None}
+    settled("summarize", ["metrics", *own], {"metrics": metrics, **given})
     read, names = scan, [os.fspath(name) for name in as_list(files)]
     if read is None:
         chosen = [] if metrics is None else resolve(metrics, options)
@@ -51,7 +59,7 @@ def summarize(
         read = partial(scan_file, roles, Format())
         names = [os.path.abspath(name) for name in list_files(files)]
 
-    def work(name: str) -> Partial:
+    def work(name: str) -> SummaryState:
         return summarized(read(name), actual, predicted, metrics, by, resolution, task, options)
 
     return Summary(summarize_files(client, names, work))

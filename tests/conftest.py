@@ -5,8 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_eval.core.catalog import DEFINITIONS
-from polars_eval.namespace.accessors import ExprEval, FrameEval
+from polars_eval.formulas.catalog import USERS
+from polars_eval.namespace.accessors import ExprEval
+from polars_eval.namespace.methods import FrameEval
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT.parent / "shared" / "reference"
@@ -23,12 +24,15 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def _forget_defined_metrics():
-    before = dict(DEFINITIONS)
+    before = {owner: dict(vars(owner)) for owner in (FrameEval, ExprEval)}
     yield
-    for name in set(DEFINITIONS) - set(before):
-        del DEFINITIONS[name]
-        delattr(FrameEval, name)
-        delattr(ExprEval, name)
+    for name in USERS:
+        for owner, members in before.items():
+            if name in members:
+                setattr(owner, name, members[name])
+            else:
+                delattr(owner, name)
+    USERS.clear()
 
 
 def reference_data(name):

@@ -10,8 +10,8 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import polars_eval as pe
-from polars_eval.core.catalog import DEFINITIONS
-from polars_eval.inference.study import partition
+from polars_eval.formulas.catalog import DEFINITIONS
+from polars_eval.inference.setup import partition
 from polars_eval.inference.wording import conclusion
 
 QUIET = {"guard": "quiet"}

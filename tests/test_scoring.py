@@ -90,7 +90,9 @@ def test_a_clash_is_named(name):
         frame.eval.score("w", ["score"], by=name)
 
 
-@pytest.mark.parametrize("name", ["column1", "value0", "variant", "check0", "*", "valid", "tp"])
+@pytest.mark.parametrize(
+    "name", ["column1", "value0", "model_column", "check0", "*", "valid", "tp"]
+)
 def test_groups_may_have_our_private_names(name):
     expected = FRAME.eval.score("actual", ["score"], by="g").rename({"g": name})
     assert_frame_equal(FRAME.rename({"g": name}).eval.score("actual", ["score"], by=name), expected)
@@ -151,7 +153,7 @@ def test_metrics_share_their_work():
         return query.explain()
 
     assert plan(["roc_auc", "average_precision", "gini", "ks"]).count(":ranks(") == 1
-    one = plan(["sensitivity"], cutoff=0.5).count(".sum()")
+    one = plan(["mcc"], cutoff=0.5).count(".sum()")
     assert plan(["sensitivity", "precision", "mcc", "f_score"], cutoff=0.5).count(".sum()") == one
 
 

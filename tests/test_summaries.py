@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics as sk
 
 import polars_eval as pe
-from polars_eval.core.catalog import DEFINITIONS
+from polars_eval.formulas.catalog import DEFINITIONS
 from polars_eval.summaries import summarize
 
 UNMERGEABLE = {"median_absolute_error", "ndcg"}
@@ -220,9 +220,9 @@ def test_newer_and_damaged_files_are_named(tmp_path):
     table, header = pl.read_parquet(path), pl.read_parquet_metadata(path)["polars_eval.summary"]
     whole = path.read_bytes()
     table.write_parquet(
-        path, metadata={"polars_eval.summary": header.replace('"version": 1', '"version": 2')}
+        path, metadata={"polars_eval.summary": header.replace('"version": 2', '"version": 3')}
     )
-    with pytest.raises(pe.InputError, match=r"version 2.*Upgrade"):
+    with pytest.raises(pe.InputError, match=r"version 3.*Upgrade"):
         pe.load_summary(path)
     changed = table.with_columns(pl.col(pl.Float64) + 1)
     for spoil in (

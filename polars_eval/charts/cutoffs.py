@@ -12,10 +12,10 @@ from polars_eval.charts import style
 from polars_eval.charts.classes import matrix, with_rates
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import RATE, Chart
-from polars_eval.core.catalog import IntoMetric, metric
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves.curves import roc_curve
 from polars_eval.curves.cutoffs import best_cutoff, cutoff_table
+from polars_eval.formulas.catalog import IntoMetric, metric
 
 _RATES = {"sensitivity": [1, 0], "specificity": [6, 3], "precision": [2, 2]}
 _CELLS = {"tn": (0, 0), "fp": (0, 1), "fn": (1, 0), "tp": (1, 1)}

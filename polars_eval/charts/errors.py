@@ -10,12 +10,12 @@ import polars as pl
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
-from polars_eval.core.catalog import resolve
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves.scatter import scatter
+from polars_eval.formulas.catalog import resolve
 from polars_eval.guards.report import Policy
-from polars_eval.inference.study import Study, partition
+from polars_eval.inference.setup import InferenceSetup, partition
 from polars_eval.scoring.plan import make_plan
 
 
@@ -55,8 +55,8 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
         source = Source(frame, layout.by)
         plan = make_plan(source, actual, predicted, resolve(["rmse"], options))
         plan.reserve(["rmse", "place", "flags"])
-        study, rows = Study.of(source, plan), source.collect(source.rows())
-        table = policy.enforce(plan.checks, study.scores(rows)).with_row_index("place")
+        setup, rows = InferenceSetup.of(source, plan), source.collect(source.rows())
+        table = policy.enforce(plan.checks, setup.scores(rows)).with_row_index("place")
         table = table.with_columns(flags=plan.checks.broken(table).flags())
         table = table.select(*plan.named_groups(), rmse="value0", place="place", flags="flags")
         table, parts = (
@@ -67,7 +67,7 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
 
         def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
             group, model = divmod(own["place"][0], len(plan.models))
-            x = plan.verdicts[model][0].inputs
+            x = plan.compiled[model][0].inputs
             points = scatter(parts[group], x, x.actual if square else -x.error, square=square)
             spanned = points.select(pl.col("^[xy]2?$" if square else "^x2?$")).to_numpy()
             ends, free = [spanned.min(), spanned.max()], alt.Scale(zero=False)

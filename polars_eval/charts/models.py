@@ -20,10 +20,10 @@ from polars_eval.charts.layout import (
     undrawn,
 )
 from polars_eval.charts.style import Chart
-from polars_eval.core.catalog import IntoMetric
-from polars_eval.core.definition import Metric
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
+from polars_eval.formulas.catalog import IntoMetric, for_users
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.inference import compare as comparing
 from polars_eval.inference import overfit as overfitting
 from polars_eval.inference.interval import interval
@@ -37,16 +37,16 @@ _BETTER = {"higher": "higher", "lower": "lower", "zero": "nearer 0"}
 
 def _chosen(
     frame: Any, actual: Any, predicted: Any, given: IntoMetric | None, options: dict[str, Any]
-) -> Metric:
+) -> MetricSpec:
     own = metric_options(given, options)
     return choose_one(Source(frame), actual, predicted, given, options.get("task"), own)
 
 
-def _title(metric: Metric) -> str:
-    return f"{style.plain(metric.name)} ({_BETTER[metric._definition.direction]} is better)"
+def _title(metric: MetricSpec) -> str:
+    return f"{style.plain(metric.name)} ({_BETTER[metric.definition.direction]} is better)"
 
 
-def _across(field: str, metric: Metric) -> alt.X:
+def _across(field: str, metric: MetricSpec) -> alt.X:
     scale = alt.Scale(zero=False, padding=14)
     return alt.X(f"{field}:Q", title=_title(metric), scale=scale, axis=alt.Axis(tickCount=6))
 
@@ -58,15 +58,15 @@ def _down(field: str, names: Sequence[str], title: str | None = None) -> alt.Y:
     )
 
 
-def _best_first(table: pl.DataFrame, field: str, metric: Metric) -> dict[str, str]:
-    merit = metric._definition.merit(pl.col(field)).mean()
+def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str, str]:
+    merit = metric.definition.merit(pl.col(field)).mean()
     ranked = (
         table.group_by("series").agg(merit=merit).sort("merit", "series", descending=[True, False])
     )
     return {name: name for name in ranked["series"]}
 
 
-def draw_board(board: pl.DataFrame, metric: Metric, level: float = 0.95) -> Chart:
+def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> Chart:
     keys = keys_of(board, "estimate")
     table = Layout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
     x = _across("estimate", metric)
@@ -155,7 +155,12 @@ def folds(
     chosen = _chosen(frame, actual, predicted, metric, options)
     table = eager(
         score(
-            frame, actual, predicted, metrics=[chosen], by=[*layout.by, *as_list(fold)], **options
+            frame,
+            actual,
+            predicted,
+            metrics=for_users(chosen),
+            by=[*layout.by, *as_list(fold)],
+            **options,
         )
     )
     order = table.select(names).unique().sort(names).select(in_words(names, bare=True)).to_series()
@@ -210,7 +215,9 @@ def segments(
         *as_list(segment),
         *(each for each in layout.by if names_of(each, "by")[0] not in names),
     ]
-    table = eager(interval(frame, actual, predicted, metrics=[chosen], by=groups, **options))
+    table = eager(
+        interval(frame, actual, predicted, metrics=for_users(chosen), by=groups, **options)
+    )
     keys = [name for name in keys_of(table, "metric") if name not in names]
     figures = ["estimate", "lower", "upper", "n"]
     table = layout.label(
@@ -264,7 +271,9 @@ def overfit(
         _chosen(frame, actual, predicted, metric, options),
     )
     table = eager(
-        overfitting.overfit(frame, actual, predicted, metrics=[chosen], by=layout.by, **options)
+        overfitting.overfit(
+            frame, actual, predicted, metrics=for_users(chosen), by=layout.by, **options
+        )
     )
     keys, (part,) = keys_of(table, "metric"), names_of(options.get("split", "split"), "split")
     if table[part].n_unique() == 1:
@@ -282,14 +291,14 @@ def overfit(
         base = alt.Chart(style.data(shown)).encode(
             _down("series", list(labels)), colour, tooltip=tips
         )
-        verdict = base.transform_filter("datum.overfit").mark_text(
+        compiled = base.transform_filter("datum.overfit").mark_text(
             text="overfit", dy=-8, fontSize=10
         )
         layers = [
             base.mark_rule(strokeWidth=1.5).encode(_across("train", chosen), x2="holdout:Q"),
             base.mark_point(size=70, opacity=1, fill="white").encode(_across("train", chosen)),
             base.mark_circle(size=110, opacity=1).encode(_across("holdout", chosen)),
-            *[verdict.encode(_across("middle", chosen))] * own["overfit"].any(),
+            *[compiled.encode(_across("middle", chosen))] * own["overfit"].any(),
         ]
         return alt.LayerChart(layer=layers, width=_WIDTH, height=len(labels) * 28), []
 

@@ -12,10 +12,10 @@ import polars as pl
 from polars_eval.charts import classes, cutoffs, errors, export, models, ranking, roc
 from polars_eval.charts.layout import keys_of, unchecked
 from polars_eval.charts.style import Chart
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import counted, shown
 from polars_eval.core.files import IntoPath, write_text
-from polars_eval.gates.result import GateResult
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.gates.result import GateResult, checks_of, headline
 from polars_eval.inference.wording import conclusions, ranked
 
 _ROWS = 200
@@ -50,7 +50,7 @@ class Report:
     model: Any
     by: list[Any]
     fold: Any
-    metric: Metric
+    metric: MetricSpec
     level: float
     #: Those of metrics, which the charts take too.
     options: Mapping[str, Any]
@@ -81,7 +81,7 @@ class Report:
         return self.frame, self.actual, self.predicted
 
     def _of_task(self) -> Iterator[Chart]:
-        kind, every = self.metric._definition.kind, (self.frame, self.actual, self.predicted)
+        kind, every = self.metric.definition.kind, (self.frame, self.actual, self.predicted)
         own = {k: v for k, v in self.options.items() if k in ("weight", "missing")}
         own |= {"by": self.model, "guard": "quiet"}
         if kind in ("numbers", "relevance"):
@@ -149,8 +149,8 @@ class Report:
             method += f" Picking a winner flatters it: on new data, expect about {expected}."
         gates = self.gates is not None and {
             "passed": self.gates.passed,
-            "headline": self.gates._headline(),
-            "checks": list(self.gates._checks())[:_ROWS],
+            "headline": headline(self.gates.table),
+            "checks": list(checks_of(self.gates.table))[:_ROWS],
         }
         page = export.page(
             "report.html",

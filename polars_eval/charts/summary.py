@@ -6,13 +6,13 @@ from polars_eval.charts import ranking, roc
 from polars_eval.charts.layout import Layout, keys_of, unchecked
 from polars_eval.charts.style import Chart
 from polars_eval.guards.report import Policy
-from polars_eval.summaries.partial import Partial
 from polars_eval.summaries.results import paths
+from polars_eval.summaries.state import SummaryState
 
 
 @unchecked
-def chart(part: Partial, shape: str, facets: list[str], policy: Policy) -> Chart:
-    plan = part.recipe.plan
+def chart(part: SummaryState, shape: str, facets: list[str], policy: Policy) -> Chart:
+    plan = part.plan
     table = paths(part, shape, ranking.POINTS, policy, ranking.SHAPES[shape][1])
     plan.reserve(ranking.TRACED)
     table = table.select(*plan.named_groups(), *ranking.TRACED)

@@ -12,9 +12,9 @@ import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.core.catalog import metric
 from polars_eval.core.errors import need_extra
 from polars_eval.core.source import Source, as_list
+from polars_eval.formulas.catalog import spec_of
 from polars_eval.reading.cells import Role
 from polars_eval.reading.files import list_files
 from polars_eval.reading.formats import Format
@@ -108,7 +108,7 @@ class Call:
     @property
     def roles(self) -> dict[str, Role]:
         named = as_list(self.keywords.get("metrics") or self.keywords.get("metric"))
-        metrics = [metric(name, **_own(name, self.keywords)) for name in named]
+        metrics = [spec_of(name, **_own(name, self.keywords)) for name in named]
         keys = [name for option in _KEYS for name in as_list(self.keywords.get(option))]
         return roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
 
@@ -138,4 +138,4 @@ class Call:
 
 
 def _own(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in keywords.items() if k in metric(name)._definition.options}
+    return {k: v for k, v in keywords.items() if k in spec_of(name).definition.options}

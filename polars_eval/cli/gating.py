@@ -13,6 +13,7 @@ from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, write_text
 from polars_eval.gates.judge import need_baseline
+from polars_eval.gates.result import checks_of
 from polars_eval.gates.run import opened
 from polars_eval.gates.spec import Spec
 from polars_eval.reading.cells import Role
@@ -77,5 +78,5 @@ def gate(spec: str, baseline: str | None, report: str | None, form: str, **given
         raise
     print_gates(result, form)
     if report:
-        write_text(report, junit(list(result._checks())))
+        write_text(report, junit(list(checks_of(result.table))))
     raise click.exceptions.Exit(int(not result.passed))

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from polars_eval.summaries.recipe import RESOLUTION
+from polars_eval.summaries.spec import RESOLUTION
 
 Decorator = Callable[[Any], Any]
 

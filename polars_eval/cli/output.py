@@ -13,7 +13,7 @@ import polars as pl
 from rich.cells import cell_len
 
 from polars_eval.core.errors import printable, shown
-from polars_eval.gates.result import GateResult
+from polars_eval.gates.result import GateResult, checks_of, headline, lines_of
 
 FORMATS = ("table", "csv", "json", "markdown")
 _COLOURS = {"FAIL": "red", "WARN": "yellow", "PASS": "green"}
@@ -83,14 +83,14 @@ def print_gates(result: GateResult, form: str) -> None:
     if form == "json":
         click.echo(as_json({"passed": result.passed, "checks": records(result.table)}))
     elif form == "markdown":
-        table = pl.DataFrame(list(result._checks()), infer_schema_length=None)
+        table = pl.DataFrame(list(checks_of(result.table)), infer_schema_length=None)
         table = table.select(
             pl.col("status", "group", "rule", "message", "reason").cast(pl.String).fill_null("")
         )
-        click.echo(f"**{result._headline()}**\n\n{_markdown(table)}")
+        click.echo(f"**{headline(result.table)}**\n\n{_markdown(table)}")
     else:
-        click.secho(result._headline(), bold=True)
-        for line in result._lines(most=None):
+        click.secho(headline(result.table), bold=True)
+        for line in lines_of(result.table, most=None):
             click.echo(click.style(line[:4], _COLOURS[line[:4]]) + line[4:])
 
 

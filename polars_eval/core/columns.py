@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,13 @@ class Fault:
     rows: pl.Expr
     #: A column and a closed range, where only a null or a value outside it can meet the condition.
     screen: tuple[Column, float, float] | None = None
+
+    def is_only_not_finite(self, columns: Collection[Column]) -> bool:
+        """Whether it takes a null, a NaN or an infinity in one of `columns` to have this fault."""
+        if self.screen is None:
+            return False
+        column, low, high = self.screen
+        return column in columns and low <= -LARGEST and high >= LARGEST
 
 
 @dataclass(frozen=True)
@@ -102,8 +110,8 @@ class Column:
 
 
 @dataclass(frozen=True)
-class ClassColumns:
-    """One column of probabilities for each class."""
+class ColumnSet:
+    """The several columns of one model: a probability for each class, or a column for each role."""
 
     labels: tuple[Any, ...]
     columns: tuple[Column, ...]
@@ -124,11 +132,20 @@ class ClassColumns:
         return ", ".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])
 
 
+@dataclass(frozen=True)
+class ModelColumns:
+    """A model of several columns, as a caller names them. A list of these is a wide frame."""
+
+    name: str
+    columns: Mapping[Any, str | pl.Expr]
+
+
 def as_expr(value: object, role: str) -> pl.Expr:
     if isinstance(value, pl.Expr):
         return value
     if not isinstance(value, str):
-        hint = " Put the values in a frame, and name their column." * hasattr(value, "__len__")
+        is_data = hasattr(value, "__len__")
+        hint = " Put the values in a frame, and name their column." if is_data else ""
         raise InputError(
             f"{role} must be a column name or an expression, not {type(value).__name__}.{hint}"
         )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -39,7 +39,8 @@ class Layout:
     """What an aggregating kernel gives one struct for: see `kernels/src/layout.rs`."""
 
     mode: dict[str, Any]
-    leading: Sequence[pl.Expr] = field(default=())
+    leading: Sequence[pl.Expr] = ()
+    implodes: bool = False
 
     def call(
         self,
@@ -52,12 +53,15 @@ class Layout:
         options = {**options, "layout": {"mode": self.mode, "weighted": weight is not None}}
         if self.mode["mode"] == "lists":
             # Elementwise over lists, a kernel is called once for all groups, not once for each.
-            return call(kernel, [c.implode() for c in columns], options, elementwise=True)
+            lists = [column.implode() for column in columns] if self.implodes else columns
+            return call(kernel, lists, options, elementwise=True)
         return call(kernel, columns, options, changes_length=True)
 
 
 #: As an aggregation, in any context.
-AGGREGATED = Layout({"mode": "lists"})
+AGGREGATED = Layout({"mode": "lists"}, implodes=True)
+#: Of columns that hold a list for each group.
+LISTED = Layout({"mode": "lists"})
 
 
 def as_key(name: str, dtype: pl.DataType) -> pl.Expr | None:
@@ -82,7 +86,7 @@ def keyed(keys: Sequence[pl.Expr]) -> Layout:
 
 def by_group(
     rows: pl.LazyFrame,
-    keys: dict[str, pl.DataType],
+    keys: Mapping[str, pl.DataType],
     kernel: str,
     inputs: Sequence[pl.Expr],
     weight: pl.Expr | None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.columns import ClassColumns, Column, as_expr, name_of
+from polars_eval.core.columns import Column, ColumnSet, ModelColumns, as_expr, name_of
 from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.labels import plain
 from polars_eval.core.types import Columns, Frame
@@ -23,10 +23,13 @@ def as_list(value: Any) -> list[Any]:
     return [value] if single else list(value)
 
 
-def class_columns(mapping: Mapping[Any, Any], take: Callable[[Any, str], Column]) -> ClassColumns:
+def column_set(
+    given: Mapping[Any, Any] | ModelColumns, take: Callable[[Any, str], Column]
+) -> ColumnSet:
+    mapping = given.columns if isinstance(given, ModelColumns) else given
     if len(mapping) < 2:
         raise InputError("predicted as a mapping needs a column for each of at least two classes.")
-    return ClassColumns(
+    return ColumnSet(
         tuple(plain(label, "a class in predicted") for label in mapping),
         tuple(take(column, "predicted") for column in mapping.values()),
     )
@@ -45,6 +48,7 @@ class Source:
         self.may_peek = may_peek or isinstance(frame, pl.DataFrame)
         self.schema = frame.collect_schema()
         self._taken: list[tuple[Any, Column, pl.Expr]] = []
+        self._by_name: dict[str, Column] = {}
         self.keys: list[Column] = []
         for key in self.expand(by, "by"):
             self.add_key(key, "by")
@@ -79,11 +83,8 @@ class Source:
         expr = as_expr(value, role)
         if not isinstance(value, str) and expr.meta.is_column():
             value = expr.meta.output_name()
-        for known, column, _ in self._taken:
-            if isinstance(known, str) == isinstance(value, str) and (
-                known == value if isinstance(value, str) else known.meta.eq(value)
-            ):
-                return column
+        if known := self._known(value):
+            return known
         if isinstance(value, str):
             self.need(value, role)
             name, dtype = value, self.schema[value]
@@ -100,7 +101,15 @@ class Source:
         slot = f"column{len(self._taken)}"
         column = Column(name, slot, dtype, pl.col(slot))
         self._taken.append((value, column, expr.alias(slot)))
+        if isinstance(value, str):
+            self._by_name[value] = column
         return column
+
+    def _known(self, value: str | pl.Expr) -> Column | None:
+        if isinstance(value, str):
+            return self._by_name.get(value)
+        computed = (each for each in self._taken if isinstance(each[0], pl.Expr))
+        return next((column for known, column, _ in computed if known.meta.eq(value)), None)
 
     def take_all(self, values: Any, role: str) -> list[Column]:
         return [self.take(each, role) for each in self.expand(values, role)]

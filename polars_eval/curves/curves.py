@@ -7,8 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import reading
-from polars_eval.core.classification import Probabilities
 from polars_eval.core.errors import need_count
 from polars_eval.core.source import Source
 from polars_eval.core.types import (
@@ -22,10 +20,12 @@ from polars_eval.core.types import (
     Predictions,
 )
 from polars_eval.curves.path import Path, per_class
+from polars_eval.families.scores import Probabilities
+from polars_eval.formulas.catalog import unlisted
 from polars_eval.guards.report import Policy
-from polars_eval.scoring.plan import VARIANT, make_plan
+from polars_eval.scoring.plan import MODEL_COLUMN, make_plan
 from polars_eval.scoring.score import reported
-from polars_eval.scoring.table import attach
+from polars_eval.statistics.table import attach
 
 _RECALL = pl.col("tp") / pl.col("positives")
 _DEPTH = pl.col("tp") + pl.col("fp")
@@ -172,27 +172,26 @@ def binned_calibration(
     flags: bool = True,
 ) -> Frame:
     source = Source(frame, by)
-    guards = reading("calibration_curve", "probabilities", lambda x: x.total, options)
+    guards = unlisted("calibration_curve", Probabilities, lambda x: x.total, options)
     plan = per_class(make_plan(source, actual, predicted, [guards]))
     plan.reserve(["predicted", "observed", "n"])
     rows, parts = source.rows(), []
-    for model, (verdict,) in zip(plan.models, plan.verdicts, strict=True):
-        x = verdict.inputs
+    for model, (compiled,) in zip(plan.models, plan.compiled, strict=True):
+        x = compiled.inputs
         assert isinstance(x, Probabilities)
-        w = x._weight
+        w = x.weight
         means = {
             name: term.mean() if w is None else (term * w).sum() / w.sum()
             for name, term in [("predicted", x.predicted), ("observed", x.actual)]
         }
-        used = rows if x._used is None else rows.filter(x._used)
-        part = used.group_by(*plan.slots, bin=x._bin(bins)).agg(**means, n=pl.len().cast(pl.Int64))
-        parts.append(part.with_columns(pl.lit(model.label).alias(VARIANT), valid=True))
-    groups = plan.select(plan.tabulate(rows), lambda verdicts: {"valid": verdicts[0].valid})
+        used = rows if x.used is None else rows.filter(x.used)
+        part = used.group_by(*plan.slots, bin=x.bin(bins)).agg(**means, n=pl.len().cast(pl.Int64))
+        parts.append(part.with_columns(pl.lit(model.label).alias(MODEL_COLUMN), valid=True))
+    groups = plan.select(plan.tabulate(rows), lambda compiled: {"valid": compiled[0].valid})
     groups = reported(frame, source, groups, plan.checks, policy)
     groups = groups.select(*plan.groups, "valid", flags=plan.checks.flags())
     binned = pl.concat(parts, how="vertical_relaxed")
     table = attach(groups.with_row_index("place"), binned, [*plan.groups, "valid"])
-    table = table.sort("place", "bin").select(
-        *plan.named_groups(), "predicted", "observed", "n", *["flags"] * flags
-    )
-    return source.like(frame, table)
+    figures = ["predicted", "observed", "n", "flags"]
+    table = table.sort("place", "bin").select(*plan.named_groups(), *figures)
+    return source.like(frame, table if flags else table.drop("flags"))

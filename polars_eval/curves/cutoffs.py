@@ -8,10 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import IntoMetric, Metrics, metric
 from polars_eval.core.columns import Column
-from polars_eval.core.counts import CELLS
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import InputError, is_number, need_number, quote
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import (
@@ -25,12 +22,15 @@ from polars_eval.core.types import (
     Predictions,
 )
 from polars_eval.curves.path import Path
+from polars_eval.formulas.catalog import IntoMetric, Metrics, spec_of
+from polars_eval.formulas.compile import of_counts
+from polars_eval.formulas.counts import CELLS
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import Policy, own_check
-from polars_eval.guards.verdict import of_counts
 from polars_eval.scoring.classes import label_metrics
-from polars_eval.scoring.plan import VARIANT, Model
+from polars_eval.scoring.plan import MODEL_COLUMN, Model
 from polars_eval.scoring.score import reported
-from polars_eval.scoring.table import aggregate, attach
+from polars_eval.statistics.table import aggregate, attach
 
 #: Objectives this close, relatively, differ only by rounding.
 _EQUAL = 1e-12
@@ -105,7 +105,7 @@ class _Search:
         points = path.points(groups).filter(path.is_real).with_columns(**values)
         met = [pl.col(f"value{i}").is_between(low, high) for i, low, high in self.limits]
         points = points.filter(pl.col("value0").is_not_null(), *met)
-        merit = path.metrics[0]._definition.merit(pl.col("value0"))
+        merit = path.metrics[0].definition.merit(pl.col("value0"))
         top = merit.max().over(keys) if keys else merit.max()
         points = points.filter(merit >= top - _EQUAL * top.abs().clip(self._scale))
         cells = {cell: getattr(path.counts, cell) for cell in CELLS}
@@ -116,7 +116,7 @@ class _Search:
     @property
     def _scale(self) -> float:
         """A bounded objective is rounded on the scale of its range, even where it is near 0."""
-        low, high = self.path.metrics[0]._definition.range
+        low, high = self.path.metrics[0].definition.range
         return high - low if high - low < float("inf") else 0.0
 
     def held_out(self, rows: pl.LazyFrame, fold: Column) -> pl.LazyFrame:
@@ -127,12 +127,12 @@ class _Search:
         others = attach(rows, folds, plan.slots).filter(fold.raw.ne_missing(held.raw))
         cutoff = Column("cutoff", "cutoff", pl.Float64(), pl.col("cutoff"))
         for model in plan.models:
-            trained = replace(plan, keys=[*plan.keys, held], models=[model], variant=None)
+            trained = replace(plan, keys=[*plan.keys, held], models=[model], model_column=None)
             search = replace(self, path=replace(self.path, plan=trained))
             chosen = search.best(search.path.groups(others))
             chosen = chosen.select(*plan.slots, held.raw.alias(fold.slot), "cutoff")
             objective = self.path.metrics[0]
-            takes = objective._definition.shared
+            takes = objective.definition.shared
             options = {k: v for k, v in model.metrics[0].options.items() if k in takes}
             applied = replace(objective, options={**objective.options, **options, "cutoff": cutoff})
             tested = replace(
@@ -140,13 +140,13 @@ class _Search:
             )
             each = tested.select(
                 tested.tabulate(attach(rows, chosen, tested.slots)),
-                lambda verdicts: {"value": verdicts[0].value},
+                lambda compiled: {"value": compiled[0].value},
                 checked=False,
             )
             value = pl.col("value")
             mean = pl.when(value.null_count() == 0).then(value.mean()).alias("held_out")
             part = aggregate(each, plan.slots, [mean])
-            parts.append(part.with_columns(pl.lit(model.label).alias(VARIANT)))
+            parts.append(part.with_columns(pl.lit(model.label).alias(MODEL_COLUMN)))
         held_out = pl.concat(parts, how="vertical_relaxed")
         return held_out.select(*plan.groups, "held_out")
 
@@ -196,8 +196,8 @@ def best_cutoff(
     """
     policy, source = Policy.of(guard, allow), Source(frame, by)
     limits = _limits(at_least, at_most)
-    wanted: dict[str, Metric] = {}
-    for each in map(metric, [objective, *_ALWAYS, *(name for name, _, _ in limits)]):
+    wanted: dict[str, MetricSpec] = {}
+    for each in map(spec_of, [objective, *_ALWAYS, *(name for name, _, _ in limits)]):
         wanted.setdefault(each.name, each)
     names = list(wanted)
     chosen = label_metrics(list(wanted.values()), options, "best_cutoff")
@@ -207,7 +207,7 @@ def best_cutoff(
     held = [] if fold is None else ["held_out"]
     plan.reserve(["cutoff", *CELLS, *held, "flags", *names])
     folds = None if fold is None else source.take(fold, "fold")
-    search = _Search(path, [(names.index(metric(k).name), low, high) for k, low, high in limits])
+    search = _Search(path, [(names.index(spec_of(k).name), low, high) for k, low, high in limits])
 
     rows = source.rows()
     groups = path.groups(rows).cache()

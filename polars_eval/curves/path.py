@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import find, reading
-from polars_eval.core.classification import Scores
-from polars_eval.core.columns import ClassColumns, Column
-from polars_eval.core.counts import Counts
-from polars_eval.core.definition import Metric
+from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.source import Source
-from polars_eval.core.statistics import Statistic
-from polars_eval.guards.verdict import Verdict
-from polars_eval.scoring.plan import Model, Plan, bind, make_plan
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.catalog import BUILT_IN, unlisted
+from polars_eval.formulas.counts import Confusion
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.scoring.plan import Compiled, Model, Plan, make_plan
+from polars_eval.statistics.ranks import Curve, Sorted
 
 LISTS = ("cutoff", "tp", "fp")
 #: The weight of a case that costs nothing. It keeps the case on the path, and vanishes in a sum.
@@ -26,28 +26,28 @@ _TRACE = 1e-300
 def per_class(plan: Plan) -> Plan:
     """Class probabilities without a `positive` stand for one curve of each class."""
     model = plan.models[0]
-    if not isinstance(model.predicted, ClassColumns) or "positive" in model.metrics[0].options:
+    if not isinstance(model.predicted, ColumnSet) or "positive" in model.metrics[0].options:
         return plan
     # A class that a frame lacks is no misspelling here; its curve is flagged as one_class.
     metric = model.metrics[0]
-    waives = (*metric._definition.waives, "unknown_positive")
-    definition = replace(metric._definition, waives=waives)
+    waives = (*metric.definition.waives, "unknown_positive")
+    definition = replace(metric.definition, waives=waives)
     models = [
         Model(
             label,
             model.predicted,
-            [Metric(definition, metric.name, {**metric.options, "positive": label})],
+            [MetricSpec(definition, metric.name, {**metric.options, "positive": label})],
         )
         for label in model.predicted.labels
     ]
-    return replace(plan, models=models, variant="class")
+    return replace(plan, models=models, model_column="class")
 
 
 @dataclass(frozen=True)
 class Path:
     plan: Plan
     #: Label metrics to compute along it, and the columns of prices that they read.
-    metrics: Sequence[Metric]
+    metrics: Sequence[MetricSpec]
     prices: Sequence[Column]
 
     @classmethod
@@ -59,7 +59,7 @@ class Path:
         predicted: Any,
         options: Mapping[str, Any],
         *,
-        metrics: Sequence[Metric] | None = None,
+        metrics: Sequence[MetricSpec] | None = None,
         cutoffs: Sequence[float] | None = None,
         thin: tuple[str, int] | None = None,
         area: str | None = None,
@@ -68,7 +68,7 @@ class Path:
 
         `area` names a ranking metric to read off the same sort, as each group's `value`.
         """
-        bound = [bind(metric, source.take) for metric in metrics or ()]
+        bound = [metric.bound(source.take) for metric in metrics or ()]
         priced = {
             option: (value, metric.options[option])
             for metric, with_columns in zip(metrics or (), bound, strict=True)
@@ -79,21 +79,24 @@ class Path:
             dict.fromkeys(v for m in bound for v in m.options.values() if isinstance(v, Column))
         )
 
-        def formula(x: Scores) -> pl.Expr:
-            given = None if cutoffs is None else _narrowed(x._score, cutoffs)
-            positives = x._sorted("curve", cutoffs=given, thin=thin).struct.field("positives")
-            assert x._ranked is not None
-            for price in prices:
-                cost = (price.number if x._weight is None else price.number * x._weight).clip(
-                    _TRACE
-                )
-                x._statistics.add(Statistic("curve", x._ranked.inputs, cost, x._ranked.options))
-            return find(area).formula(x) if area else positives
+        class Traced(Scores):
+            @cached_property
+            def ranks(self) -> Sorted:
+                plain = super().ranks
+                given = None if cutoffs is None else _narrowed(self.score, cutoffs)
+                return Curve(plain.inputs, plain.weight, cutoffs=given, thin=thin)
 
-        rules = [r for m in bound for r in m._definition.rules if r.column in priced]
-        guards = reading(
+        def formula(x: Scores) -> pl.Expr:
+            positives = x.totals().struct.field("positives")
+            for price in prices:
+                cost = price.number if x.weight is None else price.number * x.weight
+                x.requests.add(replace(x.ranks, weight=cost.clip(_TRACE)))
+            return BUILT_IN[area].formula(x) if area else positives
+
+        rules = [r for m in bound for r in m.definition.rules if r.column in priced]
+        guards = unlisted(
             name,
-            "scores",
+            Traced,
             formula,
             {**options, **{option: given for option, (_, given) in priced.items()}},
             columns=list(priced),
@@ -102,13 +105,13 @@ class Path:
         )
         return cls(per_class(make_plan(source, actual, predicted, [guards])), bound, prices)
 
-    def _curves(self, verdicts: list[Verdict]) -> dict[str, pl.Expr]:
-        verdict = verdicts[0]
-        curves = [pl.col(s.name).struct for s in verdict.reads if s.kind == "curve"]
+    def _curves(self, compiled: Compiled) -> dict[str, pl.Expr]:
+        (guards,) = compiled
+        curves = [pl.col(s.name).struct for s in guards.reads if isinstance(s, Curve)]
         columns = {name: curves[0].field(name) for name in (*LISTS, "positives", "negatives")}
         for price, curve in zip(self.prices, curves[1:], strict=True):
             columns |= {f"{price.slot} {k}": curve.field(k) for k in ("tp", "fp", "positives")}
-        return {"valid": verdict.valid, "value": verdict.value, **columns}
+        return {"valid": guards.valid, "value": guards.value, **columns}
 
     def groups(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """A row for each group, with its checks, and its points as lists."""
@@ -125,10 +128,7 @@ class Path:
         return groups.select(*self.plan.groups, *totals, *masked).explode(self.lists)
 
     @property
-    def counts(self) -> Counts:
-        tp, fp = pl.col("tp"), pl.col("fp")
-        counts = Counts(tp, fp, pl.col("positives") - tp, pl.col("negatives") - fp)
-
+    def counts(self) -> Confusion:
         def priced(cell: str, price: pl.Expr) -> pl.Expr:
             slot = price.meta.root_names()[0]
             total = pl.col(f"{slot} fp")
@@ -136,8 +136,8 @@ class Path:
                 total = pl.col(f"{slot} positives") - pl.col(f"{slot} tp")
             return total * (total > _TRACE * 1e20)
 
-        counts._sum_price = priced
-        return counts
+        tp, fp = pl.col("tp"), pl.col("fp")
+        return Confusion(tp, fp, pl.col("positives") - tp, pl.col("negatives") - fp, priced)
 
     @property
     def is_real(self) -> pl.Expr:
@@ -147,7 +147,7 @@ class Path:
         return ~(origin & infinite.shift(-1) & ~origin.shift(-1)).fill_null(False)
 
 
-def _narrowed(score: Column, cutoffs: Sequence[float]) -> list[float]:
+def _narrowed(score: Column, cutoffs: Sequence[float]) -> tuple[float, ...]:
     """Falling, and rounded as the scores were."""
     given = pl.DataFrame({"cutoff": sorted(cutoffs, reverse=True)}, {"cutoff": pl.Float64})
-    return given.select(score.narrow(pl.col("cutoff"))).to_series().to_list()
+    return tuple(given.select(score.narrow(pl.col("cutoff"))).to_series())

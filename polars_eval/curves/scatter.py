@@ -6,16 +6,16 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.inputs import Inputs
+from polars_eval.formulas.family import Family
 
 MOST_POINTS = 2000
 BINS = 44
 
 
-def scatter(rows: pl.DataFrame, x: Inputs, y: pl.Expr, *, square: bool) -> pl.DataFrame:
+def scatter(rows: pl.DataFrame, x: Family, y: pl.Expr, *, square: bool) -> pl.DataFrame:
     """One group's `x`, `y` and `weight`; bins also have `x2` and `y2`. `square` bins alike."""
-    used = rows if x._used is None else rows.filter(x._used)
-    points = used.select(x=x.predicted, y=y, weight=1.0 if x._weight is None else x._weight)
+    used = rows if x.used is None else rows.filter(x.used)
+    points = used.select(x=x.predicted, y=y, weight=1.0 if x.weight is None else x.weight)
     if points.height <= MOST_POINTS:
         return points
     ends = {axis: (points[axis].min(), points[axis].max()) for axis in "xy"}

@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
+from collections import ChainMap, Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_eval.core.definition import SHARED, Definition, Direction, Kind, Metric
 from polars_eval.core.errors import InputError, need_choice, quote, suggest
 from polars_eval.core.source import as_list
+from polars_eval.formulas.definition import SHARED, Definition, Direction, Metric, MetricSpec
+from polars_eval.formulas.family import FAMILIES, Family
+from polars_eval.formulas.reserved import OPTIONS
 
 IntoMetric: TypeAlias = str | Metric | Callable[..., pl.Expr]
 Metrics: TypeAlias = IntoMetric | Sequence[IntoMetric]
 Formula: TypeAlias = Callable[..., pl.Expr]
 
 #: Aliases included.
-DEFINITIONS: dict[str, Definition] = {}
+BUILT_IN: dict[str, Definition] = {}
+USERS: dict[str, Definition] = {}
+#: A user's metric wins over one of ours that came later.
+DEFINITIONS = ChainMap(USERS, BUILT_IN)
 
 
-def define(kind: Kind, direction: Direction, **traits: Any) -> Callable[[Formula], Formula]:
+def define(kind: str, direction: Direction, **traits: Any) -> Callable[[Formula], Formula]:
     """Enters a formula in the catalog under its own name. `traits` are those of `Definition`."""
-    need_choice("kind", kind, ["numbers", "relevance", "labels", "scores", "probabilities"])
+    need_choice("kind", kind, FAMILIES)
     need_choice("direction", direction, ["higher", "lower", "zero"])
 
     def enter(formula: Formula) -> Formula:
-        traits.setdefault("streams", kind not in ("scores", "relevance"))
-        definition = Definition(formula.__name__, formula, kind, direction, **traits)
+        traits.setdefault("streams", FAMILIES[kind].streams)
+        definition = Definition(formula.__name__, formula, FAMILIES[kind], direction, **traits)
         for option in definition.own:
-            if option in (*SHARED, "actual", "predicted", "by", "guard", "allow", "name"):
+            if option in OPTIONS:
                 raise InputError(f"{definition.name} cannot have an option of its own {option}.")
         for name in (definition.name, *definition.aliases):
-            DEFINITIONS[name] = definition
+            (BUILT_IN if definition.built_in else USERS)[name] = definition
         return formula
 
     return enter
@@ -48,6 +54,41 @@ def find(name: str) -> Definition:
     raise InputError(f"There is no metric {quote(name)}. {hint} pe.catalog() lists them all.")
 
 
+def find_stored(name: str, built_in: bool) -> Definition:
+    """The metric that a file was made with, even where another now has its name."""
+    known = BUILT_IN if built_in else USERS
+    if name in known:
+        return known[name]
+    if built_in:
+        raise InputError(f"This file has the metric {quote(name)}. Upgrade polars-eval to read it.")
+    raise InputError(
+        f"There is no metric {quote(name)} of your own, which this file was made with. "
+        "Define it first, with pe.define_metric."
+    )
+
+
+def built_in(which: str, /, *, name: str | None = None, **options: Any) -> MetricSpec:
+    """One of ours, whatever users have named theirs."""
+    return MetricSpec(BUILT_IN[which], name or which, options)
+
+
+def spec_of(
+    metric: IntoMetric | MetricSpec, /, *, name: str | None = None, **options: Any
+) -> MetricSpec:
+    if isinstance(metric, Metric):
+        metric = MetricSpec(metric._definition, metric.name, metric.options)  # noqa: SLF001
+    if isinstance(metric, MetricSpec):
+        return MetricSpec(metric.definition, name or metric.name, {**metric.options, **options})
+    if isinstance(metric, str):
+        return MetricSpec(find(metric), name or metric, options)
+    if (key := getattr(metric, "_metric", None)) is None:
+        raise InputError(
+            f"A metric is a name or the result of pe.metric(...), not {type(metric).__name__}. "
+            "To add your own, use pe.define_metric."
+        )
+    return MetricSpec(find_stored(*key), name or key[0], options)
+
+
 def metric(metric: IntoMetric, /, *, name: str | None = None, **options: Any) -> Metric:
     """A metric with options of its own, for the `metrics` of `score` and other methods.
 
@@ -58,39 +99,35 @@ def metric(metric: IntoMetric, /, *, name: str | None = None, **options: Any) ->
     >>> df.eval.score("actual", "predicted", metrics=["precision", f2]).columns
     ['n', 'precision', 'f2', 'flags']
     """
-    if isinstance(metric, Metric):
-        return Metric(metric._definition, name or metric.name, {**metric.options, **options})
-    key = metric if isinstance(metric, str) else getattr(metric, "_metric", None)
-    if key is None:
-        raise InputError(
-            f"A metric is a name or the result of pe.metric(...), not {type(metric).__name__}. "
-            "To add your own, use pe.define_metric."
-        )
-    return Metric(find(key), name or key, options)
+    return for_users(spec_of(metric, name=name, **options))
 
 
-def resolve(metrics: Metrics, shared: dict[str, Any]) -> list[Metric]:
+def for_users(spec: MetricSpec) -> Metric:
+    return Metric(spec.definition, spec.name, spec.options)
+
+
+def resolve(metrics: Metrics | Sequence[MetricSpec], shared: dict[str, Any]) -> list[MetricSpec]:
     """The chosen metrics, each with the shared options that it takes."""
-    chosen = [metric(each) for each in as_list(metrics)]
+    chosen = [spec_of(each) for each in as_list(metrics)]
     if not chosen:
         raise InputError("metrics is empty. Name at least one, or leave the argument out.")
-    known = {option: None for each in chosen for option in (*each._definition.own, *SHARED)}
+    known = {option: None for each in chosen for option in (*each.definition.own, *SHARED)}
     for option in shared:
         if option not in known:
             raise InputError(
                 f"None of these metrics takes the option {quote(option)}. {suggest(option, known)}"
             )
-    names = [each.name for each in chosen]
-    if twice := next((name for name in names if names.count(name) > 1), None):
+    name, count = Counter(each.name for each in chosen).most_common(1)[0]
+    if count > 1:
         raise InputError(
-            f"Two metrics are named {quote(twice)}. Rename one with pe.metric(..., name=...)."
+            f"Two metrics are named {quote(name)}. Rename one with pe.metric(..., name=...)."
         )
-    return [each._with(shared) for each in chosen]
+    return [each.with_shared(shared) for each in chosen]
 
 
-def reading(
-    name: str, kind: Kind, formula: Formula, options: dict[str, Any], **traits: Any
-) -> Metric:
-    """A metric outside the catalog, by which a curve or a table gets the guards of its kind."""
-    definition = Definition(name, formula, kind, "higher", **traits)
-    return Metric(definition, name, {k: v for k, v in options.items() if v is not None})._with({})
+def unlisted(
+    name: str, family: type[Family], formula: Formula, options: dict[str, Any], **traits: Any
+) -> MetricSpec:
+    """A metric outside the catalog, by which a curve or a table gets the guards of its family."""
+    definition = Definition(name, formula, family, "higher", listed=False, **traits)
+    return MetricSpec(definition, name, {}).changed(**options).with_shared({})

@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from polars_eval.core.classification import Labels, Probabilities, Scores
-from polars_eval.core.columns import ClassColumns, Column, Fault
-from polars_eval.core.counts import Counts
-from polars_eval.core.definition import Definition, Metric, Rule
+from polars_eval.core.columns import Column, ColumnSet, Fault
 from polars_eval.core.errors import InputError, quote
-from polars_eval.core.inputs import Inputs, Relevance
-from polars_eval.core.statistics import KERNELS, Statistic, Statistics
-from polars_eval.guards import rules
-
-_INPUTS: dict[str, type[Inputs]] = {
-    "numbers": Inputs,
-    "relevance": Relevance,
-    "labels": Labels,
-    "scores": Scores,
-    "probabilities": Probabilities,
-}
+from polars_eval.formulas.counts import Confusion, cases_of, from_counts
+from polars_eval.formulas.definition import Definition, MetricSpec
+from polars_eval.formulas.family import Family
+from polars_eval.formulas.inputs import own_term
+from polars_eval.formulas.rules import BuiltIn, Rule, is_derived
+from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.registry import Registry, Request, Requests, Window, union
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,66 +35,41 @@ class Check:
     #: The offending rows, for a rule on rows.
     rows: pl.Expr | None = None
     detail: pl.Expr | None = None
+    #: In a wide frame, where each model has its own column: that of each.
+    column_of: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
-    metric: Metric
-    inputs: Inputs
+class CompiledMetric:
+    """One metric of one model, as expressions over a table of its statistics."""
+
+    metric: MetricSpec
+    inputs: Family
     #: The formula without its guards, and the statistics that it reads.
     formula: pl.Expr
-    reads: Sequence[Statistic]
+    reads: tuple[Statistic, ...]
+    #: Those of the formula and the rules.
+    requests: tuple[Request, ...]
+    windows: tuple[Window, ...]
     #: True where no rule on the inputs makes the value null.
     valid: pl.Expr
     value: pl.Expr
     n: pl.Expr
-    checks: Sequence[Check]
+    #: Of all the group's rows, used or not.
+    row_count: pl.Expr
+    checks: tuple[Check, ...]
     #: For a share of cases, the weight of those cases.
     cases: pl.Expr | None
     #: The rules on whole groups, bare. If no row is at fault and none holds, there are no flags.
-    alarms: Sequence[pl.Expr]
+    alarms: tuple[pl.Expr, ...]
 
+    @property
+    def definition(self) -> Definition:
+        return self.metric.definition
 
-def own_options(metric: Metric) -> dict[str, Any]:
-    """The arguments of a metric's formula, with columns as expressions."""
-    own = {k: v for k, v in metric.options.items() if k in metric._definition.own}
-    return {
-        name: (value.raw if name == "order_by" else value.number)
-        if isinstance(value, Column)
-        else value
-        for name, value in own.items()
-    }
-
-
-def from_counts(metric: Metric, counts: Counts) -> pl.Expr:
-    """A label metric's formula, averaged over the classes if that was asked for."""
-    options = own_options(metric)
-
-    def term(c: Counts) -> pl.Expr:
-        return metric._definition.formula(c, **options)
-
-    average = metric.options.get("average")
-    if average is None:
-        return term(counts)
-    if average == "micro":
-        # A case is counted once per class here, so this is no share of cases.
-        return term(Counts(counts.tp, counts.fp, counts.fn, counts.tn))
-
-    def weighed(c: Counts) -> pl.Expr:
-        return pl.when(c.tp + c.fn > 0).then(term(c) * (c.tp + c.fn)).otherwise(0.0)
-
-    mean = counts._mean_classes(term if average == "macro" else weighed)
-    if average == "weighted":
-        total = counts._sum_classes(lambda c: weighed(c).fill_nan(0.0))
-        mean = total / counts._sum_classes(lambda c: c.tp + c.fn)
-    defined = counts._sum_classes(lambda c: term(c).is_not_nan()) > 0
-    return pl.when(defined).then(mean).otherwise(math.nan)
-
-
-def of_counts(metric: Metric, counts: Counts) -> pl.Expr:
-    """A label metric from counts that have passed their guards: null where it is undefined."""
-    value = from_counts(metric, counts)
-    return pl.when(value.is_finite()).then(in_range(metric._definition, value))
+    @property
+    def statistics(self) -> tuple[Statistic, ...]:
+        return union(request.statistic for request in self.requests)
 
 
 def in_range(definition: Definition, value: pl.Expr) -> pl.Expr:
@@ -114,134 +81,136 @@ def in_range(definition: Definition, value: pl.Expr) -> pl.Expr:
     return pl.when((value - clipped).abs() < 1e-9).then(clipped).otherwise(value)
 
 
-def open_inputs(
-    metric: Metric, actual: Column, predicted: Column | ClassColumns, statistics: Statistics
-) -> Inputs:
-    definition = metric._definition
-    defaults = {k: p.default for k, p in definition.own.items() if p.default is not p.empty}
-    traits = {
-        "multiclass": definition.multiclass,
-        "ignores_predicted": definition.ignores_predicted,
-    }
-    options = {**defaults, **metric.options, **traits}
-    x = _INPUTS[definition.kind](statistics, actual, predicted, options)
-    if isinstance(x, Scores) and not (x._two_class or definition.multiclass):
-        raise InputError(
-            f"{definition.name} is about one class, but predicted has probabilities for several. "
-            "Name one with positive=..."
-        )
-    return x
+def guarded(definition: Definition, raw: pl.Expr, *conditions: pl.Expr) -> pl.Expr:
+    """A formula's value where it is finite and the conditions hold; elsewhere null."""
+    return pl.when(raw.is_finite(), *conditions).then(in_range(definition, raw)).cast(pl.Float64)
 
 
-def judge(
-    metric: Metric, actual: Column, predicted: Column | ClassColumns, statistics: Statistics
-) -> Verdict:
-    definition, first = metric._definition, len(statistics.requests)
-    x = open_inputs(metric, actual, predicted, statistics)
-    statistics.enter(metric.name, "formula")
-    if isinstance(x, Labels):
-        raw = from_counts(metric, x.counts)
-    else:
-        raw = definition.formula(x, **own_options(metric))
-    _need_aggregate(definition, raw, statistics)
-    reads = list(dict.fromkeys(statistics.requests[first:]))
-    proportion = x.counts._proportion if isinstance(x, Labels) else None
+def of_counts(metric: MetricSpec, counts: Confusion) -> pl.Expr:
+    """A label metric from counts that have passed their guards."""
+    return guarded(metric.definition, from_counts(metric, counts))
 
-    checks = _Checks(metric.name, x)
-    applicable = [*rules.standard(x), *definition.rules]
-    for rule in sorted(applicable, key=lambda rule: (rule.keeps_value, rules.is_derived(rule))):
-        if (statistics.sees_frame or not rule.keeps_value) and rule.flag not in definition.waives:
-            statistics.enter(metric.name, rule.flag, rule.column)
-            checks.add(rule)
-    valid = ~checks.broken
 
-    # An overflow on the way can end in a finite number, so the statistics are checked too.
-    sums = [s for s in reads if s.kind not in (*KERNELS, "rows", "tally")]
-    sound = pl.all_horizontal(True, *(statistics.refer(s).is_finite() for s in sums))
-    finite = raw.is_finite().fill_null(False)
-    checks.add_last(
+def apply_formula(
+    metric: MetricSpec, actual: Column, predicted: Column | ColumnSet, registry: Registry
+) -> tuple[Family, pl.Expr, tuple[Statistic, ...]]:
+    """The inputs, the formula's result, and the statistics that it reads."""
+    x = metric.definition.family(metric, actual, predicted, Requests(registry))
+    raw = x.evaluate()
+    if not isinstance(raw, pl.Expr):
+        name = metric.definition.name
+        raise InputError(f"The formula of {name} must return a Polars expression.")
+    return x, raw, union(request.statistic for request in x.requests.made)
+
+
+def is_sound(reads: tuple[Statistic, ...], registry: Registry) -> pl.Expr:
+    """An overflow on the way can end in a finite number, so the statistics are checked too."""
+    floats = [registry.refer(s).is_finite() for s in reads if s.may_overflow]
+    return pl.all_horizontal(True, *floats).fill_null(False)
+
+
+def conditions(x: Family, *, nulling_only: bool = False) -> Iterator[tuple[Rule, Fault | pl.Expr]]:
+    """Each rule that applies, with its fault of rows or its condition on the group.
+
+    Those that null the value come first, and among them those that others follow from.
+    """
+    definition = x.metric.definition
+    every = [*x.standard_rules(), *definition.rules]
+    for rule in sorted(every, key=lambda rule: (rule.keeps_value, is_derived(rule))):
+        if rule.flag in definition.waives or (nulling_only and rule.keeps_value):
+            continue
+        x.requests.scope = f"{rule.flag}/{rule.column}"
+        given = x if isinstance(rule, BuiltIn) else x.for_users()
+        if rule.rows and (rows := rule.rows(given)) is not None:
+            rows = rows if isinstance(rule, BuiltIn) else own_term(x, rows)
+            yield rule, rows if isinstance(rows, Fault) else Fault(rows)
+        if rule.group and (condition := rule.group(given)) is not None:
+            yield rule, condition
+
+
+def _check(x: Family, rule: Rule, count: pl.Expr, rows: pl.Expr | None = None) -> Check:
+    return Check(
+        x.metric.name,
+        rule.flag,
+        rule.column,
+        x.columns.get(rule.column, x.columns["actual"]).name,
+        rule.cause.replace("{positive}", quote(x.options.get("positive"))),
+        rule.fix,
+        rule.keeps_value,
+        count,
+        rows,
+        rule.detail(x) if isinstance(rule, BuiltIn) and rule.detail else None,
+    )
+
+
+def _violations(x: Family, rule: Rule, fault: Fault) -> tuple[pl.Expr, pl.Expr]:
+    """The rows that break a rule, and their number."""
+    label, complete = None, True
+    if isinstance(rule, BuiltIn):
+        label, complete = f"{rule.label or rule.flag} {rule.column}", not rule.counts_incomplete
+    return x.offending(fault, complete=complete), x.violation_count(fault, label, complete=complete)
+
+
+def _last_checks(x: Family, valid: pl.Expr, sound: pl.Expr, finite: pl.Expr) -> list[Check]:
+    """For a value that is undefined although no rule on the inputs is broken."""
+    role, fix = x.zero_denominator
+    overflow = Check(
+        x.metric.name,
         "out_of_domain",
-        valid & ~sound.fill_null(False),
+        role,
+        x.columns[role].name,
         "gives terms that are undefined or too large for 64-bit floats among {rows}",
         "Rescale the values, or filter out those that the formula cannot take.",
+        keeps_value=False,
+        count=pl.when(valid & ~sound).then(x.n),
     )
-    checks.add_last(
-        "zero_denominator",
-        valid & sound & ~finite,
-        "leads to a division by zero over {rows}",
-        _ZERO_FIX.get(definition.kind, "Use larger groups, or a metric without that divisor."),
+    division = replace(
+        overflow,
+        flag="zero_denominator",
+        cause="leads to a division by zero over {rows}",
+        fix=fix,
+        count=pl.when(valid & sound & ~finite).then(x.n),
     )
-    value = pl.when(valid & sound & finite).then(in_range(definition, raw)).cast(pl.Float64)
-    cases = proportion[1] if proportion and proportion[0] is raw else None
-    return Verdict(metric, x, raw, reads, valid, value, x._n, checks.all, cases, checks.alarms)
+    return [overflow, division]
 
 
-_ZERO_FIX = {
-    "labels": "A class is never predicted or never occurs: see confusion_matrix, and try "
-    "another cutoff or larger groups."
-}
-
-
-def _need_aggregate(definition: Definition, result: object, statistics: Statistics) -> None:
-    if not isinstance(result, pl.Expr):
-        raise InputError(f"The formula of {definition.name} must return a Polars expression.")
-    if statistics.sees_frame and set(result.meta.root_names()) - {s.name for s in statistics.all}:
-        raise InputError(
-            f"The formula of {definition.name} uses rows outside an aggregate. Write x.mean(term) "
-            "rather than term.mean(), so that weights, guards and intervals apply."
-        )
-
-
-class _Checks:
-    def __init__(self, metric: str, x: Inputs) -> None:
-        self.metric, self.x = metric, x
-        self.all: list[Check] = []
-        self.nulling: list[pl.Expr] = []
-        self.alarms: list[pl.Expr] = []
-
-    @property
-    def broken(self) -> pl.Expr:
-        return pl.any_horizontal(self.nulling).fill_null(False)
-
-    def add(self, rule: Rule) -> None:
-        x, rows, frame = self.x, None, self.x._statistics.sees_frame
-        if rule.rows is not None:
-            if (found := rule.rows(x)) is None:
-                return
-            fault = found if isinstance(found, Fault) else Fault(found)
-            complete = frame and rule.flag not in ("missing_values", "infinite_values")
-            rows, count = x._tally(fault, complete=complete)
+def compile_metric(
+    metric: MetricSpec, actual: Column, predicted: Column | ColumnSet, registry: Registry
+) -> CompiledMetric:
+    x, raw, reads = apply_formula(metric, actual, predicted, registry)
+    checks: list[Check] = []
+    nulling: list[pl.Expr] = []
+    alarms: list[pl.Expr] = []
+    for rule, found in conditions(x):
+        if isinstance(found, Fault):
+            rows, count = _violations(x, rule, found)
             fired = count > 0
-        elif rule.group is not None and (condition := rule.group(x)) is not None:
-            fired, count = condition, x._n
-            self.alarms.append(condition)
         else:
-            return
-        if frame and isinstance(rule, rules.BuiltIn) and rule.whole_frame:
+            rows, count, fired = None, x.n, found
+            alarms.append(found)
+        if isinstance(rule, BuiltIn) and rule.whole_frame:
             fired = fired.any()
-        if frame:
-            reported = fired & ~self.broken if rules.is_derived(rule) else fired
-            detail = rule.detail(x) if isinstance(rule, rules.BuiltIn) and rule.detail else None
-            positive = quote(x._options.get("positive"))
-            self.all.append(
-                Check(
-                    self.metric,
-                    rule.flag,
-                    rule.column,
-                    x._columns.get(rule.column, x._columns["actual"]).name,
-                    rule.cause.replace("{positive}", positive),
-                    rule.fix,
-                    rule.keeps_value,
-                    pl.when(reported).then(count),
-                    rows,
-                    detail,
-                )
-            )
+        reported = fired
+        if is_derived(rule) or (rows is None and not isinstance(rule, BuiltIn)):
+            reported = fired & ~pl.any_horizontal(nulling).fill_null(False)
+        checks.append(_check(x, rule, pl.when(reported).then(count), rows))
         if not rule.keeps_value:
-            self.nulling.append(fired)
-
-    def add_last(self, flag: str, fired: pl.Expr, cause: str, fix: str) -> None:
-        if self.x._statistics.sees_frame:
-            role = "predicted" if isinstance(self.x, Labels) else "actual"
-            name, count = self.x._columns[role].name, pl.when(fired).then(self.x._n)
-            self.all.append(Check(self.metric, flag, role, name, cause, fix, False, count))
+            nulling.append(fired)
+    valid, sound = ~pl.any_horizontal(nulling).fill_null(False), is_sound(reads, registry)
+    checks += _last_checks(x, valid, sound, raw.is_finite().fill_null(False))
+    row_count = x.row_count
+    return CompiledMetric(
+        metric,
+        x,
+        raw,
+        reads,
+        requests=tuple(x.requests.made),
+        windows=tuple(x.requests.windows.values()),
+        valid=valid,
+        value=guarded(metric.definition, raw, valid, sound),
+        n=x.n,
+        row_count=row_count,
+        checks=tuple(checks),
+        cases=cases_of(raw),
+        alarms=tuple(alarms),
+    )

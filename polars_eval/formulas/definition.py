@@ -5,17 +5,18 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
-from polars_eval.core.columns import Column, Fault
+from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, quote, suggest
 from polars_eval.core.labels import plain
+from polars_eval.formulas.family import Family, Holds
+from polars_eval.formulas.rules import Rule
 
-Kind: TypeAlias = Literal["numbers", "relevance", "labels", "scores", "probabilities"]
 Direction: TypeAlias = Literal["higher", "lower", "zero"]
 Multiclass: TypeAlias = Literal["average", "direct"]
 
@@ -30,47 +31,21 @@ SHARED = {
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    """A condition under which a metric is null, or is kept with a flag.
-
-    Give `rows` or `group`. Each takes the `Inputs` and returns a Boolean expression that is true
-    where something is wrong: `rows` for each row, `group` from aggregates such as `x.min(...)`.
-    `cause` follows the column's name in messages, and may hold `{rows}`; `fix` is a sentence.
-
-    >>> rule = pe.Rule(
-    ...     "out_of_domain",
-    ...     rows=lambda x: x.actual <= 0,
-    ...     cause="is not positive in {rows}",
-    ...     fix="Filter those rows out.",
-    ... )
-    >>> rule.column, rule.keeps_value
-    ('actual', False)
-    """
-
-    flag: str
-    cause: str = field(kw_only=True)
-    fix: str = field(kw_only=True)
-    column: str = field(default="actual", kw_only=True)
-    rows: Callable[[Any], pl.Expr | Fault | None] | None = field(default=None, kw_only=True)
-    group: Callable[[Any], pl.Expr | None] | None = field(default=None, kw_only=True)
-    keeps_value: bool = field(default=False, kw_only=True)
-
-    def __post_init__(self) -> None:
-        if self.rows is None and self.group is None:
-            raise InputError(f"Rule {quote(self.flag)} needs rows= or group=.")
-
-
-@dataclass(frozen=True, eq=False)
 class Definition:
     name: str
     formula: Callable[..., pl.Expr]
-    kind: Kind
+    family: type[Family]
     direction: Direction
+    built_in: bool = True
+    #: False for one that only lends its family's guards to a curve or a table.
+    listed: bool = True
     range: tuple[float, float] = (-math.inf, math.inf)
     rules: Sequence[Rule] = ()
     #: Own options that may name a column.
     columns: Sequence[str] = ()
     multiclass: Multiclass | None = None
+    #: The values of `average` that it takes beside the usual ones.
+    averages: Sequence[str] = ()
     streams: bool = True
     aliases: Sequence[str] = ()
     ignores_predicted: bool = False
@@ -78,13 +53,21 @@ class Definition:
     best_constant: Literal["mean", "median"] | None = None
     #: The value of a useless model, where that of a constant one is undefined.
     chance: float | None = None
+    #: For a linear function of the area under the ROC curve, its slope. DeLong's test then applies.
+    auc_slope: int = 0
+    #: Whether it is the share of rows that are labelled rightly. McNemar's test then applies.
+    counts_matches: bool = False
     #: Flags of standard rules that do not apply.
     waives: Sequence[str] = ()
     #: For the docs: the formula in words, and the names in scikit-learn and yardstick.
     notation: str = ""
     elsewhere: tuple[str, str] = ("", "")
-    #: The value on the example frame of its kind, and the options that give it.
+    #: The value on the example frame of its family, and the options that give it.
     example: tuple[float, dict[str, Any]] | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.family.kind
 
     @property
     def doc(self) -> str:
@@ -97,16 +80,22 @@ class Definition:
 
     @cached_property
     def shared(self) -> list[str]:
-        takes = {
-            "positive": self.kind not in ("numbers", "relevance"),
-            "cutoff": self.kind == "labels",
-            "average": self.multiclass == "average",
-        }
-        return [name for name in SHARED if takes.get(name, True)]
+        takes = ["weight", "missing", *self.family.shared]
+        if self.multiclass == "average":
+            takes.append("average")
+        return [name for name in SHARED if name in takes]
 
     @cached_property
     def options(self) -> list[str]:
         return list(dict.fromkeys([*self.own, *self.columns, *self.shared]))
+
+    @cached_property
+    def flags(self) -> list[str]:
+        """Those that it can raise, with any arguments."""
+        first = ["missing_values", "infinite_values", "negative_weights", "no_rows"]
+        own = [rule.flag for rule in self.rules]
+        last = [*self.family.possible_flags(self), "out_of_domain", "zero_denominator"]
+        return list(dict.fromkeys([*first, *own, *last]))
 
     def merit(self, value: Any) -> Any:
         """A value, array or expression, turned so that higher is better."""
@@ -116,27 +105,50 @@ class Definition:
         named = option in ("weight", "cutoff", *self.columns)
         return named and value is not None and (option == "weight" or not is_number(value))
 
+    def holds(self, option: str) -> Holds:
+        """What the column of an option has in it."""
+        return "time" if option == "order_by" else "number"
+
 
 @dataclass(frozen=True)
-class Metric:
-    """A metric with options and a result name, as made by `pe.metric`."""
+class MetricSpec:
+    """A metric with its options and its name in the result. Once bound, an option is a `Column`."""
 
-    _definition: Definition = field(repr=False)
+    definition: Definition
     name: str
     options: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        known = self._definition.options
+        known = self.definition.options
         for option in self.options:
             if option not in known:
                 raise InputError(
-                    f"{self._definition.name} has no option {quote(option)}. "
+                    f"{self.definition.name} has no option {quote(option)}. "
                     + suggest(option, known)
                 )
 
-    def _settings(self) -> dict[str, Any]:
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of its formula, with columns as expressions."""
+        arguments = {k: v for k, v in self.options.items() if k in self.definition.own}
+        for name, value in arguments.items():
+            if isinstance(value, Column):
+                is_number = self.definition.holds(name) == "number"
+                arguments[name] = value.number if is_number else value.raw
+        return arguments
+
+    @property
+    def with_defaults(self) -> dict[str, Any]:
+        """The options that a family may read. A user's own mean nothing to it."""
+        if not self.definition.built_in:
+            return {name: value for name, value in self.options.items() if name in SHARED}
+        own = self.definition.own.items()
+        return {**{k: p.default for k, p in own if p.default is not p.empty}, **self.options}
+
+    @property
+    def settings(self) -> dict[str, Any]:
         """What decides its value, as files record it. Defaults are left out: more may be added."""
-        own = self._definition.own
+        own = self.definition.own
         settings: dict[str, Any] = {}
         for name, value in sorted(self.options.items()):
             if isinstance(value, Column):
@@ -147,13 +159,24 @@ class Metric:
                 settings[name] = value.item() if hasattr(value, "item") else value
         return settings
 
-    def _describe(self) -> str:
-        options = ", ".join(f"{name}={quote(value)}" for name, value in self._settings().items())
-        return f"{self._definition.name}({options})" if options else self._definition.name
+    def describe(self) -> str:
+        options = ", ".join(f"{name}={quote(value)}" for name, value in self.settings.items())
+        return f"{self.definition.name}({options})" if options else self.definition.name
 
-    def _with(self, shared: Mapping[str, Any]) -> Metric:
-        """This metric with the shared options that it takes. Its own win."""
-        definition, own = self._definition, self.options
+    def changed(self, **options: Any) -> MetricSpec:
+        """With other options. None takes one away."""
+        merged = {**self.options, **options}
+        return replace(self, options={k: v for k, v in merged.items() if v is not None})
+
+    def bound(self, take: Callable[[Any, str], Column]) -> MetricSpec:
+        """With each option that names a column as that column."""
+        takes = self.definition.takes_column
+        options = {k: take(v, k) if takes(k, v) else v for k, v in self.options.items()}
+        return replace(self, options=options)
+
+    def with_shared(self, shared: Mapping[str, Any]) -> MetricSpec:
+        """Checked, and with the shared options that it takes. Its own win."""
+        definition, own = self.definition, self.options
         options = {name: value for name, value in shared.items() if name in definition.options}
         # A metric that chose between one class and all of them keeps its choice.
         for chosen, other in (("average", "positive"), ("positive", "average")):
@@ -162,14 +185,23 @@ class Metric:
         options = {k: v for k, v in {**options, **own}.items() if v is not None}
         if options.get("missing") == "flag":
             del options["missing"]
-        return Metric(definition, self.name, _checked(definition, options))
+        return MetricSpec(definition, self.name, _checked(definition, options))
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric with options and a result name, as made by `pe.metric`."""
+
+    _definition: Definition = field(repr=False)
+    name: str
+    options: Mapping[str, Any]
 
 
 def _checked(definition: Definition, options: dict[str, Any]) -> dict[str, Any]:
     need_choice("missing", options.get("missing", "flag"), ["flag", "drop"])
     if "average" in options:
-        pairs = ["hand_till"] if definition.name in ("roc_auc", "gini") else []
-        need_choice("average", options["average"], ["macro", "weighted", "micro", *pairs])
+        averages = ["macro", "weighted", "micro", *definition.averages]
+        need_choice("average", options["average"], averages)
     if "positive" in options:
         options["positive"] = plain(options["positive"], "positive")
         if "average" in options and "cutoff" not in options:

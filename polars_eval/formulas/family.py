@@ -1,166 +1,272 @@
-"""What a formula sees: rows to write terms in, and aggregates that hide weights and nulls."""
+"""A family of metrics: the columns that they read, their standard rules and their defaults."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import polars as pl
 
-from polars_eval.core.columns import ClassColumns, Column, Fault
-from polars_eval.core.errors import InputError, need_number
-from polars_eval.core.statistics import Kind, Statistic, Statistics
+from polars_eval.core.columns import Column, ColumnSet, Fault
+from polars_eval.core.errors import InputError, listing, need_number
+from polars_eval.core.types import Task
+from polars_eval.formulas import rules
+from polars_eval.formulas.inputs import Inputs
+from polars_eval.formulas.rules import Rule
+from polars_eval.statistics.cells import BinnedSums
+from polars_eval.statistics.faults import ViolationCount
+from polars_eval.statistics.ranks import Quantile
+from polars_eval.statistics.registry import Requests
+from polars_eval.statistics.sums import Count, Extreme, RowCount, Sum, Total, Variance
+
+if TYPE_CHECKING:
+    from polars_eval.formulas.definition import Definition, MetricSpec
+
+#: By `kind`.
+FAMILIES: dict[str, type[Family]] = {}
+Holds = Literal["number", "label", "time"]
 
 
-class Inputs:
-    """The inputs of a metric, as its formula sees them.
+@dataclass(frozen=True)
+class Role:
+    name: str
+    holds: Holds = "number"
+    #: Whether each model has its own, or all share one.
+    per_model: bool = False
+    #: A column that is only ranked may hold infinities.
+    only_ranked: bool = False
 
-    `actual` and `predicted` are expressions with a value per row. The methods aggregate such
-    expressions over a group, applying `weight` and `missing`, and the formula combines the results.
+
+@dataclass(frozen=True)
+class NaivePrediction:
+    """Constant predictions to beat."""
+
+    predicted: Column | ColumnSet
+    #: By the slot of each of those columns.
+    values: Mapping[str, pl.Expr]
+    #: What the metric needs to read them.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def naive_column(slot: str = "naive", dtype: pl.DataType | None = None) -> Column:
+    return Column("the naive rule", slot, dtype or pl.Float64(), pl.col(slot))
+
+
+class Family:
+    """The class describes the family. An instance is one model's columns, as a formula sees them.
+
+    Its aggregates apply `weight` and `missing`. `label` says what a term is, and summaries store
+    the statistic under it: so a term that changes needs a new label.
     """
+
+    kind: ClassVar[str]
+    #: Its heading in the table of metrics.
+    title: ClassVar[str]
+    task: ClassVar[Task] = "regression"
+    roles: ClassVar[Sequence[Role]] = (Role("actual"), Role("predicted", per_model=True))
+    #: The shared options that it takes, beside `weight` and `missing`.
+    shared: ClassVar[Sequence[str]] = ()
+    #: Those that its standard rules can raise, beside the flags of every metric.
+    flags: ClassVar[Sequence[str]] = ()
+    streams: ClassVar[bool] = True
+    #: What `score` gives where no metric is named.
+    defaults: ClassVar[Sequence[str]] = ()
+    #: The frame on which each metric states its `example`.
+    example: ClassVar[Mapping[str, Sequence[float]]]
+    #: The role and the fix in the message of a division by zero.
+    zero_denominator: ClassVar[tuple[str, str]] = (
+        "actual",
+        "Use larger groups, or a metric without that divisor.",
+    )
 
     actual: pl.Expr
     predicted: pl.Expr
-    #: What a scaled error divides by, for its rules.
-    _scale: pl.Expr
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            FAMILIES[cls.kind] = cls
 
     def __init__(
-        self,
-        statistics: Statistics,
-        actual: Column,
-        predicted: Column | ClassColumns,
-        options: dict[str, Any],
+        self, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet, requests: Requests
     ) -> None:
-        self._statistics = statistics
-        self._options = options
-        self._classes = predicted if isinstance(predicted, ClassColumns) else None
+        self.metric, self.options, self.requests = metric, metric.with_defaults, requests
+        self.column_set = predicted if isinstance(predicted, ColumnSet) else None
+        named = {k: v for k, v in metric.options.items() if isinstance(v, Column)}
         #: Every column that the metric reads, by role.
-        self._columns = {
-            "actual": actual,
-            "predicted": predicted.total if isinstance(predicted, ClassColumns) else predicted,
-            **{role: value for role, value in options.items() if isinstance(value, Column)},
-        }
-        for role, column in self._columns.items():
-            if role not in ("actual", "predicted", "order_by"):
-                column.need_numbers(role)
-        for column in self._classes.columns if self._classes else ():
-            column.need_numbers("predicted")
-        #: Set where the formula's result is a share of cases: the result, and the cases.
-        self._proportion: tuple[pl.Expr, pl.Expr] | None = None
-        self._read()
+        self.columns = {"actual": actual, **self.model_columns(predicted), **named}
+        for option, column in named.items():
+            if metric.definition.holds(option) == "number":
+                column.need_numbers(option)
+        self.read()
 
-    def _read(self) -> None:
-        if self._classes:
+    @classmethod
+    def model_roles(cls) -> list[str]:
+        return [role.name for role in cls.roles if role.per_model]
+
+    @classmethod
+    def roles_for(cls, options: Mapping[str, Any]) -> Sequence[Role]:
+        return cls.roles
+
+    @classmethod
+    def possible_flags(cls, definition: Definition) -> Sequence[str]:
+        return cls.flags
+
+    def model_columns(self, predicted: Column | ColumnSet) -> Mapping[str, Column]:
+        roles = self.model_roles()
+        if isinstance(predicted, Column) and len(roles) == 1:
+            return {roles[0]: predicted}
+        if isinstance(predicted, ColumnSet) and set(predicted.labels) == set(roles):
+            given = dict(zip(predicted.labels, predicted.columns, strict=True))
+            return {role: given[role] for role in roles}
+        if len(roles) == 1:
             raise InputError(
                 "predicted is a mapping of class probabilities, but this metric takes one column."
             )
-        for role in ("actual", "predicted"):
-            self._columns[role].need_numbers(role)
-        self.actual = self._columns["actual"].number
-        self.predicted = self._columns["predicted"].number
+        raise InputError(
+            f"{self.metric.name} takes a column for each of {listing(roles)}. "
+            "Give predicted as a mapping from those names to columns."
+        )
+
+    def read(self) -> None:
+        """Checks the types of the columns, and gives each role its attribute."""
+        for role in self.roles:
+            self.columns[role.name].need_numbers(role.name)
+            setattr(self, role.name, self.columns[role.name].number)
+
+    def evaluate(self) -> pl.Expr:
+        """The metric's formula."""
+        definition = self.metric.definition
+        given = self if definition.built_in else self.for_users()
+        return definition.formula(given, **self.metric.arguments)
+
+    def for_users(self) -> Inputs:
+        return Inputs(self)
+
+    def standard_rules(self) -> Iterator[Rule]:
+        ranked = {role.name for role in self.roles_for(self.options) if role.only_ranked}
+        for role in self.columns:
+            yield rules.missing_values(role)
+            if role not in ranked:
+                yield rules.infinite_values(role)
+        if "weight" in self.columns:
+            yield rules.NEGATIVE_WEIGHTS
+        yield rules.NO_ROWS
+
+    def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
+        """Rules to beat on `rows`, likeliest first. `best` finds the metric's best constant."""
+        yield from ()
+
+    def columns_checked_by(self, statistic: Sum) -> Sequence[Column]:
+        """The columns in which a NaN or an infinity would show in this sum."""
+        return ()
 
     @property
     def error(self) -> pl.Expr:
-        """`predicted - actual`."""
         return self.predicted - self.actual
 
-    def sum(self, term: pl.Expr) -> pl.Expr:
-        """The weighted sum of `term` over the group."""
-        return self._add("sum", term.cast(pl.Float64))
+    def sum(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+        return self.requests.add(Sum(self._floats(term), self.weight, label=label))
 
-    def mean(self, term: pl.Expr) -> pl.Expr:
-        """The weighted mean of `term`."""
-        return self.sum(term) / self.total
+    def count(self, condition: pl.Expr, label: str) -> pl.Expr:
+        return self.requests.add(Count((self.mask(condition),), self.weight, label=label))
 
-    def variance(self, term: pl.Expr) -> pl.Expr:
-        """The weighted mean squared distance of `term` from its mean."""
-        return self._add("variance", term.cast(pl.Float64))
+    def mean(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+        return self.sum(term, label) / self.total
 
-    def min(self, term: pl.Expr) -> pl.Expr:
-        """The least value of `term`."""
-        return self._add("min", term.cast(pl.Float64))
+    def variance(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+        return self.requests.add(Variance(self._floats(term), self.weight, label=label))
 
-    def max(self, term: pl.Expr) -> pl.Expr:
-        """The greatest value of `term`."""
-        return self._add("max", term.cast(pl.Float64))
+    def min(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+        return self.extreme(term.cast(pl.Float64), label, largest=False)
+
+    def max(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+        return self.extreme(term.cast(pl.Float64), label, largest=True)
+
+    def extreme(self, values: pl.Expr, label: str | None, *, largest: bool) -> pl.Expr:
+        wanted = Extreme((self.mask(values),), self.weight, label=label, largest=largest)
+        return self.requests.add(wanted)
 
     def quantile(self, term: pl.Expr, level: float) -> pl.Expr:
-        """The value of `term` with `level` of the weight below it; a midpoint where two have."""
-        level = need_number("level", level, 0, 1)
-        return self._add("quantile", term.cast(pl.Float64), level=level).struct.field("value")
+        wanted = Quantile(self._floats(term), self.weight, level=need_number("level", level, 0, 1))
+        return self.requests.add(wanted).struct.field("value")
+
+    def binned_sums(self, term: pl.Expr, place: pl.Expr, bins: int, label: str) -> pl.Expr:
+        """A list with the sum of `term` in each bin. `place` numbers each row's bin from 0."""
+        inputs = (self.mask(place.cast(pl.Int32, strict=False)), *self._floats(term))
+        wanted = BinnedSums(inputs, self.weight, label=label, bins=bins)
+        return self.requests.add(wanted).struct.field("sums")
 
     @property
     def total(self) -> pl.Expr:
-        """The weight of the group, which is its number of rows when there are no weights."""
-        if self._used is None:
-            return self._rows
-        weight = self._used if self._weight is None else self._weight
-        return self._statistics.add(Statistic("total", [weight], self._weight))
-
-    def _count(self, condition: pl.Expr) -> pl.Expr:
-        """As `sum`, but leaves a Boolean as bits, which add up faster."""
-        return self._add("sum", condition)
-
-    def _add(self, kind: Kind, *terms: pl.Expr, **options: Any) -> pl.Expr:
-        masked = [self._mask(term) for term in terms]
-        return self._statistics.add(Statistic(kind, masked, self._weight, options))
-
-    def _mask(self, term: pl.Expr) -> pl.Expr:
-        return term if self._used is None else pl.when(self._used).then(term)
-
-    def _tally(self, fault: Fault, *, complete: bool = True) -> tuple[pl.Expr, pl.Expr]:
-        """The used rows that meet a condition, and their number.
-
-        NaN compares as larger than any number, so rows with missing values are kept out.
-        """
-        rows = fault.rows & ~self._incomplete if complete else fault.rows
-        rows = rows if self._used is None else rows & self._used
-        return rows, self._statistics.add(Statistic("tally", [rows], suspect=fault))
-
-    @cached_property
-    def _incomplete(self) -> pl.Expr:
-        return pl.any_horizontal(column.missing.rows for column in self._columns.values())
+        if self.used is None:
+            return self.row_count
+        weight = self.used if self.weight is None else self.weight
+        return self.requests.add(Total((weight,), self.weight, label="used"))
 
     @property
-    def _drops(self) -> bool:
-        return self._options.get("missing") == "drop"
+    def row_count(self) -> pl.Expr:
+        return self.requests.add(RowCount((self.columns["actual"].raw,), label="all"))
 
     @cached_property
-    def _absences(self) -> list[Fault]:
-        """The reasons for which a row may be left out."""
-        faults = [column.missing for column in self._columns.values()] if self._drops else []
-        if weight := self._columns.get("weight"):
-            least = 1.0 if weight.is_whole else 1e-37
-            faults.append(weight.fault(weight.number.eq_missing(0.0), least, float("inf")))
-        return faults
-
-    @cached_property
-    def _used(self) -> pl.Expr | None:
-        absent = [fault.rows for fault in self._absences]
-        return ~pl.any_horizontal(absent) if absent else None
-
-    @cached_property
-    def _weight(self) -> pl.Expr | None:
-        weight = self._columns.get("weight")
-        return None if weight is None else self._mask(weight.number)
-
-    @property
-    def _rows(self) -> pl.Expr:
-        return self._statistics.add(Statistic("rows", [self._columns["actual"].raw]))
-
-    @cached_property
-    def _n(self) -> pl.Expr:
+    def n(self) -> pl.Expr:
         """The number of rows used."""
-        n, earlier = self._rows, None
-        for fault in self._absences:
+        if self.used is not None and not self.requests.registry.sees_frame:
+            return self.requests.add(Count((self.used,)))
+        n, earlier = self.row_count, None
+        for label, fault in self._absences.items():
             rows = fault.rows if earlier is None else fault.rows & ~earlier
-            n = n - self._statistics.add(Statistic("tally", [rows], suspect=fault))
+            n = n - self.requests.add(ViolationCount((rows,), label=label, suspect=fault))
             earlier = fault.rows if earlier is None else earlier | fault.rows
         return n
 
+    def offending(self, fault: Fault, *, complete: bool) -> pl.Expr:
+        """The used rows that have a fault; with `complete`, only those that lack no value."""
+        rows = fault.rows & ~self.incomplete if complete else fault.rows
+        return rows if self.used is None else rows & self.used
 
-class Relevance(Inputs):
-    """Graded actuals, and scores that are only ranked."""
+    def violation_count(self, fault: Fault, label: str | None, *, complete: bool = True) -> pl.Expr:
+        rows = self.offending(fault, complete=complete)
+        return self.requests.add(ViolationCount((rows,), label=label, suspect=fault))
 
-    def _discounted_gain(self, score: pl.Expr, depth: float) -> pl.Expr:
-        return self._add("gain", self.actual, score, depth=depth).struct.field("value")
+    def mask(self, term: pl.Expr) -> pl.Expr:
+        return term if self.used is None else pl.when(self.used).then(term)
+
+    def _floats(self, term: pl.Expr) -> tuple[pl.Expr]:
+        return (self.mask(term.cast(pl.Float64)),)
+
+    @cached_property
+    def incomplete(self) -> pl.Expr:
+        return pl.any_horizontal(column.missing.rows for column in self.columns.values())
+
+    @property
+    def drops(self) -> bool:
+        return self.options.get("missing") == "drop"
+
+    @cached_property
+    def _absences(self) -> dict[str, Fault]:
+        """The reasons for which a row may be left out."""
+        dropped = self.columns if self.drops else {}
+        faults = {f"dropped {role}": column.missing for role, column in dropped.items()}
+        if weight := self.columns.get("weight"):
+            least = 1.0 if weight.is_whole else 1e-37
+            faults["zero weight"] = weight.fault(weight.number.eq_missing(0.0), least, float("inf"))
+        return faults
+
+    @cached_property
+    def used(self) -> pl.Expr | None:
+        """Whether each row counts; None where all do."""
+        absent = [fault.rows for fault in self._absences.values()]
+        return ~pl.any_horizontal(absent) if absent else None
+
+    @cached_property
+    def weight(self) -> pl.Expr | None:
+        weight = self.columns.get("weight")
+        return None if weight is None else self.mask(weight.number)
+
+    def mean_on(self, rows: pl.DataFrame, term: pl.Expr) -> float:
+        """The weighted mean of `term` over rows that are all used, now."""
+        term, weight = term.cast(pl.Float64), self.weight
+        mean = term.mean() if weight is None else (term * weight).sum() / weight.sum()
+        return float(rows.select(mean).item())

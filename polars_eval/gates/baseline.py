@@ -13,8 +13,9 @@ import polars as pl
 from polars_eval.core.errors import InputError, counted, describe_group, listing, quote
 from polars_eval.core.files import IntoPath, need_version, write_text
 from polars_eval.core.progress import Progress
+from polars_eval.formulas import reserved
 from polars_eval.gates import formats
-from polars_eval.gates.readings import Key, Reading, Readings
+from polars_eval.gates.readings import GroupEstimate, Key, Readings
 from polars_eval.gates.spec import WORSENING, Spec
 from polars_eval.guards.report import announce
 
@@ -22,7 +23,7 @@ MOST_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
-class Mark:
+class BaselineEntry:
     """One metric in one group."""
 
     estimate: float | None
@@ -33,12 +34,18 @@ class Mark:
     flags: Sequence[str]
 
     @classmethod
-    def of(cls, reading: Reading, *, noisy: bool = True) -> Mark:
+    def of(cls, reading: GroupEstimate, *, noisy: bool = True) -> BaselineEntry:
         flags = list(reading.findings)
         if reading.estimate is None or not noisy:
             return cls(reading.estimate, None, reading.n, reading.n, flags)
         noise = reading.noise()
-        return cls(reading.estimate, noise.error, reading.n, noise.units, [*flags, *noise.doubts])
+        return cls(
+            reading.estimate,
+            noise.error,
+            reading.n,
+            noise.units,
+            [*flags, *noise.reliability_flags],
+        )
 
 
 class Baseline:
@@ -76,36 +83,54 @@ class Baseline:
         schema = {**dict.fromkeys([*self._content["by"], "metric"], pl.String), **figures}
         return pl.DataFrame(rows, schema, orient="row")
 
-    def _groups(self) -> list[Key]:
-        return [tuple(group["group"]) for group in self._content["metrics"][0]["groups"]]
 
-    def _marks(self, spec: Spec, by: Sequence[str]) -> dict[int, dict[Key, Mark]]:
+@dataclass(frozen=True)
+class BaselineRecord:
+    """What a `Baseline` holds, for the gates to read."""
+
+    content: Mapping[str, Any]
+
+    @property
+    def groups(self) -> list[Key]:
+        return [tuple(group["group"]) for group in self.content["metrics"][0]["groups"]]
+
+    def entries(self, spec: Spec, by: Sequence[str]) -> dict[int, dict[Key, BaselineEntry]]:
         """By the place of each metric whose worsening is gated."""
         again = "Make the baseline again with this gate file."
         for key, ours in _sampling(spec, by).items():
-            if self._content[key] != ours:
+            if self.content[key] != ours:
                 raise InputError(
-                    f"The baseline was made with {key} = {quote(self._content[key])}, and the "
+                    f"The baseline was made with {key} = {quote(self.content[key])}, and the "
                     f"gates have {quote(ours)}. {again}"
                 )
-        marks = {}
+        entries = {}
         for place, metric in enumerate(spec.metrics):
-            same = [m for m in self._content["metrics"] if m["metric"] == metric._definition.name]
-            found = next((m for m in same if m["options"] == metric._settings()), None)
+            which = (metric.definition.name, metric.definition.built_in)
+            same = [m for m in self.content["metrics"] if (m["metric"], m["built_in"]) == which]
+            found = next((m for m in same if m["options"] == metric.settings), None)
             if not any(gate.metric == place and gate.rule in WORSENING for gate in spec.gates):
                 continue
             if found is None:
                 others = listing(json.dumps(each["options"]) for each in same).replace('\\"', "")
                 has = f"only with the options {others}" if same else "not at all"
+                if not same and any(m["metric"] == which[0] for m in self.content["metrics"]):
+                    has = "only as your own" if which[1] else "only as the built-in one"
+                    again = "Define your own metric first, or make the baseline again."
                 raise InputError(
-                    f"The gates need {metric._describe()}, and the baseline has "
-                    f"{metric._definition.name} {has}. {again}"
+                    f"The gates need {metric.describe()}, and the baseline has "
+                    f"{metric.definition.name} {has}. {again}"
                 )
-            marks[place] = {
-                tuple(group["group"]): Mark(**{k: v for k, v in group.items() if k != "group"})
+            entries[place] = {
+                tuple(group["group"]): BaselineEntry(
+                    **{k: v for k, v in group.items() if k != "group"}
+                )
                 for group in found["groups"]
             }
-        return marks
+        return entries
+
+
+def record_of(baseline: Baseline) -> BaselineRecord:
+    return BaselineRecord(baseline._content)  # noqa: SLF001
 
 
 def _sampling(spec: Spec, by: Sequence[str]) -> dict[str, Any]:
@@ -147,11 +172,11 @@ def make_baseline(spec: Spec, readings: Readings, *, only_gated: bool = False) -
             gated = any(gate.metric == place and gate.rule in WORSENING for gate in spec.gates)
             groups = []
             for key, each in readings.of_group.items():
-                mark = Mark.of(each[place], noisy=gated or not only_gated)
-                groups.append({"group": list(key), **asdict(mark)})
+                entry = BaselineEntry.of(each[place], noisy=gated or not only_gated)
+                groups.append({"group": list(key), **asdict(entry)})
                 progress.advance()
-            name = metric._definition.name
-            metrics.append({"metric": name, "options": metric._settings(), "groups": groups})
+            which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
+            metrics.append({**which, "options": metric.settings, "groups": groups})
     header = {"format": "polars-eval baseline", "version": formats.BASELINE_VERSION}
     return Baseline({**header, **_sampling(spec, readings.groups.columns), "metrics": metrics})
 
@@ -173,10 +198,13 @@ def load_baseline(path: IntoPath) -> Baseline:
         raise InputError(f"{damaged}: {error}. Restore it, or make it again.") from None
     version = content.get("version") if isinstance(content, dict) else None
     need_version(f"The baseline {quote(str(path))}", version, formats.BASELINE_VERSION)
-    formats.need_valid(content, formats.baseline_schema(), f"{damaged}. Its content")
-    baseline = Baseline(content)
-    groups = baseline._groups()
+    where = f"{damaged}. Its content"
+    formats.need_valid(content, formats.baseline_schema(1 if version == 1 else 2), where)
+    if version == 1:
+        metrics = [{**m, "built_in": m["metric"] in reserved.METRICS} for m in content["metrics"]]
+        content |= {"version": formats.BASELINE_VERSION, "metrics": metrics}
+    groups = BaselineRecord(content).groups
     alike = all([tuple(g["group"]) for g in m["groups"]] == groups for m in content["metrics"])
     if not alike or any(len(key) != len(content["by"]) for key in groups):
         raise InputError(f"{damaged}: its groups do not match. Restore it, or make it again.")
-    return baseline
+    return Baseline(content)

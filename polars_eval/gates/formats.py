@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from polars_eval.core.catalog import DEFINITIONS
 from polars_eval.core.errors import InputError, quote, suggest
+from polars_eval.formulas.catalog import DEFINITIONS
+from polars_eval.formulas.reserved import GATE_KEYS
 
 GATE_VERSION = 1
-BASELINE_VERSION = 1
+BASELINE_VERSION = 2
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
@@ -73,7 +74,8 @@ OWN = {
 
 def gate_schema() -> dict[str, Any]:
     option = _kind("a number, text or a list", "number", "string", "boolean", "array")
-    options = dict.fromkeys(sorted({n for d in DEFINITIONS.values() for n in d.own}), option)
+    own = {name for definition in DEFINITIONS.values() for name in definition.own}
+    options = dict.fromkeys(sorted(own - GATE_KEYS), option)
     gate = _table("a [[gate]] table", {**OWN, **SHARED, **options})
     keys = {
         "version": {"description": str(GATE_VERSION), "const": GATE_VERSION},
@@ -97,7 +99,7 @@ def gate_schema() -> dict[str, Any]:
     return {"$schema": _DIALECT, "title": "polars-eval gate file", **top}
 
 
-def baseline_schema() -> dict[str, Any]:
+def baseline_schema(version: int = BASELINE_VERSION) -> dict[str, Any]:
     def whole(keys: dict[str, Any]) -> dict[str, Any]:
         return _table("a table", keys, *keys)
 
@@ -113,9 +115,11 @@ def baseline_schema() -> dict[str, Any]:
         "flags": _kind("a list", "array", items=_TEXT),
     }
     metric = {"metric": _TEXT, "options": _kind("a table", "object"), "groups": many(whole(group))}
+    if version > 1:
+        metric["built_in"] = _kind("true or false", "boolean")
     keys = {
         "format": {"description": '"polars-eval baseline"', "const": "polars-eval baseline"},
-        "version": {"description": str(BASELINE_VERSION), "const": BASELINE_VERSION},
+        "version": {"description": str(version), "const": version},
         "actual": _TEXT,
         "by": _kind("a list", "array", items=_TEXT),
         "cluster": _kind("text or null", "string", "null"),

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from polars_eval.core.definition import Definition
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.progress import Progress
-from polars_eval.gates.baseline import Baseline, Mark
-from polars_eval.gates.readings import Key, Reading, Readings
+from polars_eval.formulas.definition import Definition
+from polars_eval.gates.baseline import Baseline, BaselineEntry, record_of
+from polars_eval.gates.readings import GroupEstimate, Key, Readings
 from polars_eval.gates.spec import WORSENING, Gate, Spec
 from polars_eval.gates.worsening import Measured, Worsening
 
@@ -40,20 +40,22 @@ def figure(value: float, *others: float) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
 
 
-def _doubted(gate: Gate, doubts: Any, outcome: Outcome) -> Outcome:
-    doubt = next((flag for flag in _DOUBTS if flag in doubts and flag not in gate.allow), None)
+def _doubted(gate: Gate, reliability_flags: Any, outcome: Outcome) -> Outcome:
+    doubt = next(
+        (flag for flag in _DOUBTS if flag in reliability_flags and flag not in gate.allow), None
+    )
     if outcome.reason or doubt is None:
         return outcome
     return Outcome(f"{outcome.message}, but {_DOUBTS[doubt]}", doubt, True, outcome.figures)
 
 
-def _limit(gate: Gate, reading: Reading) -> Outcome:
+def _limit(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None and gate.limit is not None
-    is_min, value, doubts = gate.rule == "min", reading.estimate, ()
+    is_min, value, reliability_flags = gate.rule == "min", reading.estimate, ()
     text = f"{gate.name} is {figure(value, gate.limit)}"
     if gate.confidence:
         bounds = reading.noise().bounds(2 * gate.confidence - 1)
-        end, doubts = bounds.lower if is_min else bounds.upper, bounds.doubts  # type: ignore[assignment]
+        end, reliability_flags = bounds.lower if is_min else bounds.upper, bounds.reliability_flags  # type: ignore[assignment]
         if end is None:
             return Outcome(f"{text}, from too little data to bound it", "underpowered")
         value, side = end, "at least" if is_min else "at most"
@@ -62,12 +64,14 @@ def _limit(gate: Gate, reading: Reading) -> Outcome:
         text += f", give or take {reading.bound:.1g} for binning"
         value += -reading.bound if is_min else reading.bound
     if value >= gate.limit if is_min else value <= gate.limit:
-        return _doubted(gate, doubts, Outcome(f"{text}, which meets {gate.rule} {gate.limit:g}"))
+        return _doubted(
+            gate, reliability_flags, Outcome(f"{text}, which meets {gate.rule} {gate.limit:g}")
+        )
     reason = "below_min" if is_min else "above_max"
     return Outcome(f"{text}, {reason.replace('_', ' ')} {gate.limit:g}", reason)
 
 
-def _naive(gate: Gate, reading: Reading) -> Outcome:
+def _naive(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None
     noise, text = reading.noise(), f"{gate.name} is {figure(reading.estimate)}"
     beats, naive = noise.against_naive(gate.confidence or CONFIDENCE)
@@ -75,19 +79,19 @@ def _naive(gate: Gate, reading: Reading) -> Outcome:
         return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
     if beats:
         passed = Outcome(f"{text}, better than the naive rule's {figure(naive)}")
-        return _doubted(gate, noise.doubts, passed)
+        return _doubted(gate, noise.reliability_flags, passed)
     text += f", not clearly better than the naive rule's {figure(naive)}"
     return Outcome(text, "no_better_than_naive")
 
 
 def _worsening(
-    gate: Gate, definition: Definition, reading: Reading, old: Mark, tests: int
+    gate: Gate, definition: Definition, reading: GroupEstimate, old: BaselineEntry, tests: int
 ) -> Outcome:
     assert reading.estimate is not None and gate.limit is not None
     if old.estimate is None:
         return Outcome(f"{gate.name} has no value in the baseline", "null_baseline")
     new, change = (
-        Mark.of(reading),
+        BaselineEntry.of(reading),
         definition.merit(old.estimate) - definition.merit(reading.estimate),
     )
     text = f"{gate.name} went from {figure(old.estimate)} to {figure(reading.estimate)}"
@@ -123,7 +127,7 @@ def _worsening(
     return _doubted(gate, {*new.flags, *old.flags}, Outcome(text, figures=figures))
 
 
-def _unfit(gate: Gate, reading: Reading) -> Outcome | None:
+def _unfit(gate: Gate, reading: GroupEstimate) -> Outcome | None:
     """Why a reading cannot be held against a rule at all."""
     state = "null" if reading.estimate is None else "flagged"
     for flag, message in reading.findings.items():
@@ -151,8 +155,8 @@ def verdicts(
     spec: Spec, readings: Readings, baseline: Baseline | None
 ) -> Iterator[tuple[Key | None, dict[str, Any]]]:
     """Rows of the result, each with its group; None stands for the whole batch."""
-    marks = baseline._marks(spec, readings.groups.columns) if baseline else {}
-    known = dict.fromkeys(baseline._groups()) if baseline else {}
+    entries = record_of(baseline).entries(spec, readings.groups.columns) if baseline else {}
+    known = dict.fromkeys(record_of(baseline).groups) if baseline else {}
     strictest = "fail" if any(gate.severity == "fail" for gate in spec.gates) else "warn"
     if not any(reading.n for each in readings.of_group.values() for reading in each):
         yield None, _row(Outcome("There are no rows to judge", "no_rows"), "fail", rule="rows", n=0)
@@ -165,7 +169,7 @@ def verdicts(
                 new = Outcome("This group is not in the baseline", "new_group", True)
                 yield key, _row(new, "warn", rule="baseline", n=each[0].n)
             for gate in spec.gates:
-                reading, definition = each[gate.metric], spec.metrics[gate.metric]._definition
+                reading, definition = each[gate.metric], spec.metrics[gate.metric].definition
                 values = {"gate": gate.name, "rule": gate.rule, "limit": gate.limit, "n": reading.n}
                 if gate.rule == "min_rows":
                     few = reading.n < (gate.limit or 0)
@@ -178,7 +182,9 @@ def verdicts(
                 elif gate.rule not in WORSENING:
                     outcome = (_naive if gate.rule == "beats_naive" else _limit)(gate, reading)
                 elif key in known:
-                    outcome = _worsening(gate, definition, reading, marks[gate.metric][key], tests)
+                    outcome = _worsening(
+                        gate, definition, reading, entries[gate.metric][key], tests
+                    )
                 else:
                     continue
                 values |= {"metric": definition.name, "estimate": reading.estimate}

@@ -10,13 +10,13 @@ import polars as pl
 
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source
+from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.gates.spec import Spec
-from polars_eval.guards.verdict import Verdict
 from polars_eval.inference.board import standings
-from polars_eval.inference.bounds import Bounds, doubts
-from polars_eval.inference.designs import Design, Entrant
+from polars_eval.inference.bounds import Bounds, reliability_flags
+from polars_eval.inference.designs import Design, ModelSample
 from polars_eval.inference.sample import Sample
-from polars_eval.inference.study import Study, partition
+from polars_eval.inference.setup import InferenceSetup, partition
 from polars_eval.scoring.plan import Plan, make_plan
 
 #: A group's values as text, so that a CSV file and a typed frame name it alike.
@@ -34,7 +34,7 @@ class Noise(Protocol):
     @property
     def units(self) -> float: ...
     @property
-    def doubts(self) -> tuple[str, ...]: ...
+    def reliability_flags(self) -> tuple[str, ...]: ...
     def bounds(self, level: float) -> Bounds: ...
     def against_naive(self, level: float) -> tuple[bool | None, float | None]:
         """Whether it beats the naive rule, and that rule's value."""
@@ -42,13 +42,13 @@ class Noise(Protocol):
 
 @dataclass(frozen=True)
 class SampleNoise:
-    study: Study
+    setup: InferenceSetup
     sample: Sample
 
     @property
     def error(self) -> float | None:
         error, sample = self.sample.standard_error, self.sample
-        if error == 0 and sample.verdict.metric._definition.kind != "numbers":
+        if error == 0 and sample.compiled.metric.definition.kind != "numbers":
             # A perfect score shows no spread, yet one case more could have gone wrong.
             return 1 / max(min(sample.classes or [self.units]), 1)
         return error
@@ -58,21 +58,21 @@ class SampleNoise:
         return self.sample.units.cases
 
     @property
-    def doubts(self) -> tuple[str, ...]:
-        return doubts(self.sample)
+    def reliability_flags(self) -> tuple[str, ...]:
+        return reliability_flags(self.sample)
 
     def bounds(self, level: float) -> Bounds:
-        return self.study.bounds(self.sample, level)
+        return self.setup.bounds(self.sample, level)
 
     def against_naive(self, level: float) -> tuple[bool | None, float | None]:
-        entrant = Entrant(self.sample.verdict, self.sample.rows, [self.sample.estimate])
-        evidence = Design(self.study, level).weigh([entrant])
-        row = standings(evidence, None, level, self.study.draws.seed)[0] if evidence.paired else {}
+        entrant = ModelSample(self.sample.compiled, self.sample.rows, [self.sample.estimate])
+        evidence = Design(self.setup, level).paired_test([entrant])
+        row = standings(evidence, None, level, self.setup.draws.seed)[0] if evidence.paired else {}
         return row.get("beats_naive"), row.get("naive")
 
 
 @dataclass(frozen=True)
-class Reading:
+class GroupEstimate:
     estimate: float | None
     n: int
     #: Measures its noise, which takes time and holds the group's rows.
@@ -88,7 +88,7 @@ class Readings:
     #: A row for each group, under the user's names.
     groups: pl.DataFrame
     #: For each group, one for each metric of the spec.
-    of_group: Mapping[Key, Sequence[Reading]]
+    of_group: Mapping[Key, Sequence[GroupEstimate]]
 
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
@@ -104,7 +104,7 @@ def gather(
     plan: Plan,
     table: pl.DataFrame,
     places: Sequence[int],
-    noise: Callable[[int, Verdict, float], Noise],
+    noise: Callable[[int, CompiledMetric, float], Noise],
 ) -> Readings:
     """From a judged table, the metrics at `places`. `noise` takes the number of a group."""
     if table.height > MOST_GROUPS:
@@ -118,14 +118,14 @@ def gather(
     for row, metric, flag, message in plan.checks.by_row(table):
         findings.setdefault((row, metric), {}).setdefault(flag, message)
 
-    def reading(row: int, values: dict[str, Any], place: int) -> Reading:
+    def reading(row: int, values: dict[str, Any], place: int) -> GroupEstimate:
         group, model = divmod(row, len(plan.models))
-        verdict, estimate = plan.verdicts[model][place], values[f"value{place}"]
-        return Reading(
+        compiled, estimate = plan.compiled[model][place], values[f"value{place}"]
+        return GroupEstimate(
             estimate,
             values[f"n{place}"],
-            lambda: noise(group, verdict, estimate),
-            findings.get((row, verdict.metric.name), {}),
+            lambda: noise(group, compiled, estimate),
+            findings.get((row, compiled.metric.name), {}),
             values.get(f"bound{place}") or 0.0,
         )
 
@@ -135,22 +135,24 @@ def gather(
     return Readings(groups, dict(zip(keys, each, strict=True)))
 
 
-def study_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> tuple[Source, Study]:
+def setup_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> tuple[Source, InferenceSetup]:
     source = Source(frame, spec.by)
     plan = make_plan(source, spec.actual, spec.predicted, spec.metrics)
-    return source, Study.of(source, plan, spec.cluster, spec.weight_kind, RESAMPLES, spec.seed)
+    return source, InferenceSetup.of(
+        source, plan, spec.cluster, spec.weight_kind, RESAMPLES, spec.seed
+    )
 
 
 def read_rows(frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, noisy: bool) -> Readings:
     """Unless `noisy`, no rows are kept, so metrics that stream do so here too."""
-    source, study = study_of(frame, spec)
-    plan, rows = study.plan, source.rows()
+    source, setup = setup_of(frame, spec)
+    plan, rows = setup.plan, source.rows()
     held = source.collect(rows) if noisy else None
-    table = study.scores(rows if held is None else held)
+    table = setup.scores(rows if held is None else held)
     few = held is not None and table.height <= MOST_GROUPS
-    parts = partition(study.windowed(held), plan.slots) if held is not None and few else []
+    parts = partition(setup.windowed(held), plan.slots) if held is not None and few else []
 
-    def noise(group: int, verdict: Verdict, estimate: float) -> Noise:
-        return SampleNoise(study, study.sample(verdict, parts[group], estimate))
+    def noise(group: int, compiled: CompiledMetric, estimate: float) -> Noise:
+        return SampleNoise(setup, setup.sample(compiled, parts[group], estimate))
 
     return gather(plan, table, range(len(spec.metrics)), noise)

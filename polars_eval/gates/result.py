@@ -21,6 +21,37 @@ _STATUSES = ("fail", "warn", "pass")
 _SHOWN = 40
 
 
+def headline(table: pl.DataFrame) -> str:
+    failed, warned = ((table["status"] == status).sum() for status in ("fail", "warn"))
+    checks = counted(table.height, "check")
+    text = f"FAILED {failed:,} of {checks}" if failed else f"PASSED {checks}"
+    return f"{text}, with {counted(warned, 'warning')}." if warned else f"{text}."
+
+
+def checks_of(table: pl.DataFrame, statuses: Iterable[str] = _STATUSES) -> Iterator[dict[str, Any]]:
+    """The rows of a result, worst first, each with its `group` in words."""
+    names = [name for name in table.columns if name not in RESULT]
+    for status in statuses:
+        for row in table.filter(status=status).iter_rows(named=True):
+            keys = {} if row["rule"] == "rows" else {name: row[name] for name in names}
+            yield {**{name: row[name] for name in RESULT}, "group": describe_group(keys)}
+
+
+def _line(check: dict[str, Any]) -> str:
+    group = f"{check['group']}: " if check["group"] else ""
+    reason = f" ({check['reason']})" if check["reason"] else ""
+    return f"{check['status'].upper()}  {group}{printable(check['message'])}{reason}"
+
+
+def lines_of(
+    table: pl.DataFrame, statuses: Iterable[str] = _STATUSES, most: int | None = _SHOWN
+) -> list[str]:
+    lines = [_line(check) for check in checks_of(table, statuses)]
+    if most is None or len(lines) <= most:
+        return lines
+    return [*lines[:most], f"... and {len(lines) - most:,} more; the table has them all."]
+
+
 class GateResult:
     """What `df.eval.gate` found. It is true if the batch passed, and prints as a report."""
 
@@ -46,32 +77,8 @@ class GateResult:
     def __bool__(self) -> bool:
         return self.passed
 
-    def _headline(self) -> str:
-        failed, warned = ((self._table["status"] == status).sum() for status in _STATUSES[:2])
-        checks = counted(self._table.height, "check")
-        text = f"FAILED {failed:,} of {checks}" if failed else f"PASSED {checks}"
-        return f"{text}, with {counted(warned, 'warning')}." if warned else f"{text}."
-
-    def _checks(self, statuses: Iterable[str] = _STATUSES) -> Iterator[dict[str, Any]]:
-        """The rows, worst first, each with its `group` in words."""
-        names = [name for name in self._table.columns if name not in RESULT]
-        for status in statuses:
-            for row in self._table.filter(status=status).iter_rows(named=True):
-                keys = {} if row["rule"] == "rows" else {name: row[name] for name in names}
-                yield {**{name: row[name] for name in RESULT}, "group": describe_group(keys)}
-
-    def _lines(self, statuses: Iterable[str] = _STATUSES, most: int | None = _SHOWN) -> list[str]:
-        lines = [
-            f"{check['status'].upper()}  {check['group']}{': ' * bool(check['group'])}"
-            + printable(check["message"])
-            + (f" ({check['reason']})" if check["reason"] else "")
-            for check in self._checks(statuses)
-        ]
-        rest = len(lines[most:]) if most else 0
-        return lines[:most] + [f"... and {rest:,} more; the table has them all."] * bool(rest)
-
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), *self._lines()])
+        return "\n".join([headline(self._table), *lines_of(self._table)])
 
     def _repr_html_(self) -> str:
         columns = ("status", "group", "message", "reason")
@@ -80,11 +87,11 @@ class GateResult:
                 f'<td style="text-align:left">{html.escape(check[name] or "")}</td>'
                 for name in columns
             )
-            for check, _ in zip(self._checks(), range(_SHOWN), strict=False)
+            for check, _ in zip(checks_of(self._table), range(_SHOWN), strict=False)
         )
         rows = "".join(f"<tr>{row}</tr>" for row in cells)
-        more = f"<p>{self._lines()[-1]}</p>" if self._table.height > _SHOWN else ""
-        return f"<p><strong>{self._headline()}</strong></p><table>{rows}</table>{more}"
+        more = f"<p>{lines_of(self._table)[-1]}</p>" if self._table.height > _SHOWN else ""
+        return f"<p><strong>{headline(self._table)}</strong></p><table>{rows}</table>{more}"
 
 
 class GateError(Exception):
@@ -97,7 +104,7 @@ class GateError(Exception):
         self.result = result
 
     def __str__(self) -> str:
-        return "\n".join([self.result._headline(), *self.result._lines(_STATUSES[:2])])
+        return "\n".join([headline(self.result.table), *lines_of(self.result.table, _STATUSES[:2])])
 
 
 def _restored(text: pl.Series, dtype: pl.DataType) -> pl.Series:

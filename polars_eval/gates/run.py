@@ -12,10 +12,10 @@ from polars_eval.core.errors import InputError, quote
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import at_collect
 from polars_eval.core.types import Frame
-from polars_eval.gates.baseline import Baseline, load_baseline, make_baseline
+from polars_eval.gates.baseline import Baseline, load_baseline, make_baseline, record_of
 from polars_eval.gates.judge import need_baseline, verdicts
-from polars_eval.gates.readings import Readings, read_rows, study_of
-from polars_eval.gates.result import RESULT, GateError, GateResult, result_of
+from polars_eval.gates.readings import Readings, read_rows, setup_of
+from polars_eval.gates.result import RESULT, GateError, GateResult, lines_of, result_of
 from polars_eval.gates.spec import IntoSpec, Spec, load_spec
 from polars_eval.guards.report import announce
 
@@ -90,15 +90,15 @@ def require(frame: Frame, spec: IntoSpec, *, baseline: IntoBaseline | None = Non
     """
     loaded, baseline = opened(spec, baseline)
     need_baseline(loaded, baseline)
-    plan = study_of(frame, loaded)[1].plan
+    plan = setup_of(frame, loaded)[1].plan
     if baseline:
-        baseline._marks(loaded, list(plan.groups.values()))
+        record_of(baseline).entries(loaded, list(plan.groups.values()))
 
     def passed(rows: pl.DataFrame) -> pl.DataFrame:
         result = gate(rows, loaded, baseline=baseline)  # type: ignore[arg-type]
         if not result.passed:
             raise GateError(result)
-        announce(result._lines(["warn"], 10), "warn")
+        announce(lines_of(result.table, ["warn"], 10), "warn")
         return rows
 
     return passed(frame) if isinstance(frame, pl.DataFrame) else at_collect(frame, passed)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from polars_eval.core.catalog import find, metric
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import InputError, need_number, quote
 from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.source import as_list
 from polars_eval.core.types import WeightKind
+from polars_eval.formulas.catalog import find, spec_of
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.gates import formats
 from polars_eval.guards.report import allowed
 
@@ -49,7 +49,7 @@ class Spec:
     predicted: Any
     by: Sequence[str]
     #: Without repeats, and under names that differ.
-    metrics: Sequence[Metric]
+    metrics: Sequence[MetricSpec]
     gates: Sequence[Gate]
     cluster: str | None
     weight_kind: WeightKind
@@ -82,10 +82,12 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _metric(table: Mapping[str, Any], top: Mapping[str, Any]) -> Metric:
+def _metric(table: Mapping[str, Any], top: Mapping[str, Any]) -> MetricSpec:
     own = {key: value for key, value in table.items() if key not in formats.OWN}
-    chosen = metric(table["metric"], **own)._with({k: top[k] for k in formats.SHARED if k in top})
-    return Metric(chosen._definition, chosen._definition.name, chosen.options)
+    chosen = spec_of(table["metric"], **own).with_shared(
+        {k: top[k] for k in formats.SHARED if k in top}
+    )
+    return MetricSpec(chosen.definition, chosen.definition.name, chosen.options)
 
 
 def _rules(table: Mapping[str, Any]) -> dict[str, float | None]:
@@ -111,17 +113,19 @@ def _rules(table: Mapping[str, Any]) -> dict[str, float | None]:
     return limits
 
 
-def _gates(table: Mapping[str, Any], top: Mapping[str, Any], metrics: list[Metric]) -> list[Gate]:
+def _gates(
+    table: Mapping[str, Any], top: Mapping[str, Any], metrics: list[MetricSpec]
+) -> list[Gate]:
     limits, place = _rules(table), 0
     if "metric" in table:
         chosen = _metric(table, top)
-        known = [each._describe() for each in metrics]
-        place = [*known, chosen._describe()].index(chosen._describe())
+        known = [each.describe() for each in metrics]
+        place = [*known, chosen.describe()].index(chosen.describe())
         if place == len(metrics):
             taken = any(each.name == chosen.name for each in metrics)
-            metrics.append(metric(chosen, name=chosen._describe() + "'" * place if taken else None))
+            metrics.append(spec_of(chosen, name=chosen.describe() + "'" * place if taken else None))
     own = {k: v for k, v in table.items() if k not in formats.OWN}
-    default = metric(table["metric"], **own)._describe() if own else table.get("metric", "rows")
+    default = spec_of(table["metric"], **own).describe() if own else table.get("metric", "rows")
     given = {key: table.get(key, top.get(key)) for key in ("confidence", "severity")}
     shared = {
         **{key: value for key, value in given.items() if value is not None},
@@ -140,7 +144,7 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         where, top = f"The gate file {quote(str(spec))}", _read(spec)
     need_version(where, top.get("version"), formats.GATE_VERSION)
     formats.need_valid(top, formats.gate_schema(), where)
-    metrics: list[Metric] = []
+    metrics: list[MetricSpec] = []
     gates = []
     rows = [{"min_rows": top["min_rows"]}] if "min_rows" in top else []
     for number, table in enumerate([*top["gate"], *rows], 1):
@@ -151,7 +155,7 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
     if not metrics:
         raise InputError(f"{where} names no metric. Add a [[gate]] with one.")
     for option in formats.SHARED:
-        if option in top and not any(option in each._definition.options for each in metrics):
+        if option in top and not any(option in each.definition.options for each in metrics):
             raise InputError(f"{where} sets {option}, which none of its metrics takes. Remove it.")
     return Spec(
         top["actual"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from polars_eval.core.definition import Definition
+from polars_eval.formulas.definition import Definition
 from polars_eval.inference.bounds import critical
 
 POWER = 0.8

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,6 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import DEFINITIONS
 from polars_eval.core.errors import (
     InputError,
     counted,
@@ -24,8 +23,8 @@ from polars_eval.core.errors import (
 )
 from polars_eval.core.source import as_list, at_collect
 from polars_eval.core.types import Flags, Guard
-from polars_eval.guards.rules import possible_flags
-from polars_eval.guards.verdict import Check
+from polars_eval.formulas.catalog import DEFINITIONS
+from polars_eval.formulas.compile import Check
 
 #: Flags of cutoffs and intervals, which no single metric lists.
 OTHER_FLAGS = ("unreachable", "small_sample", "heavy_tails", "undefined_fold")
@@ -41,7 +40,7 @@ _SHOWN_FINDINGS = 12
 
 
 def known_flags() -> list[str]:
-    flags = (flag for definition in DEFINITIONS.values() for flag in possible_flags(definition))
+    flags = (flag for definition in DEFINITIONS.values() for flag in definition.flags)
     return list(dict.fromkeys([*flags, *OTHER_FLAGS]))
 
 
@@ -113,9 +112,9 @@ class Checks:
             detail = pl.col(f"{name} detail") if f"{name} detail" in table else pl.lit(None)
             found = table.filter(pl.col(name).is_not_null())
             found = found.select(*self.keys, rows=pl.col(name), detail=detail)
-            if self.column_key and check.role == "predicted":
-                for (column,), part in found.group_by(self.column_key, maintain_order=True):
-                    yield replace(check, column=str(column)), part
+            if self.column_key and check.column_of:
+                for (model,), part in found.group_by(self.column_key, maintain_order=True):
+                    yield replace(check, column=check.column_of[model]), part
             else:
                 yield check, found
 
@@ -182,8 +181,8 @@ def announce(paragraphs: Sequence[str], guard: Guard) -> None:
 def _caller_level() -> int:
     """The `stacklevel` of the first frame outside this package."""
     package = f"{Path(__file__).parents[1]}{os.sep}"
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     return level
 

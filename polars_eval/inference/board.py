@@ -17,11 +17,11 @@ from polars_eval.core.types import (
     Label,
 )
 from polars_eval.guards.report import Policy, announce
-from polars_eval.inference.designs import Design, Entrant, Evidence
+from polars_eval.inference.designs import Design, ModelSample, PairedResult
 from polars_eval.inference.pairing import align
-from polars_eval.inference.selection import Contest, holm
-from polars_eval.inference.study import doubt_check, partition, used
-from polars_eval.scoring.plan import VARIANT
+from polars_eval.inference.selection import SimultaneousTests, holm
+from polars_eval.inference.setup import partition, reliability_check, used
+from polars_eval.scoring.plan import MODEL_COLUMN
 
 MOST_MODELS = 2000
 _FIGURES = ["estimate", "lower", "upper", "difference", "difference_lower", "difference_upper"]
@@ -38,12 +38,12 @@ RESULT = {
 
 
 def standings(
-    evidence: Evidence, reference: int | None, level: float, seed: int
+    evidence: PairedResult, reference: int | None, level: float, seed: int
 ) -> list[dict[str, Any]]:
     """The tested columns of `RESULT`, for each entrant."""
     paired, count, alpha = evidence.paired, len(evidence.bounds), 1 - level
     assert paired is not None
-    contest, p_values = Contest(paired, count, seed), paired.p_values
+    contest, p_values = SimultaneousTests(paired, count, seed), paired.p_values
     best = int(contest.merits.argmax())
     adjusted = contest.adjusted(p_values[:count, best])
     tied, against, pair_alpha = adjusted > alpha, best, contest.pair_alpha(alpha)
@@ -81,24 +81,24 @@ class Board:
     reference: Label | None
 
     def _rows_of_models(self, rows: pl.DataFrame) -> dict[Any, pl.DataFrame]:
-        plan = self.design.study.plan
+        plan = self.design.setup.plan
         if self.model:
             return {p[self.model.slot][0]: p for p in partition(rows, [self.model.slot])}
         return {model.label or model.predicted.name: rows for model in plan.models}
 
-    def _line_up(self, entrants: dict[Any, Entrant]) -> list[Entrant]:
-        study, first = self.design.study, next(iter(entrants.values()))
-        rows = {name: used(each.verdict, each.rows) for name, each in entrants.items()}
+    def _line_up(self, entrants: dict[Any, ModelSample]) -> list[ModelSample]:
+        setup, first = self.design.setup, next(iter(entrants.values()))
+        rows = {name: used(each.compiled, each.rows) for name, each in entrants.items()}
         keys = self.case if self.model else [Column("place", "place", pl.UInt32(), pl.col("place"))]
-        if len(rows) > 1 and (self.model or first.verdict.inputs._drops):
-            weight = first.verdict.inputs._columns.get("weight")
-            shared = [column for column in (study.plan.actual, weight, study.cluster) if column]
+        if len(rows) > 1 and (self.model or first.compiled.inputs.drops):
+            weight = first.compiled.inputs.columns.get("weight")
+            shared = [column for column in (setup.plan.actual, weight, setup.cluster) if column]
             rows = dict(zip(rows, align(rows, keys, shared), strict=True))
         return [replace(each, rows=rows[name]) for name, each in entrants.items()]
 
     def group(self, rows: pl.DataFrame, table: pl.DataFrame) -> list[dict[str, Any]]:
         """The rows of one group's leaderboard. `table` has its scores and flags."""
-        plan, metric = self.design.study.plan, self.design.study.plan.models[0].metrics[0]
+        plan, metric = self.design.setup.plan, self.design.setup.plan.metrics[0]
         models = self._rows_of_models(rows if self.model else rows.with_row_index("place"))
         if len(models) > MOST_MODELS:
             raise InputError(
@@ -106,33 +106,33 @@ class Board:
                 f"{MOST_MODELS:,}. Check the model column."
             )
         board: dict[Any, dict[str, Any]] = {}
-        entrants: dict[Any, Entrant] = {}
-        key = self.model.slot if self.model else VARIANT
+        entrants: dict[Any, ModelSample] = {}
+        key = self.model.slot if self.model else MODEL_COLUMN
         scores = table.partition_by(key, as_dict=True) if key in table else {}
         for i, (name, own) in enumerate(models.items()):
             found = scores.get((name,), table)
             flags = list(dict.fromkeys(flag for each in found["flags"] for flag in each))
             board[name] = {"model": name, "n": found["n"].sum(), "flags": flags}
             if found.height and not found["value0"].has_nulls():
-                verdict = plan.verdicts[0 if self.model else i][0]
-                entrants[name] = Entrant(verdict, own, found["value0"].to_list())
+                compiled = plan.compiled[0 if self.model else i][0]
+                entrants[name] = ModelSample(compiled, own, found["value0"].to_list())
                 board[name]["estimate"] = float(np.mean(entrants[name].values))
             elif self.design.folds:
                 flags.append("undefined_fold")
         if entrants:
-            evidence, names = self.design.weigh(self._line_up(entrants)), list(entrants)
+            evidence, names = self.design.paired_test(self._line_up(entrants)), list(entrants)
             for name, bounds in zip(names, evidence.bounds, strict=True):
                 board[name] |= {"lower": bounds.lower, "upper": bounds.upper}
-                board[name]["flags"] += sorted(bounds.doubts)
+                board[name]["flags"] += sorted(bounds.reliability_flags)
             if evidence.paired:
                 place = names.index(self.reference) if self.reference in entrants else -1
                 reference = None if self.reference is None else place
-                seed, level = self.design.study.draws.seed, self.design.level
+                seed, level = self.design.setup.draws.seed, self.design.level
                 for name, row in zip(
                     names, standings(evidence, reference, level, seed), strict=True
                 ):
                     board[name] |= row
-        merit = metric._definition.merit
+        merit = metric.definition.merit
         return sorted(
             board.values(), key=lambda r: -merit(r["estimate"]) if "estimate" in r else np.inf
         )
@@ -148,19 +148,19 @@ class Board:
             )
 
     def all(self, rows: pl.DataFrame, policy: Policy, schema: dict[str, Any]) -> pl.DataFrame:
-        study, slots = self.design.study, [key.slot for key in self.by]
+        setup, slots = self.design.setup, [key.slot for key in self.by]
         self._need_reference(rows)
-        table = study.scores(rows)
-        paragraphs = policy.paragraphs(study.plan.checks, table)
-        table = table.with_columns(flags=study.plan.checks.broken(table).flags())
+        table = setup.scores(rows)
+        paragraphs = policy.paragraphs(setup.plan.checks, table)
+        table = table.with_columns(flags=setup.plan.checks.broken(table).flags())
         groups = list(
-            zip(partition(study.windowed(rows), slots), partition(table, slots), strict=True)
+            zip(partition(setup.windowed(rows), slots), partition(table, slots), strict=True)
         )
         boards = [pl.DataFrame(schema=schema)]
-        key = self.model.slot if self.model else VARIANT
+        key = self.model.slot if self.model else MODEL_COLUMN
         sizes = [scores[key].n_unique() + 1 if key in table else 2 for _, scores in groups]
         with Progress("Comparing", sum(sizes)) as progress:
-            board = replace(self, design=replace(self.design, study=study.showing(progress)))
+            board = replace(self, design=replace(self.design, setup=setup.showing(progress)))
             for (part, scores), done in zip(groups, accumulate(sizes), strict=True):
                 found = pl.DataFrame(
                     board.group(part, scores), {k: schema[k] for k in ("model", *RESULT)}
@@ -173,15 +173,15 @@ class Board:
         return result
 
     def _doubts(self, result: pl.DataFrame, policy: Policy) -> list[str]:
-        plan = self.design.study.plan
+        plan = self.design.setup.plan
         names = [*(key.name for key in self.by), "model"]
         flags = ("small_sample", "heavy_tails")
         table = result.select(
             *(pl.col(name).alias(f"key{i}") for i, name in enumerate(names)),
             *(pl.when(pl.col("flags").list.contains(flag)).then("n").alias(flag) for flag in flags),
         )
-        metric = plan.models[0].metrics[0].name
-        checks = {flag: doubt_check(metric, flag, plan.actual.name) for flag in flags}
+        metric = plan.metrics[0].name
+        checks = {flag: reliability_check(metric, flag, plan.actual.name) for flag in flags}
         keys = {f"key{i}": name for i, name in enumerate(names)}
         return policy.paragraphs(
             replace(plan.checks, by_column=checks, keys=keys, column_key=None), table

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from polars_eval.core.definition import Definition
+from polars_eval.formulas.definition import Definition
 from polars_eval.inference.sample import Array, Sample, gradient, resampled_sums
+from polars_eval.statistics.sums import Extreme
 
 FEW_UNITS = 30
 FEW_OF_A_CLASS = 20
@@ -25,15 +26,15 @@ class Bounds:
     lower: float | None
     upper: float | None
     method: str
-    doubts: tuple[str, ...] = ()
+    reliability_flags: tuple[str, ...] = ()
 
     def around(self, estimate: float, definition: Definition) -> Bounds:
         """These bounds, within the metric's range and either side of the estimate."""
         if self.lower is None or self.upper is None or not math.isfinite(self.lower + self.upper):
-            return Bounds(None, None, self.method, tuple({*self.doubts, "small_sample"}))
+            return Bounds(None, None, self.method, tuple({*self.reliability_flags, "small_sample"}))
         low, high = definition.range
         lower, upper = min(max(self.lower, low), estimate), max(min(self.upper, high), estimate)
-        return Bounds(float(lower), float(upper), self.method, self.doubts)
+        return Bounds(float(lower), float(upper), self.method, self.reliability_flags)
 
 
 def critical(alpha: float, freedom: float = math.inf) -> float:
@@ -43,13 +44,13 @@ def critical(alpha: float, freedom: float = math.inf) -> float:
     return -float(special.stdtrit(freedom, alpha / 2) if finite else special.ndtri(alpha / 2))
 
 
-def doubts(sample: Sample) -> tuple[str, ...]:
+def reliability_flags(sample: Sample) -> tuple[str, ...]:
     found = []
     if sample.units.cases < FEW_UNITS or min(sample.classes or [math.inf]) < FEW_OF_A_CLASS:
         found.append("small_sample")
-    if any(s.kind in ("min", "max") for s in sample.verdict.reads):
+    if any(isinstance(s, Extreme) for s in sample.compiled.reads):
         found.append("heavy_tails")
-    elif sample.verdict.metric._definition.kind == "numbers" and sample.influence is not None:
+    elif sample.compiled.metric.definition.kind == "numbers" and sample.influence is not None:
         squares = (sample.influence / (np.abs(sample.influence).max() or 1)) ** 2
         carriers = sample.units.total(squares) ** 2 / (sample.units.total(squares**2) or 1)
         if 0 < carriers < min(_CARRIERS, sample.units.cases / _KURTOSIS):
@@ -67,7 +68,7 @@ def wilson(share: float, cases: float, level: float) -> Bounds:
 def delong(sample: Sample, level: float, *, plain: bool) -> Bounds:
     """`plain` is the textbook interval. On the logit scale it holds its level near 0 and 1."""
     assert sample.classes is not None
-    error, scale, found = sample.standard_error, sample.area_scale, doubts(sample)
+    error, scale, found = sample.standard_error, sample.auc_slope, reliability_flags(sample)
     if error is None or min(sample.classes) < 2:
         return Bounds(None, None, "delong", found)
     half, area = critical(1 - level) * error / scale, (sample.estimate + scale - 1) / scale
@@ -121,10 +122,10 @@ def _acceleration(sample: Sample) -> float:
 
 def bootstrap(sample: Sample, level: float) -> Bounds:
     """Studentized for errors and losses, whose skew defeats other intervals; otherwise BCa."""
-    found, tails = doubts(sample), np.array([1 - level, 1 + level]) / 2
+    found, tails = reliability_flags(sample), np.array([1 - level, 1 + level]) / 2
     if sample.units.cases < 2:
         return Bounds(None, None, "bootstrap", found)
-    losses = sample.verdict.metric._definition.kind in ("numbers", "probabilities")
+    losses = sample.compiled.metric.definition.kind in ("numbers", "probabilities")
     if losses and sample.influence is not None and len(sample.terms) <= _MOST_TERMS:
         error = math.sqrt(sample.units.total(sample.influence**2))
         ratios = _studentized(sample) if error else np.array([np.nan])

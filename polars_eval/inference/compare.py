@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import IntoMetric
 from polars_eval.core.errors import InputError, listing, need_count
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -21,11 +20,12 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
+from polars_eval.formulas.catalog import IntoMetric
 from polars_eval.guards.report import Policy
 from polars_eval.inference.board import RESULT, Board
 from polars_eval.inference.designs import Design
 from polars_eval.inference.interval import need_level
-from polars_eval.inference.study import RESAMPLES, Study
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.plan import is_wide, make_plan
 
@@ -75,25 +75,25 @@ def compare(
     chosen = choose_one(source, actual, predicted, metric, task, options)
     if (
         order_by is not None
-        and "order_by" in chosen._definition.own
+        and "order_by" in chosen.definition.own
         and "scale" not in chosen.options
     ):
         chosen = replace(chosen, options={"order_by": order_by, **chosen.options})
     folds = [source.add_key(each, "fold") for each in source.expand(fold, "fold")]
     plan = make_plan(source, actual, predicted, [chosen])
-    replace(plan, keys=groups, variant="model").reserve(list(RESULT))
-    study = Study.of(source, plan, cluster, weight_kind, resamples, seed)
+    replace(plan, keys=groups, model_column="model").reserve(list(RESULT))
+    setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
     order = None if order_by is None else source.take(order_by, "order_by")
     if need_count("horizon", horizon) > 1 and order is None:
         raise InputError("horizon is for forecasts in time order. Name the time in order_by.")
     ids = source.ids(id)
-    case = [*ids, order] if ids or not order else [study.cluster, order]
+    case = [*ids, order] if ids or not order else [setup.cluster, order]
     if long and not any(case):
         raise InputError(
             'compare pairs the models case by case, and there is no column "id". Name the column '
             f"that tells the cases apart with id=..., from {listing(source.schema)}."
         )
-    design = Design(study, need_level(level), folds, ids, order, horizon)
+    design = Design(setup, need_level(level), folds, ids, order, horizon)
     keys = list(dict.fromkeys(column for column in (*folds, *case) if column))
     board = Board(design, groups, long, keys, reference)
     schema = {key.name: key.dtype for key in groups}

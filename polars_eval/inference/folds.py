@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
+from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy, flag_list
 from polars_eval.scoring.defaults import choose
-from polars_eval.scoring.plan import VARIANT, make_plan
+from polars_eval.scoring.plan import MODEL_COLUMN, make_plan
 from polars_eval.scoring.score import reported, values
-from polars_eval.scoring.table import aggregate
+from polars_eval.statistics.table import aggregate
 
 
 def fold_summary(
@@ -62,7 +62,7 @@ def fold_summary(
         parts.append(
             part.with_columns(pl.concat_list("flags", undefined), metric=pl.lit(metric.name))
         )
-    order = [*(k for k in groups if k != VARIANT), "place"]
+    order = [*(k for k in groups if k != MODEL_COLUMN), "place"]
     result = pl.concat(parts).sort(order, maintain_order=True)
     named = [pl.col(slot).alias(name) for slot, name in groups.items()]
     return source.like(frame, result.select(*named, "metric", "mean", "sd", "folds", "flags"))

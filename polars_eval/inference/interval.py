@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics
 from polars_eval.core.errors import InputError, need_choice, need_number
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import on_rows
@@ -20,10 +19,11 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
+from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy
 from polars_eval.inference.bounds import Bounds
-from polars_eval.inference.sample import area_scale
-from polars_eval.inference.study import RESAMPLES, Study, doubt_check, partition
+from polars_eval.inference.sample import auc_slope
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup, partition, reliability_check
 from polars_eval.scoring.score import prepare
 
 RESULT = {
@@ -41,30 +41,30 @@ def need_level(level: float, name: str = "level") -> float:
     return need_number(name, level, 0, 1, ends="()")
 
 
-def _need_fit(study: Study, method: str) -> None:
+def _need_fit(setup: InferenceSetup, method: str) -> None:
     need_choice("method", method, ["auto", "wilson", "delong", "bootstrap"])
-    for verdict in (verdict for verdicts in study.plan.verdicts for verdict in verdicts):
-        if method == "wilson" and (verdict.cases is None or study.cluster):
+    for compiled in setup.plan.every_metric:
+        if method == "wilson" and (compiled.cases is None or setup.cluster):
             takes = "shares of independent cases, such as accuracy without cluster"
-        elif method == "delong" and not area_scale(verdict):
+        elif method == "delong" and not auc_slope(compiled):
             takes = "the whole roc_auc or gini of two classes"
         else:
             continue
         raise InputError(
-            f'method="{method}" is for {takes}, and {verdict.metric.name} here is not one. '
+            f'method="{method}" is for {takes}, and {compiled.metric.name} here is not one. '
             'Use method="auto".'
         )
 
 
 def intervals(
-    study: Study, rows: pl.DataFrame, level: float, method: str, policy: Policy
+    setup: InferenceSetup, rows: pl.DataFrame, level: float, method: str, policy: Policy
 ) -> pl.DataFrame:
     """`RESULT`, after the groups under their private names."""
-    plan, table = study.plan, study.scores(rows)
-    metrics, parts = plan.models[0].metrics, partition(study.windowed(rows), plan.slots)
+    plan, table = setup.plan, setup.scores(rows)
+    metrics, parts = plan.metrics, partition(setup.windowed(rows), plan.slots)
     checks, stacked = plan.checks, []
     with Progress("Resampling", table.height * len(metrics)) as progress:
-        study = study.showing(progress)
+        setup = setup.showing(progress)
         for i, metric in enumerate(metrics):
             found = []
             for row, estimate in enumerate(table[f"value{i}"]):
@@ -72,14 +72,16 @@ def intervals(
                 if estimate is None:
                     found.append(Bounds(None, None, ""))
                 else:
-                    sample = study.sample(plan.verdicts[model][i], parts[group], estimate)
-                    found.append(study.bounds(sample, level, method))
+                    sample = setup.sample(plan.compiled[model][i], parts[group], estimate)
+                    found.append(setup.bounds(sample, level, method))
                 progress.reach(i * table.height + row + 1)
             for flag in ("small_sample", "heavy_tails"):
-                fired = pl.Series([flag in each.doubts for each in found], dtype=pl.Boolean)
+                fired = pl.Series(
+                    [flag in each.reliability_flags for each in found], dtype=pl.Boolean
+                )
                 table = table.with_columns(pl.when(fired).then(f"n{i}").alias(f"{flag}{i}"))
                 checks = checks.adding(
-                    f"{flag}{i}", doubt_check(metric.name, flag, plan.actual.name)
+                    f"{flag}{i}", reliability_check(metric.name, flag, plan.actual.name)
                 )
             ends = table.with_columns(
                 metric=pl.lit(metric.name),
@@ -127,10 +129,10 @@ def interval(
     policy, level = Policy.of(guard, allow), need_level(level)
     source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
     plan.reserve(list(RESULT))
-    study = Study.of(source, plan, cluster, weight_kind, resamples, seed)
-    _need_fit(study, method)
+    setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
+    _need_fit(setup, method)
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
-        return intervals(study, rows, level, method, policy).select(*plan.named_groups(), *RESULT)
+        return intervals(setup, rows, level, method, policy).select(*plan.named_groups(), *RESULT)
 
-    return on_rows(frame, source, work, {**study.group_types, **RESULT})
+    return on_rows(frame, source, work, {**setup.group_types, **RESULT})

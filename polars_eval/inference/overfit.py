@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core import labels
-from polars_eval.core.catalog import Metrics
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -21,9 +20,10 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
+from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy
 from polars_eval.inference.interval import intervals, need_level
-from polars_eval.inference.study import RESAMPLES, Study
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup
 from polars_eval.scoring.defaults import choose
 from polars_eval.scoring.plan import make_plan
 
@@ -84,9 +84,9 @@ def overfit(
     chosen = choose(source, actual, predicted, metrics, task, options)
     plan = make_plan(source, actual, predicted, chosen)
     plan.reserve(list(RESULT))
-    study = Study.of(source, plan, cluster, weight_kind, resamples, seed)
+    setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
     is_train = labels.equals(part, labels.plain(train, "train")).fill_null(False)
-    direction = pl.col("metric").replace({m.name: m._definition.direction for m in chosen})
+    direction = pl.col("metric").replace({m.name: m.definition.direction for m in chosen})
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
         if rows.select(is_train.n_unique()).item() < 2:
@@ -96,7 +96,7 @@ def overfit(
                 f"{listing(rows[part.slot].unique().sort()) or 'none'}. "
                 "Name the training part with train=..., and predict the training rows too."
             )
-        found = intervals(study, rows, level, "auto", policy).with_columns(**_merits(direction))
+        found = intervals(setup, rows, level, "auto", policy).with_columns(**_merits(direction))
         keys = [*(slot for slot in plan.groups if slot != part.slot), "metric"]
         both = found.filter(~is_train).join(
             found.filter(is_train),
@@ -123,4 +123,4 @@ def overfit(
             flags=flags.list.unique(maintain_order=True),
         )
 
-    return on_rows(frame, source, work, {**study.group_types, **RESULT})
+    return on_rows(frame, source, work, {**setup.group_types, **RESULT})

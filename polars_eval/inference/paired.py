@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from polars_eval.core.classification import Labels
-from polars_eval.core.definition import Definition
+from polars_eval.families.labels import Labels
+from polars_eval.formulas.definition import Definition
 from polars_eval.inference.bounds import critical
 from polars_eval.inference.sample import Array, Sample
 
@@ -98,7 +98,7 @@ class Paired:
 
 
 def _start(samples: Sequence[Sample]) -> tuple[Definition, Array]:
-    return samples[0].verdict.metric._definition, np.array([s.estimate for s in samples])
+    return samples[0].compiled.metric.definition, np.array([s.estimate for s in samples])
 
 
 def influences(samples: Sequence[Sample]) -> Array | None:
@@ -118,14 +118,14 @@ def independent(samples: Sequence[Sample]) -> Paired:
     first, units = samples[0], samples[0].units
     definition, estimates = _start(samples)
     freedom = math.inf if units.of_row is None else units.count - 1
-    if first.area_scale:
+    if first.auc_slope:
         each = influences(samples)
         assert each is not None
         return Paired("delong", definition, estimates, units.covariance(each), freedom)
     counted = first.weights if units.frequency is not None else np.ones(first.rows.height)
     plain = units.of_row is None and np.array_equal(first.weights, np.rint(counted))
-    if definition.name == "accuracy" and plain:
-        inputs = [(s, s.verdict.inputs) for s in samples if isinstance(s.verdict.inputs, Labels)]
+    if definition.counts_matches and plain:
+        inputs = [(s, s.compiled.inputs) for s in samples if isinstance(s.compiled.inputs, Labels)]
         right = np.array([s.column(x.actual == x.predicted) for s, x in inputs])
         both = (right * counted) @ right.T / units.cases
         covariance = (both - np.outer(estimates, estimates)) / units.cases

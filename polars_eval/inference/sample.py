@@ -12,13 +12,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_eval.core import plugin
-from polars_eval.core.classification import Classified, Scores
 from polars_eval.core.progress import Progress
-from polars_eval.core.statistics import Statistic
-from polars_eval.guards.verdict import Verdict
+from polars_eval.families.classified import Classified
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.statistics.base import Smooth
 
 Array: TypeAlias = NDArray[Any]
-SUMS = ("rows", "total", "sum", "variance")
 #: Rows times resamples in one kernel call: about a second, after which Ctrl-C is heard.
 _BATCH = 200_000_000
 _JACKKNIFE_BLOCKS = 100
@@ -94,16 +94,16 @@ def gradient(formula: Callable[[Array], Array], sums: Array, errors: Array) -> A
     return np.where(errors > 0, (above - below) / np.where(errors > 0, 2 * _STEP * errors, 1), 0)
 
 
-def area_scale(verdict: Verdict) -> int:
+def auc_slope(compiled: CompiledMetric) -> int:
     """For the whole area under a two-class ROC curve, the metric's slope in it; else 0."""
-    metric, x = verdict.metric, verdict.inputs
-    whole = isinstance(x, Scores) and x._two_class and metric.options.get("max_fpr", 1) == 1
-    return {"roc_auc": 1, "gini": 2}.get(metric._definition.name, 0) if whole else 0
+    metric, x = compiled.metric, compiled.inputs
+    whole = isinstance(x, Scores) and x.two_class and metric.options.get("max_fpr", 1) == 1
+    return metric.definition.auc_slope if whole else 0
 
 
 @dataclass(eq=False)
 class Sample:
-    verdict: Verdict
+    compiled: CompiledMetric
     #: Only those that the metric uses.
     rows: pl.DataFrame
     units: Units
@@ -113,11 +113,11 @@ class Sample:
     @property
     def is_smooth(self) -> bool:
         """Whether the metric is a function of sums alone."""
-        return all(s.kind in SUMS for s in self.verdict.reads)
+        return all(isinstance(s, Smooth) for s in self.compiled.reads)
 
     @property
-    def area_scale(self) -> int:
-        return area_scale(self.verdict)
+    def auc_slope(self) -> int:
+        return auc_slope(self.compiled)
 
     def column(self, values: pl.Expr) -> Array:
         numbers = values.cast(pl.Float64).fill_null(0.0).alias("\0")
@@ -125,32 +125,27 @@ class Sample:
 
     @cached_property
     def weights(self) -> Array:
-        weight = self.verdict.inputs._weight
+        weight = self.compiled.inputs.weight
         return np.broadcast_to(1.0, self.rows.height) if weight is None else self.column(weight)
 
     @cached_property
     def classes(self) -> tuple[float, float] | None:
         """The number of positive and of negative cases, where there are two classes."""
-        x = self.verdict.inputs
-        if not (isinstance(x, Classified) and x._two_class):
+        x = self.compiled.inputs
+        if not (isinstance(x, Classified) and x.two_class):
             return None
         label, frequency = self.column(x.actual), self.units.frequency
         positives = float(label.sum() if frequency is None else label @ frequency)
         return positives, (len(label) if frequency is None else self.units.cases) - positives
 
     @cached_property
-    def _terms(self) -> tuple[Array, dict[Statistic, int]]:
+    def _terms(self) -> tuple[Array, dict[Smooth, slice]]:
         weights = self.weights if self.units.frequency is None else np.ones(self.rows.height)
         terms, places = [weights], {}
-        for s in self.verdict.reads:
-            if s.kind in SUMS:
-                places[s] = len(terms) if s.kind in ("sum", "variance") else 0
-            if s.kind == "sum":
-                terms.append(self.column(s.inputs[0]) * weights)
-            elif s.kind == "variance":
-                values = self.column(s.inputs[0])
-                values = values - np.average(values, weights=self.weights)
-                terms += [values * weights, values * values * weights]
+        for s in self.compiled.reads:
+            if isinstance(s, Smooth):
+                places[s] = slice(len(terms), len(terms) + len(s.terms()))
+                terms += [self.column(term) * weights for term in s.terms()]
         return np.array([self.units.gather(term) for term in terms]), places
 
     @property
@@ -162,12 +157,9 @@ class Sample:
         """The metric at each row of `sums`; NaN where it is undefined."""
         columns = list(kernels)
         with np.errstate(all="ignore"):
-            for s, i in self._terms[1].items():
-                values = sums[:, i]
-                if s.kind == "variance":
-                    values = sums[:, i + 1] / sums[:, 0] - (values / sums[:, 0]) ** 2
-                columns.append(pl.Series(s.name, values))
-        found = pl.DataFrame(columns).select(self.verdict.formula.cast(pl.Float64))
+            for s, place in self._terms[1].items():
+                columns.append(pl.Series(s.name, s.from_sums(sums.T[place], sums[:, 0])))
+        found = pl.DataFrame(columns).select(self.compiled.formula.cast(pl.Float64))
         values = found.to_series().to_numpy()
         return np.where(np.isfinite(values), values, np.nan)
 
@@ -190,14 +182,14 @@ class Sample:
     @cached_property
     def influence(self) -> Array | None:
         """What each unit adds to the estimate's error, where that has a closed form."""
-        if self.area_scale:
-            return self.units.gather(self._placements() * self.area_scale)
+        if self.auc_slope:
+            return self.units.gather(self._placements() * self.auc_slope)
         if not self.is_smooth or not np.isfinite(self.slopes).all():
             return None
         return np.asarray(self.slopes @ self.centred)
 
     def _placements(self) -> Array:
-        ranks = self.verdict.reads[0]
+        ranks = self.compiled.reads[0]
         assert self.classes is not None
         kernel = plugin.keyed([]).call("placements", ranks.inputs, ranks.weight, {})
         placed, label = self.column(kernel), self.column(ranks.inputs[0])
@@ -215,15 +207,10 @@ class Sample:
 
     def _resampled(self, plan: dict[str, Any]) -> Array:
         layout, kernels = _layout(plan, self.units, by_row=True), []
-        for s in self.verdict.reads:
+        for s in self.compiled.reads:
             weight = s.weight if self.units.frequency is None else None
-            if s.kind in ("min", "max"):
-                end = layout.call("quantile", s.inputs, weight, {"level": float(s.kind == "max")})
-                kernels.append(end.struct.field("value").alias(s.name))
-            elif s.kind not in SUMS:
-                kernels.append(
-                    layout.call(s.kind, s.inputs, weight, s.kernel_options).alias(s.name)
-                )
+            if not isinstance(s, Smooth):
+                kernels.append(s.resample(layout, weight).alias(s.name))
         sums = resampled_sums(list(self.terms), self.units, plan) if self._terms[1] else np.empty(0)
         return self.formula(sums, self.rows.select(kernels).get_columns())
 

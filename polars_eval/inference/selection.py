@@ -23,7 +23,7 @@ def holm(p_values: Array) -> Array:
     return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
 
 
-class Contest:
+class SimultaneousTests:
     """The first `count` models of `paired`, compared over all their pairs at once."""
 
     def __init__(self, paired: Paired, count: int, seed: int) -> None:

@@ -14,14 +14,13 @@ from polars_eval.core.errors import need_choice, need_count
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source
 from polars_eval.core.types import IntoColumn, WeightKind
+from polars_eval.formulas.compile import Check, CompiledMetric
 from polars_eval.guards.report import own_check
-from polars_eval.guards.verdict import Check, Verdict
 from polars_eval.inference import bounds
 from polars_eval.inference.bounds import FEW_OF_A_CLASS, FEW_UNITS, Bounds
 from polars_eval.inference.sample import Array, Draws, Sample, Units
 from polars_eval.scoring.plan import Plan
 from polars_eval.scoring.score import sized_values
-from polars_eval.scoring.table import with_windows
 
 RESAMPLES = 2000
 _WORTH_SLICING, _MOST_RUNS = 100_000, 2000
@@ -38,7 +37,7 @@ _DOUBTS = {
 }
 
 
-def doubt_check(metric: str, flag: str, column: str) -> Check:
+def reliability_check(metric: str, flag: str, column: str) -> Check:
     return own_check(metric, flag, "actual", column, *_DOUBTS[flag], kept=True)
 
 
@@ -69,7 +68,7 @@ def codes(rows: pl.DataFrame, column: Column, role: str) -> Array:
 
 
 @dataclass(frozen=True)
-class Study:
+class InferenceSetup:
     plan: Plan
     cluster: Column | None
     counts_cases: bool
@@ -84,52 +83,50 @@ class Study:
         weight_kind: WeightKind = "case",
         resamples: int = RESAMPLES,
         seed: int = 0,
-    ) -> Study:
+    ) -> InferenceSetup:
         need_choice("weight_kind", weight_kind, ["case", "frequency"])
         draws = Draws(need_count("seed", seed, 0), need_count("resamples", resamples, 100, 10**7))
         column = None if cluster is None else source.take(cluster, "cluster")
-        plan.verdicts  # noqa: B018 (bad calls fail now)
-        return cls(plan, column, weight_kind == "frequency", draws)
+        return cls(plan.checked(), column, weight_kind == "frequency", draws)
 
-    def showing(self, progress: Progress) -> Study:
+    def showing(self, progress: Progress) -> InferenceSetup:
         return replace(self, draws=replace(self.draws, progress=progress))
 
     @property
     def group_types(self) -> dict[str, Any]:
         names = {key.name: key.dtype for key in self.plan.keys}
-        return {**names, self.plan.variant: pl.String} if self.plan.variant else names
+        return {**names, self.plan.model_column: pl.String} if self.plan.model_column else names
 
     def scores(self, rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
         """A row for each group and model, with its checks, and each metric's value and `n`."""
         return Source(rows).collect(self.plan.select(self.plan.tabulate(rows.lazy()), sized_values))
 
     def windowed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        statistics = self.plan.statistics
-        return with_windows(rows.lazy(), statistics).collect() if statistics.windows else rows
+        return self.plan.grouped(rows.lazy()).rows.collect() if self.plan.windows else rows
 
-    def units(self, verdict: Verdict, rows: pl.DataFrame) -> Units:
+    def units(self, compiled: CompiledMetric, rows: pl.DataFrame) -> Units:
         if self.cluster:
             of_row = codes(rows, self.cluster, "cluster")
             return Units(int(of_row.max(initial=0)) + 1, of_row)
-        weight = verdict.inputs._weight
+        weight = compiled.inputs.weight
         if self.counts_cases and weight is not None:
             return Units(rows.height, None, rows.select(weight).to_series().to_numpy())
         return Units(rows.height)
 
-    def sample(self, verdict: Verdict, rows: pl.DataFrame, estimate: float) -> Sample:
-        rows = used(verdict, rows)
-        return Sample(verdict, rows, self.units(verdict, rows), self.draws, estimate)
+    def sample(self, compiled: CompiledMetric, rows: pl.DataFrame, estimate: float) -> Sample:
+        rows = used(compiled, rows)
+        return Sample(compiled, rows, self.units(compiled, rows), self.draws, estimate)
 
     def cases(self, sample: Sample) -> float:
         """The number of cases behind a share; under case weights, Kish's effective number."""
-        verdict, rows = sample.verdict, sample.rows
-        weight = verdict.inputs._columns.get("weight")
+        compiled, rows = sample.compiled, sample.rows
+        weight = compiled.inputs.columns.get("weight")
 
         def weight_of_cases(power: int) -> float:
-            assert verdict.cases is not None
+            assert compiled.cases is not None
             raised = rows.with_columns(weight.number**power) if weight else rows
-            table = raised.select(s.aggregate().alias(s.name) for s in verdict.reads)
-            return float(table.select(verdict.cases).item())
+            table = raised.select(s.aggregate().alias(s.name) for s in compiled.reads)
+            return float(table.select(compiled.cases).item())
 
         if weight is None or self.counts_cases:
             return weight_of_cases(1)
@@ -137,14 +134,14 @@ class Study:
 
     def bounds(self, sample: Sample, level: float, method: str = "auto") -> Bounds:
         closed = method == "auto" and self.cluster is None
-        if method == "wilson" or (closed and sample.verdict.cases is not None):
+        if method == "wilson" or (closed and sample.compiled.cases is not None):
             found = bounds.wilson(sample.estimate, self.cases(sample), level)
-        elif method == "delong" or (closed and sample.area_scale):
+        elif method == "delong" or (closed and sample.auc_slope):
             found = bounds.delong(sample, level, plain=method == "delong")
         else:
             found = bounds.bootstrap(sample, level)
-        return found.around(sample.estimate, sample.verdict.metric._definition)
+        return found.around(sample.estimate, sample.compiled.metric.definition)
 
 
-def used(verdict: Verdict, rows: pl.DataFrame) -> pl.DataFrame:
-    return rows if verdict.inputs._used is None else rows.filter(verdict.inputs._used)
+def used(compiled: CompiledMetric, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows if compiled.inputs.used is None else rows.filter(compiled.inputs.used)

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import counted, describe_group, listing, quote
+from polars_eval.formulas.definition import MetricSpec
 
 #: More groups than this share one sentence.
 _GROUPS = 12
@@ -36,15 +36,15 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
     return f"{text}."
 
 
-def ranked(board: pl.DataFrame, metric: Metric) -> list[Any]:
+def ranked(board: pl.DataFrame, metric: MetricSpec) -> list[Any]:
     """The models by their mean over the groups, best first."""
-    merit = metric._definition.merit(pl.col("estimate")).mean()
+    merit = metric.definition.merit(pl.col("estimate")).mean()
     means = board.group_by("model", maintain_order=True).agg(merit=merit)
     means = means.sort("merit", descending=True, nulls_last=True, maintain_order=True)
     return means["model"].to_list()
 
 
-def conclusions(board: pl.DataFrame, metric: Metric) -> list[str]:
+def conclusions(board: pl.DataFrame, metric: MetricSpec) -> list[str]:
     groups = board.columns[: board.columns.index("model")]
     if not groups or board["estimate"].count() == 0:
         return [conclusion(board, metric.name)]

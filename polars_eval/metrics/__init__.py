@@ -1,5 +1,7 @@
-"""The built-in metrics, one file per family. Importing a file enters them in the catalog."""
+"""The built-in metrics. Every file here is imported, which enters its metrics in the catalog."""
 
-from polars_eval.metrics import forecast, labels, probability, ranking, regression
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["forecast", "labels", "probability", "ranking", "regression"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -8,12 +8,12 @@ from typing import Literal
 
 import polars as pl
 
-from polars_eval.core.catalog import define
-from polars_eval.core.classification import Labels
-from polars_eval.core.counts import ClassCounts, Counts
 from polars_eval.core.errors import InputError, need_choice, need_number
 from polars_eval.core.types import Label
-from polars_eval.guards.rules import CLASS_IMBALANCE, not_negative, out_of_domain
+from polars_eval.families.labels import CLASS_IMBALANCE, Labels, absent_class
+from polars_eval.formulas.catalog import define
+from polars_eval.formulas.counts import ClassConfusion, Confusion
+from polars_eval.formulas.rules import not_negative, out_of_domain
 
 SHARE = (0, 1)
 
@@ -24,16 +24,17 @@ SHARE = (0, 1)
     range=SHARE,
     multiclass="direct",
     rules=[CLASS_IMBALANCE],
+    counts_matches=True,
     notation="correct / all",
     elsewhere=("accuracy_score", "accuracy"),
     example=(0.625, {}),
 )
-def accuracy(c: Counts) -> pl.Expr:
+def accuracy(c: Confusion) -> pl.Expr:
     """The share of cases labelled rightly.
 
     It misleads when one class dominates: compare it with `naive_accuracy`.
     """
-    return c.proportion(c._sum_classes(lambda k: k.tp), c._sum_classes(lambda k: k.fn))
+    return c.proportion(c.sum_classes(lambda k: k.tp), c.sum_classes(lambda k: k.fn))
 
 
 @define(
@@ -45,13 +46,13 @@ def accuracy(c: Counts) -> pl.Expr:
     notation="commonest class / all",
     example=(0.625, {}),
 )
-def naive_accuracy(c: Counts) -> pl.Expr:
+def naive_accuracy(c: Confusion) -> pl.Expr:
     """The accuracy of always guessing the commonest class.
 
     It is the figure that `accuracy` has to beat. `predicted` may be left out.
     """
-    commonest = c._max_classes(lambda k: k.tp + k.fn)
-    return c.proportion(commonest, c._sum_classes(lambda k: k.tp + k.fn) - commonest)
+    commonest = c.max_classes(lambda k: k.tp + k.fn)
+    return c.proportion(commonest, c.sum_classes(lambda k: k.tp + k.fn) - commonest)
 
 
 @define(
@@ -64,7 +65,7 @@ def naive_accuracy(c: Counts) -> pl.Expr:
     elsewhere=("recall_score", "sens"),
     example=(0.6667, {}),
 )
-def sensitivity(c: Counts) -> pl.Expr:
+def sensitivity(c: Confusion) -> pl.Expr:
     """The share of positives that are found; also called recall.
 
     Choose it where misses cost most. It is undefined without positives.
@@ -81,7 +82,7 @@ def sensitivity(c: Counts) -> pl.Expr:
     elsewhere=("", "spec"),
     example=(0.6, {}),
 )
-def specificity(c: Counts) -> pl.Expr:
+def specificity(c: Confusion) -> pl.Expr:
     """The share of negatives that are left alone.
 
     Read it beside `sensitivity`. It is undefined without negatives.
@@ -89,7 +90,7 @@ def specificity(c: Counts) -> pl.Expr:
     return c.proportion(c.tn, c.fp)
 
 
-def _predictive_value(c: Counts, prevalence: float | None) -> pl.Expr:
+def _predictive_value(c: Confusion, prevalence: float | None) -> pl.Expr:
     if prevalence is None:
         return c.proportion(c.tp, c.fp)
     hits = prevalence * c.tp / (c.tp + c.fn)
@@ -109,7 +110,7 @@ def _share(prevalence: float) -> float:
     elsewhere=("precision_score", "ppv"),
     example=(0.5, {}),
 )
-def precision(c: Counts, *, prevalence: float | None = None) -> pl.Expr:
+def precision(c: Confusion, *, prevalence: float | None = None) -> pl.Expr:
     """The share of positive calls that are right.
 
     Choose it where false alarms cost most. `prevalence` is the population's share of positives,
@@ -127,15 +128,12 @@ def precision(c: Counts, *, prevalence: float | None = None) -> pl.Expr:
     elsewhere=("", "npv"),
     example=(0.75, {}),
 )
-def npv(c: Counts, *, prevalence: float | None = None) -> pl.Expr:
+def npv(c: Confusion, *, prevalence: float | None = None) -> pl.Expr:
     """Negative predictive value: the share of negative calls that are right.
 
     `prevalence` is as for `precision`. It is undefined when nothing is called negative.
     """
-    flipped = c._flipped()
-    value = _predictive_value(flipped, None if prevalence is None else 1 - _share(prevalence))
-    c._proportion = flipped._proportion
-    return value
+    return _predictive_value(c.flipped, None if prevalence is None else 1 - _share(prevalence))
 
 
 @define(
@@ -147,7 +145,7 @@ def npv(c: Counts, *, prevalence: float | None = None) -> pl.Expr:
     elsewhere=("fbeta_score", "f_meas"),
     example=(0.5714, {}),
 )
-def f_score(c: Counts, *, beta: float = 1.0) -> pl.Expr:
+def f_score(c: Confusion, *, beta: float = 1.0) -> pl.Expr:
     """The harmonic mean of precision and sensitivity, with sensitivity `beta` times as important.
 
     Choose it when positives are rare. It is undefined when there are no positives and no positive
@@ -157,17 +155,17 @@ def f_score(c: Counts, *, beta: float = 1.0) -> pl.Expr:
     return (1 + square) * c.tp / ((1 + square) * c.tp + square * c.fn + c.fp)
 
 
-def _shares(c: Counts) -> Counts:
+def _shares(c: Confusion) -> Confusion:
     """Cells as shares of the whole, so that products of them cannot overflow."""
-    return Counts(c.tp / c.total, c.fp / c.total, c.fn / c.total, c.tn / c.total)
+    return Confusion(c.tp / c.total, c.fp / c.total, c.fn / c.total, c.tn / c.total)
 
 
-def _agreement(c: Counts) -> pl.Expr:
+def _agreement(c: Confusion) -> pl.Expr:
     c = _shares(c)
     return c.tp * c.tn - c.fp * c.fn
 
 
-def _chance(c: Counts, first: str, second: str) -> pl.Expr:
+def _chance(c: Confusion, first: str, second: str) -> pl.Expr:
     """The chance that a draw from each of two columns gives this class, and then another."""
     inside = {"actual": c.tp + c.fn, "predicted": c.tp + c.fp}[first]
     outside = {"actual": c.fp + c.tn, "predicted": c.fn + c.tn}[second]
@@ -184,15 +182,15 @@ def _chance(c: Counts, first: str, second: str) -> pl.Expr:
     elsewhere=("matthews_corrcoef", "mcc"),
     example=(0.2582, {}),
 )
-def mcc(c: Counts) -> pl.Expr:
+def mcc(c: Confusion) -> pl.Expr:
     """Matthews correlation between the actual and the predicted labels: 0 is chance.
 
     Choose it for one figure that all four cells affect. It is undefined when either column has one
     class.
     """
-    actual = c._sum_classes(lambda k: _chance(k, "actual", "actual"))
-    predicted = c._sum_classes(lambda k: _chance(k, "predicted", "predicted"))
-    return c._sum_classes(_agreement) / (actual * predicted).sqrt()
+    actual = c.sum_classes(lambda k: _chance(k, "actual", "actual"))
+    predicted = c.sum_classes(lambda k: _chance(k, "predicted", "predicted"))
+    return c.sum_classes(_agreement) / (actual * predicted).sqrt()
 
 
 @define(
@@ -200,37 +198,37 @@ def mcc(c: Counts) -> pl.Expr:
     "higher",
     range=SHARE,
     multiclass="direct",
+    rules=[absent_class(sensitivity)],
     notation="mean sensitivity over the classes",
     elsewhere=("balanced_accuracy_score", "bal_accuracy"),
     example=(0.6333, {}),
 )
-def balanced_accuracy(c: Counts) -> pl.Expr:
+def balanced_accuracy(c: Confusion) -> pl.Expr:
     """The mean of each class's sensitivity.
 
     Choose it when rare classes matter as much as common ones. A class that is predicted but never
     occurs counts as 0.
     """
-    return c._mean_classes(lambda k: k.tp / (k.tp + k.fn))
+    return c.mean_classes(sensitivity)
 
 
 def _unordered(x: Labels, role: str) -> pl.Expr | None:
-    listed = x._options.get("order") is not None and not x._two_class
-    return getattr(x, role).is_null() if listed else None
+    return None if x.order is None else getattr(x, role).is_null()
 
 
-def _expected_distance(c: ClassCounts, power: int) -> pl.Expr:
+def _expected_distance(c: ClassConfusion, power: int) -> pl.Expr:
     """The mean distance between independent draws from the two columns."""
-    each = c._each
+    each = c.each
     place = pl.element().struct.field("label").cast(pl.Float64)
     actual, predicted = (each.tp + each.fn) / each.total, (each.tp + each.fp) / each.total
     if power == 1:
         below = actual.cum_sum(), predicted.cum_sum()
         across = below[0] * (1 - below[1]) + below[1] * (1 - below[0])
-        return c._list.list.agg((across * (place.shift(-1) - place)).sum())
+        return c.classes.list.agg((across * (place.shift(-1) - place)).sum())
     place = place - place.first()
     means = (actual * place).sum(), (predicted * place).sum()
     spread = actual * (place - means[0]) ** 2 + predicted * (place - means[1]) ** 2
-    return c._list.list.agg(spread.sum() + (means[0] - means[1]) ** 2)
+    return c.classes.list.agg(spread.sum() + (means[0] - means[1]) ** 2)
 
 
 @define(
@@ -252,7 +250,7 @@ def _expected_distance(c: ClassCounts, power: int) -> pl.Expr:
     example=(0.25, {}),
 )
 def cohen_kappa(
-    c: Counts,
+    c: Confusion,
     *,
     weighting: Literal["linear", "quadratic"] | None = None,
     order: Sequence[Label] | None = None,
@@ -264,18 +262,18 @@ def cohen_kappa(
     and the same class.
     """
     need_choice("weighting", weighting, [None, "linear", "quadratic"])
-    if weighting is None or not isinstance(c, ClassCounts):
-        chance = c._sum_classes(lambda k: _chance(k, "actual", "predicted"))
-        return c._sum_classes(_agreement) / chance
-    x: Labels = c._rows
-    if x._labels["actual"].is_text and x._options.get("order") is None:
+    if weighting is None or not isinstance(c, ClassConfusion):
+        chance = c.sum_classes(lambda k: _chance(k, "actual", "predicted"))
+        return c.sum_classes(_agreement) / chance
+    x: Labels = c.inputs
+    if x.labels["actual"].is_text and x.order is None:
         raise InputError(
             "A weighted cohen_kappa needs the order of text labels. Pass order=[...] from the "
             "lowest class to the highest, or cast the actuals to an Enum."
         )
     power = 1 if weighting == "linear" else 2
     distance = (x.actual.cast(pl.Float64) - x.predicted.cast(pl.Float64)).abs() ** power
-    return 1 - x.mean(distance.fill_null(0.0)) / _expected_distance(c, power)
+    return 1 - x.mean(distance.fill_null(0.0), "distance") / _expected_distance(c, power)
 
 
 @define(
@@ -287,7 +285,7 @@ def cohen_kappa(
     elsewhere=("jaccard_score", ""),
     example=(0.4, {}),
 )
-def jaccard(c: Counts) -> pl.Expr:
+def jaccard(c: Confusion) -> pl.Expr:
     """The overlap of the positives and the positive calls, as a share of their union.
 
     It ranks models as `f_score` does, and is undefined in the same cases.
@@ -304,7 +302,7 @@ def jaccard(c: Counts) -> pl.Expr:
     elsewhere=("", "j_index"),
     example=(0.2667, {}),
 )
-def youden_j(c: Counts) -> pl.Expr:
+def youden_j(c: Confusion) -> pl.Expr:
     """Sensitivity minus the false-positive rate: 0 is chance.
 
     Choose it to set a cutoff when costs are unknown. It is undefined without both classes.
@@ -320,7 +318,7 @@ def youden_j(c: Counts) -> pl.Expr:
     notation="FP / (FP + TN)",
     example=(0.4, {}),
 )
-def false_positive_rate(c: Counts) -> pl.Expr:
+def false_positive_rate(c: Confusion) -> pl.Expr:
     """The share of negatives that raise a false alarm.
 
     It is one minus `specificity`, and undefined without negatives.
@@ -336,7 +334,7 @@ def false_positive_rate(c: Counts) -> pl.Expr:
     notation="FN / (FN + TP)",
     example=(0.3333, {}),
 )
-def false_negative_rate(c: Counts) -> pl.Expr:
+def false_negative_rate(c: Confusion) -> pl.Expr:
     """The share of positives that are missed.
 
     It is one minus `sensitivity`, and undefined without positives.
@@ -356,13 +354,15 @@ def false_negative_rate(c: Counts) -> pl.Expr:
     notation="(cost_fp·FP + cost_fn·FN) / all",
     example=(1.5, {"cost_fp": 1, "cost_fn": 10}),
 )
-def cost(c: Counts, *, cost_fp: float | pl.Expr = 1.0, cost_fn: float | pl.Expr = 1.0) -> pl.Expr:
+def cost(
+    c: Confusion, *, cost_fp: float | pl.Expr = 1.0, cost_fn: float | pl.Expr = 1.0
+) -> pl.Expr:
     """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
     Each is a number or a column. Choose it whenever the costs are known, even roughly.
     """
     alarms, misses = (
-        c._priced(cell, price if isinstance(price, pl.Expr) else need_number(name, price, 0))
+        c.priced(cell, price if isinstance(price, pl.Expr) else need_number(name, price, 0))
         for cell, name, price in [("fp", "cost_fp", cost_fp), ("fn", "cost_fn", cost_fn)]
     )
     return (alarms + misses) / c.total

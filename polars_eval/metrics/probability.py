@@ -6,9 +6,8 @@ from math import inf
 
 import polars as pl
 
-from polars_eval.core.catalog import define
-from polars_eval.core.classification import Probabilities
-from polars_eval.guards.rules import CLIPPED, EPSILON
+from polars_eval.families.scores import CLIPPED, EPSILON, Probabilities
+from polars_eval.formulas.catalog import define
 
 
 @define(
@@ -27,7 +26,7 @@ def log_loss(x: Probabilities) -> pl.Expr:
     Choose it when the probabilities themselves will be used and confident mistakes cost most. A
     probability below 2⁻⁵² is raised to that, and flagged.
     """
-    return x.mean(0.0 - x._hit.clip(EPSILON).log())
+    return x.mean(0.0 - x.hit.clip(EPSILON).log(), "log_loss")
 
 
 @define(
@@ -45,7 +44,7 @@ def brier(x: Probabilities) -> pl.Expr:
     It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
     probabilities give the sum over the classes, from 0 to 2.
     """
-    return x.mean(x._squared_distance)
+    return x.mean(x.squared_distance, "squared_distance")
 
 
 @define(
@@ -61,6 +60,5 @@ def calibration_error(x: Probabilities, *, bins: int = 10) -> pl.Expr:
     A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
     alone makes it positive in a small group.
     """
-    place = x._bin(bins)
-    gaps = [x.sum(x.error * (place == i)).abs() for i in range(bins)]
-    return pl.sum_horizontal(gaps) / x.total
+    gaps = x.binned_sums(x.error, x.bin(bins), bins, "error")
+    return gaps.list.agg(pl.element().abs().sum()) / x.total

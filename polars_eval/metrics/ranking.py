@@ -7,11 +7,11 @@ from math import inf
 
 import polars as pl
 
-from polars_eval.core.catalog import define
-from polars_eval.core.classification import Scores
 from polars_eval.core.errors import need_count, need_number
-from polars_eval.core.inputs import Relevance
-from polars_eval.guards.rules import not_negative
+from polars_eval.families.amounts import Relevance
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.catalog import define
+from polars_eval.formulas.rules import not_negative
 
 
 @define(
@@ -19,6 +19,8 @@ from polars_eval.guards.rules import not_negative
     "higher",
     range=(0, 1),
     multiclass="average",
+    averages=["hand_till"],
+    auc_slope=1,
     notation="P(a positive outscores a negative), ties half",
     elsewhere=("roc_auc_score", "roc_auc"),
     example=(0.8333, {}),
@@ -32,7 +34,7 @@ def roc_auc(x: Scores, *, max_fpr: float = 1.0) -> pl.Expr:
     rest, or of all pairs with `average="hand_till"`. It is undefined with one class.
     """
     rate = need_number("max_fpr", max_fpr, 0, 1, ends="(]")
-    area = x._measure("area", rate)
+    area = x.measure("area", rate)
     if rate == 1:
         return area
     chance = rate * rate / 2
@@ -54,7 +56,7 @@ def average_precision(x: Scores) -> pl.Expr:
     Choose it when positives are rare and the top of the list matters. It is undefined with one
     class.
     """
-    return x._measure("average_precision")
+    return x.measure("average_precision")
 
 
 @define(
@@ -62,6 +64,8 @@ def average_precision(x: Scores) -> pl.Expr:
     "higher",
     range=(-1, 1),
     multiclass="average",
+    averages=["hand_till"],
+    auc_slope=2,
     notation="2 roc_auc − 1",
     elsewhere=("", "gain_capture"),
     example=(0.6667, {}),
@@ -88,7 +92,7 @@ def ks(x: Scores) -> pl.Expr:
     It is as large for a score that points the wrong way, so read it beside `roc_auc`. It is
     undefined with one class.
     """
-    return x._measure("gap")
+    return x.measure("gap")
 
 
 @define(
@@ -106,8 +110,8 @@ def precision_at(x: Scores, *, top: float = 0.1) -> pl.Expr:
     undefined with one class.
     """
     if isinstance(top, numbers.Integral):
-        return x._measure("top_count", float(need_count("top", top)))
-    return x._measure("top_share", need_number("top, as a share,", top, 0, 1, ends="(]"))
+        return x.measure("top_count", float(need_count("top", top)))
+    return x.measure("top_share", need_number("top, as a share,", top, 0, 1, ends="(]"))
 
 
 @define(
@@ -122,7 +126,7 @@ def lift(x: Scores, *, top: float = 0.1) -> pl.Expr:
 
     `top` is as for `precision_at`. It is undefined with one class.
     """
-    found, totals = precision_at(x, top=top), x._totals().struct
+    found, totals = precision_at(x, top=top), x.totals().struct
     return found * (1 + totals.field("negatives") / totals.field("positives"))
 
 
@@ -143,5 +147,5 @@ def ndcg(x: Relevance, *, top: int | None = None) -> pl.Expr:
     undefined when nothing is relevant.
     """
     depth = inf if top is None else float(need_count("top", top))
-    score = x._columns["predicted"].native
-    return x._discounted_gain(score, depth) / x._discounted_gain(x.actual, depth)
+    score = x.columns["predicted"].native
+    return x.discounted_gain(score, depth) / x.discounted_gain(x.actual, depth)

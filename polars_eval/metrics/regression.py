@@ -6,10 +6,10 @@ from math import inf
 
 import polars as pl
 
-from polars_eval.core.catalog import define
 from polars_eval.core.errors import InputError, need_count, need_number
-from polars_eval.core.inputs import Inputs
-from polars_eval.guards.rules import CONSTANT_ACTUALS, out_of_domain
+from polars_eval.families.amounts import CONSTANT_ACTUALS, Amounts
+from polars_eval.formulas.catalog import define
+from polars_eval.formulas.rules import out_of_domain
 
 
 @define(
@@ -21,12 +21,12 @@ from polars_eval.guards.rules import CONSTANT_ACTUALS, out_of_domain
     elsewhere=("mean_absolute_error", "mae"),
     example=(0.875, {}),
 )
-def mae(x: Inputs) -> pl.Expr:
+def mae(x: Amounts) -> pl.Expr:
     """Mean absolute error, in the units of the actuals.
 
     Choose it when an error twice as large is twice as bad. It favours predictions of the median.
     """
-    return x.mean(x.error.abs())
+    return x.mean(x.error.abs(), "absolute_error")
 
 
 @define(
@@ -38,12 +38,12 @@ def mae(x: Inputs) -> pl.Expr:
     elsewhere=("mean_squared_error", ""),
     example=(1.3125, {}),
 )
-def mse(x: Inputs) -> pl.Expr:
+def mse(x: Amounts) -> pl.Expr:
     """Mean squared error.
 
     It ranks models as `rmse` does, which is easier to read.
     """
-    return x.mean(x.error * x.error)
+    return x.mean(x.error * x.error, "squared_error")
 
 
 @define(
@@ -55,7 +55,7 @@ def mse(x: Inputs) -> pl.Expr:
     elsewhere=("root_mean_squared_error", "rmse"),
     example=(1.1456, {}),
 )
-def rmse(x: Inputs) -> pl.Expr:
+def rmse(x: Amounts) -> pl.Expr:
     """Root mean squared error, in the units of the actuals.
 
     Choose it when large errors matter most. It favours predictions of the mean.
@@ -71,12 +71,12 @@ def rmse(x: Inputs) -> pl.Expr:
     elsewhere=("", "msd"),
     example=(0.125, {}),
 )
-def bias(x: Inputs) -> pl.Expr:
+def bias(x: Amounts) -> pl.Expr:
     """Mean of predicted minus actual: positive when the model predicts too much.
 
     Errors of opposite sign cancel, so read it beside `mae` or `rmse`.
     """
-    return x.mean(x.error)
+    return x.mean(x.error, "error")
 
 
 @define(
@@ -89,13 +89,13 @@ def bias(x: Inputs) -> pl.Expr:
     elsewhere=("r2_score", "rsq_trad"),
     example=(0.75, {}),
 )
-def r2(x: Inputs) -> pl.Expr:
+def r2(x: Amounts) -> pl.Expr:
     """The share of the actuals' variance that the predictions account for.
 
     It is negative when the group's own mean would have done better, and undefined when the actuals
     are constant.
     """
-    return 1 - mse(x) / x.variance(x.actual)
+    return 1 - mse(x) / x.variance(x.actual, "actual")
 
 
 @define(
@@ -107,7 +107,7 @@ def r2(x: Inputs) -> pl.Expr:
     notation="1 − (1 − r2)(n − 1) / (n − predictors − 1)",
     example=(0.625, {"predictors": 1}),
 )
-def adjusted_r2(x: Inputs, *, predictors: int) -> pl.Expr:
+def adjusted_r2(x: Amounts, *, predictors: int) -> pl.Expr:
     """R² with a penalty for the number of `predictors`, not counting the intercept.
 
     Choose it for a linear model judged on its training rows. It is undefined without at least two
@@ -127,12 +127,12 @@ def adjusted_r2(x: Inputs, *, predictors: int) -> pl.Expr:
     elsewhere=("explained_variance_score", ""),
     example=(0.753, {}),
 )
-def explained_variance(x: Inputs) -> pl.Expr:
+def explained_variance(x: Amounts) -> pl.Expr:
     """R² that forgives a constant bias.
 
     It is undefined when the actuals are constant.
     """
-    return 1 - x.variance(x.error) / x.variance(x.actual)
+    return 1 - x.variance(x.error, "error") / x.variance(x.actual, "actual")
 
 
 @define(
@@ -144,7 +144,7 @@ def explained_variance(x: Inputs) -> pl.Expr:
     elsewhere=("median_absolute_error", ""),
     example=(0.75, {}),
 )
-def median_absolute_error(x: Inputs) -> pl.Expr:
+def median_absolute_error(x: Amounts) -> pl.Expr:
     """The error that half the cases stay under.
 
     Choose it to describe a typical case; it ignores how bad the worst are.
@@ -160,12 +160,12 @@ def median_absolute_error(x: Inputs) -> pl.Expr:
     elsewhere=("max_error", ""),
     example=(2.0, {}),
 )
-def max_error(x: Inputs) -> pl.Expr:
+def max_error(x: Amounts) -> pl.Expr:
     """The largest absolute error.
 
     Choose it to check a hard tolerance. It grows with the number of rows.
     """
-    return x.max(x.error.abs())
+    return x.max(x.error.abs(), "absolute_error")
 
 
 _LOG_FIX = "Its logarithm is undefined: clip at 0, or use rmse."
@@ -183,12 +183,12 @@ _LOG_FIX = "Its logarithm is undefined: clip at 0, or use rmse."
     elsewhere=("root_mean_squared_log_error", ""),
     example=(0.2705, {}),
 )
-def rmsle(x: Inputs) -> pl.Expr:
+def rmsle(x: Amounts) -> pl.Expr:
     """Root mean squared error of the logarithms of one plus each value.
 
     Choose it for amounts that span orders of magnitude. It is undefined at -1 and below.
     """
-    return x.mean((x.predicted.log1p() - x.actual.log1p()) ** 2).sqrt()
+    return x.mean((x.predicted.log1p() - x.actual.log1p()) ** 2, "squared_log_error").sqrt()
 
 
 @define(
@@ -199,14 +199,14 @@ def rmsle(x: Inputs) -> pl.Expr:
     elsewhere=("", "huber_loss"),
     example=(0.5312, {}),
 )
-def huber_loss(x: Inputs, *, delta: float = 1.0) -> pl.Expr:
+def huber_loss(x: Amounts, *, delta: float = 1.0) -> pl.Expr:
     """Squared error up to `delta`, and absolute error beyond it.
 
     Choose it when a few outliers should count, but not decide.
     """
     size = x.error.abs()
     near = size.clip(upper_bound=need_number("delta", delta, 0, ends="(]"))
-    return x.mean(near * (size - near / 2))
+    return x.mean(near * (size - near / 2), "huber_loss")
 
 
 @define(
@@ -217,17 +217,17 @@ def huber_loss(x: Inputs, *, delta: float = 1.0) -> pl.Expr:
     elsewhere=("mean_pinball_loss", ""),
     example=(0.3875, {"quantile": 0.9}),
 )
-def pinball_loss(x: Inputs, *, quantile: float = 0.5) -> pl.Expr:
+def pinball_loss(x: Amounts, *, quantile: float = 0.5) -> pl.Expr:
     """The loss of a predicted `quantile`.
 
     Choose it for quantile forecasts, or when too little and too much cost differently.
     """
     level = need_number("quantile", quantile, 0, 1)
-    return x.mean(x.error * ((x.error > 0).cast(pl.Float64) - level))
+    return x.mean(x.error * ((x.error > 0).cast(pl.Float64) - level), "pinball_loss")
 
 
-def _outside_actual(x: Inputs) -> pl.Expr | None:
-    power = x._options["power"]
+def _outside_actual(x: Amounts) -> pl.Expr | None:
+    power = x.options["power"]
     return None if power < 1 else x.actual < 0 if power < 2 else x.actual <= 0
 
 
@@ -244,7 +244,7 @@ def _outside_actual(x: Inputs) -> pl.Expr | None:
         ),
         out_of_domain(
             "predicted",
-            lambda x: x.predicted <= 0 if x._options["power"] else None,
+            lambda x: x.predicted <= 0 if x.options["power"] else None,
             "is not positive",
             "Deviances need positive predictions: use a log link, or rmse.",
         ),
@@ -254,7 +254,7 @@ def _outside_actual(x: Inputs) -> pl.Expr | None:
     elsewhere=("mean_tweedie_deviance", ""),
     example=(0.3645, {"power": 1}),
 )
-def tweedie_deviance(x: Inputs, *, power: float = 0.0) -> pl.Expr:
+def tweedie_deviance(x: Amounts, *, power: float = 0.0) -> pl.Expr:
     """Mean deviance: squared error at `power` 0, Poisson at 1 and gamma at 2.
 
     Choose 1 for counts, 2 for positive amounts, and between them for amounts that are often 0.
@@ -277,7 +277,7 @@ def tweedie_deviance(x: Inputs, *, power: float = 0.0) -> pl.Expr:
         grown = 2 * (rise * log / 2).sinh() * (rise * log / 2).exp()
         grown = pl.when(a > 0).then(grown).otherwise(-1.0)
         half = p**rise * (grown / rise - excess) / (1 - power)
-    return x.mean(2 * half)
+    return x.mean(2 * half, "deviance")
 
 
 @define(
@@ -290,17 +290,17 @@ def tweedie_deviance(x: Inputs, *, power: float = 0.0) -> pl.Expr:
     elsewhere=("", "ccc"),
     example=(0.8351, {}),
 )
-def ccc(x: Inputs) -> pl.Expr:
+def ccc(x: Amounts) -> pl.Expr:
     """Lin's concordance correlation: how closely the points follow the line predicted = actual.
 
     Choose it to judge agreement between two measurements. Variances are those of a sample, with
     whole weights as counts. It is undefined when the actuals are constant.
     """
     kept = 1 - 1 / x.total
-    if x._weight is not None:
-        whole = x.sum(x._weight != x._weight.floor()) == 0
-        kept = pl.when(whole).then(kept).otherwise(1 - x.mean(x._weight) / x.total)
+    if x.weight is not None:
+        whole = x.sum(x.weight != x.weight.floor(), "fractional_weight") == 0
+        kept = pl.when(whole).then(kept).otherwise(1 - x.mean(x.weight, "weight") / x.total)
     shift = bias(x) ** 2 * kept
-    return 1 - (x.variance(x.error) + shift) / (
-        x.variance(x.actual) + x.variance(x.predicted) + shift
+    return 1 - (x.variance(x.error, "error") + shift) / (
+        x.variance(x.actual, "actual") + x.variance(x.predicted, "predicted") + shift
     )

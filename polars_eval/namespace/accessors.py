@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic
 import polars as pl
 
 import polars_eval.metrics  # noqa: F401 (fills the catalog)
-from polars_eval.core.catalog import DEFINITIONS
-from polars_eval.core.definition import SHARED
 from polars_eval.core.errors import InputError
 from polars_eval.core.types import Frame
+from polars_eval.formulas.catalog import DEFINITIONS
+from polars_eval.formulas.definition import SHARED
 from polars_eval.namespace import surfaces
 from polars_eval.namespace.surfaces import Namespace, add_method
 from polars_eval.scoring import score

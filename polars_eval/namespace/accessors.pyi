@@ -5,7 +5,6 @@ from typing import Any, Generic, Literal, Protocol, overload
 
 import polars as pl
 
-from polars_eval.core.catalog import IntoMetric, Metrics
 from polars_eval.core.files import IntoPath
 from polars_eval.core.types import (
     Average,
@@ -21,6 +20,7 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
+from polars_eval.formulas.catalog import IntoMetric, Metrics
 from polars_eval.gates.baseline import Baseline
 from polars_eval.gates.result import GateResult
 from polars_eval.gates.run import IntoBaseline

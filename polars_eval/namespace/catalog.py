@@ -8,11 +8,12 @@ from typing import Literal
 
 import polars as pl
 
-from polars_eval.core.catalog import DEFINITIONS, Formula, define
-from polars_eval.core.definition import Direction, Rule
 from polars_eval.core.errors import InputError, need_choice, quote
-from polars_eval.guards.rules import possible_flags
-from polars_eval.namespace.accessors import FUNCTIONS, add_metric, on
+from polars_eval.formulas import reserved
+from polars_eval.formulas.catalog import DEFINITIONS, Formula, define
+from polars_eval.formulas.definition import Direction
+from polars_eval.formulas.rules import Rule
+from polars_eval.namespace.accessors import add_metric
 
 
 def catalog() -> pl.DataFrame:
@@ -35,7 +36,7 @@ def catalog() -> pl.DataFrame:
             "streams": each.streams,
             "multiclass": each.multiclass,
             "options": each.options,
-            "flags": possible_flags(each),
+            "flags": each.flags,
             "aliases": list(each.aliases),
             "description": " ".join(each.doc.partition("\n\n")[0].split()),
         }
@@ -69,14 +70,12 @@ def define_metric(
     """
     need_choice("kind", kind, ["numbers", "labels", "probabilities"])
     multiclass = "average" if kind == "labels" else None
-    enter = define(
-        kind, direction, range=range, rules=rules, columns=columns, multiclass=multiclass
-    )
+    traits = {"range": range, "rules": tuple(rules), "columns": tuple(columns)}
+    enter = define(kind, direction, built_in=False, multiclass=multiclass, **traits)
 
     def decorate(formula: Formula) -> Callable[..., pl.Expr]:
         name = formula.__name__
-        # A user's own may be defined again, as when a notebook cell is run twice.
-        taken = name in FUNCTIONS or (name not in DEFINITIONS and name in dir(on(pl.DataFrame())))
+        taken = name in reserved.METRICS or name in reserved.METHODS
         if taken or not name.isidentifier() or name.startswith("_"):
             raise InputError(f"A metric cannot be named {quote(name)}. Rename the function.")
         enter(formula)

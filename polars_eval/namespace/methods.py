@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from polars_eval.core.definition import SHARED
 from polars_eval.curves import curves, cutoffs
+from polars_eval.formulas.definition import SHARED
 from polars_eval.gates import run as gates
 from polars_eval.inference import compare, folds, interval, overfit
 from polars_eval.namespace import report, summary
@@ -22,9 +22,9 @@ for _function in (
     folds.fold_summary,
     overfit.overfit,
     summary.summarize,
-    report.report,
 ):
     add_method(FrameEval, _function, tuple(SHARED))
+add_method(FrameEval, report.report, tuple(SHARED), passes_to=compare.compare)
 for _function in (classes.confusion_matrix, classes.class_report):
     add_method(FrameEval, _function, ("weight", "positive", "cutoff", "missing"))
 for _function in (

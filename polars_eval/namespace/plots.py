@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import polars as pl
 
 from polars_eval.charts import classes, cutoffs, errors, models, ranking, roc
-from polars_eval.core.definition import SHARED
+from polars_eval.curves.cutoffs import best_cutoff
+from polars_eval.formulas.definition import SHARED
+from polars_eval.inference.compare import compare
+from polars_eval.inference.interval import interval
+from polars_eval.inference.overfit import overfit
 from polars_eval.namespace.surfaces import Namespace, add_method
+from polars_eval.scoring.score import score
 
 
 class FramePlot(Namespace):
@@ -17,11 +25,14 @@ class FramePlot(Namespace):
 
 
 _OF_SCORES = ("weight", "positive", "missing")
-for _shared, _charts in {
-    _OF_SCORES: (roc.roc, ranking.pr, ranking.gains, classes.calibration, cutoffs.cutoffs),
-    (*_OF_SCORES, "cutoff"): (classes.confusion,),
-    ("weight", "missing"): (errors.residuals, errors.actual_vs_predicted),
-    tuple(SHARED): (models.compare, models.folds, models.segments, models.overfit),
-}.items():
-    for _chart in _charts:
-        add_method(FramePlot, _chart, _shared)
+_chart: Callable[..., Any]
+for _chart in (roc.roc, ranking.pr, ranking.gains, classes.calibration):
+    add_method(FramePlot, _chart, _OF_SCORES)
+add_method(FramePlot, cutoffs.cutoffs, _OF_SCORES, passes_to=best_cutoff)
+add_method(FramePlot, classes.confusion, (*_OF_SCORES, "cutoff"))
+for _chart in (errors.residuals, errors.actual_vs_predicted):
+    add_method(FramePlot, _chart, ("weight", "missing"))
+add_method(FramePlot, models.compare, tuple(SHARED), passes_to=compare)
+add_method(FramePlot, models.folds, tuple(SHARED), passes_to=score)
+add_method(FramePlot, models.segments, tuple(SHARED), passes_to=interval)
+add_method(FramePlot, models.overfit, tuple(SHARED), passes_to=overfit)

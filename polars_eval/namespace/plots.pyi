@@ -5,7 +5,6 @@ from typing import Any
 import polars as pl
 
 from polars_eval.charts.style import Chart
-from polars_eval.core.catalog import IntoMetric
 from polars_eval.core.types import (
     Average,
     Columns,
@@ -16,6 +15,7 @@ from polars_eval.core.types import (
     Missing,
     Predictions,
 )
+from polars_eval.formulas.catalog import IntoMetric
 
 class FramePlot:
     """Altair charts, with the arguments of the metrics. `facet` gives a panel for each value."""

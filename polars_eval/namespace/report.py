@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import IntoMetric, Metrics
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
+from polars_eval.formulas.catalog import IntoMetric, Metrics, for_users
 from polars_eval.gates.run import IntoBaseline, gate
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.inference.compare import compare
@@ -66,9 +66,7 @@ def report(
     arguments = {"by": [*groups, *([] if model is None else [model])], "allow": allow}
     if metrics is None and task is None:
         task = (
-            "regression"
-            if chosen._definition.kind in ("numbers", "relevance")
-            else "classification"
+            "regression" if chosen.definition.kind in ("numbers", "relevance") else "classification"
         )
     others = {each.name: each for each in choose(source, actual, predicted, metrics, task, shared)}
     arguments["metrics"] = list({**others, chosen.name: chosen}.values())
@@ -76,7 +74,7 @@ def report(
         rows,
         actual,
         predicted,
-        metric=chosen,
+        metric=for_users(chosen),
         model=model,
         by=groups,
         fold=fold,

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
+from polars_eval.formulas.catalog import Metrics
 from polars_eval.gates import run
 from polars_eval.gates.baseline import Baseline, make_baseline
 from polars_eval.gates.from_summary import read_summary
 from polars_eval.gates.result import GateResult
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.guards.report import Policy
-from polars_eval.summaries import partial, results, storage
-from polars_eval.summaries.recipe import RESOLUTION
+from polars_eval.summaries import results, state, storage
+from polars_eval.summaries.spec import RESOLUTION
 from polars_eval.summaries.summarize import summarized
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Names = str | Iterable[str] | None
 
 
-def _grouped(part: partial.Partial, by: Names) -> partial.Partial:
+def _grouped(part: state.SummaryState, by: Names) -> state.SummaryState:
     return part.grouped(None if by is None else as_list(by))
 
 
@@ -40,12 +40,12 @@ class Summary:
 
     __module__ = "polars_eval"
 
-    def __init__(self, part: partial.Partial) -> None:
+    def __init__(self, part: state.SummaryState) -> None:
         self._part = part
 
     def __repr__(self) -> str:
-        names = ", ".join(metric.name for metric in self._part.recipe.plan.models[0].metrics)
-        return f"<Summary of {names} in {counted(self._part.table.height, 'group')}>"
+        names = ", ".join(metric.name for metric in self._part.plan.metrics)
+        return f"<Summary of {names} in {counted(self._part.states.table.height, 'group')}>"
 
     def score(
         self, *, by: Names = None, guard: Guard = "warn", allow: Flags | None = None
@@ -111,14 +111,14 @@ class Summary:
 class SummaryPlot:
     """Charts of a summary that has a ranking metric."""
 
-    def __init__(self, part: partial.Partial) -> None:
+    def __init__(self, part: state.SummaryState) -> None:
         self._part = part
 
     def _chart(self, shape: str, by: Names, facet: Names, policy: Policy) -> Chart:
         from polars_eval.charts.summary import chart
 
         facets = as_list(facet)
-        keys = [key.name for key in self._part.recipe.plan.keys]
+        keys = [key.name for key in self._part.plan.keys]
         groups = None if by is None else [*as_list(by), *(name for name in facets if name in keys)]
         return chart(_grouped(self._part, groups), shape, facets, policy)
 
@@ -187,17 +187,18 @@ def merge(summaries: Iterable[Summary]) -> Summary:
     >>> pe.merge(day.eval.summarize("y", "p", metrics=["mae"]) for day in days).score().rows()
     [(2, 2.0, [])]
     """
-    parts: list[partial.Partial] = []
+    parts: list[state.SummaryState] = []
     for summary in as_list(summaries) if isinstance(summaries, Summary) else summaries:
         if not isinstance(summary, Summary):
             raise InputError(
                 f"merge takes summaries, not {type(summary).__name__}. See pe.load_summary."
             )
         # Merging on the way lets a generator of any length pass through little memory.
-        parts = [*([partial.merge(parts)] if len(parts) == 8 else parts), summary._part]
+        parts = [state.merge(parts)] if len(parts) == 8 else parts
+        parts.append(summary._part)  # noqa: SLF001
     if not parts:
         raise InputError("There are no summaries to merge.")
-    return Summary(partial.merge(parts))
+    return Summary(state.merge(parts))
 
 
 def load_summary(path: IntoPath) -> Summary:

@@ -9,23 +9,13 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import DEFINITIONS, find
-from polars_eval.core.definition import SHARED, Definition, Metric
 from polars_eval.core.errors import ELSEWHERE, InputError, quote, suggest
+from polars_eval.formulas.catalog import DEFINITIONS, USERS, find_stored
+from polars_eval.formulas.definition import SHARED, Definition, MetricSpec
 from polars_eval.guards.report import Policy
+from polars_eval.namespace.keywords import settled
 from polars_eval.scoring.expression import expression
 from polars_eval.scoring.score import one_metric
-
-_NUMBERS = {"actual": [3, 5, 2, 8], "predicted": [2.5, 5.0, 4.0, 7.0]}
-_SCORES = {"actual": [1, 0, 1, 0, 0], "predicted": [0.9, 0.7, 0.6, 0.3, 0.1]}
-#: The frames on which each metric states its `example`.
-EXAMPLES: dict[str, dict[str, Any]] = {
-    "numbers": _NUMBERS,
-    "relevance": _NUMBERS,
-    "labels": {"actual": [1, 1, 1, 0, 0, 0, 0, 0], "predicted": [1, 1, 0, 1, 1, 0, 0, 0]},
-    "scores": _SCORES,
-    "probabilities": _SCORES,
-}
 
 
 def keyword(name: str, annotation: str, default: Any = None) -> Parameter:
@@ -60,10 +50,10 @@ def _predicted(definition: Definition, annotation: str) -> Parameter:
 
 
 def _doc(name: str, definition: Definition) -> str:
-    if definition.example is None:
+    if definition.example is None or set(definition.family.example) != {"actual", "predicted"}:
         return definition.doc
     value, options = definition.example
-    frame = EXAMPLES[definition.kind]
+    frame = definition.family.example
     arguments = "".join(f", {option}={given!r}" for option, given in options.items())
     return (
         f"{definition.doc}\n\n"
@@ -95,17 +85,18 @@ def _dress(
 
     surface.__name__ = surface.__qualname__ = name
     surface.__module__, surface.__doc__ = "polars_eval", _doc(name, definition)
-    surface.__signature__, surface._metric = signature, name  # type: ignore[attr-defined]
+    vars(surface).update(__signature__=signature, _metric=(name, definition.built_in))
     return surface
 
 
-def _chosen(name: str, options: dict[str, Any]) -> Metric:
-    return Metric(find(name), name, options)._with({})
+def _chosen(name: str, definition: Definition, options: dict[str, Any]) -> MetricSpec:
+    # A user's own may have been defined again since.
+    return MetricSpec(find_stored(name, definition.built_in), name, options).with_shared({})
 
 
 def function(name: str, definition: Definition) -> Callable[..., pl.Expr]:
     def call(actual: Any, predicted: Any, /, **options: Any) -> pl.Expr:
-        return expression(_chosen(name, options), actual, predicted)
+        return expression(_chosen(name, definition, options), actual, predicted)
 
     inputs = [_positional("actual", "IntoColumn"), _predicted(definition, "Prediction")]
     return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
@@ -113,7 +104,7 @@ def function(name: str, definition: Definition) -> Callable[..., pl.Expr]:
 
 def expression_method(name: str, definition: Definition) -> Callable[..., pl.Expr]:
     def call(self: Any, predicted: Any, /, **options: Any) -> pl.Expr:
-        return expression(_chosen(name, options), self._actual, predicted)
+        return expression(_chosen(name, definition, options), self._actual, predicted)
 
     inputs = [_positional("self"), _predicted(definition, "Prediction")]
     return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
@@ -123,7 +114,9 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
     def call(self: Any, actual: Any, predicted: Any, /, **options: Any) -> Any:
         policy = Policy.of(options.pop("guard", "warn"), options.pop("allow", None))
         by = options.pop("by", None)
-        return one_metric(self._frame, _chosen(name, options), actual, predicted, by, policy)
+        return one_metric(
+            self._frame, _chosen(name, definition, options), actual, predicted, by, policy
+        )
 
     parameters = [
         _positional("self"),
@@ -143,8 +136,18 @@ class Namespace:
         raise AttributeError(f"There is no method {quote(name)} here. {suggest(name, known)}")
 
 
-def add_method(owner: type, function: Callable[..., Any], shared: tuple[str, ...] = ()) -> None:
-    """Makes a function of a frame a method, whose `**options` show the `shared` ones."""
+def add_method(
+    owner: type,
+    function: Callable[..., Any],
+    shared: tuple[str, ...] = (),
+    passes_to: Callable[..., Any] | None = None,
+) -> None:
+    """Makes a function of a frame a method, whose `**options` show the `shared` ones.
+
+    It hands its other keywords on to `passes_to`.
+    """
+    if function.__name__ in USERS and function.__name__ in vars(owner):
+        return
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         for name in kwargs.keys() - known:
@@ -152,7 +155,7 @@ def add_method(owner: type, function: Callable[..., Any], shared: tuple[str, ...
             if not is_open or (astray and not any(name in d.own for d in DEFINITIONS.values())):
                 hint = suggest(name, known)
                 raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")
-        return function(self._frame, *args, **kwargs)
+        return function(self._frame, *args, **settled(function.__name__, taken, kwargs))
 
     signature = inspect.signature(function)
     parameters = list(signature.parameters.values())
@@ -161,6 +164,7 @@ def add_method(owner: type, function: Callable[..., Any], shared: tuple[str, ...
         parameters[-1:-1] = shared_keywords(list(shared))
     is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
     known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
+    taken = {*signature.parameters, *inspect.signature(passes_to or function).parameters}
     method.__name__, method.__doc__ = function.__name__, function.__doc__
     method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"
     method.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

@@ -10,13 +10,14 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import as_list
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.reading import cells, files
 from polars_eval.reading.cells import FILE, Role
 from polars_eval.reading.formats import EXTRA, ROW, TOTAL, Format, Opened, open_file
 from polars_eval.reading.headers import plain
+from polars_eval.scoring.plan import held
 
 _UNREADABLE = (OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError)
 
@@ -24,7 +25,7 @@ _UNREADABLE = (OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsErr
 def roles_of(
     actual: Any,
     predicted: Any,
-    metrics: Iterable[Metric],
+    metrics: Iterable[MetricSpec],
     options: Mapping[str, Any],
     keys: Iterable[Any],
 ) -> dict[str, Role]:
@@ -38,22 +39,16 @@ def roles_of(
             elif isinstance(value, pl.Expr):
                 roles.update({name: roles.get(name, "label") for name in value.meta.root_names()})
 
-    metrics = list(metrics)
-    kinds = {metric._definition.kind for metric in metrics}
-    amounts = bool(kinds & {"numbers", "relevance"}) or options.get("task") == "regression"
-    scores = amounts or kinds - {"labels"} or any("cutoff" in metric.options for metric in metrics)
     add(list(keys), "key")
-    add(actual, "number" if amounts else "label")
-    if isinstance(predicted, Mapping):
-        add(predicted.values(), "number")
-    else:
-        add(predicted, "number" if scores or options.get("cutoff") is not None else "label")
-    named = [(k, options.get(k)) for k in ("weight", "cutoff", "cost_fp", "cost_fn", "order_by")]
-    named += [
-        (k, v) for m in metrics for k, v in m.options.items() if m._definition.takes_column(k, v)
-    ]
-    for option, value in named:
-        add(value, "time" if option == "order_by" else "number")
+    for value, holds in held(actual, predicted, list(metrics)):
+        add(value, holds)
+    if options.get("task") == "regression":
+        add(actual, "number")
+    if options.get("task") == "regression" or options.get("cutoff") is not None:
+        add(None if isinstance(predicted, Mapping) else predicted, "number")
+    for option in ("weight", "cutoff", "cost_fp", "cost_fn"):
+        add(options.get(option), "number")
+    add(options.get("order_by"), "time")
     return roles
 
 

@@ -13,10 +13,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_eval.core import labels
-from polars_eval.core.catalog import IntoMetric, resolve
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.types import Label
+from polars_eval.formulas.catalog import IntoMetric, resolve
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import Policy
 from polars_eval.sampling.splits import FOLDS
 from polars_eval.scoring.score import one_metric
@@ -96,12 +96,12 @@ def sklearn_cv(folds: pl.DataFrame | pl.LazyFrame) -> list[tuple[NDArray[Any], N
 
 @dataclass(frozen=True)
 class _Scorer:
-    metric: Metric
+    metric: MetricSpec
 
     def __call__(self, estimator: Any, features: Any, target: Any) -> float:
         metric, target = self.metric, np.asarray(target).ravel()
         columns: dict[str, Any] = {"actual": target.tolist() if target.dtype == object else target}
-        definition, predicted = metric._definition, "predicted"
+        definition, predicted = metric.definition, "predicted"
         ranked = definition.kind in ("scores", "probabilities") or "cutoff" in metric.options
         scores = class_scores(estimator, features)[0] if ranked else {}
         positive = positive_among(list(scores), metric.options.get("positive")) if scores else None
@@ -129,7 +129,7 @@ def sklearn_scorer(metric: IntoMetric, **options: Any) -> Callable[[Any, Any, An
     """
     chosen = resolve([metric], options)[0]
     for option, value in chosen.options.items():
-        if chosen._definition.takes_column(option, value):
+        if chosen.definition.takes_column(option, value):
             raise InputError(
                 f"A scorer sees only actuals and predictions, so {option} cannot be a column."
             )

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics, reading, resolve
-from polars_eval.core.classification import Labels
-from polars_eval.core.counts import CELLS, ClassCounts, Counts
-from polars_eval.core.definition import Metric
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, at_collect
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
+from polars_eval.families.labels import Labels
+from polars_eval.formulas.catalog import Metrics, resolve, unlisted
+from polars_eval.formulas.compile import CompiledMetric, of_counts
+from polars_eval.formulas.counts import CELLS, ClassConfusion, Confusion
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import Policy, flag_list
-from polars_eval.guards.verdict import Verdict, of_counts
-from polars_eval.scoring.plan import VARIANT, Plan, make_plan
+from polars_eval.scoring.plan import MODEL_COLUMN, Compiled, Plan, make_plan
 from polars_eval.scoring.score import reported
-from polars_eval.scoring.table import attach
+from polars_eval.statistics.table import attach
 
 #: A confusion matrix has the square of this many rows for each group.
 MOST_CLASSES = 10_000
 
 
-def label_metrics(metrics: Metrics, options: dict[str, Any], use: str) -> list[Metric]:
+def label_metrics(
+    metrics: Metrics | Sequence[MetricSpec], options: dict[str, Any], use: str
+) -> list[MetricSpec]:
     """Metrics to compute from counts that the caller makes."""
     chosen = resolve(metrics, options)
     for metric in chosen:
-        if metric._definition.kind != "labels":
+        if metric.definition.family is not Labels:
             raise InputError(
                 f"{use} takes metrics of labels, such as f_score or cost, and {metric.name} is not "
                 'one. pe.catalog() lists them under the kind "labels".'
@@ -38,22 +41,22 @@ def label_metrics(metrics: Metrics, options: dict[str, Any], use: str) -> list[M
 
 
 def _plan(source: Source, name: str, actual: Any, predicted: Any, options: Any) -> Plan:
-    counting = reading(name, "labels", lambda c: c.total, options, multiclass="direct")
+    counting = unlisted(name, Labels, lambda c: c.total, options, multiclass="direct")
     return make_plan(source, actual, predicted, [counting])
 
 
-def _labels(verdict: Verdict) -> Labels:
-    assert isinstance(verdict.inputs, Labels)
-    return verdict.inputs
+def _labels(compiled: CompiledMetric) -> Labels:
+    assert isinstance(compiled.inputs, Labels)
+    return compiled.inputs
 
 
 def _label_type(plan: Plan) -> pl.DataType | None:
     """The type to give labels back in, where it holds them all."""
-    inputs = [_labels(verdicts[0]) for verdicts in plan.verdicts]
-    if any(x._two_class for x in inputs):
-        named = any(x._positive is not None for x in inputs)
+    inputs = [_labels(compiled[0]) for compiled in plan.compiled]
+    if any(x.two_class for x in inputs):
+        named = any(x.positive is not None for x in inputs)
         return pl.Boolean() if named or not plan.actual.dtype.is_integer() else plan.actual.dtype
-    alike = all(c.dtype == plan.actual.dtype for x in inputs for c in x._labels.values())
+    alike = all(c.dtype == plan.actual.dtype for x in inputs for c in x.labels.values())
     return plan.actual.dtype if alike and not plan.actual.dtype.is_float() else None
 
 
@@ -109,27 +112,27 @@ def counted_pairs(
     plan = _plan(source, "confusion_matrix", actual, predicted, options)
     plan.reserve(["actual", "predicted", "count"])
     rows, dtype = source.rows(), _label_type(plan)
-    groups = plan.select(plan.tabulate(rows), lambda verdicts: {"valid": verdicts[0].valid})
+    groups = plan.select(plan.tabulate(rows), lambda compiled: {"valid": compiled[0].valid})
     groups = reported(frame, source, groups, plan.checks, policy)
     groups = groups.select(*plan.groups, "valid", flags=plan.checks.flags())
 
     parts = []
-    for model, (verdict,) in zip(plan.models, plan.verdicts, strict=True):
-        x = _labels(verdict)
-        used = rows.filter(~x._incomplete & (True if x._used is None else x._used))
+    for model, (compiled,) in zip(plan.models, plan.compiled, strict=True):
+        x = _labels(compiled)
+        used = rows.filter(~x.incomplete & (True if x.used is None else x.used))
         pair: dict[str, Any] = {
             "actual": _restore(x.actual, dtype),
             "predicted": _restore(x.predicted, dtype),
         }
-        count = pl.len().cast(pl.Int64) if x._weight is None else x._weight.sum()
-        for column in x._labels.values():
+        count = pl.len().cast(pl.Int64) if x.weight is None else x.weight.sum()
+        for column in x.labels.values():
             if not (column.is_text or column.is_whole):
                 used = used.filter(column.number == column.number.floor())
         part = used.group_by(*plan.slots, **pair).agg(count.alias("count"))
-        parts.append(part.with_columns(pl.lit(model.label).alias(VARIANT)))
+        parts.append(part.with_columns(pl.lit(model.label).alias(MODEL_COLUMN)))
     cells = pl.concat(parts, how="vertical_relaxed").cache()
 
-    if _labels(plan.verdicts[0][0])._two_class:
+    if _labels(plan.compiled[0][0]).two_class:
         classes = pl.LazyFrame({"actual": [False, True]}).select(_restore(pl.col("actual"), dtype))
     else:
         seen = pl.concat([cells.select("actual"), cells.select(actual="predicted")])
@@ -142,9 +145,8 @@ def counted_pairs(
         )
     table = attach(groups, cells, [*plan.groups, "actual", "predicted"])
     count = pl.when("valid").then(pl.col("count").fill_null(0))
-    return source.like(
-        frame, table.select(*plan.named_groups(), "actual", "predicted", count, *["flags"] * flags)
-    )
+    table = table.select(*plan.named_groups(), "actual", "predicted", count, "flags")
+    return source.like(frame, table if flags else table.drop("flags"))
 
 
 def class_report(
@@ -171,28 +173,28 @@ def class_report(
     shared = {k: options.pop(k, None) for k in ("weight", "positive", "cutoff", "missing")}
     chosen = label_metrics(metrics, options, "class_report")
     for metric in chosen:
-        if any(metric._definition.takes_column(*option) for option in metric.options.items()):
+        if any(metric.definition.takes_column(*option) for option in metric.options.items()):
             raise InputError(f"In class_report, the options of {metric.name} must be numbers.")
     plan = _plan(source, "class_report", actual, predicted, shared)
     plan.reserve(["class", "support", "flags", *(metric.name for metric in chosen)])
 
-    def classes(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
-        counts = _labels(verdicts[0]).counts
-        if isinstance(counts, ClassCounts):
-            each = counts._list
+    def classes(compiled: Compiled) -> dict[str, pl.Expr]:
+        counts = _labels(compiled[0]).counts
+        if isinstance(counts, ClassConfusion):
+            each = counts.classes
         else:
-            sides = [(False, counts._flipped()), (True, counts)]
+            sides = [(False, counts.flipped), (True, counts)]
             each = pl.concat_list(
                 pl.struct(label=pl.lit(label), **{cell: getattr(side, cell) for cell in CELLS})
                 for label, side in sides
             )
-        return {"classes": pl.when(verdicts[0].valid).then(each)}
+        return {"classes": pl.when(compiled[0].valid).then(each)}
 
     groups = plan.select(plan.tabulate(source.rows()), classes)
     groups = reported(frame, source, groups, plan.checks, policy)
     table = groups.select(*plan.groups, "classes", flags=plan.checks.flags())
     table = table.explode("classes").unnest("classes")
-    counts = Counts(*map(pl.col, CELLS))
+    counts = Confusion.of(pl.col)
     results = {metric.name: of_counts(metric, counts) for metric in chosen}
     undefined = pl.any_horizontal(value.is_null() for value in results.values())
     own = flag_list({"zero_denominator": undefined & pl.col("label").is_not_null()})

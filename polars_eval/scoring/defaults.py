@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import IntoMetric, Metrics, metric, resolve
-from polars_eval.core.columns import ClassColumns, Column
-from polars_eval.core.definition import SHARED, Metric
+from polars_eval.core.columns import Column, ColumnSet, ModelColumns
 from polars_eval.core.errors import InputError, need_choice, quote
 from polars_eval.core.source import Source
 from polars_eval.core.types import Task
+from polars_eval.families.amounts import Amounts
+from polars_eval.families.labels import Labels
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.catalog import IntoMetric, Metrics, metric, resolve, spec_of
+from polars_eval.formulas.definition import SHARED, MetricSpec
+from polars_eval.formulas.family import FAMILIES
 from polars_eval.scoring.plan import take_models
 
-REGRESSION = ["rmse", "mae", "bias", "wape", "r2"]
-SCORES = ["roc_auc", "average_precision", "log_loss", "brier"]
-ANY_LABELS = ["accuracy", "naive_accuracy", "balanced_accuracy"]
-LABELS = [*ANY_LABELS, "sensitivity", "specificity", "precision", "f_score", "mcc"]
+#: Those of the label metrics that need no positive class.
+_ANY_LABELS = ["accuracy", "naive_accuracy", "balanced_accuracy"]
 
 
 def _ends(source: Source, column: Column) -> set[float]:
@@ -59,14 +62,24 @@ def _for_classes(source: Source, actual: Any, predicted: Any, options: dict[str,
     open_set = options.get("positive") is None and options.get("average") is None
     macro_f: IntoMetric = metric("f_score", average="macro", name="macro_f_score")
     if options.get("cutoff") is not None:
-        return [*SCORES, *LABELS]
-    if any(isinstance(model, ClassColumns) for model in models):
-        return [*SCORES, *ANY_LABELS, macro_f if open_set else "f_score", "mcc"]
+        return [*Scores.defaults, *Labels.defaults]
+    if any(isinstance(model, ColumnSet) for model in models):
+        return [*Scores.defaults, *_ANY_LABELS, macro_f if open_set else "f_score", "mcc"]
     if any(not (model.is_text or model.is_whole) for model in models):  # type: ignore[union-attr]
-        return SCORES
+        return list(Scores.defaults)
     if open_set and source.take(actual, "actual").is_text:
-        return [*ANY_LABELS, macro_f, "mcc"]
-    return LABELS
+        return [*_ANY_LABELS, macro_f, "mcc"]
+    return list(Labels.defaults)
+
+
+def _by_roles(predicted: Any) -> Sequence[str] | None:
+    """The defaults of the family, if any, whose roles are what names a model's columns."""
+    model = predicted[0] if isinstance(predicted, list | tuple) and predicted else predicted
+    columns = model.columns if isinstance(model, ModelColumns) else model
+    if not isinstance(columns, Mapping):
+        return None
+    fits = (each for each in FAMILIES.values() if set(each.model_roles()) == set(columns))
+    return next((family.defaults for family in fits), None)
 
 
 def choose(
@@ -76,12 +89,14 @@ def choose(
     metrics: Metrics | None,
     task: Task | None,
     options: dict[str, Any],
-) -> list[Metric]:
+) -> list[MetricSpec]:
     """`metrics` with the shared options, or else the default set of the task."""
     need_choice("task", task, [None, "classification", "regression"])
     if metrics is None:
+        metrics = _by_roles(predicted)
+    if metrics is None:
         classes = (task or infer_task(source, actual, predicted, options)) == "classification"
-        metrics = _for_classes(source, actual, predicted, options) if classes else REGRESSION
+        metrics = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
     return resolve(metrics, options)
 
 
@@ -92,7 +107,7 @@ def choose_one(
     given: IntoMetric | None,
     task: Task | None,
     options: dict[str, Any],
-) -> Metric:
+) -> MetricSpec:
     """The metric to rank models by: `given`, or else the first default that the options fit."""
     chosen = choose(source, actual, predicted, None if given is None else [given], task, options)
     return next((each for each in chosen if "cutoff" in each.options), chosen[0])
@@ -100,5 +115,5 @@ def choose_one(
 
 def metric_options(given: IntoMetric | None, keywords: dict[str, Any]) -> dict[str, Any]:
     """Those of a call's keywords that are options of the metric `given`, or of any."""
-    own = () if given is None else metric(given)._definition.own
+    own = () if given is None else spec_of(given).definition.own
     return {name: value for name, value in keywords.items() if name in SHARED or name in own}

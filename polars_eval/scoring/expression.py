@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.columns import ClassColumns, Column, as_expr, name_of
-from polars_eval.core.definition import Metric
+from polars_eval.core.columns import Column, ColumnSet, Fault, as_expr, name_of
 from polars_eval.core.errors import InputError
-from polars_eval.core.source import class_columns
-from polars_eval.core.statistics import KERNELS, Statistics
-from polars_eval.guards.verdict import judge
-from polars_eval.scoring.plan import bind, is_wide
+from polars_eval.formulas import audit, probe
+from polars_eval.formulas.compile import (
+    apply_formula,
+    compile_metric,
+    conditions,
+    guarded,
+    is_sound,
+)
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.formulas.family import Family
+from polars_eval.scoring.plan import is_wide, take_model
+from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.registry import Registry, union
+from polars_eval.statistics.sums import Sum
+
+#: Reads the metric, the actuals and the model from columns that are given in the order of need.
+Reader = Callable[[Sequence[Column]], tuple[MetricSpec, Column, Column | ColumnSet]]
 
 
 def with_types(
@@ -39,39 +52,101 @@ def with_types(
     return pl.pipe_with_dtype(exprs, planned)
 
 
-def _aggregation(metric: Metric, actual: Column, predicted: Column | ClassColumns) -> pl.Expr:
-    statistics = Statistics(lambda statistic: pl.field(statistic.name))
-    value = judge(metric, actual, predicted, statistics).value
-    if not any(statistic.kind in KERNELS for statistic in statistics.all):
-        # Written out in place, sums stream.
-        return judge(metric, actual, predicted, Statistics(lambda s: s.aggregate())).value
-    # Through a struct, a kernel is called once however often the formula and rules read it.
-    packed = pl.struct(statistic.aggregate().alias(statistic.name) for statistic in statistics.all)
-    return packed.struct.with_fields(value.alias("value")).struct.field("value")
+@dataclass(frozen=True)
+class _Parts:
+    inputs: Family
+    formula: pl.Expr
+    reads: tuple[Statistic, ...]
+    #: False where a rule on the group is broken, or a statistic has overflowed.
+    sound: pl.Expr
+    #: Any row that has one of these makes the value null.
+    faults: list[Fault]
+
+    @classmethod
+    def of(cls, read: Reader, columns: Sequence[Column], registry: Registry) -> _Parts:
+        x, raw, reads = apply_formula(*read(columns), registry)
+        found = [condition for _, condition in conditions(x, nulling_only=True)]
+        alarms = pl.any_horizontal(each for each in found if isinstance(each, pl.Expr))
+        sound = is_sound(reads, registry) & ~alarms.fill_null(False)
+        return cls(x, raw, reads, sound, [each for each in found if isinstance(each, Fault)])
+
+    def any_of(self, faults: Sequence[Fault]) -> pl.Expr:
+        """An expression never says why it is null, so one pass serves every rule on rows."""
+        rows = Fault(pl.any_horizontal(fault.rows for fault in faults))
+        return self.inputs.offending(rows, complete=False).any()
 
 
-def expression(metric: Metric, actual: Any, predicted: Any) -> pl.Expr:
+def _each_once(read: Reader, columns: Sequence[Column]) -> pl.Expr:
+    """An eager `group_by` computes every mention of an aggregate, so each is mentioned once.
+
+    They are packed in a list of one struct, since a formula over that still streams.
+    """
+    field = pl.element().struct.field
+    parts = _Parts.of(read, columns, Registry(lambda statistic: field(statistic.name)))
+    x, faults = parts.inputs, parts.faults
+    statistics = {s.name: s for s in union(request.statistic for request in x.requests.made)}
+    for s in parts.reads:
+        if isinstance(s, Sum) and (checked := x.columns_checked_by(s)):
+            # As NaN, a null too shows in the sum, which spares a pass to look for them.
+            statistics[s.name] = replace(s, inputs=(s.inputs[0].fill_null(float("nan")),))
+            faults = [fault for fault in faults if not fault.is_only_not_finite(checked)]
+    aggregations = {name: statistic.aggregate() for name, statistic in statistics.items()}
+    sound = parts.sound
+    if faults:
+        aggregations["faulty"], sound = parts.any_of(faults), sound & ~field("faulty")
+    packed = pl.concat_list(pl.struct(each.alias(name) for name, each in aggregations.items()))
+    results = packed.list.eval(pl.when(sound).then(parts.formula.cast(pl.Float64)))
+    return results.list.eval(guarded(x.metric.definition, pl.element())).list.first()
+
+
+def _in_place(read: Reader, columns: Sequence[Column]) -> pl.Expr:
+    """For a user's formula that reads rows and aggregates together."""
+    parts = _Parts.of(read, columns, Registry(lambda statistic: statistic.aggregate()))
+    clean = ~parts.any_of(parts.faults) if parts.faults else pl.lit(True)
+    return guarded(parts.inputs.metric.definition, parts.formula, parts.sound, clean)
+
+
+def _counts_rows(expr: pl.Expr) -> bool:
+    return expr.meta.eq(pl.len()) or any(map(_counts_rows, expr.meta.pop()))
+
+
+def _of_user(read: Reader, columns: Sequence[Column]) -> pl.Expr:
+    named = [replace(column, raw=pl.col(column.slot)) for column in columns]
+    trial = compile_metric(*read(named), Registry())
+    foreign = audit.foreign_columns(trial, [column.slot for column in columns])
+    if not (audit.uses_bare_rows(trial) or foreign):
+        bare = probe.reads_other_groups(trial)
+    else:
+        bare = audit.uses_bare_rows(trial) or any(map(_counts_rows, [trial.formula, *trial.alarms]))
+    if trial.inputs.weight is not None and (bare or (foreign and trial.windows)):
+        raise audit.bare_rows_error(trial, "weight applies")
+    audit.need_weighable(trial)
+    if not (bare and trial.inputs.drops):
+        return (_in_place if bare or trial.windows else _each_once)(read, columns)
+    if foreign or any(map(_counts_rows, [trial.formula, *trial.alarms])):
+        raise audit.bare_rows_error(trial, 'missing="drop" applies')
+    used = _Parts.of(read, columns, Registry(lambda s: s.aggregate())).inputs.used
+    assert used is not None
+    return _in_place(read, [replace(column, raw=column.raw.filter(used)) for column in columns])
+
+
+def expression(metric: MetricSpec, actual: Any, predicted: Any) -> pl.Expr:
     as_expr(actual, "actual")
     if is_wide(predicted):
         raise InputError(
             "An expression scores one column of predictions. For several, use "
             f"df.eval.{metric.name}(actual, [...]), or write an expression for each."
         )
-    inputs: list[tuple[Any, str]] = []
 
-    def read(take: Callable[[Any, str], Any]) -> tuple[Metric, Any, Any]:
-        column = take(actual, "actual")
-        if isinstance(predicted, Mapping):
-            return bind(metric, take), column, class_columns(predicted, take)
-        return (
-            bind(metric, take),
-            column,
-            take(actual if predicted is None else predicted, "predicted"),
-        )
+    def taken(take: Callable[[Any, str], Any]) -> tuple[MetricSpec, Any, Any]:
+        column, bound = take(actual, "actual"), metric.bound(take)
+        return bound, column, take_model(actual if predicted is None else predicted, take)
 
-    def build(columns: list[Column]) -> pl.Expr:
+    def read(columns: Sequence[Column]) -> tuple[MetricSpec, Any, Any]:
         remaining = iter(columns)
-        return _aggregation(*read(lambda value, role: next(remaining)))
+        return taken(lambda value, role: next(remaining))
 
-    read(lambda value, role: inputs.append((value, role)))
-    return with_types(inputs, build).alias(metric.name)
+    inputs: list[tuple[Any, str]] = []
+    taken(lambda value, role: inputs.append((value, role)))
+    build = _each_once if metric.definition.built_in else _of_user
+    return with_types(inputs, lambda columns: build(read, columns)).alias(metric.name)

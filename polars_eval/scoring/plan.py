@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import DEFINITIONS
-from polars_eval.core.columns import ClassColumns, Column
-from polars_eval.core.definition import Metric
+from polars_eval.core.columns import Column, ColumnSet, ModelColumns
 from polars_eval.core.errors import InputError, quote
-from polars_eval.core.source import Source, class_columns
-from polars_eval.core.statistics import Statistics
+from polars_eval.core.source import Source, as_list, column_set
+from polars_eval.formulas.audit import need_fit_for_frames
+from polars_eval.formulas.compile import Check, CompiledMetric, compile_metric
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.formulas.family import Holds, Role
 from polars_eval.guards.report import Checks
-from polars_eval.guards.verdict import Check, Verdict, judge
-from polars_eval.scoring.table import tabulate, with_windows
+from polars_eval.statistics.base import Groups, Statistic
+from polars_eval.statistics.registry import Registry, Window, union, with_windows
+from polars_eval.statistics.table import tabulate
 
 #: The key that tells the models of a wide frame apart.
-VARIANT = "variant"
+MODEL_COLUMN = "model_column"
+#: One for each metric of a model.
+Compiled = Sequence[CompiledMetric]
 
 
 @dataclass(frozen=True)
@@ -30,41 +34,55 @@ class Model:
 
     #: Its value in the result's `model` or `class` column.
     label: Any
-    predicted: Column | ClassColumns
-    metrics: Sequence[Metric]
+    predicted: Column | ColumnSet
+    metrics: Sequence[MetricSpec]
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return [self.predicted] if isinstance(self.predicted, Column) else self.predicted.columns
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     keys: Sequence[Column]
     actual: Column
     models: Sequence[Model]
     #: The name of the result's column of model labels, if it has one.
-    variant: str | None = None
-    #: Expressions that are slow to build, for a plan that is used again.
-    memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)
+    model_column: str | None = None
 
     @cached_property
-    def _judged(self) -> tuple[Statistics, list[list[Verdict]]]:
-        statistics, verdicts = Statistics(keys=self.slots), []
-        for model in self.models:
-            statistics.owner = str(model.label) if self.variant else ""
-            verdicts.append(
-                [
-                    judge(metric, self.actual, model.predicted, statistics)
-                    for metric in model.metrics
-                ]
-            )
-        return statistics, verdicts
+    def compiled(self) -> tuple[Compiled, ...]:
+        """For each model. A bad call fails here."""
+        registry = Registry()
+
+        def one(model: Model, metric: MetricSpec) -> CompiledMetric:
+            compiled = compile_metric(metric, self.actual, model.predicted, registry)
+            columns = [*model.columns, *compiled.inputs.columns.values()]
+            need_fit_for_frames(compiled, [column.slot for column in columns])
+            return compiled
+
+        return tuple(tuple(one(model, m) for m in model.metrics) for model in self.models)
+
+    def checked(self) -> Plan:
+        """Itself, once it is known to compile."""
+        assert self.compiled
+        return self
 
     @property
-    def statistics(self) -> Statistics:
-        return self._judged[0]
+    def every_metric(self) -> list[CompiledMetric]:
+        return [compiled for of_model in self.compiled for compiled in of_model]
 
     @property
-    def verdicts(self) -> list[list[Verdict]]:
-        """For each model, one for each metric."""
-        return self._judged[1]
+    def metrics(self) -> Sequence[MetricSpec]:
+        return self.models[0].metrics
+
+    @cached_property
+    def statistics(self) -> tuple[Statistic, ...]:
+        return union(s for compiled in self.every_metric for s in compiled.statistics)
+
+    @cached_property
+    def windows(self) -> tuple[Window, ...]:
+        return tuple({w.name: w for each in self.every_metric for w in each.windows}.values())
 
     @property
     def slots(self) -> list[str]:
@@ -76,9 +94,9 @@ class Plan:
 
     @property
     def groups(self) -> dict[str, str]:
-        """The key columns of a judged table, and their names in the result."""
+        """The key columns of what `select` gives, and their names in the result."""
         names = {key.slot: key.name for key in self.keys}
-        return {**names, VARIANT: self.variant} if self.variant else names
+        return {**names, MODEL_COLUMN: self.model_column} if self.model_column else names
 
     def named_groups(self) -> list[pl.Expr]:
         return [pl.col(slot).alias(name) for slot, name in self.groups.items()]
@@ -86,7 +104,7 @@ class Plan:
     def reserve(self, names: Sequence[str]) -> None:
         """Refuses a result that would have two columns of one name."""
         groups = [key.name for key in self.keys]
-        names = [self.variant, *names] if self.variant else names
+        names = [self.model_column, *names] if self.model_column else names
         for i, name in enumerate(names):
             if name in groups:
                 raise InputError(
@@ -99,61 +117,72 @@ class Plan:
                     "Rename it with pe.metric(..., name=...)."
                 )
 
+    def grouped(self, rows: pl.LazyFrame) -> Groups:
+        """`rows`, with the windows that the statistics read."""
+        return Groups(with_windows(rows, self.windows, self.slots), self.key_types)
+
     def tabulate(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """A row of statistics for each group."""
-        return tabulate(with_windows(rows, self.statistics), self.key_types, self.statistics.all)
+        return tabulate(self.grouped(rows), self.statistics)
 
     @cached_property
-    def _aligned(self) -> tuple[dict[str, Check], list[dict[str, Check]]]:
-        """Checks by column name, for all models and for each. Like checks share a column."""
+    def _checks_by_model(self) -> list[dict[str, Check]]:
+        """Each model's checks, by the name of their column. Like checks share one."""
         names: dict[Any, str] = {}
         each: list[dict[str, Check]] = []
-        for verdicts in self.verdicts:
+        for of_model in self.compiled:
             seen: Counter[Any] = Counter()
             each.append({})
-            for check in (check for verdict in verdicts for check in verdict.checks):
+            for check in (check for compiled in of_model for check in compiled.checks):
                 kind = (check.metric, check.flag, check.role, check.cause)
                 seen[kind] += 1
                 each[-1][names.setdefault((kind, seen[kind]), f"check{len(names)}")] = check
-        return {name: check for own in each for name, check in own.items()}, each
+        return each
 
     @cached_property
     def checks(self) -> Checks:
-        return Checks(self._aligned[0], self.groups, VARIANT if self.variant == "model" else None)
+        checks = {name: check for own in self._checks_by_model for name, check in own.items()}
+        if self.model_column is None:
+            return Checks(checks, self.groups)
+        for name, check in checks.items():
+            models = zip(self.models, self._checks_by_model, strict=True)
+            columns = {model.label: own[name].column for model, own in models if name in own}
+            if len(set(columns.values())) > 1:
+                checks[name] = replace(check, column_of=columns)
+        return Checks(checks, self.groups, MODEL_COLUMN)
 
     def select(
         self,
         table: pl.LazyFrame,
-        values: Callable[[list[Verdict]], Mapping[str, pl.Expr]],
+        values: Callable[[Compiled], Mapping[str, pl.Expr]],
         *,
         checked: bool = True,
     ) -> pl.LazyFrame:
         """A row for each group and model: `groups`, `values`, and the columns of `checks`."""
-        parts = []
-        table = table.cache() if len(self.models) > 1 else table
-        for model, verdicts, own in zip(self.models, self.verdicts, self._aligned[1], strict=True):
-            columns = {VARIANT: pl.lit(model.label)} if self.variant else {}
-            columns.update(values(verdicts))
+        each = []
+        for model, of_model, own in zip(
+            self.models, self.compiled, self._checks_by_model, strict=True
+        ):
+            columns = {MODEL_COLUMN: pl.lit(model.label)} if self.model_column else {}
+            columns.update(values(of_model))
             for name, check in own.items() if checked else ():
                 columns[name] = check.count
                 if check.detail is not None:
                     columns[f"{name} detail"] = check.detail
-            parts.append(table.with_columns(**columns).select(*self.slots, *columns))
-        if len(parts) == 1:
-            return parts[0]
+            each.append(columns)
+        return self._stacked(table, each)
+
+    def _stacked(self, table: pl.LazyFrame, each: list[dict[str, pl.Expr]]) -> pl.LazyFrame:
+        if len(each) == 1:
+            return table.with_columns(**each[0]).select(*self.slots, *each[0])
+        table = table.cache()
+        parts = [table.with_columns(**columns).select(*self.slots, *columns) for columns in each]
         stacked = pl.concat(parts, how="diagonal_relaxed")
         return stacked.sort(self.slots, maintain_order=True) if self.keys else stacked
 
-    def single(self, predicted: Column | ClassColumns, metric: Metric) -> Plan:
+    def single(self, predicted: Column | ColumnSet, metric: MetricSpec) -> Plan:
         """One metric of one set of predictions, over all the rows that it is given."""
         return reuse(Plan((), self.actual, [Model(None, predicted, [metric])]))
-
-
-def bind(metric: Metric, take: Callable[[Any, str], Column]) -> Metric:
-    """`metric` with each option that names a column as that column."""
-    takes = metric._definition.takes_column
-    options = {k: take(v, k) if takes(k, v) else v for k, v in metric.options.items()}
-    return replace(metric, options=options)
 
 
 def is_wide(predicted: Any) -> bool:
@@ -162,40 +191,67 @@ def is_wide(predicted: Any) -> bool:
     return isinstance(predicted, list | tuple)
 
 
-def take_models(source: Source, predicted: Any) -> dict[Any, Column | ClassColumns]:
+def take_model(predicted: Any, take: Callable[[Any, str], Column]) -> Column | ColumnSet:
+    if isinstance(predicted, Mapping | ModelColumns):
+        return column_set(predicted, take)
+    return take(predicted, "predicted")
+
+
+def take_models(source: Source, predicted: Any) -> dict[Any, Column | ColumnSet]:
     """The columns of predictions, by model name; by None for a frame that is not wide."""
-    if isinstance(predicted, Mapping):
-        return {None: class_columns(predicted, source.take)}
     if not is_wide(predicted):
-        return {None: source.take(predicted, "predicted")}
-    columns = source.take_all(predicted, "predicted")
-    names = [column.name for column in columns]
-    if not columns:
+        return {None: take_model(predicted, source.take)}
+    models: dict[Any, Column | ColumnSet] = {}
+    for each in source.expand(predicted, "predicted"):
+        if isinstance(each, ModelColumns):
+            name, columns = each.name, take_model(each, source.take)
+        else:
+            columns = source.take(each, "predicted")
+            name = columns.name
+        if name in models:
+            raise InputError(
+                f"predicted has two models named {quote(name)}. Rename one with alias."
+            )
+        models[name] = columns
+    if not models:
         raise InputError("predicted selects no columns. Name one for each model.")
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise InputError(f"predicted has two models named {quote(twice)}. Rename one with alias.")
-    return dict(zip(names, columns, strict=True))
+    return models
 
 
-def make_plan(source: Source, actual: Any, predicted: Any, metrics: Sequence[Metric]) -> Plan:
+def held(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Iterator[tuple[Any, Holds]]:
+    """Each name or expression that a call reads, and what it must hold."""
+    roles = [role for m in metrics for role in m.definition.family.roles_for(m.options)]
+
+    def kind(of: Sequence[Role]) -> Holds:
+        return "number" if any(role.holds == "number" for role in of) else "label"
+
+    yield actual, kind([role for role in roles if role.name == "actual"])
+    for model in [predicted] if isinstance(predicted, Mapping) else as_list(predicted):
+        if isinstance(model, Mapping | ModelColumns):
+            columns = model.columns if isinstance(model, ModelColumns) else model
+            yield from ((column, "number") for column in columns.values())
+        else:
+            yield model, kind([role for role in roles if role.per_model])
+    for metric in metrics:
+        for option, value in metric.options.items():
+            if metric.definition.takes_column(option, value):
+                yield value, metric.definition.holds(option)
+
+
+def make_plan(source: Source, actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Plan:
     column = source.take(actual, "actual")
     models = take_models(source, actual if predicted is None else predicted)
-    bound = [bind(metric, source.take) for metric in metrics]
-    each = [Model(label, predictions, bound) for label, predictions in models.items()]
+    bound = tuple(metric.bound(source.take) for metric in metrics)
+    each = tuple(Model(label, predictions, bound) for label, predictions in models.items())
     return reuse(Plan(tuple(source.keys), column, each, None if None in models else "model"))
 
 
+@dataclass(frozen=True)
 class _Keyed:
     """Makes a plan hashable by what it computes."""
 
-    def __init__(self, plan: Plan, key: Any) -> None:
-        self.plan, self.key = plan, key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Keyed) and self.key == other.key
+    key: Hashable
+    plan: Plan = field(compare=False)
 
 
 @lru_cache(maxsize=128)
@@ -203,32 +259,31 @@ def _first_seen(keyed: _Keyed) -> Plan:
     return keyed.plan
 
 
-def _is_fixed(metric: Metric) -> bool:
-    """Whether its expressions depend on its name and options alone. A user's formula may not."""
-    definition = metric._definition
-    built_in = str(definition.formula.__module__).startswith("polars_eval.metrics.")
+def _is_fixed(metric: MetricSpec) -> bool:
+    """Whether its expressions depend on its definition and options alone. A user's may not."""
     plain = all(isinstance(v, str | int | float | Column) for v in metric.options.values())
-    return built_in and plain and DEFINITIONS.get(definition.name) is definition
+    return plain and metric.definition.built_in and metric.definition.listed
 
 
 def reuse(plan: Plan) -> Plan:
-    """An equal plan made earlier, since building one takes longer than scoring a small frame."""
+    """An equal plan made earlier, since compiling takes longer than scoring a small frame.
+
+    Nothing changes a plan, or what it has compiled.
+    """
     if not all(_is_fixed(metric) for model in plan.models for metric in model.metrics):
         return plan
+
+    def of_metric(metric: MetricSpec) -> Any:
+        options = tuple((name, type(value), value) for name, value in metric.options.items())
+        return metric.definition, metric.name, options
+
+    # 1 and True are equal, but not as labels.
     models = tuple(
         (
-            repr(model.label),
-            model.predicted,
-            repr(getattr(model.predicted, "labels", None)),
-            *(
-                (
-                    metric._definition,
-                    metric.name,
-                    *((k, type(v), v) for k, v in metric.options.items()),
-                )
-                for metric in model.metrics
-            ),
+            repr((m.label, getattr(m.predicted, "labels", ()))),
+            m.predicted,
+            *map(of_metric, m.metrics),
         )
-        for model in plan.models
+        for m in plan.models
     )
-    return _first_seen(_Keyed(plan, (tuple(plan.keys), plan.actual, plan.variant, models)))
+    return _first_seen(_Keyed((tuple(plan.keys), plan.actual, plan.model_column, models), plan))

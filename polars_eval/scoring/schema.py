@@ -11,14 +11,14 @@ import pandera.polars as pa
 import polars as pl
 from pandera.engines import polars_engine
 
-from polars_eval.core.catalog import Metrics, metric, resolve
-from polars_eval.core.definition import Metric
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Flags, IntoColumn, Predictions
+from polars_eval.formulas import reserved
+from polars_eval.formulas.catalog import Metrics, find_stored, resolve
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import allowed
-from polars_eval.guards.rules import possible_flags
-from polars_eval.scoring.plan import Plan, make_plan
-from polars_eval.scoring.table import attach, with_windows
+from polars_eval.scoring.plan import Plan, held, make_plan
+from polars_eval.statistics.table import attach
 
 
 @polars_engine.Engine.register_dtype(equivalents=["polars_eval.number"])
@@ -36,6 +36,12 @@ class Number(polars_engine.DataType):
         return "polars_eval.number"
 
 
+def _metric(record: Mapping[str, Any]) -> MetricSpec:
+    built_in = record.get("built_in", record["metric"] in reserved.METRICS)
+    definition = find_stored(record["metric"], built_in)
+    return MetricSpec(definition, record["name"], record["options"]).with_shared({})
+
+
 class _Last:
     """pandera runs checks one by one, and they all read the same table."""
 
@@ -49,13 +55,10 @@ class _Last:
         if seen and seen[0]() is frame and seen[1] is arguments:
             return seen[2]
         source = Source(frame, arguments["by"])
-        metrics = [
-            metric(each["metric"], name=each["name"], **each["options"])._with({})
-            for each in arguments["metrics"]
-        ]
+        metrics = [_metric(each) for each in arguments["metrics"]]
         plan = make_plan(source, arguments["actual"], arguments["predicted"], metrics)
         rows = source.rows()
-        result = plan, with_windows(rows, plan.statistics), plan.tabulate(rows).collect()
+        result = plan, plan.grouped(rows).rows, plan.tabulate(rows).collect()
         cls.seen = weakref.ref(frame, cls.forget), arguments, result
         return result
 
@@ -67,7 +70,7 @@ class _Last:
 def polars_eval_guard(data: Any, *, flag: str, arguments: dict[str, Any]) -> bool | pl.LazyFrame:
     """True where a row does not raise `flag`."""
     plan, rows, table = _Last.judged(data.lazyframe, arguments)
-    checks = [c for verdicts in plan.verdicts for v in verdicts for c in v.checks if c.flag == flag]
+    checks = [c for compiled in plan.every_metric for c in compiled.checks if c.flag == flag]
     fired = {f"fired{i}": check.count.is_not_null() for i, check in enumerate(checks)}
     groups = table.with_columns(**fired).select(*plan.slots, *fired)
     if not any(groups[name].any() for name in fired):
@@ -95,17 +98,11 @@ def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
 pa.Check.REGISTERED_CUSTOM_CHECKS[polars_eval_guard.__name__] = _check
 
 
-def _columns(actual: Any, predicted: Any, by: Any, metrics: list[Metric]) -> dict[str, pa.Column]:
-    kinds = {each._definition.kind for each in metrics}
-    scored = kinds != {"labels"} or any("cutoff" in each.options for each in metrics)
-    is_mapping = isinstance(predicted, Mapping)
+def _columns(
+    actual: Any, predicted: Any, by: Any, metrics: list[MetricSpec]
+) -> dict[str, pa.Column]:
     wanted = [(key, False) for key in as_list(by)]
-    wanted.append((actual, bool(kinds & {"numbers", "relevance"})))
-    for column in predicted.values() if is_mapping else as_list(predicted):
-        wanted.append((column, scored or is_mapping))
-    for each in metrics:
-        takes = each._definition.takes_column
-        wanted += [(v, k != "order_by") for k, v in each.options.items() if takes(k, v)]
+    wanted += [(value, kind == "number") for value, kind in held(actual, predicted, metrics)]
     columns = {}
     for value, numeric in wanted:
         if isinstance(value, str):
@@ -140,10 +137,15 @@ def schema(
         "predicted": predicted,
         "by": as_list(by),
         "metrics": [
-            {"metric": each._definition.name, "name": each.name, "options": dict(each.options)}
+            {
+                "metric": each.definition.name,
+                "built_in": each.definition.built_in,
+                "name": each.name,
+                "options": dict(each.options),
+            }
             for each in chosen
         ],
     }
-    flags = dict.fromkeys(flag for each in chosen for flag in possible_flags(each._definition))
+    flags = dict.fromkeys(flag for each in chosen for flag in each.definition.flags)
     checks = [_check(flag, arguments) for flag in flags if flag not in skipped]
     return pa.DataFrameSchema(_columns(actual, predicted, by, chosen), checks=checks)

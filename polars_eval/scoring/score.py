@@ -7,15 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics
-from polars_eval.core.definition import Metric
 from polars_eval.core.source import Source, at_collect
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
+from polars_eval.formulas.catalog import Metrics
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import FINDING, Checks, Policy, allowed
-from polars_eval.guards.verdict import Verdict
 from polars_eval.scoring import eager
 from polars_eval.scoring.defaults import choose
-from polars_eval.scoring.plan import Plan, make_plan
+from polars_eval.scoring.plan import Compiled, Plan, make_plan
 
 
 def prepare(
@@ -32,21 +31,21 @@ def prepare(
     return source, make_plan(source, actual, predicted, chosen)
 
 
-def values(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+def values(compiled: Compiled) -> dict[str, pl.Expr]:
     """`n`, and `value0` and so on. Metrics that drop different rows report the fewest."""
-    counts = {tuple(verdict.n.meta.root_names()): verdict.n for verdict in verdicts}
+    counts = {tuple(each.n.meta.root_names()): each.n for each in compiled}
     n = pl.min_horizontal(*counts.values()).cast(pl.Int64)
-    return {"n": n, **{f"value{i}": verdict.value for i, verdict in enumerate(verdicts)}}
+    return {"n": n, **{f"value{i}": each.value for i, each in enumerate(compiled)}}
 
 
-def sized_values(verdicts: list[Verdict]) -> dict[str, pl.Expr]:
+def sized_values(compiled: Compiled) -> dict[str, pl.Expr]:
     """As `values`, with each metric's own `n0` and so on."""
-    sizes = {f"n{i}": verdict.n.cast(pl.Int64) for i, verdict in enumerate(verdicts)}
-    return {**values(verdicts), **sizes}
+    sizes = {f"n{i}": each.n.cast(pl.Int64) for i, each in enumerate(compiled)}
+    return {**values(compiled), **sizes}
 
 
 def named_values(plan: Plan) -> list[pl.Expr]:
-    metrics = plan.models[0].metrics
+    metrics = plan.metrics
     return [pl.col(f"value{i}").alias(metric.name) for i, metric in enumerate(metrics)]
 
 
@@ -68,7 +67,7 @@ def _present(plan: Plan, table: Frame, checks: Checks | None) -> Frame:
 
 def scored(frame: Frame, source: Source, plan: Plan, policy: Policy, *, full: bool) -> Frame:
     """A row for each group. `full` adds `n` and `flags` to the values."""
-    names = [metric.name for metric in plan.models[0].metrics]
+    names = [metric.name for metric in plan.metrics]
     plan.reserve(["n", "flags", *names] if full else names)
     checked = full or policy.guard != "quiet"
     if isinstance(frame, pl.LazyFrame):
@@ -82,7 +81,7 @@ def scored(frame: Frame, source: Source, plan: Plan, policy: Policy, *, full: bo
 
 def one_metric(
     frame: Frame,
-    metric: Metric,
+    metric: MetricSpec,
     actual: Any,
     predicted: Any,
     by: Columns | None,
@@ -171,8 +170,8 @@ def validate(
     """
     policy = Policy("raise", allowed(allow))
     source = Source(frame, by)
-    chosen: Sequence[Metric] = choose(source, actual, predicted, metrics, task, options)
-    make_plan(source, actual, predicted, chosen).verdicts  # noqa: B018 (bad calls fail now)
+    chosen: Sequence[MetricSpec] = choose(source, actual, predicted, metrics, task, options)
+    make_plan(source, actual, predicted, chosen).checked()
 
     def passed(rows: pl.DataFrame) -> pl.DataFrame:
         source = Source(rows, by)

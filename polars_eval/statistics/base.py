@@ -1,4 +1,4 @@
-"""The aggregates that formulas are written in.
+"""What every statistic can do, and what only some can.
 
 A metric is a formula over a few statistics of a group. An expression computes them in place, a
 frame query in one table, the bootstrap for each resample, and a summary merges them. The formula
@@ -7,140 +7,117 @@ is the same in all four.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import polars as pl
 
-from polars_eval.core.columns import Fault
-from polars_eval.core.plugin import AGGREGATED
+from polars_eval.core import plugin
 
-Kind: TypeAlias = Literal[
-    "rows",  # every row of the group, used or not
-    "tally",  # rows that meet a rare condition
-    "labels",  # some labels of the frame, for messages
-    "total",  # the weight of the rows used
-    "sum",
-    "variance",
-    "min",
-    "max",
-    "classes",
-    "class_ranks",
-    "curve",
-    "gain",
-    "quantile",
-    "ranks",
-]
-KERNELS = ("classes", "class_ranks", "curve", "gain", "quantile", "ranks")
+#: A value for each group: an aggregation, or a table of the sorted keys and that one column.
+PerGroup: TypeAlias = pl.Expr | pl.LazyFrame
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class Groups:
+    """Rows, and the columns that divide them."""
+
+    rows: pl.LazyFrame
+    keys: Mapping[str, pl.DataType]
+
+
+@dataclass(frozen=True, eq=False)
 class Statistic:
-    kind: Kind
     #: Null in the rows that are left out.
-    inputs: Sequence[pl.Expr] = ()
+    inputs: tuple[pl.Expr, ...]
     weight: pl.Expr | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    #: For a tally: a cheaper condition that its rows also meet.
-    suspect: Fault | None = None
-    #: For the ranking kernels: everything that is read off their one sort.
-    measures: list[dict[str, Any]] = field(default_factory=list)
-    name: str = ""
-    #: Who first asked for it. Summaries store it under this, so it must not change.
-    address: str = ""
+    #: What it is of, such as "absolute_error". A term without one is known by what it computes.
+    label: str | None = field(default=None, kw_only=True)
+    #: Its column in one query.
+    name: str = field(default="", kw_only=True)
+
+    kind: ClassVar[str]
+    #: Ends "... cannot be merged:", for a statistic that is not `Mergeable`.
+    unmergeable: ClassVar[str] = "it needs every row"
 
     @property
-    def kernel_options(self) -> dict[str, Any]:
-        return {**self.options, "measures": self.measures}
+    def options(self) -> dict[str, Any]:
+        """What decides its value, beside its inputs and weight."""
+        return {}
+
+    @property
+    def may_overflow(self) -> bool:
+        """Whether it is a float that finite rows can make infinite or NaN."""
+        return False
 
     def same(self, other: Statistic) -> bool:
-        if (self.kind, self.options, len(self.inputs)) != (
-            other.kind,
-            other.options,
-            len(other.inputs),
-        ):
+        if type(self) is not type(other) or self.options != other.options:
             return False
-        pairs = zip((*self.inputs, self.weight), (*other.inputs, other.weight), strict=True)
-        return all(a is b or (a is not None and b is not None and a.meta.eq(b)) for a, b in pairs)
+        ours, theirs = (*self.inputs, self.weight), (*other.inputs, other.weight)
+        return len(ours) == len(theirs) and all(
+            a is b or (a is not None and b is not None and a.meta.eq(b))
+            for a, b in zip(ours, theirs, strict=True)
+        )
+
+    def including(self, other: Self) -> Self:
+        """One statistic that serves both this request and another that is the `same`."""
+        return self
 
     def aggregate(self) -> pl.Expr:
-        if self.kind in KERNELS:
-            return AGGREGATED.call(self.kind, self.inputs, self.weight, self.kernel_options)
-        term, weight = self.inputs[0], self.weight
-        if self.kind == "min":
-            return term.min()
-        if self.kind == "max":
-            return term.max()
-        if self.kind == "variance":
-            if weight is None:
-                return term.var(ddof=0)
-            # Taking the first value off first keeps the mean exact under a large offset.
-            term = term - term.drop_nulls().first()
-            centred = term - (weight * term).sum() / weight.sum()
-            return (weight * centred * centred).sum() / weight.sum()
-        if self.kind == "rows":
-            return term.len().cast(pl.Float64)
-        if self.kind == "total":
-            return term.sum().cast(pl.Float64)
-        return (term if weight is None else term * weight).sum().cast(pl.Float64)
+        """As an aggregation, in any context."""
+        raise NotImplementedError
+
+    def by_group(self, groups: Groups) -> PerGroup:
+        return self.aggregate()
+
+    def resample(self, layout: plugin.Layout, weight: pl.Expr | None) -> pl.Expr:
+        """Its value on each resample of `layout`. A `Smooth` statistic has no need of this."""
+        raise NotImplementedError
 
 
-class Statistics:
-    """The statistics of one query. Asking for the same one twice computes it once."""
+class Mergeable(Statistic):
+    """Its state is one column, which by default is its value."""
 
-    def __init__(
-        self,
-        refer: Callable[[Statistic], pl.Expr] = lambda statistic: pl.col(statistic.name),
-        keys: Sequence[str] | None = None,
-    ) -> None:
-        self.all: list[Statistic] = []
-        #: Each request in order, repeats included.
-        self.requests: list[Statistic] = []
-        #: Group-level values that rows refer to, added as columns before aggregating.
-        self.windows: dict[str, pl.Expr] = {}
-        #: Leads every address.
-        self.owner = ""
-        self._scope = ""
-        self._asked: Counter[str] = Counter()
-        self._alike: dict[tuple[str, ...], list[Statistic]] = {}
-        self._refer = refer
-        self._keys = keys
+    def state(self, groups: Groups, bits: int) -> PerGroup:
+        """From rows. `bits` is log2 of the resolution of a histogram."""
+        return self.by_group(groups)
+
+    def merge(self, groups: Groups, bits: int) -> PerGroup:
+        """From rows that each hold a state."""
+        return pl.col(self.name).sum()
+
+    def finish(self) -> pl.Expr:
+        """The value of a state."""
+        return pl.col(self.name)
+
+
+class Smooth(Statistic):
+    """A smooth function of weighted sums, which is what resampling and influence need of it."""
+
+    def terms(self) -> Sequence[pl.Expr]:
+        """What it sums, a value for each row, before the weight."""
+        return ()
+
+    def from_sums(self, sums: Any, total: Any) -> Any:
+        """Its value, from arrays of the sums of `terms` and of the weight."""
+        raise NotImplementedError
+
+
+class Kernel(Statistic):
+    """Computed by the plugin function of the name `kind`, which gives a struct."""
 
     @property
-    def sees_frame(self) -> bool:
-        """False for an expression, which sees one group."""
-        return self._keys is not None
+    def arguments(self) -> dict[str, Any]:
+        return self.options
 
-    def enter(self, *scope: str) -> None:
-        self._scope = "/".join((self.owner, *scope))
+    def aggregate(self) -> pl.Expr:
+        return plugin.AGGREGATED.call(self.kind, self.inputs, self.weight, self.arguments)
 
-    def register(self, wanted: Statistic) -> Statistic:
-        roots = (name for term in wanted.inputs for name in term.meta.root_names())
-        alike = self._alike.setdefault((wanted.kind, *roots), [])
-        statistic = next((known for known in alike if known.same(wanted)), wanted)
-        self._asked[self._scope] += 1
-        if statistic is wanted:
-            statistic.name = f"statistic{len(self.all)}"
-            statistic.address = f"{self._scope}/{wanted.kind}{self._asked[self._scope]}"
-            alike.append(statistic)
-            self.all.append(statistic)
-        self.requests.append(statistic)
-        return statistic
+    def by_group(self, groups: Groups) -> PerGroup:
+        return plugin.by_group(
+            groups.rows, groups.keys, self.kind, self.inputs, self.weight, self.arguments, self.name
+        )
 
-    def refer(self, statistic: Statistic) -> pl.Expr:
-        return self._refer(statistic)
-
-    def add(self, statistic: Statistic) -> pl.Expr:
-        return self.refer(self.register(statistic))
-
-    def per_row(self, aggregation: pl.Expr) -> pl.Expr:
-        """A group's value, for use in each of its rows."""
-        if self._keys is None:
-            return aggregation
-        window = aggregation.over(self._keys) if self._keys else aggregation
-        names = (name for name, known in self.windows.items() if known.meta.eq(window))
-        name = next(names, f"window{len(self.windows)}")
-        self.windows[name] = window
-        return pl.col(name)
+    def resample(self, layout: plugin.Layout, weight: pl.Expr | None) -> pl.Expr:
+        return layout.call(self.kind, self.inputs, weight, self.arguments)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
-from polars_eval.core import plugin
-from polars_eval.core.columns import Column
-from polars_eval.core.statistics import KERNELS, Statistic, Statistics
+from polars_eval.statistics.base import Groups, PerGroup, Statistic
+from polars_eval.statistics.faults import SeenLabels, ViolationCount, suspicious
+from polars_eval.statistics.ranks import Sorted
+from polars_eval.statistics.sums import RowCount
 
-#: A message lists the labels found in this many leading rows.
-_LABEL_ROWS = 200_000
-LABELS = 13
-OF_FAULTS = ("tally", "labels")
+OF_FAULTS = (ViolationCount, SeenLabels)
 
 
 def aggregate(rows: pl.LazyFrame, keys: Sequence[str], values: Sequence[pl.Expr]) -> pl.LazyFrame:
@@ -28,82 +26,48 @@ def attach(table: pl.LazyFrame, other: pl.LazyFrame, keys: Sequence[str]) -> pl.
     return table.join(other, on=keys, how="left", nulls_equal=True, maintain_order="left")
 
 
-def suspicious(tallies: Sequence[Statistic]) -> pl.Expr:
-    """True for every row that any of `tallies` counts, and false for nearly all others."""
-    ranges: dict[Column, tuple[float, float]] = {}
-    conditions: list[pl.Expr] = []
-    for tally in tallies:
-        assert tally.suspect is not None
-        if tally.suspect.screen:
-            column, low, high = tally.suspect.screen
-            known = ranges.get(column, (-math.inf, math.inf))
-            ranges[column] = (max(low, known[0]), min(high, known[1]))
-        elif not any(tally.suspect.rows.meta.eq(known) for known in conditions):
-            conditions.append(tally.suspect.rows)
-    if ranges:
-        options = {"ranges": [(float(low), float(high)) for low, high in ranges.values()]}
-        columns = [column.raw for column in ranges]
-        conditions.append(plugin.call("irregular", columns, options, elementwise=True))
-    return pl.any_horizontal(conditions)
+def side_by_side(groups: Groups, columns: Mapping[str, PerGroup]) -> pl.LazyFrame:
+    """The keys, sorted, and `columns`. All the aggregations share one pass."""
+    keys = list(groups.keys)
+    tables = [each for each in columns.values() if isinstance(each, pl.LazyFrame)]
+    if native := [each.alias(k) for k, each in columns.items() if isinstance(each, pl.Expr)]:
+        table = aggregate(groups.rows, keys, native)
+        tables.insert(0, table.sort(keys) if keys else table)
+    first, *others = tables
+    if not others:
+        return first
+    return pl.concat([first, *(other.drop(keys) for other in others)], how="horizontal")
 
 
-def cells(rows: pl.LazyFrame, keys: Sequence[str], classes: Statistic) -> pl.LazyFrame:
-    """The `weight` of each pair of `actual` and `predicted` labels. Counting them streams."""
-    weight = pl.len() if classes.weight is None else classes.weight.sum()
-    actual, predicted = classes.inputs
-    pairs = rows.group_by(*keys, actual.alias("actual"), predicted.alias("predicted"))
-    return pairs.agg(weight.cast(pl.Float64).alias("weight"))
-
-
-def classes_from(counted: pl.LazyFrame, keys: dict[str, pl.DataType], name: str) -> pl.LazyFrame:
-    labels = [pl.col("actual"), pl.col("predicted")]
-    # Sorted, weights add up in the same order in every run.
-    counted = counted.sort("actual", "predicted")
-    return plugin.by_group(counted, keys, "classes", labels, pl.col("weight"), {}, name)
-
-
-def _kernel(rows: pl.LazyFrame, keys: dict[str, pl.DataType], s: Statistic) -> pl.LazyFrame:
-    if s.kind == "classes":
-        return classes_from(cells(rows, list(keys), s), keys, s.name)
-    return plugin.by_group(rows, keys, s.kind, s.inputs, s.weight, s.kernel_options, s.name)
-
-
-def tabulate(
-    rows: pl.LazyFrame, keys: dict[str, pl.DataType], wanted: Sequence[Statistic]
-) -> pl.LazyFrame:
+def tabulate(groups: Groups, wanted: Sequence[Statistic]) -> pl.LazyFrame:
     """The keys, sorted, and a column for each statistic."""
-    slots = list(keys)
-    kernels = [s for s in wanted if s.kind in KERNELS]
-    native = [s for s in wanted if s.kind not in (*KERNELS, *OF_FAULTS)]
-    parts = [_kernel(rows, keys, s) for s in kernels]
-
-    if kernels and kernels[0].kind != "classes" and all(s.kind == "rows" for s in native):
-        # The kernel has counted the rows, which spares a second grouping.
-        size = pl.col(kernels[0].name).struct.field("rows")
-        table = parts.pop(0).with_columns(size.alias(s.name) for s in native)
-    else:
-        table = aggregate(rows, slots, [s.aggregate().alias(s.name) for s in native])
-        table = table.sort(slots) if slots else table
-    for part in parts:
-        table = attach(table, part, slots)
-    return with_faults(table, rows, slots, wanted)
+    counts = [s for s in wanted if isinstance(s, RowCount)]
+    others = [s for s in wanted if not isinstance(s, (RowCount, *OF_FAULTS))]
+    if not others or not all(isinstance(s, Sorted) for s in others):
+        return tabulate_as(groups, wanted, lambda s: s.by_group(groups))
+    # The kernel has counted the rows, which spares a second grouping.
+    table = side_by_side(groups, {s.name: s.by_group(groups) for s in others})
+    size = pl.col(others[0].name).struct.field("rows")
+    return with_faults(table.with_columns(size.alias(s.name) for s in counts), groups, wanted)
 
 
-def with_faults(
-    table: pl.LazyFrame, rows: pl.LazyFrame, slots: Sequence[str], wanted: Sequence[Statistic]
+def tabulate_as(
+    groups: Groups, wanted: Sequence[Statistic], form: Callable[[Any], PerGroup]
 ) -> pl.LazyFrame:
+    """As `tabulate`, with each statistic in some `form`, such as its state."""
+    columns = {s.name: form(s) for s in wanted if not isinstance(s, OF_FAULTS)}
+    return with_faults(side_by_side(groups, columns), groups, wanted)
+
+
+def with_faults(table: pl.LazyFrame, groups: Groups, wanted: Sequence[Statistic]) -> pl.LazyFrame:
     """`table` with the statistics that only the guards need."""
-    if tallies := [s for s in wanted if s.kind == "tally"]:
-        # Clean rows cost the guards one screening pass, whatever the number of rules.
-        counts = [s.aggregate().alias(s.name) for s in tallies]
-        table = attach(table, aggregate(rows.filter(suspicious(tallies)), slots, counts), slots)
-        table = table.with_columns(pl.col(s.name).fill_null(0.0) for s in tallies)
+    keys = list(groups.keys)
+    if counts := [s for s in wanted if isinstance(s, ViolationCount)]:
+        suspects = groups.rows.filter(suspicious(s.suspect for s in counts))
+        found = aggregate(suspects, keys, [s.aggregate().alias(s.name) for s in counts])
+        table = attach(table, found, keys)
+        table = table.with_columns(pl.col(s.name).fill_null(0.0) for s in counts)
     for s in wanted:
-        if s.kind == "labels":
-            seen = s.inputs[0].drop_nulls().unique().sort().head(LABELS).implode()
-            table = attach(table, rows.head(_LABEL_ROWS).select(seen.alias(s.name)), [])
+        if isinstance(s, SeenLabels):
+            table = attach(table, s.of_frame(groups.rows), [])
     return table
-
-
-def with_windows(rows: pl.LazyFrame, statistics: Statistics) -> pl.LazyFrame:
-    return rows.with_columns(**statistics.windows).cache() if statistics.windows else rows

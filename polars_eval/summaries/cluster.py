@@ -10,14 +10,14 @@ import polars as pl
 
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.progress import Progress
-from polars_eval.summaries.partial import Partial, merge
+from polars_eval.summaries.state import SummaryState, merge
 
 #: Summaries in one merge. A worker holds them all at once.
 _FAN_IN = 4
-Outcome = Partial | InputError
+Outcome = SummaryState | InputError
 
 
-def _of_file(file: str, work: Callable[[str], Partial]) -> Outcome:
+def _of_file(file: str, work: Callable[[str], SummaryState]) -> Outcome:
     """An error is returned, not raised, which keeps its traceback out of the worker's log."""
     try:
         return work(file)
@@ -40,7 +40,9 @@ def _failure(outcome: Outcome) -> InputError | None:
     return outcome if isinstance(outcome, InputError) else None
 
 
-def summarize_files(client: Any, files: Sequence[str], work: Callable[[str], Partial]) -> Partial:
+def summarize_files(
+    client: Any, files: Sequence[str], work: Callable[[str], SummaryState]
+) -> SummaryState:
     """The tree of merges is fixed by the order of the files, so a lost worker changes no digit."""
     from distributed import as_completed
 

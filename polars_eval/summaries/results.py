@@ -8,32 +8,32 @@ import polars as pl
 
 from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
-from polars_eval.core.statistics import Statistic
 from polars_eval.curves import curves
 from polars_eval.curves.path import LISTS
+from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.guards.report import Policy
-from polars_eval.guards.verdict import Verdict
 from polars_eval.scoring.score import sized_values, values
-from polars_eval.scoring.table import attach
-from polars_eval.summaries.partial import BINS, Partial, parts_of
+from polars_eval.statistics.ranks import Ranks
+from polars_eval.statistics.table import attach
+from polars_eval.summaries.state import SummaryState
 
 #: Keeps a value that lies exactly on its bound inside it, whatever the rounding.
 _ROUNDING = 1e-12
 
 
-def histogram_of(verdict: Verdict) -> Statistic | None:
-    return next((s for s in verdict.reads if s.kind == "ranks"), None)
+def histogram_of(compiled: CompiledMetric) -> Ranks | None:
+    return next((s for s in compiled.reads if isinstance(s, Ranks)), None)
 
 
-def judged(part: Partial) -> pl.DataFrame:
+def judged(part: SummaryState) -> pl.DataFrame:
     """A row for each group and model: checks, values, and `bound0` and so on for the ranked."""
-    plan = part.recipe.plan
-    table = plan.select(part.statistics(), sized_values).collect(engine="in-memory")
-    ranked = [i for i, verdict in enumerate(plan.verdicts[0]) if histogram_of(verdict)]
+    plan = part.plan
+    table = plan.select(part.states.finish(), sized_values).collect(engine="in-memory")
+    ranked = [i for i, compiled in enumerate(plan.compiled[0]) if histogram_of(compiled)]
     if not ranked:
         return table
     best, worst = (
-        plan.select(part.statistics(order), values, checked=False).collect(engine="in-memory")
+        plan.select(part.states.finish(order), values, checked=False).collect(engine="in-memory")
         for order in ("best", "worst")
     )
     for i in ranked:
@@ -44,24 +44,24 @@ def judged(part: Partial) -> pl.DataFrame:
     return table
 
 
-def score(part: Partial, policy: Policy) -> pl.DataFrame:
-    plan, columns = part.recipe.plan, []
-    for i, verdict in enumerate(plan.verdicts[0]):
-        columns.append(pl.col(f"value{i}").alias(verdict.metric.name))
-        if histogram_of(verdict):
-            columns.append(pl.col(f"bound{i}").alias(f"{verdict.metric.name}_bound"))
+def score(part: SummaryState, policy: Policy) -> pl.DataFrame:
+    plan, columns = part.plan, []
+    for i, compiled in enumerate(plan.compiled[0]):
+        columns.append(pl.col(f"value{i}").alias(compiled.metric.name))
+        if histogram_of(compiled):
+            columns.append(pl.col(f"bound{i}").alias(f"{compiled.metric.name}_bound"))
     plan.reserve(["n", "flags", *(column.meta.output_name() for column in columns)])
     table = policy.enforce(plan.checks, judged(part))
     table = table.with_columns(flags=plan.checks.broken(table).flags())
     return table.select(*plan.named_groups(), "n", *columns, "flags")
 
 
-def binned_rows(table: pl.DataFrame, histogram: Statistic, *keys: str) -> pl.LazyFrame:
+def binned_rows(table: pl.DataFrame, histogram: Ranks, *keys: str) -> pl.LazyFrame:
     """`actual`, `predicted` and `weight` of each class in each bin, scored at the bin's lowest.
 
     The counts at such a score are exactly those of the real rows.
     """
-    named = dict(zip(BINS, parts_of(histogram), strict=True))
+    named = dict(zip(Ranks.PARTS, histogram.histogram, strict=True))
     del named["high"]
     bins = table.lazy().select(*keys, **named).explode(*named, empty_as_null=False)
     sides = (
@@ -72,26 +72,26 @@ def binned_rows(table: pl.DataFrame, histogram: Statistic, *keys: str) -> pl.Laz
 
 
 def paths(
-    part: Partial, shape: str, max_points: int | None, policy: Policy, area: str | None = None
+    part: SummaryState, shape: str, max_points: int | None, policy: Policy, area: str | None = None
 ) -> pl.DataFrame:
     """What `Path.groups` gives, with `flags`, from the histogram of the first ranking metric."""
-    plan, found = part.recipe.plan, []
-    place = next((i for i, verdict in enumerate(plan.verdicts[0]) if histogram_of(verdict)), None)
+    plan, found = part.plan, []
+    place = next((i for i, compiled in enumerate(plan.compiled[0]) if histogram_of(compiled)), None)
     if place is None:
         raise InputError(
             "This summary has no scores to draw a curve from. Add roc_auc to its metrics."
         )
     table = plan.select(
-        part.statistics(), lambda verdicts: {"valid": verdicts[place].valid}
+        part.states.finish(), lambda compiled: {"valid": compiled[place].valid}
     ).collect()
-    name = plan.models[0].metrics[place].name
+    name = plan.metrics[place].name
     checks = replace(
         plan.checks, by_column={k: c for k, c in plan.checks.by_column.items() if c.metric == name}
     )
     table = policy.enforce(checks, table).with_columns(flags=checks.flags()).with_row_index("row")
-    numbered = part.table.with_row_index("row")
-    for model, verdicts in enumerate(plan.verdicts):
-        histogram = histogram_of(verdicts[place])
+    numbered = part.states.table.with_row_index("row")
+    for model, compiled in enumerate(plan.compiled):
+        histogram = histogram_of(compiled[place])
         assert histogram is not None
         source = Source(
             binned_rows(numbered, histogram, "row"), pl.col("row") * len(plan.models) + model
@@ -107,8 +107,8 @@ def paths(
     return joined.with_columns(pl.when("valid").then(name) for name in own).collect()
 
 
-def curve(part: Partial, shape: str, max_points: int | None, policy: Policy) -> pl.DataFrame:
-    plan = part.recipe.plan
+def curve(part: SummaryState, shape: str, max_points: int | None, policy: Policy) -> pl.DataFrame:
+    plan = part.plan
     plan.reserve(["cutoff", *curves.SHAPES[shape]])
     points = curves.shown(paths(part, shape, max_points, policy).explode(LISTS), shape)
     return points.select(*plan.named_groups(), "cutoff", **curves.SHAPES[shape])

@@ -5,77 +5,75 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import find
-from polars_eval.core.classification import Labels
-from polars_eval.core.columns import ClassColumns, Column
-from polars_eval.core.definition import Metric
+from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.errors import InputError, need_count, quote
 from polars_eval.core.source import Source
-from polars_eval.core.statistics import Statistic
-from polars_eval.guards.verdict import Verdict
-from polars_eval.scoring.plan import Model, Plan
+from polars_eval.formulas import probe
+from polars_eval.formulas.catalog import find_stored
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.scoring.plan import Model, Plan, reuse
+from polars_eval.scoring.states import StateLayout, layout_of, need_mergeable
 
 #: Bins for each doubling of the score.
 RESOLUTION = 2048
-#: A standard error needs a sum for each pair of a formula's sums.
-_MOST_SUMS = 4
-_CANNOT_MERGE = {
-    "quantile": "a quantile needs every row",
-    "gain": "it ranks the items of one list",
-    "class_ranks": "it ranks many classes; name one with positive=...",
-}
 
 
-def products(verdict: Verdict) -> dict[tuple[Statistic, Statistic], str] | None:
-    """Where the sums behind a metric's standard error are stored, if they are."""
-    x, sums = verdict.inputs, [s for s in verdict.reads if s.kind == "sum"]
-    plain = all(s.kind in ("rows", "total", "sum") for s in verdict.reads)
-    if not plain or isinstance(x, Labels) or x._weight is not None or len(sums) > _MOST_SUMS:
-        return None
-    return {(a, b): f"{a.address}*{b.address}" for a, b in combinations_with_replacement(sums, 2)}
+def _recorded(metric: MetricSpec) -> dict[str, Any]:
+    record = {
+        "name": metric.name,
+        "metric": metric.definition.name,
+        "built_in": metric.definition.built_in,
+        "options": metric.settings,
+        "columns": {k: v.slot for k, v in metric.options.items() if isinstance(v, Column)},
+    }
+    return record if metric.definition.built_in else record | {"formula": probe.fingerprint(metric)}
+
+
+def changed_formula(name: str) -> InputError:
+    return InputError(
+        f"The formula of {name} has changed since this summary was made. Define it as it was, "
+        "or summarize the rows again."
+    )
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SummarySpec:
     #: Plain data, as in the file. A column is given as its slot.
     settings: Mapping[str, Any]
     #: By slot.
     types: Mapping[str, pl.DataType]
 
     def __reduce__(self) -> Any:
-        return Recipe, (self.settings, self.types)
+        return SummarySpec, (self.settings, self.types)
 
     @classmethod
-    def of(cls, source: Source, plan: Plan, resolution: int) -> Recipe:
+    def of(cls, source: Source, plan: Plan, resolution: int) -> SummarySpec:
         if need_count("resolution", resolution, 1, 2**30).bit_count() != 1:
             raise InputError(f"resolution must be a power of two, not {resolution}.")
-        _need_mergeable(source, plan)
+        for column, value in source.taken.items():
+            if isinstance(value, pl.Expr) and not value.meta.is_row_separable():
+                raise InputError(
+                    f"The expression for {quote(column.name)} looks at other rows, so its "
+                    "summaries would not merge. Compute it first, with with_columns."
+                )
+        for compiled in plan.compiled[0]:
+            need_mergeable(compiled)
 
-        def predictions(given: Column | ClassColumns) -> dict[str, Any]:
+        def predictions(given: Column | ColumnSet) -> dict[str, Any]:
             if isinstance(given, Column):
                 return {"column": given.slot}
             return {"classes": list(given.labels), "columns": [c.slot for c in given.columns]}
 
-        metrics = [
-            {
-                "name": metric.name,
-                "metric": metric._definition.name,
-                "options": metric._settings(),
-                "columns": {k: v.slot for k, v in metric.options.items() if isinstance(v, Column)},
-            }
-            for metric in plan.models[0].metrics
-        ]
         settings = {
             "columns": {c.slot: {"name": c.name, "from": str(v)} for c, v in source.taken.items()},
             "by": plan.slots,
             "actual": plan.actual.slot,
             "models": [{"model": m.label, **predictions(m.predicted)} for m in plan.models],
-            "metrics": metrics,
+            "metrics": [_recorded(metric) for metric in plan.metrics],
             "resolution": int(resolution),
         }
         return cls(settings, {column.slot: column.dtype for column in source.taken})
@@ -87,42 +85,45 @@ class Recipe:
     def column(self, slot: str) -> Column:
         return Column(self.settings["columns"][slot]["name"], slot, self.types[slot], pl.col(slot))
 
+    def _metric(self, record: Mapping[str, Any]) -> MetricSpec:
+        definition = find_stored(record["metric"], record["built_in"])
+        columns = {option: self.column(slot) for option, slot in record["columns"].items()}
+        if "formula" in record and not set(record["options"]) <= set(definition.options):
+            raise changed_formula(definition.name)
+        metric = MetricSpec(definition, record["name"], record["options"] | columns)
+        if "formula" in record and not probe.same_formula(
+            record["formula"], probe.fingerprint(metric.with_shared({}))
+        ):
+            raise changed_formula(definition.name)
+        return metric
+
     @cached_property
     def plan(self) -> Plan:
-        metrics = []
-        for each in self.settings["metrics"]:
-            columns = {option: self.column(slot) for option, slot in each["columns"].items()}
-            metrics.append(Metric(find(each["metric"]), each["name"], each["options"] | columns))
+        metrics = [self._metric(record) for record in self.settings["metrics"]]
         models = [
             Model(
                 each["model"],
                 self.column(each["column"])
                 if "column" in each
-                else ClassColumns(tuple(each["classes"]), tuple(map(self.column, each["columns"]))),
+                else ColumnSet(tuple(each["classes"]), tuple(map(self.column, each["columns"]))),
                 metrics,
             )
             for each in self.settings["models"]
         ]
         keys = [self.column(slot) for slot in self.settings["by"]]
-        variant = None if models[0].label is None else "model"
-        return Plan(keys, self.column(self.settings["actual"]), models, variant)
+        model_column = None if models[0].label is None else "model"
+        return reuse(Plan(keys, self.column(self.settings["actual"]), models, model_column))
 
     @cached_property
-    def statistics(self) -> list[Statistic]:
-        """Those of the plan, and those that only standard errors need."""
-        pairs = {
-            address: pair
-            for verdicts in self.plan.verdicts
-            for verdict in verdicts
-            for pair, address in (products(verdict) or {}).items()
-        }
-        extra = [
-            Statistic("sum", [a.inputs[0].cast(float) * b.inputs[0]], name=name, address=name)
-            for name, (a, b) in pairs.items()
-        ]
-        return [*self.plan.statistics.all, *extra]
+    def layout(self) -> StateLayout:
+        return layout_of(self.plan)
 
-    def grouped(self, by: Sequence[str]) -> Recipe:
+    def with_current_formulas(self) -> SummarySpec:
+        """For a file that did not record its users' formulas, and is taken on trust."""
+        metrics = [_recorded(metric) for metric in self.plan.metrics]
+        return replace(self, settings={**self.settings, "metrics": metrics})
+
+    def grouped(self, by: Sequence[str]) -> SummarySpec:
         """The same, with only some of its group columns."""
         slots = {key.name: key.slot for key in self.plan.keys}
         for name in by:
@@ -136,16 +137,18 @@ class Recipe:
 
     def _traits(self) -> dict[str, str]:
         origins, plan = self.settings["columns"], self.plan
-        metrics = [f"{m.name}: {m._describe()}" for m in plan.models[0].metrics]
+        metrics = [f"{metric.name}: {metric.describe()}" for metric in plan.metrics]
+        own = [metric.definition.name for metric in plan.metrics if not metric.definition.built_in]
         return {
             "by": str([key.name for key in plan.keys]),
             "metrics or their options": "; ".join(metrics),
+            "the metrics that are your own": str(own),
             "resolution": str(self.settings["resolution"]),
             "columns": str([origin["from"] for origin in origins.values()]),
             "actual and predicted": str([self.settings[k] for k in ("actual", "models")]),
         }
 
-    def need_alike(self, other: Recipe) -> None:
+    def need_alike(self, other: SummarySpec) -> None:
         if self.settings == other.settings:
             return
         theirs = other._traits()
@@ -155,9 +158,12 @@ class Recipe:
                     f"These summaries differ in {trait}: {ours} against {theirs[trait]}. "
                     "Make them with the same arguments."
                 )
+        for one, another in zip(self.settings["metrics"], other.settings["metrics"], strict=True):
+            if "formula" in one and not probe.same_formula(one["formula"], another["formula"]):
+                raise changed_formula(one["metric"])
 
-    def widened(self, other: Recipe) -> Recipe:
-        """The recipe whose column types hold those of both."""
+    def widened(self, other: SummarySpec) -> SummarySpec:
+        """The spec whose column types hold those of both."""
         types = {slot: self._wider(slot, other.column(slot)) for slot in self.types}
         return self if types == self.types else replace(self, types=types)
 
@@ -180,21 +186,3 @@ class Recipe:
             f"Column {quote(own.name)} is {own.dtype} in one summary and {other.dtype} in another. "
             "Cast it to one type before summarizing."
         )
-
-
-def _need_mergeable(source: Source, plan: Plan) -> None:
-    for column, value in source.taken.items():
-        if isinstance(value, pl.Expr) and not value.meta.is_row_separable():
-            raise InputError(
-                f"The expression for {quote(column.name)} looks at other rows, so its summaries "
-                "would not merge. Compute it first, with with_columns."
-            )
-    for verdict in plan.verdicts[0]:
-        reasons = [_CANNOT_MERGE[s.kind] for s in verdict.reads if s.kind in _CANNOT_MERGE]
-        if "order_by" in verdict.metric.options:
-            reasons.append("with order_by it needs the whole series; give it a scale column")
-        if reasons:
-            raise InputError(
-                f"{verdict.metric.name} cannot be merged: {reasons[0]}. "
-                "Leave it out of the summary, and get it from score."
-            )

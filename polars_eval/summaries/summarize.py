@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.catalog import Metrics
 from polars_eval.core.types import Columns, IntoColumn, Predictions, Task
+from polars_eval.formulas.catalog import Metrics
 from polars_eval.scoring.score import prepare
-from polars_eval.summaries.partial import Partial, merge
-from polars_eval.summaries.recipe import Recipe
+from polars_eval.summaries.spec import SummarySpec
+from polars_eval.summaries.state import SummaryState, merge
 
 #: Values in a batch. Larger ones merge less often, and take more memory.
 BATCH = 6_000_000
@@ -25,12 +25,12 @@ def summarized(
     resolution: int,
     task: Task | None,
     options: dict[str, Any],
-) -> Partial:
+) -> SummaryState:
     source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
-    recipe, rows, total = Recipe.of(source, plan, resolution), source.rows(), None
-    size = max(BATCH // len(recipe.types), 1)
+    spec, rows, total = SummarySpec.of(source, plan, resolution), source.rows(), None
+    size = max(BATCH // len(spec.types), 1)
     for batch in rows.collect_batches(chunk_size=size, engine="streaming"):
-        part = Partial.of(recipe, batch)
+        part = SummaryState.of(spec, batch)
         del batch
         total = part if total is None else merge([total, part])
-    return total or Partial.of(recipe, pl.DataFrame(schema=rows.collect_schema()))
+    return total or SummaryState.of(spec, pl.DataFrame(schema=rows.collect_schema()))

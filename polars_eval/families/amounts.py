@@ -1,0 +1,67 @@
+"""The families whose actuals are numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar
+
+import polars as pl
+
+from polars_eval.core.columns import Column
+from polars_eval.formulas.family import Family, NaivePrediction, Role, naive_column
+from polars_eval.formulas.rules import BuiltIn, Rule
+from polars_eval.statistics.ranks import Gain
+from polars_eval.statistics.sums import Sum
+
+ZERO_ACTUALS = BuiltIn(
+    "zero_actuals",
+    rows=lambda x: x.actual == 0,
+    cause="is 0 in {rows}",
+    fix="Use wape, which allows zeros, or filter those rows out.",
+)
+CONSTANT_ACTUALS = BuiltIn(
+    "constant_actuals",
+    group=lambda x: x.min(x.actual, "actual") == x.max(x.actual, "actual"),
+    derived=True,
+    cause="has the same value in all of {rows}",
+    fix="There is no variation to explain: use rmse or mae, or larger groups.",
+)
+
+
+def mixed_sign(role: str) -> Rule:
+    return BuiltIn(
+        "mixed_sign",
+        column=role,
+        group=lambda x: (x.min(getattr(x, role), role) < 0) & (x.max(getattr(x, role), role) > 0),
+        keeps_value=True,
+        cause="has both positive and negative values among {rows}",
+        fix="Percentage errors mean little on a scale that crosses 0: prefer mae.",
+    )
+
+
+class Amounts(Family):
+    kind, title = "numbers", "Amounts"
+    defaults = ("rmse", "mae", "bias", "wape", "r2")
+    example: ClassVar = {"actual": [3, 5, 2, 8], "predicted": [2.5, 5.0, 4.0, 7.0]}
+
+    def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
+        yield NaivePrediction(naive_column(), {"naive": pl.lit(best())})
+
+    def columns_checked_by(self, statistic: Sum) -> Sequence[Column]:
+        error, (term,) = self.error, statistic.inputs
+        forms = (error, error.abs(), error * error)
+        if statistic.weight is None and any(term.meta.eq(f.cast(pl.Float64)) for f in forms):
+            return self.columns["actual"], self.columns["predicted"]
+        return ()
+
+
+class Relevance(Amounts):
+    """Graded actuals, and scores that are only ranked."""
+
+    kind, title, streams, defaults = "relevance", "Ranked lists", False, ()  # type: ignore[assignment]
+    roles = (Role("actual"), Role("predicted", per_model=True, only_ranked=True))
+
+    def discounted_gain(self, score: pl.Expr, depth: float) -> pl.Expr:
+        inputs = (self.mask(self.actual), self.mask(score))
+        wanted = Gain(inputs, self.weight, label="gain", depth=depth)
+        return self.requests.add(wanted).struct.field("value")

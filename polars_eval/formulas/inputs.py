@@ -1,0 +1,78 @@
+"""What a user's formula sees: rows for its terms, and aggregates that hide weights and nulls."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from polars_eval.core.errors import InputError
+
+if TYPE_CHECKING:
+    from polars_eval.formulas.family import Family
+
+
+def own_term(x: Family, term: object) -> pl.Expr:
+    """A user's term, made to read only the used rows of its own group."""
+    if not isinstance(term, pl.Expr):
+        raise InputError(
+            f"The terms of {x.metric.definition.name} must be Polars expressions, such as "
+            f"x.error.abs(), not {type(term).__name__}. For a constant, use pl.lit."
+        )
+    if x.requests.registry.sees_frame:
+        x.requests.share_with_rows(term)
+    if term.meta.is_scalar():
+        # Beside a column, one value is repeated for every row.
+        term = pl.struct(row=x.columns["actual"].raw, term=term).struct.field("term")
+    if term.meta.is_row_separable():
+        return term
+    return x.requests.per_row(term if x.used is None else term.over(x.used), "term")
+
+
+class Inputs:
+    """The inputs of a metric, as its formula sees them.
+
+    `actual` and `predicted` are expressions with a value per row. The methods aggregate such
+    expressions over a group, applying `weight` and `missing`, and the formula combines the results.
+    """
+
+    actual: pl.Expr
+    predicted: pl.Expr
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self.actual, self.predicted = family.actual, family.predicted
+
+    @property
+    def error(self) -> pl.Expr:
+        """`predicted - actual`."""
+        return self._family.error
+
+    def sum(self, term: pl.Expr) -> pl.Expr:
+        """The weighted sum of `term` over the group."""
+        return self._family.sum(own_term(self._family, term))
+
+    def mean(self, term: pl.Expr) -> pl.Expr:
+        """The weighted mean of `term`."""
+        return self._family.mean(own_term(self._family, term))
+
+    def variance(self, term: pl.Expr) -> pl.Expr:
+        """The weighted mean squared distance of `term` from its mean."""
+        return self._family.variance(own_term(self._family, term))
+
+    def min(self, term: pl.Expr) -> pl.Expr:
+        """The least value of `term`."""
+        return self._family.min(own_term(self._family, term))
+
+    def max(self, term: pl.Expr) -> pl.Expr:
+        """The greatest value of `term`."""
+        return self._family.max(own_term(self._family, term))
+
+    def quantile(self, term: pl.Expr, level: float) -> pl.Expr:
+        """The value of `term` with `level` of the weight below it; a midpoint where two have."""
+        return self._family.quantile(own_term(self._family, term), level)
+
+    @property
+    def total(self) -> pl.Expr:
+        """The weight of the group, which is its number of rows when there are no weights."""
+        return self._family.total

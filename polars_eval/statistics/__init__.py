@@ -1,0 +1,1 @@
+"""The aggregates that formulas are written in, one class each."""

@@ -1,0 +1,160 @@
+"""Reads format version 1, which stored a statistic under the order in which it was asked for.
+
+An address is `model/metric/scope/kind` and the number of the request within that scope. A statistic
+that several metrics share has only the address of the first. Nothing here may change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import polars as pl
+
+from polars_eval.formulas import reserved
+from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.scoring.states import products
+from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.cells import BinnedSums
+from polars_eval.statistics.ranks import Ranks
+from polars_eval.statistics.sums import RowCount, Total, Variance
+from polars_eval.summaries.spec import SummarySpec
+from polars_eval.summaries.state import SummaryState
+
+_MSE = "squared_error total"
+#: The labels of what each built-in formula asked for, in order. One that a formula does not ask
+#: for under its options takes no number.
+_ASKED = {
+    name: [word.replace("-", " ") for word in words.split()]
+    for names, words in {
+        "mae": "absolute_error total",
+        "mse rmse": _MSE,
+        "bias": "error total",
+        "r2": f"{_MSE} actual",
+        "adjusted_r2": f"total {_MSE} actual total",
+        "explained_variance": "error actual",
+        "max_error": "absolute_error",
+        "rmsle": "squared_log_error total",
+        "huber_loss": "huber_loss total",
+        "pinball_loss": "pinball_loss total",
+        "tweedie_deviance": "squared_error deviance total",
+        "mape": "relative_error total",
+        "wape": "absolute_error absolute_actual",
+        "smape": "symmetric_error total",
+        "mase": "scaled_error total",
+        "rmsse": "squared_scaled_error total",
+        "log_loss": "log_loss total",
+        "brier": "squared_distance total",
+        "roc_auc average_precision gini ks precision_at lift": "score",
+        "accuracy naive_accuracy sensitivity specificity precision npv f_score mcc "
+        "balanced_accuracy cohen_kappa jaccard youden_j false_positive_rate false_negative_rate "
+        "cost": "cells tp fp fn tn price-of-fp price-of-fn distance total",
+    }.items()
+    for name in names.split()
+}
+#: The numbers of `ccc`, without weights and with them.
+_CCC = {
+    "total": (1, 1),
+    "sum fractional_weight": (0, 2),
+    "sum weight": (0, 3),
+    "sum error": (2, 6),
+    "variance error": (4, 8),
+    "variance actual": (5, 9),
+    "variance predicted": (6, 10),
+}
+_KINDS = {"violations": "tally"}
+
+
+def digest(table: pl.DataFrame) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(table.columns):
+        if table[name].dtype in (pl.Float64, pl.List(pl.Float64)):
+            numbers = table[name].explode() if table[name].dtype == pl.List else table[name]
+            digest.update(numbers.drop_nulls().drop_nans().to_numpy().astype("<f8").data)
+    return digest.hexdigest()
+
+
+def _label(statistic: Statistic) -> str:
+    return "total" if isinstance(statistic, RowCount | Total) else str(statistic.label)
+
+
+def _number(compiled: CompiledMetric, statistic: Statistic) -> int | None:
+    """Of a built-in formula's request; None for one that was added since."""
+    name, label = compiled.definition.name, _label(statistic)
+    if name == "ccc":
+        numbers = _CCC.get(label if label == "total" else f"{statistic.kind} {label}")
+        return numbers and numbers[compiled.inputs.weight is not None]
+    if name == "calibration_error":
+        return {"error": 1, "total": compiled.inputs.options["bins"] + 1}.get(label)
+    labels = {_label(each) for each in compiled.reads}
+    asked = [each for each in _ASKED[name] if each in labels]
+    return asked.index(label) + 1 if label in asked else None
+
+
+def _addresses(owner: str, compiled: CompiledMetric) -> Iterator[tuple[Statistic, str]]:
+    """A user's formula, and every rule, is read by the order in which it asks today."""
+    asked: Counter[str] = Counter()
+    for request in compiled.requests:
+        statistic, number = request.statistic, None
+        if isinstance(statistic, Ranks) and request.scope != "formula":
+            continue  # A rule read the formula's sort without asking for it.
+        asked[request.scope] += 1
+        if request.scope == "formula" and compiled.definition.built_in:
+            number = _number(compiled, statistic)
+        else:
+            number = asked[request.scope]
+        if number:
+            kind = "sum" if isinstance(statistic, BinnedSums) else statistic.kind
+            scope = f"{owner}/{compiled.metric.name}/{request.scope}"
+            yield statistic, f"{scope}/{_KINDS.get(kind, kind)}{number}"
+
+
+def _state(statistic: Statistic, address: str, table: pl.DataFrame) -> pl.Expr | None:
+    """The state that is stored at `address`, if any."""
+    if isinstance(statistic, Variance | Ranks):
+        parts = {part: f"{address}/{part}" for part in statistic.PARTS}
+        packed = pl.struct(pl.col(name).alias(part) for part, name in parts.items())
+        return packed if set(parts.values()) <= set(table.columns) else None
+    return pl.col(address) if address in table else None
+
+
+def _bins(statistic: BinnedSums, addresses: list[str], table: pl.DataFrame) -> pl.Expr | None:
+    """Each bin was a sum of its own."""
+    for first in addresses:
+        names = [f"{first.removesuffix('1')}{i + 1}" for i in range(statistic.bins)]
+        if set(names) <= set(table.columns):
+            cells = (pl.struct(bin=pl.lit(i, pl.Int32), sum=name) for i, name in enumerate(names))
+            return pl.concat_list(cells)
+    return None
+
+
+def migrated(
+    settings: Mapping[str, Any], types: Mapping[str, pl.DataType], table: pl.DataFrame
+) -> SummaryState:
+    metrics = [{**m, "built_in": m["metric"] in reserved.METRICS} for m in settings["metrics"]]
+    spec = SummarySpec({**settings, "metrics": metrics}, types)
+    plan, addresses = spec.plan, dict[str, list[str]]()
+    for model, of_model in zip(plan.models, plan.compiled, strict=True):
+        for compiled in of_model:
+            for statistic, address in _addresses(model.label or "", compiled):
+                addresses.setdefault(statistic.name, []).append(address)
+    for compiled in plan.every_metric:
+        for (a, b), statistic in (products(compiled) or {}).items():
+            pairs = [*product(addresses[a], addresses[b]), *product(addresses[b], addresses[a])]
+            addresses[statistic.name] = ["*".join(pair) for pair in pairs]
+    states = {}
+    for statistic in spec.layout.statistics:
+        known = addresses.get(statistic.name, [])
+        if isinstance(statistic, BinnedSums):
+            found = [_bins(statistic, known, table)]
+        else:
+            found = [_state(statistic, address, table) for address in known]
+        if stored := [state for state in found if state is not None]:
+            states[statistic.name] = stored[0]
+    columns = {key: name for key, name in spec.layout.columns.items() if name in states}
+    adopted = SummaryState.adopting(spec, table.select(*plan.slots, **states), columns)
+    current = spec.with_current_formulas()
+    return SummaryState(current, adopted.states.as_in(current.layout))
