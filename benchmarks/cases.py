@@ -103,6 +103,45 @@ def rmse(groups, lazy=False):
     return Case(partial(scores, groups), contenders)
 
 
+def expression(metric, groups, lazy):
+    """`pe.<metric>` inside `select` or `group_by().agg`, beside the same as others write it."""
+    error, peer = pl.col("s") - pl.col("w"), partial(import_module, "polarbearings")
+    columns, options = ("w", "s") if metric in ("rmse", "mae", "r2") else ("y", "s"), {}
+    if metric in ("f_score", "mcc"):
+        options["cutoff"] = 0.5
+    name, theirs = {
+        "rmse": ("bare Polars", lambda: (error**2).mean().sqrt()),
+        "mae": ("bare Polars", lambda: error.abs().mean()),
+        "r2": ("polarbearings", lambda: peer().r2_score(*columns)),
+        "f_score": ("polarbearings", lambda: peer().f1_score(*columns)),
+        "mcc": ("polarbearings", lambda: peer().matthews_corrcoef(*columns)),
+        "log_loss": ("polarbearings", lambda: peer().log_loss(*columns)),
+        "roc_auc": ("polarbearings", lambda: peer().roc_auc(*columns)),
+    }[metric]
+
+    def run(frame, expr):
+        rows = frame.lazy() if lazy else frame
+        found = rows.group_by("g").agg(v=expr) if groups > 1 else rows.select(v=expr)
+        return found.lazy().collect()["v"].mean()
+
+    contenders = {
+        US: lambda f: run(f, getattr(pe, metric)(*columns, **options)),
+        name: lambda f: run(f, theirs()),
+    }
+    return Case(partial(scores, groups), contenders, 1e-6)
+
+
+def lazy_wide(models):
+    def work(frame):
+        scored = pe.on(frame.lazy()).score("y", MODELS, metrics=["roc_auc", "mae"])
+        return scored.collect()["mae"].head(30).mean()
+
+    def few(frame):
+        return work(frame[:, :31])
+
+    return Case(partial(wide, 1000, models), {US: work, "our 30 models": few})
+
+
 def wide(rows, models=10):
     frame = scores(rows=rows)
     return frame.select(
@@ -261,6 +300,13 @@ CASES = {
     ),
     **{f"Guarded RMSE, {g:,} groups": rmse(g) for g in (1, 100, 100_000)},
     "Guarded RMSE of a lazy frame, 1 group": rmse(1, lazy=True),
+    **{
+        f"pe.{metric}, {g:,} groups, {'lazy' if lazy else 'eager'}": expression(metric, g, lazy)
+        for metric in ("rmse", "mae", "r2", "f_score", "mcc", "log_loss", "roc_auc")
+        for g in (1, 100, 100_000)
+        for lazy in (False, True)
+    },
+    "Lazy score of 300 models, 1,000 rows": lazy_wide(300),
     "ROC curve, 100 groups": Case(
         partial(scores, 100),
         {

@@ -184,3 +184,55 @@ def test_type_checkers_see_real_signatures(checker, tmp_path):
     said = python("-m", *checker, tmp_path / "use.py", cwd=ROOT).stdout
     wrong = {i for i, line in enumerate(TYPED.split("\n"), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"use\.py:(\d+)\S*(?: -)? error", said))) == wrong, said
+
+
+FAMILY = '''
+import polars as pl
+
+from polars_eval.formulas.catalog import define
+from polars_eval.formulas.family import Family, Role
+from polars_eval.formulas.rules import out_of_domain
+
+
+class Bounds(Family):
+    kind, title, defaults = "bounds", "Bounds", ("inside",)
+    roles = (Role("actual"), Role("low", per_model=True), Role("high", per_model=True))
+
+    def standard_rules(self):
+        yield from super().standard_rules()
+        yield out_of_domain("low", lambda x: x.low > x.high, "is above high", "Swap them.")
+
+
+@define("bounds", "higher", range=(0, 1))
+def inside(x: Bounds) -> pl.Expr:
+    """The share of actuals between their bounds."""
+    return x.mean(x.actual.is_between(x.low, x.high))
+'''
+USE_OF_FAMILY = """
+import polars as pl, polars_eval as pe
+from polars_eval.core.columns import ModelColumns
+
+df = pl.DataFrame({"g": [0, 0, 1, 1], "y": [1.0, 5, 2, 3], "l1": [0.0] * 4, "h1": [4, 4, 4, 2]})
+df = df.with_columns(l2=pl.Series([0.0, 0, 9, 0]), h2=pl.Series([9, 9, 8, None]))
+models = [ModelColumns(m, {"low": f"l{m}", "high": f"h{m}"}) for m in "12"]
+found = df.eval.score("y", models, by="g", guard="quiet")
+assert found.rows() == [
+    (0, "1", 2, 0.5, []),
+    (0, "2", 2, 1.0, []),
+    (1, "1", 2, 0.5, []),
+    (1, "2", 2, None, ["missing_values", "out_of_domain"]),
+], found
+assert df.lazy().eval.score("y", models, by="g", guard="quiet").collect().equals(found)
+assert df.eval.check("y", models)["column"].to_list() == ["h2", "l2"]
+assert df.select(pe.inside("y", {"high": "h1", "low": "l1"})).item() == 0.5
+assert pe.schema("y", models[:1], metrics="inside").validate(df).equals(df)
+pe.merge(row.eval.summarize("y", models, by="g") for row in df.iter_slices(1)).save("s")
+assert pe.load_summary("s").score(guard="quiet").equals(found)
+"""
+
+
+def test_a_family_whose_models_have_two_columns_is_one_new_file(tmp_path):
+    shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
+    (tmp_path / "polars_eval/metrics/bounds.py").write_text(FAMILY)
+    done = python("-c", USE_OF_FAMILY, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr

@@ -10,7 +10,6 @@ import polars as pl
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
-from polars_eval.core.errors import InputError
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves.curves import binned_calibration
 from polars_eval.guards.report import Policy
@@ -112,19 +111,18 @@ def confusion(
     **options: Any,
 ) -> Chart:
     """A confusion matrix for each group: actual in rows, with counts and shares of the row."""
-    layout, policy = Layout.of(frame, predicted, by, facet), Policy.of(guard, allow)
-    table = eager(counted_pairs(frame, actual, predicted, layout.by, policy, options))
-    table = layout.label(table, keys_of(table, "actual"), split=True)
+    layout, policy = Layout.of(frame, predicted, by, facet, split=True), Policy.of(guard, allow)
+    table = eager(
+        counted_pairs(
+            frame, actual, predicted, layout.by, policy, options, most_classes=MOST_CLASSES
+        )
+    )
+    table = layout.label(table, keys_of(table, "actual"))
     names = pl.col("actual", "predicted").cast(pl.String)
     if (positive := options.get("positive")) is not None:
         names = names.replace({"true": str(positive), "false": f"not {positive}"})
     table = table.with_columns(names)
     classes = table["actual"].drop_nulls().unique(maintain_order=True).to_list()
-    if len(classes) > MOST_CLASSES:
-        raise InputError(
-            f"There are {len(classes):,} classes, and this chart takes at most {MOST_CLASSES}. "
-            "Use confusion_matrix or class_report."
-        )
 
     def panel(cells: pl.DataFrame) -> tuple[Any, list[str]]:
         shown = with_rates(cells.select("actual", "predicted", "count"))

@@ -114,12 +114,12 @@ def cutoffs(
     The best cutoff is marked, and a slider updates the confusion matrix. Other keywords, such as
     `cost_fn` or `at_least`, are those of `best_cutoff`.
     """
-    layout, chosen = Layout.of(frame, predicted, by, facet), metric(objective)
+    layout, chosen = Layout.of(frame, predicted, by, facet, split=True), metric(objective)
     inputs = (frame, actual, predicted)
     best = eager(
         best_cutoff(*inputs, objective=chosen, by=layout.by, guard=guard, allow=allow, **options)
     )
-    best = layout.label(best, keys_of(best, "cutoff"), split=True)
+    best = layout.label(best, keys_of(best, "cutoff"))
     options = {k: v for k, v in options.items() if k not in ("at_least", "at_most", "fold")}
     shared = {k: options[k] for k in ("weight", "positive", "missing") if k in options}
     scores = eager(roc_curve(*inputs, by=layout.by, max_points=50, guard="quiet", **shared))[
@@ -130,7 +130,7 @@ def cutoffs(
     table = eager(
         cutoff_table(*inputs, cutoffs=grid, metrics=metrics, by=layout.by, guard="quiet", **options)
     )
-    table = layout.label(table, keys_of(table, "cutoff"), split=True)
+    table = layout.label(table, keys_of(table, "cutoff"))
     found = {row["panel"]: row for row in best.drop_nulls("cutoff").iter_rows(named=True)}
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:

@@ -51,7 +51,7 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
         allow: Flags | None = None,
         **options: Any,
     ) -> Chart:
-        layout, policy = Layout.of(frame, predicted, by, facet), Policy.of(guard, allow)
+        layout, policy = Layout.of(frame, predicted, by, facet, split=True), Policy.of(guard, allow)
         source = Source(frame, layout.by)
         plan = make_plan(source, actual, predicted, resolve(["rmse"], options))
         plan.reserve(["rmse", "place", "flags"])
@@ -60,7 +60,7 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
         table = table.with_columns(flags=plan.checks.broken(table).flags())
         table = table.select(*plan.named_groups(), rmse="value0", place="place", flags="flags")
         table, parts = (
-            layout.label(table, keys_of(table, "rmse"), split=True),
+            layout.label(table, keys_of(table, "rmse")),
             partition(rows, plan.slots),
         )
         colours = style.colours(table["series"].unique(maintain_order=True).to_list())

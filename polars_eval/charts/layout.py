@@ -16,6 +16,8 @@ from polars_eval.core.columns import name_of
 from polars_eval.core.errors import InputError, counted, printable, quote, suggest
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns
+from polars_eval.scoring.plan import is_wide
+from polars_eval.statistics.table import aggregate
 
 MOST_PANELS, MOST_SERIES = 60, 500
 _NAMED = 8
@@ -46,6 +48,15 @@ def in_words(names: Sequence[str], *, bare: bool = False) -> pl.Expr:
     return pl.concat_str(map(part, names), separator=", ") if names else pl.lit("")
 
 
+def _need_room(panels: int, lines: int) -> None:
+    for count, limit, noun in [(panels, MOST_PANELS, "panel"), (lines, MOST_SERIES, "line")]:
+        if count > limit:
+            raise InputError(
+                f"This chart would have {counted(count, noun)}, and takes at most {limit}. "
+                "Use fewer columns in by and facet, or filter the groups."
+            )
+
+
 @dataclass(frozen=True)
 class Layout:
     #: What to compute by.
@@ -53,9 +64,20 @@ class Layout:
     facets: list[str]
     #: What to call the series where there is no more than one.
     only: str
+    #: Whether each group is a panel.
+    split: bool = False
 
     @classmethod
-    def of(cls, frame: Any, predicted: Any, by: Columns | None, facet: Columns | None) -> Layout:
+    def of(
+        cls,
+        frame: Any,
+        predicted: Any,
+        by: Columns | None,
+        facet: Columns | None,
+        *,
+        split: bool = False,
+    ) -> Layout:
+        """Refuses more panels or lines than can be drawn, before anything is computed."""
         source = Source(frame)
         groups = {name_of(each, "by"): each for each in source.expand(by, "by")}
         facets = source.expand(facet, "facet")
@@ -64,18 +86,32 @@ class Layout:
             if not (isinstance(each, str) and each in ("model", "class")) or each in source.schema:
                 groups.setdefault(name_of(each, "facet"), each)
         only = predicted if isinstance(predicted, str) else "model"
-        return cls(list(groups.values()), [name_of(each, "facet") for each in facets], only)
+        layout = cls(list(groups.values()), [name_of(f, "facet") for f in facets], only, split)
+        layout.need_room(
+            frame, len(source.expand(predicted, "predicted")) if is_wide(predicted) else 1
+        )
+        return layout
 
-    def label(
-        self, table: pl.DataFrame, keys: Sequence[str], *, split: bool = False
-    ) -> pl.DataFrame:
-        """`table` with `panel` and `series` for its `keys`. With `split`, each group is a panel."""
+    def need_room(self, frame: Any, models: int) -> None:
+        source = Source(frame, self.by)
+        panel = [key.slot for key in source.keys if self.split or key.name in self.facets]
+        lines = pl.DataFrame({"lines": [1]})
+        if source.keys:
+            lines = aggregate(source.rows().unique(), panel, [pl.len().alias("lines")]).collect()
+        panels, most = lines.height, lines.select(pl.max("lines")).item() or 0
+        if self.split or ("model" in self.facets and models > 1):
+            _need_room(panels * models, most)
+        else:
+            _need_room(panels, most * models)
+
+    def label(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+        """`table` with `panel` and `series` for its `keys`."""
         for name in self.facets:
             if name not in keys:
                 raise InputError(
                     f"There is no column {quote(name)}, given as facet. {suggest(name, keys)}"
                 )
-        facets = list(keys) if split else self.facets
+        facets = list(keys) if self.split else self.facets
         rest = [name for name in keys if name not in facets]
         series = in_words(rest, bare=len(rest) == 1) if rest else pl.lit(self.only)
         if not rest and "model" in keys:
@@ -113,13 +149,7 @@ def assemble(
     `shared` has the letters of the axes that all panels share.
     """
     parts = table.partition_by("panel")
-    most = max((part["series"].n_unique() for part in parts), default=0)
-    for count, limit, noun in [(len(parts), MOST_PANELS, "panel"), (most, MOST_SERIES, "line")]:
-        if count > limit:
-            raise InputError(
-                f"This chart would have {counted(count, noun)}, and takes at most {limit}. "
-                "Use fewer columns in by and facet, or filter the groups."
-            )
+    _need_room(len(parts), max((part["series"].n_unique() for part in parts), default=0))
     if not parts:
         empty = alt.Chart(pl.DataFrame({"text": ["Nothing to draw"]})).mark_text(color="gray")
         panels: list[tuple[Any, Sequence[str]]] = [(alt.layer(empty.encode(text="text:N")), [])]

@@ -131,7 +131,9 @@ def compare(
     Other keywords, such as `model`, `id` and `fold`, are those of `compare`.
     """
     model = options.get("model", "model")
-    groups = [each for each in Layout.of(frame, predicted, by, facet).by if str(each) != str(model)]
+    source = Source(frame)
+    keys = [*source.expand(by, "by"), *source.expand(facet, "facet")]
+    groups = Layout.of(frame, None, None, [k for k in keys if str(k) != str(model)]).by
     board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **options))
     return draw_board(
         board, _chosen(frame, actual, predicted, metric, options), options.get("level", 0.95)

@@ -155,6 +155,14 @@ def as_expr(value: object, role: str) -> pl.Expr:
     return pl.col(value)
 
 
+def is_elementwise(expr: pl.Expr) -> bool:
+    """Whether Polars is sure of it. Of some expressions it cannot tell without their types."""
+    try:
+        return expr.meta.is_row_separable()
+    except pl.exceptions.ColumnNotFoundError:
+        return False
+
+
 def name_of(value: str | pl.Expr, role: str) -> str:
     if isinstance(value, str):
         return value

@@ -53,8 +53,10 @@ class Layout:
         options = {**options, "layout": {"mode": self.mode, "weighted": weight is not None}}
         if self.mode["mode"] == "lists":
             # Elementwise over lists, a kernel is called once for all groups, not once for each.
-            lists = [column.implode() for column in columns] if self.implodes else columns
-            return call(kernel, lists, options, elementwise=True)
+            if not self.implodes:
+                return call(kernel, columns, options, elementwise=True)
+            # Without `first`, Polars would join the result to other aggregates group by group.
+            return call(kernel, [c.implode() for c in columns], options, elementwise=True).first()
         return call(kernel, columns, options, changes_length=True)
 
 

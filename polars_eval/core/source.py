@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core.columns import Column, ColumnSet, ModelColumns, as_expr, name_of
+from polars_eval.core.columns import (
+    Column,
+    ColumnSet,
+    ModelColumns,
+    as_expr,
+    is_elementwise,
+    name_of,
+)
 from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.labels import plain
 from polars_eval.core.types import Columns, Frame
@@ -93,7 +100,7 @@ class Source:
             if len(schema) != 1:
                 raise InputError(f"{role} must be one column, but it selects {len(schema)}.")
             name, dtype = name_of(value, role), schema.dtypes()[0]
-            if role != "by" and self.keys and not expr.meta.is_row_separable():
+            if role != "by" and self.keys and not is_elementwise(expr):
                 # As inside group_by().agg, an aggregate such as a mean is the group's own.
                 expr = expr.over([e for _, column, e in self._taken if column in self.keys])
         if dtype == pl.Null:
@@ -157,6 +164,13 @@ class Source:
     def like(self, frame: Frame, query: pl.LazyFrame) -> Frame:
         """`query` as it is for a lazy frame, and its result for an eager one."""
         return self.collect(query) if isinstance(frame, pl.DataFrame) else query
+
+
+def count_groups(rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str | pl.Expr]) -> int:
+    """For a limit that has to be checked before the work."""
+    if not keys:
+        return 1
+    return int(rows.lazy().select(keys).unique().select(pl.len()).collect().item())
 
 
 def at_collect(

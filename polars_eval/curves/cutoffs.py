@@ -10,7 +10,8 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_number, quote
-from polars_eval.core.source import Source, as_list
+from polars_eval.core.progress import Progress
+from polars_eval.core.source import Source, as_list, at_collect
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -28,12 +29,14 @@ from polars_eval.formulas.counts import CELLS
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import Policy, own_check
 from polars_eval.scoring.classes import label_metrics
-from polars_eval.scoring.plan import MODEL_COLUMN, Model
+from polars_eval.scoring.plan import MODEL_COLUMN, Model, Plan
 from polars_eval.scoring.score import reported
 from polars_eval.statistics.table import aggregate, attach
 
 #: Objectives this close, relatively, differ only by rounding.
 _EQUAL = 1e-12
+#: Numbers the folds within each group.
+_FOLD = "fold_place"
 _ALWAYS = ("sensitivity", "specificity", "precision")
 
 
@@ -119,36 +122,52 @@ class _Search:
         low, high = self.path.metrics[0].definition.range
         return high - low if high - low < float("inf") else 0.0
 
-    def held_out(self, rows: pl.LazyFrame, fold: Column) -> pl.LazyFrame:
-        """For each group, the mean over folds of the objective at the others' best cutoff."""
-        plan, parts = self.path.plan, []
-        held = Column(fold.name, "held", fold.dtype, pl.col("held"))
-        folds = rows.select(*plan.slots, held=fold.raw).unique()
-        others = attach(rows, folds, plan.slots).filter(fold.raw.ne_missing(held.raw))
+    def _cutoffs_by_fold(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """For each fold, the best cutoff on the others. Only one fold's others are held at once."""
+        plan, found = self.path.plan, []
+        folds = rows[_FOLD].unique().sort().to_list() or [0]
+        with Progress("Holding out folds", len(folds)) as progress:
+            for fold in folds:
+                best = self.best(self.path.groups(rows.lazy().filter(pl.col(_FOLD) != fold)))
+                chosen = best.select(*plan.groups, "cutoff", pl.lit(fold, pl.UInt32).alias(_FOLD))
+                found.append(Source(rows).collect(chosen))
+                progress.advance()
+        return pl.concat(found)
+
+    def _held_out(self, rows: pl.DataFrame, fold: Column) -> pl.DataFrame:
+        plan, objective, parts = self.path.plan, self.path.metrics[0], []
+        place = fold.raw.rank("dense").fill_null(0).cast(pl.UInt32)
+        rows = rows.with_columns((place.over(plan.slots) if plan.keys else place).alias(_FOLD))
+        cutoffs = self._cutoffs_by_fold(rows).lazy()
+        keys = [*plan.keys, Column(fold.name, _FOLD, pl.UInt32(), pl.col(_FOLD))]
         cutoff = Column("cutoff", "cutoff", pl.Float64(), pl.col("cutoff"))
         for model in plan.models:
-            trained = replace(plan, keys=[*plan.keys, held], models=[model], model_column=None)
-            search = replace(self, path=replace(self.path, plan=trained))
-            chosen = search.best(search.path.groups(others))
-            chosen = chosen.select(*plan.slots, held.raw.alias(fold.slot), "cutoff")
-            objective = self.path.metrics[0]
             takes = objective.definition.shared
             options = {k: v for k, v in model.metrics[0].options.items() if k in takes}
-            applied = replace(objective, options={**objective.options, **options, "cutoff": cutoff})
-            tested = replace(
-                trained, keys=[*plan.keys, fold], models=[Model(None, model.predicted, [applied])]
+            applied = objective.changed(**options, cutoff=cutoff)
+            tested = Plan(keys, plan.actual, [Model(None, model.predicted, [applied])])
+            own = (
+                cutoffs.filter(pl.col(MODEL_COLUMN) == model.label)
+                if plan.model_column
+                else cutoffs
             )
             each = tested.select(
-                tested.tabulate(attach(rows, chosen, tested.slots)),
+                tested.tabulate(attach(rows.lazy(), own, tested.slots)),
                 lambda compiled: {"value": compiled[0].value},
                 checked=False,
             )
             value = pl.col("value")
             mean = pl.when(value.null_count() == 0).then(value.mean()).alias("held_out")
-            part = aggregate(each, plan.slots, [mean])
+            part = Source(rows).collect(aggregate(each, plan.slots, [mean]))
             parts.append(part.with_columns(pl.lit(model.label).alias(MODEL_COLUMN)))
-        held_out = pl.concat(parts, how="vertical_relaxed")
-        return held_out.select(*plan.groups, "held_out")
+        held_out = pl.concat(parts, how="vertical_relaxed").select(*plan.groups, "held_out")
+        return held_out.cast(cutoffs.select(*plan.groups).collect_schema())
+
+    def held_out(self, rows: pl.LazyFrame, groups: pl.LazyFrame, fold: Column) -> pl.LazyFrame:
+        """For each group, the mean over folds of the objective at the others' best cutoff."""
+        keys = groups.select(*self.path.plan.groups).collect_schema()
+        schema = {**keys, "held_out": pl.Float64}
+        return at_collect(rows, lambda held: self._held_out(held, fold), schema)
 
 
 def _limits(
@@ -213,6 +232,7 @@ def best_cutoff(
     groups = path.groups(rows).cache()
     table = attach(groups.drop(path.lists), search.best(groups), keys)
     column = plan.models[0].predicted.name
+    names_of_models = {model.label: model.predicted.name for model in plan.models}
     none = pl.col("valid") & pl.col("cutoff").is_null()
     both = (pl.col("positives") > 0) & (pl.col("negatives") > 0)
     found = {
@@ -233,7 +253,7 @@ def best_cutoff(
         ),
     }
     if folds is not None:
-        table = attach(table, search.held_out(rows, folds), keys)
+        table = attach(table, search.held_out(rows, groups, folds), keys)
         found["undefined_fold"] = (
             pl.col("cutoff").is_not_null() & pl.col("held_out").is_null(),
             "has a fold with no cutoff from the others, or no value at it",
@@ -243,7 +263,8 @@ def best_cutoff(
     for flag, (fired, cause, fix) in found.items():
         table = table.with_columns(pl.when(fired).then(0.0).alias(flag))
         subject = "held_out" if flag == "undefined_fold" else "best_cutoff"
-        checks = checks.adding(flag, own_check(subject, flag, "predicted", column, cause, fix))
+        check = own_check(subject, flag, "predicted", column, cause, fix)
+        checks = checks.adding(flag, replace(check, column_of=names_of_models))
 
     values = [pl.col(f"value{i}").alias(name) for i, name in enumerate(names)]
     # The counts beside it show why, so a 0/0 in a side figure is listed but not warned of.

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import polars as pl
 
-from polars_eval.core.columns import Column
-from polars_eval.formulas.family import Family, NaivePrediction, Role, naive_column
+from polars_eval.formulas.family import CheckingSum, Family, NaivePrediction, Role, naive_column
 from polars_eval.formulas.rules import BuiltIn, Rule
+from polars_eval.statistics.base import Statistic
 from polars_eval.statistics.ranks import Gain
 from polars_eval.statistics.sums import Sum
 
@@ -47,12 +47,18 @@ class Amounts(Family):
     def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
         yield NaivePrediction(naive_column(), {"naive": pl.lit(best())})
 
-    def columns_checked_by(self, statistic: Sum) -> Sequence[Column]:
-        error, (term,) = self.error, statistic.inputs
-        forms = (error, error.abs(), error * error)
-        if statistic.weight is None and any(term.meta.eq(f.cast(pl.Float64)) for f in forms):
-            return self.columns["actual"], self.columns["predicted"]
-        return ()
+    def checking(self, statistic: Statistic) -> CheckingSum | None:
+        if not isinstance(statistic, Sum) or statistic.weight is not None:
+            return None
+        error = self.error
+        for written, fastest in [
+            (error, error),
+            (error.abs(), error.abs()),
+            (error * error, error**2),
+        ]:
+            if statistic.inputs[0].meta.eq(written.cast(pl.Float64)):
+                return CheckingSum(fastest, [self.columns["actual"], self.columns["predicted"]])
+        return None
 
 
 class Relevance(Amounts):

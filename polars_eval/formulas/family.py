@@ -15,6 +15,7 @@ from polars_eval.core.types import Task
 from polars_eval.formulas import rules
 from polars_eval.formulas.inputs import Inputs
 from polars_eval.formulas.rules import Rule
+from polars_eval.statistics.base import Statistic
 from polars_eval.statistics.cells import BinnedSums
 from polars_eval.statistics.faults import ViolationCount
 from polars_eval.statistics.ranks import Quantile
@@ -48,6 +49,13 @@ class NaivePrediction:
     values: Mapping[str, pl.Expr]
     #: What the metric needs to read them.
     options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckingSum:
+    #: Its term, as Polars computes it fastest.
+    term: pl.Expr
+    columns: Sequence[Column]
 
 
 def naive_column(slot: str = "naive", dtype: pl.DataType | None = None) -> Column:
@@ -158,9 +166,9 @@ class Family:
         """Rules to beat on `rows`, likeliest first. `best` finds the metric's best constant."""
         yield from ()
 
-    def columns_checked_by(self, statistic: Sum) -> Sequence[Column]:
-        """The columns in which a NaN or an infinity would show in this sum."""
-        return ()
+    def checking(self, statistic: Statistic) -> CheckingSum | None:
+        """For a sum that would show a NaN or an infinity in some columns."""
+        return None
 
     @property
     def error(self) -> pl.Expr:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from polars_eval.core.columns import is_elementwise
 from polars_eval.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,10 +22,12 @@ def own_term(x: Family, term: object) -> pl.Expr:
         )
     if x.requests.registry.sees_frame:
         x.requests.share_with_rows(term)
-    if term.meta.is_scalar():
-        # Beside a column, one value is repeated for every row.
-        term = pl.struct(row=x.columns["actual"].raw, term=term).struct.field("term")
-    if term.meta.is_row_separable():
+    if term.meta.root_names() and is_elementwise(term):
+        return term
+    constant = not term.meta.root_names() and is_elementwise(term)
+    # Beside a column, a constant or an aggregate is repeated for every row.
+    term = pl.struct(row=x.columns["actual"].raw, term=term).struct.field("term")
+    if constant:
         return term
     return x.requests.per_row(term if x.used is None else term.over(x.used), "term")
 

@@ -17,7 +17,7 @@ from functools import cache
 
 import polars as pl
 
-from polars_eval.core.columns import Column, ColumnSet
+from polars_eval.core.columns import Column, ColumnSet, is_elementwise
 from polars_eval.core.errors import InputError
 from polars_eval.formulas.compile import CompiledMetric, compile_metric
 from polars_eval.formulas.definition import SHARED, MetricSpec
@@ -141,7 +141,7 @@ def _results(compiled: CompiledMetric) -> list[pl.Expr]:
 
 def reads_other_groups(compiled: CompiledMetric) -> bool:
     """Whether the formula aggregates its aggregates, as `pl.len()` in it would."""
-    if all(each.meta.is_row_separable() for each in (compiled.formula, *compiled.alarms)):
+    if all(is_elementwise(each) for each in (compiled.formula, *compiled.alarms)):
         return False
     plain, rows = compiled_on_probe(compiled.metric)
     with _trying(compiled.metric):

@@ -14,7 +14,14 @@ from polars_eval.core.source import Source, as_list
 from polars_eval.families.labels import Labels
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.formulas.counts import CELLS, ClassConfusion
-from polars_eval.gates.readings import RESAMPLES, Noise, Readings, SampleNoise, gather
+from polars_eval.gates.readings import (
+    RESAMPLES,
+    Noise,
+    Readings,
+    SampleNoise,
+    gather,
+    need_few_groups,
+)
 from polars_eval.gates.spec import Spec
 from polars_eval.inference.bounds import FEW_UNITS, Bounds, critical
 from polars_eval.inference.sample import Array, gradient
@@ -123,6 +130,7 @@ def read_summary(whole: SummaryState, spec: Spec) -> Readings:
         raise InputError("cluster needs the rows, not a summary. Gate the frame itself.")
     part = whole.grouped(spec.by)
     plan = part.plan
+    need_few_groups(part.states.table.height * len(plan.models))
     given = spec.predicted.values() if isinstance(spec.predicted, dict) else as_list(spec.predicted)
     held = [column.name for model in plan.models for column in model.columns]
     if [spec.actual, *given] != [plan.actual.name, *held]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import polars as pl
 
 from polars_eval.core.errors import InputError, counted
-from polars_eval.core.source import Source
+from polars_eval.core.source import Source, count_groups
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.gates.spec import Spec
 from polars_eval.inference.board import standings
@@ -100,6 +100,14 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     return key.dt.to_string("iso") if dtype == pl.Duration else key.cast(pl.String)
 
 
+def need_few_groups(count: int) -> None:
+    if count > MOST_GROUPS:
+        raise InputError(
+            f"by makes {counted(count, 'group')}, and gates take at most {MOST_GROUPS:,}. "
+            "Gate on coarser segments."
+        )
+
+
 def gather(
     plan: Plan,
     table: pl.DataFrame,
@@ -107,11 +115,7 @@ def gather(
     noise: Callable[[int, CompiledMetric, float], Noise],
 ) -> Readings:
     """From a judged table, the metrics at `places`. `noise` takes the number of a group."""
-    if table.height > MOST_GROUPS:
-        raise InputError(
-            f"by makes {counted(table.height, 'group')}, and gates take at most {MOST_GROUPS:,}. "
-            "Gate on coarser segments."
-        )
+    need_few_groups(table.height)
     groups = table.select(plan.named_groups())
     texts = table.select(as_text(slot, table.schema[slot]) for slot in plan.groups)
     findings: dict[tuple[int, str], dict[str, str]] = {}
@@ -147,10 +151,11 @@ def read_rows(frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, noisy: bool) ->
     """Unless `noisy`, no rows are kept, so metrics that stream do so here too."""
     source, setup = setup_of(frame, spec)
     plan, rows = setup.plan, source.rows()
-    held = source.collect(rows) if noisy else None
+    held = source.collect(rows) if noisy or isinstance(frame, pl.DataFrame) else None
+    if held is not None and held.height * len(plan.models) > MOST_GROUPS:
+        need_few_groups(count_groups(held, plan.slots) * len(plan.models))
     table = setup.scores(rows if held is None else held)
-    few = held is not None and table.height <= MOST_GROUPS
-    parts = partition(setup.windowed(held), plan.slots) if held is not None and few else []
+    parts = partition(setup.windowed(held), plan.slots) if held is not None and noisy else []
 
     def noise(group: int, compiled: CompiledMetric, estimate: float) -> Noise:
         return SampleNoise(setup, setup.sample(compiled, parts[group], estimate))

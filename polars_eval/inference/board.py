@@ -13,6 +13,7 @@ import polars as pl
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, quote, suggest
 from polars_eval.core.progress import Progress
+from polars_eval.core.source import count_groups
 from polars_eval.core.types import (
     Label,
 )
@@ -22,6 +23,7 @@ from polars_eval.inference.pairing import align
 from polars_eval.inference.selection import SimultaneousTests, holm
 from polars_eval.inference.setup import partition, reliability_check, used
 from polars_eval.scoring.plan import MODEL_COLUMN
+from polars_eval.statistics.table import aggregate
 
 MOST_MODELS = 2000
 _FIGURES = ["estimate", "lower", "upper", "difference", "difference_lower", "difference_upper"]
@@ -35,6 +37,14 @@ RESULT = {
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
+
+
+def need_few_models(count: int) -> None:
+    if count > MOST_MODELS:
+        raise InputError(
+            f"There are {counted(count, 'model')}, and compare takes at most "
+            f"{MOST_MODELS:,}. Check the model column."
+        )
 
 
 def standings(
@@ -100,11 +110,6 @@ class Board:
         """The rows of one group's leaderboard. `table` has its scores and flags."""
         plan, metric = self.design.setup.plan, self.design.setup.plan.metrics[0]
         models = self._rows_of_models(rows if self.model else rows.with_row_index("place"))
-        if len(models) > MOST_MODELS:
-            raise InputError(
-                f"There are {counted(len(models), 'model')}, and compare takes at most "
-                f"{MOST_MODELS:,}. Check the model column."
-            )
         board: dict[Any, dict[str, Any]] = {}
         entrants: dict[Any, ModelSample] = {}
         key = self.model.slot if self.model else MODEL_COLUMN
@@ -149,6 +154,9 @@ class Board:
 
     def all(self, rows: pl.DataFrame, policy: Policy, schema: dict[str, Any]) -> pl.DataFrame:
         setup, slots = self.design.setup, [key.slot for key in self.by]
+        if self.model and count_groups(rows, [self.model.slot]) > MOST_MODELS:
+            counts = aggregate(rows.lazy(), slots, [self.model.raw.n_unique().alias("models")])
+            need_few_models(counts.select(pl.max("models")).collect().item())
         self._need_reference(rows)
         table = setup.scores(rows)
         paragraphs = policy.paragraphs(setup.plan.checks, table)

@@ -22,7 +22,7 @@ from polars_eval.core.types import (
 )
 from polars_eval.formulas.catalog import IntoMetric
 from polars_eval.guards.report import Policy
-from polars_eval.inference.board import RESULT, Board
+from polars_eval.inference.board import RESULT, Board, need_few_models
 from polars_eval.inference.designs import Design
 from polars_eval.inference.interval import need_level
 from polars_eval.inference.setup import RESAMPLES, InferenceSetup
@@ -71,6 +71,8 @@ def compare(
     """
     policy, source = Policy.of(guard, allow), Source(frame, by)
     groups = list(source.keys)
+    if is_wide(predicted):
+        need_few_models(len(source.expand(predicted, "predicted")))
     long = None if model is None or is_wide(predicted) else source.add_key(model, "model")
     chosen = choose_one(source, actual, predicted, metric, task, options)
     if (

@@ -15,12 +15,16 @@ from polars_eval.core import plugin
 from polars_eval.core.progress import Progress
 from polars_eval.families.classified import Classified
 from polars_eval.families.scores import Scores
+from polars_eval.formulas import probe
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.statistics.base import Smooth
+from polars_eval.statistics.registry import with_windows
 
 Array: TypeAlias = NDArray[Any]
 #: Rows times resamples in one kernel call: about a second, after which Ctrl-C is heard.
 _BATCH = 200_000_000
+#: How many times more a resample costs when its rows are written out.
+_WRITTEN_OUT = 50
 _JACKKNIFE_BLOCKS = 100
 #: The step of a numerical derivative, in standard errors of the sum.
 _STEP = 1e-4
@@ -113,7 +117,18 @@ class Sample:
     @property
     def is_smooth(self) -> bool:
         """Whether the metric is a function of sums alone."""
-        return all(isinstance(s, Smooth) for s in self.compiled.reads)
+        return all(isinstance(s, Smooth) for s in self.compiled.reads) and not self.has_own_terms
+
+    @cached_property
+    def has_own_terms(self) -> bool:
+        """Whether each resample has terms of its own, since they read an aggregate of its rows.
+
+        A term that reads its neighbours, like a constant of the group, is resampled as it is.
+        """
+        compiled = self.compiled
+        if any(window.origin == "constant" for window in compiled.windows):
+            return False
+        return probe.reads_other_rows(compiled) and not probe.reads_neighbours(compiled)
 
     @property
     def auc_slope(self) -> int:
@@ -205,7 +220,26 @@ class Sample:
             shares *= self.weights
         return np.asarray((placed - area) * shares)
 
+    def _recomputed(self, plan: dict[str, Any]) -> Array:
+        """Writes each resample's rows out, which is slow, and is right for any formula."""
+        compiled, units, values = self.compiled, self.units, []
+        times = _layout(plan, units, by_row=True).call("draws", [pl.repeat(1, pl.len())], None, {})
+        drawn = self.rows.select(times.struct.field("times")).to_series()
+        rows = self.rows.drop(window.name for window in compiled.windows)
+        statistics = [s.aggregate().alias(s.name) for s in compiled.reads]
+        for counts in drawn:
+            if units.frequency is None:
+                resample = rows[np.repeat(np.arange(rows.height), counts.to_numpy().astype(int))]
+            else:
+                resample = rows.with_columns(counts.alias(compiled.inputs.columns["weight"].slot))
+            table = with_windows(resample.lazy(), compiled.windows, []).select(statistics)
+            values.append(table.select(compiled.formula.cast(pl.Float64)))
+        found = pl.concat(pl.collect_all(values, engine="in-memory")).to_series().to_numpy()
+        return np.where(np.isfinite(found), found, np.nan)
+
     def _resampled(self, plan: dict[str, Any]) -> Array:
+        if self.has_own_terms:
+            return self._recomputed(plan)
         layout, kernels = _layout(plan, self.units, by_row=True), []
         for s in self.compiled.reads:
             weight = s.weight if self.units.frequency is None else None
@@ -217,7 +251,8 @@ class Sample:
     @cached_property
     def replicates(self) -> Array:
         """The metric on each bootstrap resample. Samples with the same units share resamples."""
-        return np.concatenate([self._resampled(p) for p in self.draws.batches(self.rows.height)])
+        cost = self.rows.height * (_WRITTEN_OUT if self.has_own_terms else 1)
+        return np.concatenate([self._resampled(plan) for plan in self.draws.batches(cost)])
 
     def jackknife(self) -> Array:
         count = min(self.units.count, _JACKKNIFE_BLOCKS)

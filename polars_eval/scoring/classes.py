@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -21,7 +22,7 @@ from polars_eval.scoring.score import reported
 from polars_eval.statistics.table import attach
 
 #: A confusion matrix has the square of this many rows for each group.
-MOST_CLASSES = 10_000
+MOST_CLASSES = 5_000
 
 
 def label_metrics(
@@ -66,11 +67,13 @@ def _restore(label: pl.Expr, dtype: pl.DataType | None) -> pl.Expr:
     return label.cast(dtype, wrap_numerical=dtype.is_integer())
 
 
-def _few_enough(classes: pl.DataFrame) -> pl.DataFrame:
-    if classes.height > MOST_CLASSES:
+def _few_enough(most: int, classes: pl.DataFrame) -> pl.DataFrame:
+    if classes.height > most:
+        what = "a confusion matrix" if most == MOST_CLASSES else "this chart"
         raise InputError(
-            f"actual and predicted hold {counted(classes.height, 'class')}, and a confusion matrix "
-            f"takes at most {MOST_CLASSES:,}. Check that both are labels, not amounts or ids."
+            f"actual and predicted hold {counted(classes.height, 'class')}, and {what} takes at "
+            f"most {most:,}. Check that both are labels, not amounts or ids; class_report takes "
+            "any number."
         )
     return classes
 
@@ -107,6 +110,7 @@ def counted_pairs(
     options: dict[str, Any],
     *,
     flags: bool = True,
+    most_classes: int = MOST_CLASSES,
 ) -> Frame:
     source = Source(frame, by)
     plan = _plan(source, "confusion_matrix", actual, predicted, options)
@@ -137,8 +141,7 @@ def counted_pairs(
     else:
         seen = pl.concat([cells.select("actual"), cells.select(actual="predicted")])
         classes = seen.drop_nulls().unique().sort("actual")
-        if policy.guard != "quiet" or isinstance(frame, pl.DataFrame):
-            classes = at_collect(classes, _few_enough)
+        classes = at_collect(classes, partial(_few_enough, most_classes))
     for role in ("actual", "predicted"):
         groups = groups.join(
             classes.rename({"actual": role}), how="cross", maintain_order="left_right"

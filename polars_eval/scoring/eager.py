@@ -16,7 +16,6 @@ from polars_eval.core.source import SMALL, Source
 from polars_eval.scoring.plan import Plan
 from polars_eval.statistics.base import Groups, Kernel, Statistic
 from polars_eval.statistics.faults import ViolationCount, suspicious
-from polars_eval.statistics.sums import Sum
 from polars_eval.statistics.table import OF_FAULTS, tabulate, with_faults
 
 _FAULTY = "faulty"
@@ -40,8 +39,8 @@ def _may_have_faults(plan: Plan, counts: Sequence[ViolationCount]) -> pl.Expr:
         column
         for compiled in plan.every_metric
         for statistic in compiled.reads
-        if isinstance(statistic, Sum)
-        for column in compiled.inputs.columns_checked_by(statistic)
+        if (checking := compiled.inputs.checking(statistic))
+        for column in checking.columns
     )
     signs = [column.raw.null_count() > 0 for column in checked_by_sums]
     if rest := [s.suspect for s in counts if not s.suspect.is_only_not_finite(checked_by_sums)]:

@@ -22,8 +22,8 @@ from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Family
 from polars_eval.scoring.plan import is_wide, take_model
 from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.ranks import Ranks
 from polars_eval.statistics.registry import Registry, union
-from polars_eval.statistics.sums import Sum
 
 #: Reads the metric, the actuals and the model from columns that are given in the order of need.
 Reader = Callable[[Sequence[Column]], tuple[MetricSpec, Column, Column | ColumnSet]]
@@ -70,10 +70,10 @@ class _Parts:
         sound = is_sound(reads, registry) & ~alarms.fill_null(False)
         return cls(x, raw, reads, sound, [each for each in found if isinstance(each, Fault)])
 
-    def any_of(self, faults: Sequence[Fault]) -> pl.Expr:
+    def offending(self, faults: Sequence[Fault]) -> pl.Expr:
         """An expression never says why it is null, so one pass serves every rule on rows."""
         rows = Fault(pl.any_horizontal(fault.rows for fault in faults))
-        return self.inputs.offending(rows, complete=False).any()
+        return self.inputs.offending(rows, complete=False)
 
 
 def _each_once(read: Reader, columns: Sequence[Column]) -> pl.Expr:
@@ -86,14 +86,22 @@ def _each_once(read: Reader, columns: Sequence[Column]) -> pl.Expr:
     x, faults = parts.inputs, parts.faults
     statistics = {s.name: s for s in union(request.statistic for request in x.requests.made)}
     for s in parts.reads:
-        if isinstance(s, Sum) and (checked := x.columns_checked_by(s)):
+        if checking := x.checking(s):
             # As NaN, a null too shows in the sum, which spares a pass to look for them.
-            statistics[s.name] = replace(s, inputs=(s.inputs[0].fill_null(float("nan")),))
-            faults = [fault for fault in faults if not fault.is_only_not_finite(checked)]
-    aggregations = {name: statistic.aggregate() for name, statistic in statistics.items()}
+            statistics[s.name] = replace(s, inputs=(checking.term.fill_null(float("nan")),))
+            faults = [fault for fault in faults if not fault.is_only_not_finite(checking.columns)]
     sound = parts.sound
+    sort = next((s for s in parts.reads if isinstance(s, Ranks)), None)
+    if faults and sort and x.used is None:
+        # The kernel leaves out a row without a label, and its totals then tell of the fault.
+        label, score = sort.inputs
+        labelled = pl.when(~parts.offending(faults)).then(label)
+        statistics[sort.name], faults = replace(statistics[sort.name], inputs=(labelled, score)), []
+        totals = field(sort.name).struct.field
+        sound &= totals("positives") + totals("negatives") == totals("rows")
+    aggregations = {name: statistic.aggregate() for name, statistic in statistics.items()}
     if faults:
-        aggregations["faulty"], sound = parts.any_of(faults), sound & ~field("faulty")
+        aggregations["faulty"], sound = parts.offending(faults).any(), sound & ~field("faulty")
     packed = pl.concat_list(pl.struct(each.alias(name) for name, each in aggregations.items()))
     results = packed.list.eval(pl.when(sound).then(parts.formula.cast(pl.Float64)))
     return results.list.eval(guarded(x.metric.definition, pl.element())).list.first()
@@ -102,7 +110,7 @@ def _each_once(read: Reader, columns: Sequence[Column]) -> pl.Expr:
 def _in_place(read: Reader, columns: Sequence[Column]) -> pl.Expr:
     """For a user's formula that reads rows and aggregates together."""
     parts = _Parts.of(read, columns, Registry(lambda statistic: statistic.aggregate()))
-    clean = ~parts.any_of(parts.faults) if parts.faults else pl.lit(True)
+    clean = ~parts.offending(parts.faults).any() if parts.faults else pl.lit(True)
     return guarded(parts.inputs.metric.definition, parts.formula, parts.sound, clean)
 
 
@@ -121,8 +129,10 @@ def _of_user(read: Reader, columns: Sequence[Column]) -> pl.Expr:
     if trial.inputs.weight is not None and (bare or (foreign and trial.windows)):
         raise audit.bare_rows_error(trial, "weight applies")
     audit.need_weighable(trial)
-    if not (bare and trial.inputs.drops):
-        return (_in_place if bare or trial.windows else _each_once)(read, columns)
+    if not bare:
+        return _in_place(read, columns).first() if trial.windows else _each_once(read, columns)
+    if not trial.inputs.drops:
+        return _in_place(read, columns)
     if foreign or any(map(_counts_rows, [trial.formula, *trial.alarms])):
         raise audit.bare_rows_error(trial, 'missing="drop" applies')
     used = _Parts.of(read, columns, Registry(lambda s: s.aggregate())).inputs.used

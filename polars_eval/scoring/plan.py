@@ -18,6 +18,7 @@ from polars_eval.formulas.compile import Check, CompiledMetric, compile_metric
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Holds, Role
 from polars_eval.guards.report import Checks
+from polars_eval.scoring.stacking import PLACE, stack, within_model
 from polars_eval.statistics.base import Groups, Statistic
 from polars_eval.statistics.registry import Registry, Window, union, with_windows
 from polars_eval.statistics.table import tabulate
@@ -159,26 +160,40 @@ class Plan:
         checked: bool = True,
     ) -> pl.LazyFrame:
         """A row for each group and model: `groups`, `values`, and the columns of `checks`."""
-        each = []
-        for model, of_model, own in zip(
-            self.models, self.compiled, self._checks_by_model, strict=True
-        ):
-            columns = {MODEL_COLUMN: pl.lit(model.label)} if self.model_column else {}
-            columns.update(values(of_model))
-            for name, check in own.items() if checked else ():
+        parts = []
+        table = table.cache() if len(self._alike) > 1 else table
+        for places in self._alike:
+            columns = dict(values(self.compiled[places[0]]))
+            for name, check in self._checks_by_model[places[0]].items() if checked else ():
                 columns[name] = check.count
                 if check.detail is not None:
                     columns[f"{name} detail"] = check.detail
-            each.append(columns)
-        return self._stacked(table, each)
+            stacked = stack(table, self.slots, {i: self._statistic_names(i) for i in places})
+            if len(places) > 1:
+                columns = {name: within_model(column) for name, column in columns.items()}
+            parts.append(stacked.with_columns(**columns).select(*self.slots, PLACE, *columns))
+        found = parts[0]
+        if len(parts) > 1:
+            found = pl.concat(parts, how="diagonal_relaxed").sort(*self.slots, PLACE)
+        if self.model_column:
+            labels = pl.Series([model.label for model in self.models], strict=False)
+            found = found.with_columns(pl.lit(labels).gather(PLACE).alias(MODEL_COLUMN))
+        return found.drop(PLACE)
 
-    def _stacked(self, table: pl.LazyFrame, each: list[dict[str, pl.Expr]]) -> pl.LazyFrame:
-        if len(each) == 1:
-            return table.with_columns(**each[0]).select(*self.slots, *each[0])
-        table = table.cache()
-        parts = [table.with_columns(**columns).select(*self.slots, *columns) for columns in each]
-        stacked = pl.concat(parts, how="diagonal_relaxed")
-        return stacked.sort(self.slots, maintain_order=True) if self.keys else stacked
+    def _statistic_names(self, model: int) -> list[str]:
+        return [each.statistic.name for metric in self.compiled[model] for each in metric.requests]
+
+    @cached_property
+    def _alike(self) -> list[list[int]]:
+        """The places of models whose expressions differ only in the names of their statistics."""
+        places: dict[Any, list[int]] = {}
+        for place, model in enumerate(self.models):
+            first: dict[str, int] = {}
+            shape = [first.setdefault(name, len(first)) for name in self._statistic_names(place)]
+            types = [column.dtype for column in model.columns]
+            labels = getattr(model.predicted, "labels", None)
+            places.setdefault((id(model.metrics), labels, *types, *shape), []).append(place)
+        return list(places.values())
 
     def single(self, predicted: Column | ColumnSet, metric: MetricSpec) -> Plan:
         """One metric of one set of predictions, over all the rows that it is given."""

@@ -69,9 +69,10 @@ class Count(Sum):
 
 
 class Variance(Mergeable, Smooth):
-    """Its state has the mean as a `shift` from the least value, the `origin`.
+    """Its state has the mean as a `shift` from one of the values, the `origin`.
 
-    The mean itself would lose the digits that matter under a large offset.
+    The mean itself would lose the digits that matter under a large offset. The origin is the
+    heaviest row's, whose distance must come out exactly where its weight dwarfs the others.
     """
 
     kind = "variance"
@@ -85,7 +86,8 @@ class Variance(Mergeable, Smooth):
         """Each row's weight, the origin, the shift, and each row's distance from the mean."""
         (term,) = self.inputs
         used = term.is_not_null().cast(pl.Float64)
-        weight, origin = used if self.weight is None else used * self.weight, term.min()
+        weight = used if self.weight is None else used * self.weight
+        origin = term.min() if self.weight is None else term.max_by(weight)
         shift = (weight * (term - origin)).sum() / weight.sum()
         return weight, origin, shift, term - origin - shift
 

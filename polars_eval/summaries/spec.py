@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.columns import Column, ColumnSet
+from polars_eval.core.columns import Column, ColumnSet, is_elementwise
 from polars_eval.core.errors import InputError, need_count, quote
 from polars_eval.core.source import Source
 from polars_eval.formulas import probe
@@ -55,7 +55,7 @@ class SummarySpec:
         if need_count("resolution", resolution, 1, 2**30).bit_count() != 1:
             raise InputError(f"resolution must be a power of two, not {resolution}.")
         for column, value in source.taken.items():
-            if isinstance(value, pl.Expr) and not value.meta.is_row_separable():
+            if isinstance(value, pl.Expr) and not is_elementwise(value):
                 raise InputError(
                     f"The expression for {quote(column.name)} looks at other rows, so its "
                     "summaries would not merge. Compute it first, with with_columns."

@@ -19,6 +19,7 @@ export!("class_ranks", class_ranks::ClassRanks);
 export!("classes", classes::Classes);
 export!("curve", curve::Curve);
 export!("deal", sampling::Deal);
+export!("draws", sums::Draws);
 export!("fraction", sampling::Fraction);
 export!("gain", ordered::Gain);
 export!("histogram", histogram::Histogram);

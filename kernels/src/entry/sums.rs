@@ -3,7 +3,7 @@
 use polars_core::prelude::*;
 use serde::Deserialize;
 
-use crate::input::layout::{Layout, float_fields, transpose};
+use crate::input::layout::{Layout, float_fields, floats, lists, transpose};
 use crate::system::abi::Kernel;
 
 /// Inputs: `terms` columns without nulls.
@@ -43,5 +43,26 @@ impl Kernel for Sums {
             &self.fields(),
             &cases.each(&cases.weights(), sums),
         ))
+    }
+}
+
+/// Input: any column. Gives a list with the number of times that each row is drawn.
+#[derive(Deserialize)]
+pub struct Draws {
+    layout: Layout,
+}
+
+impl Kernel for Draws {
+    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
+        let times = Field::new("times".into(), DataType::Float64.implode());
+        self.layout.dtype(inputs, vec![times])
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let cases = self.layout.open(inputs)?;
+        polars_ensure!(cases.is_resampled(), ComputeError: "expected resamples");
+        let drawn = cases.each(&cases.weights(), |_, _, times| times.to_vec());
+        let lengths = vec![cases.groups.rows; drawn.len()];
+        cases.finish(vec![lists(floats("times", drawn.concat()), &lengths)?])
     }
 }
