@@ -1,6 +1,7 @@
 """A user's formula is right, or refused by the call that would get it wrong; and keeps its name."""
 
 import json
+import math
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ from scipy import stats
 
 import polars_eval as pe
 from polars_eval.formulas import catalog, reserved
-from polars_eval.namespace.accessors import FrameEval, add_metric
+from polars_eval.namespace.accessors import ExprEval, FrameEval, add_metric
 from polars_eval.namespace.surfaces import add_method
 
 RANDOM = np.random.default_rng(0)
@@ -269,8 +270,10 @@ def later_release(monkeypatch):
     catalog.define("numbers", "lower")(later)
     function = add_metric("later")
     yield function, lambda: add_method(FrameEval, analysis, ("weight",))
-    for name in {"later", "analysis"} & set(vars(FrameEval)) - set(catalog.USERS):
+    for name in ("later", "analysis"):
+        catalog.USERS.pop(name, None)
         delattr(FrameEval, name)
+    delattr(ExprEval, "later")
 
 
 def test_a_users_name_wins_over_a_later_one_of_ours(later_release, tmp_path):
@@ -314,3 +317,74 @@ def test_only_the_names_of_the_first_release_are_refused():
             define(lambda x: x.total, name)
     with pytest.raises(pe.InputError, match="option of its own"):
         define(lambda x, *, weight=1: x.total)
+
+
+@pytest.mark.parametrize("call", [as_expression, as_method])
+def test_a_term_may_filter_its_rows_where_nothing_has_to_line_up_with_them(call):
+    own = define(
+        lambda x: x.sum(x.actual.sort_by(x.predicted).tail(1)) + x.sum(x.error.filter(x.actual > 9))
+    )
+    assert call(FRAME, own) == by_group(FRAME, lambda a, p: a[p.argmax()] + (p - a)[a > 9].sum())
+    with pytest.raises(pe.InputError, match=r"pl\.when"):
+        call(FRAME, own, weight="k")
+    with pytest.raises(pe.InputError, match=r"x\.sum\(condition\)"):
+        call(FRAME, define(lambda x: x.mean(x.error.filter(x.actual > 9))))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: x.mean(x.actual).map_elements(math.lgamma, return_dtype=pl.Float64),
+        lambda x: x.mean(x.actual.map_elements(math.lgamma, return_dtype=pl.Float64)),
+        lambda x: x.mean(x.actual.cast(pl.UInt8)),
+        lambda x: x.mean(x.actual > 1e9) + x.mean(x.actual >= 1e9) + x.mean(x.actual),
+    ],
+)
+def test_a_formula_need_only_take_its_authors_values(formula, tmp_path):
+    assert stored(tmp_path, formula) == pytest.approx(FRAME.eval.own("a", "p").item())
+    assert FRAME.eval.own("a", "p", weight="k").item() == pytest.approx(
+        REPEATED.eval.own("a", "p").item()
+    )
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda x: x.actual.diff().sign() == x.predicted.diff().sign(),
+        lambda x: x.predicted.cum_sum(),
+        lambda x: x.actual == x.actual.mean().round(),
+        lambda x: x.predicted.is_duplicated(),
+        lambda x: x.predicted.map_batches(lambda s: s - s.mean(), return_dtype=pl.Float64),
+    ],
+)
+def test_no_term_that_reads_other_rows_is_merged_or_weighted(term):
+    define(lambda x: x.mean(term(x)), kind="probabilities")
+    frame = pl.DataFrame({"a": [0, 1], "p": [0.2, 0.7], "k": [1, 3]})
+    with pytest.raises(pe.InputError, match="reads other rows"):
+        frame.eval.summarize("a", "p", metrics="own")
+    with pytest.raises(pe.InputError, match="reads other rows"):
+        frame.eval.own("a", "p", weight="k")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda x: x.actual.is_between(100, 200), lambda x: x.actual.is_between(100, 200, "left")),
+        (
+            lambda x: x.actual.is_in([1e3, 2e3, 3e3, 4e3]),
+            lambda x: x.actual.is_in([1e3, 2e3, 35e2, 4e3]),
+        ),
+        (lambda x: x.actual.round(), lambda x: x.actual.round(mode="half_away_from_zero")),
+    ],
+)
+def test_a_change_that_an_expression_does_not_print_is_refused_too(before, after, tmp_path):
+    stored(tmp_path, lambda x: x.mean(before(x)))
+    define(lambda x: x.mean(after(x)))
+    with pytest.raises(pe.InputError, match="has changed"):
+        pe.load_summary(tmp_path / "s")
+
+
+def test_a_label_formula_with_a_column_of_cutoffs_merges():
+    define(lambda c: c.tp / c.total, kind="labels")
+    frame = pl.DataFrame({"a": [1, 1], "p": [0.6, 0.6], "cut": [0.5, 0.7]})
+    assert frame.eval.summarize("a", "p", metrics="own", cutoff="cut").score()["own"][0] == 0.5

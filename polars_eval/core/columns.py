@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -155,12 +155,21 @@ def as_expr(value: object, role: str) -> pl.Expr:
     return pl.col(value)
 
 
-def is_elementwise(expr: pl.Expr) -> bool:
-    """Whether Polars is sure of it. Of some expressions it cannot tell without their types."""
+def _asked(question: Callable[[], bool]) -> bool | None:
     try:
-        return expr.meta.is_row_separable()
+        return question()
     except pl.exceptions.ColumnNotFoundError:
-        return False
+        return None
+
+
+def is_elementwise(expr: pl.Expr) -> bool | None:
+    """None where Polars cannot tell without the types, as for a Python function."""
+    return _asked(expr.meta.is_row_separable)
+
+
+def changes_length(expr: pl.Expr) -> bool:
+    """Whether it is known to give other than one value for each row."""
+    return bool(expr.meta.root_names()) and _asked(expr.meta.is_length_preserving) is False
 
 
 def name_of(value: str | pl.Expr, role: str) -> str:

@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_eval.core.columns import is_elementwise
+from polars_eval.core.columns import changes_length, is_elementwise
 from polars_eval.core.errors import InputError
 
 if TYPE_CHECKING:
     from polars_eval.formulas.family import Family
+
+
+def _is_shorter(x: Family, term: pl.Expr) -> bool:
+    # An expression that drops rows may have filtered the inputs themselves.
+    return changes_length(term) and not changes_length(x.columns["actual"].raw)
 
 
 def own_term(x: Family, term: object) -> pl.Expr:
@@ -22,14 +27,27 @@ def own_term(x: Family, term: object) -> pl.Expr:
         )
     if x.requests.registry.sees_frame:
         x.requests.share_with_rows(term)
-    if term.meta.root_names() and is_elementwise(term):
+    if _is_shorter(x, term):
+        if x.used is not None:
+            raise shorter_term_error(x.metric.definition.name, 'weight or missing="drop"')
+        x.requests.shorter_terms.append(term)
         return term
-    constant = not term.meta.root_names() and is_elementwise(term)
-    # Beside a column, a constant or an aggregate is repeated for every row.
-    term = pl.struct(row=x.columns["actual"].raw, term=term).struct.field("term")
-    if constant:
+    if not term.meta.root_names():
+        # Beside a column, a constant is repeated for every row.
+        constant = term
+        term = pl.struct(row=x.columns["actual"].raw, term=constant).struct.field("term")
+        x.requests.constants.append((term, constant))
+    if is_elementwise(term):
         return term
     return x.requests.per_row(term if x.used is None else term.over(x.used), "term")
+
+
+def shorter_term_error(metric: str, what: str) -> InputError:
+    return InputError(
+        f"A term of {metric} does not have a value for each row, which {what} needs. In place of "
+        "term.filter(condition), write pl.when(condition).then(term); for its mean, divide "
+        "x.sum of that by x.sum(condition)."
+    )
 
 
 class Inputs:
@@ -57,6 +75,8 @@ class Inputs:
 
     def mean(self, term: pl.Expr) -> pl.Expr:
         """The weighted mean of `term`."""
+        if isinstance(term, pl.Expr) and _is_shorter(self._family, term):
+            raise shorter_term_error(self._family.metric.definition.name, "x.mean")
         return self._family.mean(own_term(self._family, term))
 
     def variance(self, term: pl.Expr) -> pl.Expr:

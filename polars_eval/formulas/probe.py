@@ -11,21 +11,24 @@ import json
 import math
 import re
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
+from types import CodeType
+from typing import TypeVar
 
 import polars as pl
 
 from polars_eval.core.columns import Column, ColumnSet, is_elementwise
-from polars_eval.core.errors import InputError
+from polars_eval.core.errors import is_number
 from polars_eval.formulas.compile import CompiledMetric, compile_metric
 from polars_eval.formulas.definition import SHARED, MetricSpec
 from polars_eval.statistics.base import Statistic
-from polars_eval.statistics.registry import Registry, with_windows
+from polars_eval.statistics.registry import Registry, Window, with_windows
 
 #: Stored keys are made from these rows, so they must never change.
-_ROWS, _GROUPS = 768, 6
+_ROWS, _GROUPS, _FEW = 768, 6, 4
+_GROUP = "\0group"
+T = TypeVar("T")
 _CONSTANT = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e-?\d+)?(?![\w.])")
 
 
@@ -39,7 +42,7 @@ def _values(role: str, form: str) -> pl.Series:
         if form == "label":
             return float(share < 0.4)
         if form == "share":
-            return share
+            return share if row % 8 else row // 8 % 11 / 10
         group = row * _GROUPS // _ROWS
         if group < 2:
             return float(math.floor(share * 12) - 3 * group)
@@ -68,22 +71,12 @@ def compiled_on_probe(metric: MetricSpec) -> tuple[CompiledMetric, pl.DataFrame]
     return compile_metric(plain, by_role["actual"], predicted, Registry()), pl.DataFrame(columns)
 
 
-@contextmanager
-def _trying(metric: MetricSpec) -> Iterator[None]:
+def _attempt(work: Callable[[], T], otherwise: T) -> T:
+    """A formula need only take its author's values, and may raise anything on ours."""
     try:
-        yield
-    except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"The formula of {metric.definition.name} fails on some numbers: "
-            f"{str(error).splitlines()[0]}. Make it give null for those that it cannot take."
-        ) from None
-
-
-def _windows(compiled: CompiledMetric, rows: pl.DataFrame) -> pl.DataFrame:
-    """The terms that Polars does not know to be elementwise."""
-    names = [window.name for window in compiled.windows if window.origin == "term"]
-    with _trying(compiled.metric):
-        return with_windows(rows.lazy(), compiled.windows, []).select(names).collect()
+        return work()
+    except Exception:
+        return otherwise
 
 
 def _rounded(table: pl.DataFrame) -> pl.DataFrame:
@@ -91,44 +84,60 @@ def _rounded(table: pl.DataFrame) -> pl.DataFrame:
     return table.select((pl.all().cast(pl.Float32) + 0.0).fill_nan(None))
 
 
+def _terms(compiled: CompiledMetric) -> list[Window]:
+    """Those that Polars does not know to be elementwise."""
+    return [window for window in compiled.windows if window.origin == "term"]
+
+
+def _changed_by(compiled: CompiledMetric, places: Sequence[int], size: int) -> bool | None:
+    """Whether terms differ when few rows are grouped, and taken in the order of `places`."""
+    plain, rows = compiled_on_probe(compiled.metric)
+    rows = rows.with_columns((pl.row_index() // _FEW).alias(_GROUP))
+
+    def terms(rows: pl.DataFrame) -> pl.DataFrame:
+        found = with_windows(rows.lazy(), plain.windows, [_GROUP]).collect()
+        return _rounded(found.select(window.name for window in _terms(plain)))
+
+    changed = rows[places].with_columns(pl.col(_GROUP) // (size // _FEW))
+    return _attempt(lambda: not terms(changed).equals(terms(rows)[places]), None)
+
+
+def _unsure(compiled: CompiledMetric) -> bool:
+    return all(is_elementwise(window.value) is None for window in _terms(compiled))
+
+
 def reads_other_rows(compiled: CompiledMetric) -> bool:
     """Whether a row's term depends on the rest of its group."""
-    origins = {window.origin for window in compiled.windows}
-    if origins != {"term"}:
-        return bool(origins)
-    plain, rows = compiled_on_probe(compiled.metric)
-    apart = pl.concat(_windows(plain, part) for part in rows.iter_slices(_ROWS // _GROUPS))
-    return not _rounded(apart).equals(_rounded(_windows(plain, rows)))
-
-
-def _has_terms(compiled: CompiledMetric) -> bool:
-    return any(window.origin == "term" for window in compiled.windows)
+    if not all(map(is_elementwise, compiled.inputs.requests.shorter_terms)):
+        return True
+    if not compiled.windows:
+        return False
+    if len(_terms(compiled)) < len(compiled.windows) or not _unsure(
+        compiled_on_probe(compiled.metric)[0]
+    ):
+        return True
+    return bool(_changed_by(compiled, range(_ROWS), _ROWS))
 
 
 def ignores_weights(compiled: CompiledMetric) -> bool:
     """Whether repeating rows, which is what a weight stands for, would change a term."""
-    if not _has_terms(compiled):
+    if not _terms(compiled):
         return False
-    plain, rows = compiled_on_probe(compiled.metric)
-    repeated = pl.concat([rows, rows[::3], rows[:100]])
-    return not _rounded(_windows(plain, repeated)[:_ROWS]).equals(_rounded(_windows(plain, rows)))
+    repeated = [row for row in range(_ROWS) for _ in range(1 if row % 3 else 6)]
+    changed = _changed_by(compiled, repeated, _FEW)
+    return reads_other_rows(compiled) if changed is None else changed
 
 
 def reads_neighbours(compiled: CompiledMetric) -> bool:
     """Whether a term depends on the order of the rows."""
-    if not _has_terms(compiled):
-        return False
-    plain, rows = compiled_on_probe(compiled.metric)
-    backwards = _windows(plain, rows.reverse()).reverse()
-    return not _rounded(backwards).equals(_rounded(_windows(plain, rows)))
+    return bool(_terms(compiled) and _changed_by(compiled, range(_ROWS - 1, -1, -1), _FEW))
 
 
 def _by_group(compiled: CompiledMetric, rows: pl.DataFrame) -> pl.DataFrame:
-    group = "\0group"
-    grouped = rows.lazy().with_columns((pl.row_index() * _GROUPS // _ROWS).alias(group))
+    grouped = rows.lazy().with_columns((pl.row_index() * _GROUPS // _ROWS).alias(_GROUP))
     statistics = [s.aggregate().alias(s.name) for s in compiled.statistics]
-    table = with_windows(grouped, compiled.windows, [group]).group_by(group).agg(statistics)
-    return table.sort(group).collect()
+    table = with_windows(grouped, compiled.windows, [_GROUP]).group_by(_GROUP).agg(statistics)
+    return table.sort(_GROUP).collect()
 
 
 def _results(compiled: CompiledMetric) -> list[pl.Expr]:
@@ -141,48 +150,76 @@ def _results(compiled: CompiledMetric) -> list[pl.Expr]:
 
 def reads_other_groups(compiled: CompiledMetric) -> bool:
     """Whether the formula aggregates its aggregates, as `pl.len()` in it would."""
-    if all(is_elementwise(each) for each in (compiled.formula, *compiled.alarms)):
+    results = (compiled.formula, *compiled.alarms)
+    if all(map(is_elementwise, results)):
         return False
     plain, rows = compiled_on_probe(compiled.metric)
-    with _trying(compiled.metric):
+
+    def differs() -> bool:
         table = _by_group(plain, rows)
         apart = pl.concat(group.select(_results(plain)) for group in table.iter_slices(1))
         return not _rounded(apart).equals(_rounded(table.select(_results(plain))))
 
+    return _attempt(differs, any(is_elementwise(each) is False for each in results))
 
-def _digest(values: pl.DataFrame, exprs: Sequence[pl.Expr]) -> str:
+
+def _hashed(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
+
+
+def _digest(values: Callable[[], pl.DataFrame], exprs: Sequence[pl.Expr]) -> str:
     # Two limits can lie between the same rows, so the constants count too.
     constants = sorted({float(text) for expr in exprs for text in _CONSTANT.findall(str(expr))})
-    content = json.dumps([_rounded(values).rows(), constants])
-    return hashlib.sha256(content.encode()).hexdigest()[:12]
+    return _hashed([_attempt(lambda: _rounded(values()).rows(), None), constants])
+
+
+def _exact(expr: pl.Expr) -> str:
+    """All that Polars knows of an expression. Of a Python function it knows nothing that lasts."""
+    if is_elementwise(expr) is None:
+        return str(expr)
+    return _attempt(lambda: expr.meta.serialize(format="json"), str(expr))
 
 
 def labelled(compiled: CompiledMetric) -> list[tuple[str, Statistic]]:
     """Each request's statistic, with its label or else a digest of what its term computes."""
-    digests: list[str] = []
+    labels: list[str] = []
     if any(request.statistic.label is None for request in compiled.requests):
         plain, rows = compiled_on_probe(compiled.metric)
-        with _trying(compiled.metric):
-            rows = with_windows(rows.lazy(), plain.windows, []).collect()
-            # The same code asks for both, so their unlabelled terms come in the same order.
-            for s in (request.statistic for request in plain.requests):
-                if s.label is None:
-                    inputs = [term.alias(str(i)) for i, term in enumerate(s.inputs)]
-                    digests.append(_digest(rows.select(inputs), s.inputs))
-    remaining = iter(digests)
+        windowed = with_windows(rows.lazy(), plain.windows, [])
+
+        def digest(s: Statistic) -> str:
+            inputs = [term.alias(str(i)) for i, term in enumerate(s.inputs)]
+            return _digest(windowed.select(inputs).collect, s.inputs)
+
+        # The same code asks for both, so their unlabelled terms come in the same order.
+        asked = [each.statistic for each in plain.requests if each.statistic.label is None]
+        terms = [(digest(s), [*map(_exact, s.inputs)]) for s in asked]
+        for own, exact in terms:
+            # Terms that the rows cannot tell apart are numbered in the order of their text.
+            alike = sorted({json.dumps(text) for other, text in terms if other == own})
+            labels.append(f"{own} {alike.index(json.dumps(exact))}")
+    remaining = iter(labels)
     return [(each.statistic.label or next(remaining), each.statistic) for each in compiled.requests]
+
+
+def _numbers_in(code: CodeType) -> list[float]:
+    inner = [n for each in code.co_consts if isinstance(each, CodeType) for n in _numbers_in(each)]
+    return sorted({*inner, *(float(each) for each in code.co_consts if is_number(each))})
 
 
 def fingerprint(metric: MetricSpec) -> dict[str, str]:
     """What a file records of a user's formula. The order of its lines changes none of it."""
     plain, rows = compiled_on_probe(metric)
-    with _trying(metric):
-        values = _by_group(plain, rows).select(plain.formula)
-    terms = sorted({str(term) for s in plain.statistics if s.label is None for term in s.inputs})
+    terms = [term for s in plain.statistics if s.label is None for term in s.inputs]
+    terms += [window.value for window in _terms(plain)]
+    code = getattr(metric.definition.formula, "__code__", None)
+    calls_python = code and any(is_elementwise(term) is None for term in terms)
     return {
-        "values": _digest(values, [plain.formula]),
+        "values": _digest(lambda: _by_group(plain, rows).select(plain.formula), [plain.formula]),
         # Exact, where the rows may miss a change, but only good within one release of Polars.
-        "terms": hashlib.sha256(json.dumps(terms).encode()).hexdigest()[:12],
+        "terms": _hashed(
+            [sorted({*map(_exact, terms)}), code and calls_python and _numbers_in(code)]
+        ),
         "polars": pl.__version__,
     }
 

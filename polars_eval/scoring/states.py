@@ -61,8 +61,8 @@ def keys_of(compiled: CompiledMetric) -> dict[str, Statistic]:
         key = f"{statistic.kind}({label})"
         if keys.setdefault(key, statistic).name != statistic.name:
             raise InputError(
-                f"Two terms of {compiled.definition.name} are too alike for a summary to tell "
-                "them apart. Write the same term the same way both times."
+                f"Two terms of {compiled.definition.name} have the label {label}. "
+                "Give each its own."
             )
     key_of = {statistic.name: key for key, statistic in keys.items()}
     for factors, product in (products(compiled) or {}).items():

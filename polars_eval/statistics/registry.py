@@ -87,6 +87,10 @@ class Requests:
         self.registry, self.scope = registry, "formula"
         self.made: list[Request] = []
         self.windows: dict[str, Window] = {}
+        #: A user's terms that filter or aggregate their rows.
+        self.shorter_terms: list[pl.Expr] = []
+        #: A user's constant terms: as repeated for each row, and as written.
+        self.constants: list[tuple[pl.Expr, pl.Expr]] = []
 
     def add(self, wanted: Statistic) -> pl.Expr:
         statistic = self.registry.named(wanted)

@@ -88,11 +88,12 @@ class SummarySpec:
     def _metric(self, record: Mapping[str, Any]) -> MetricSpec:
         definition = find_stored(record["metric"], record["built_in"])
         columns = {option: self.column(slot) for option, slot in record["columns"].items()}
-        if "formula" in record and not set(record["options"]) <= set(definition.options):
+        needed = {k for k, option in definition.own.items() if option.default is option.empty}
+        if "formula" in record and not needed <= set(record["options"]) <= set(definition.options):
             raise changed_formula(definition.name)
         metric = MetricSpec(definition, record["name"], record["options"] | columns)
         if "formula" in record and not probe.same_formula(
-            record["formula"], probe.fingerprint(metric.with_shared({}))
+            record["formula"], probe.fingerprint(metric)
         ):
             raise changed_formula(definition.name)
         return metric

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from polars_eval.scoring.plan import Plan
-from polars_eval.scoring.states import States, merged
+from polars_eval.scoring.states import States, merged, need_mergeable
 from polars_eval.summaries.spec import SummarySpec, changed_formula
 
 
@@ -46,8 +46,7 @@ class SummaryState:
     def grouped(self, by: Sequence[str] | None) -> SummaryState:
         if by is None or list(by) == [key.name for key in self.plan.keys]:
             return self
-        spec = self.spec.grouped(by)
-        return SummaryState(spec, merged(spec.layout, [self.states]))
+        return _merged(self.spec.grouped(by), [self])
 
 
 def merge(parts: Sequence[SummaryState]) -> SummaryState:
@@ -56,4 +55,11 @@ def merge(parts: Sequence[SummaryState]) -> SummaryState:
     # A file without rows has no say in the types.
     parts = [part for part in parts if part.states.has_rows] or parts[:1]
     spec = reduce(SummarySpec.widened, (part.spec for part in parts))
+    return _merged(spec, parts)
+
+
+def _merged(spec: SummarySpec, parts: Sequence[SummaryState]) -> SummaryState:
+    # Version 0.1.0 saved some formulas whose parts do not add up.
+    for compiled in spec.plan.compiled[0]:
+        need_mergeable(compiled)
     return SummaryState(spec, merged(spec.layout, [part.states for part in parts]))

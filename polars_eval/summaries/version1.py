@@ -20,7 +20,7 @@ from polars_eval.scoring.states import products
 from polars_eval.statistics.base import Statistic
 from polars_eval.statistics.cells import BinnedSums
 from polars_eval.statistics.ranks import Ranks
-from polars_eval.statistics.sums import RowCount, Total, Variance
+from polars_eval.statistics.sums import Extreme, RowCount, Sum, Total, Variance
 from polars_eval.summaries.spec import SummarySpec
 from polars_eval.summaries.state import SummaryState
 
@@ -131,6 +131,23 @@ def _bins(statistic: BinnedSums, addresses: list[str], table: pl.DataFrame) -> p
     return None
 
 
+def _repaired(compiled: CompiledMetric, states: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
+    """What version 1 got wrong of a user's formula and rules."""
+    found = {}
+    rows = states[compiled.row_count.meta.output_name()]
+    for s in compiled.statistics:
+        # It never aggregated for the group condition of a rule that also has one on rows.
+        if s.name not in states and s.label is None and isinstance(s, Sum | Extreme):
+            found[s.name] = pl.repeat(None, pl.len(), dtype=pl.Float64)
+        # It summed a constant once, not once for each row.
+        for repeated, constant in compiled.inputs.requests.constants:
+            if isinstance(s, Sum) and s.inputs[0].meta.eq(repeated.cast(pl.Float64)):
+                found[s.name] = rows * constant
+    return {
+        k: v for k, v in found.items() if k in states or k not in {s.name for s in compiled.reads}
+    }
+
+
 def migrated(
     settings: Mapping[str, Any], types: Mapping[str, pl.DataType], table: pl.DataFrame
 ) -> SummaryState:
@@ -154,6 +171,8 @@ def migrated(
             found = [_state(statistic, address, table) for address in known]
         if stored := [state for state in found if state is not None]:
             states[statistic.name] = stored[0]
+    for compiled in plan.every_metric:
+        states |= _repaired(compiled, states)
     columns = {key: name for key, name in spec.layout.columns.items() if name in states}
     adopted = SummaryState.adopting(spec, table.select(*plan.slots, **states), columns)
     current = spec.with_current_formulas()
