@@ -73,6 +73,8 @@ __all__ = [
     "mase",
     "max_error",
     "mcc",
+    "mean_loss",
+    "mean_score",
     "median_absolute_error",
     "merge",
     "metric",
@@ -435,6 +437,20 @@ def mcc(
     Choose it for one figure that all four cells affect. It is undefined when either column has one
     class."""
 
+def mean_loss(
+    predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
+) -> pl.Expr:
+    """The mean of a loss for each row, where lower is better.
+
+    Choose it for a cost, a latency, or a loss of your own. It needs no `actual`."""
+
+def mean_score(
+    predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
+) -> pl.Expr:
+    """The mean of a mark for each row, where higher is better.
+
+    Choose it for a judge's marks, or pass and fail. It needs no `actual`."""
+
 def median_absolute_error(
     actual: IntoColumn,
     predicted: Prediction,
@@ -480,8 +496,8 @@ def ndcg(
 ) -> pl.Expr:
     """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-    `actual` is each item's relevance; group by the query. Tied items share their places. It is
-    undefined when nothing is relevant."""
+    `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
+    places. It is undefined when nothing is relevant."""
 
 def npv(
     actual: IntoColumn,

@@ -29,8 +29,8 @@ __all__ = ["summarize"]
 def summarize(
     client: Any,
     files: IntoPath | Sequence[IntoPath],
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     by: Columns | None = None,

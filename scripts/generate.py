@@ -40,6 +40,7 @@ from polars_eval.gates.baseline import Baseline
 from polars_eval.gates.result import GateResult
 from polars_eval.gates.run import IntoBaseline
 from polars_eval.gates.spec import IntoSpec
+from polars_eval.inference.estimates import Method
 from polars_eval.namespace.plots import FramePlot
 from polars_eval.namespace.summary import Summary
 from polars_eval.sampling.cross_validation import Resample

@@ -21,6 +21,8 @@ def forms():
         kind, options = row["kind"], NEEDS.get(name, {})
         if kind in ("numbers", "relevance"):
             yield name, "amount", "forecast", options
+        elif kind == "marks":
+            yield name, None, "forecast", options
         elif kind == "labels":
             yield name, "label", "called", options
             yield name, "label", "score", {"cutoff": 0.5}
@@ -41,7 +43,7 @@ def forms():
 
 FORMS = list(forms())
 every_form = pytest.mark.parametrize(
-    "form", FORMS, ids=["-".join([f[0], f[1], *map(str, f[3].values())]) for f in FORMS]
+    "form", FORMS, ids=["-".join(map(str, [f[0], f[1], *f[3].values()])) for f in FORMS]
 )
 
 
@@ -71,14 +73,18 @@ def sample(n=150, seed=0):
 FRAME = sample()
 
 
+def columns(form):
+    return [column for column in form[1:3] if column is not None]
+
+
 def method(frame, form, **more):
-    name, actual, predicted, options = form
-    return getattr(frame.eval, name)(actual, predicted, guard="quiet", **options, **more)
+    name, *_, options = form
+    return getattr(frame.eval, name)(*columns(form), guard="quiet", **options, **more)
 
 
 def expression(form, **more):
-    name, actual, predicted, options = form
-    return getattr(pe, name)(actual, predicted, **options, **more)
+    name, *_, options = form
+    return getattr(pe, name)(*columns(form), **options, **more)
 
 
 def same(left, right):
@@ -91,7 +97,8 @@ def test_surfaces_agree(form):
     expected = method(FRAME, form, by="g")
     assert expected.schema == {"g": pl.String, name: pl.Float64}
     assert expected[name].null_count() == 0
-    chained = getattr(pl.col(actual).eval, name)(predicted, **options)
+    first, *rest = columns(form)
+    chained = getattr(pl.col(first).eval, name)(*rest, **options)
     for engine in ("streaming", "in-memory"):
         lazy = FRAME.lazy()
         same(method(lazy, form, by="g").collect(engine=engine), expected)
@@ -130,9 +137,11 @@ def test_whole_weights_equal_repeated_rows(form):
 def test_dropped_rows_are_absent(form):
     column = "pa" if form[2] is CLASSES else form[2]
     hole = pl.int_range(pl.len()) % 5
-    holed = FRAME.with_columns(pl.when(hole != 0).then(column), pl.when(hole != 1).then(form[1]))
+    holed = FRAME.with_columns(
+        pl.when(hole != 0).then(column), pl.when(hole != 1).then(form[1] or "label")
+    )
     ignored = form[0] == "naive_accuracy" and "cutoff" not in form[3]
-    expected = method(FRAME.filter(hole > 1), form, by="g")
+    expected = method(FRAME.filter(hole > int(form[1] is not None)), form, by="g")
     same(method(holed, form, by="g", missing="drop"), expected)
     same(holed.group_by("g").agg(expression(form, missing="drop")).sort("g"), expected)
     assert ignored or method(holed, form).item() is None

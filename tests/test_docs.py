@@ -78,7 +78,7 @@ def test_code_blocks_run_and_show_their_output(page, clone):
         ("score_forecasts", "tied_with_best"),
         ("nightly_gate", '(?s)PASSED 6 checks.*FAILED 2 of 6.*FAIL  segment="light"'),
         ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
-        ("holdout_to_cutoff", "bootstrap"),
+        ("holdout_to_cutoff", "wilson"),
     ],
 )
 def test_examples(name, shows, clone):

@@ -41,7 +41,7 @@ def test_worsening_is_a_one_sided_test_over_all_groups(groups):
     errors = np.abs(np.random.default_rng(0).normal(size=500)) + 1
     old = pl.concat(pl.DataFrame({"actual": 0.0, "score": errors, "g": g}) for g in range(groups))
     rules = spec({"metric": "mae", "max_worsening": 0.1})
-    edge = 0.1 + stats.t.isf(0.05 / groups, 998) * errors.std() * np.sqrt(2 / 500)
+    edge = 0.1 + stats.t.isf(0.05 / groups, 998) * errors.std(ddof=1) * np.sqrt(2 / 500)
     base = old.eval.baseline(rules)
     for shift, passes in [(edge * 0.999, True), (edge * 1.001, False)]:
         assert (
@@ -301,7 +301,7 @@ def test_a_summary_says_what_it_cannot_gate():
     limit = coarse["roc_auc"] - coarse["roc_auc_bound"] / 2
     assert not summary.gate(spec({"metric": "roc_auc", "min": limit}, by=[])).passed
     for gate, words in [
-        ({"metric": "r2", "min": 0, "confidence": 0.9}, "needs the rows"),
+        ({"metric": "r2", "beats_naive": True}, "needs the rows"),
         ({"metric": "mae", "max": 1}, "has no"),
     ]:
         with pytest.raises(pe.InputError, match=words):

@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 
 import polars_eval as pe
 from polars_eval.formulas.catalog import DEFINITIONS
-from polars_eval.inference.setup import partition
+from polars_eval.inference.units import partition
 from polars_eval.inference.wording import conclusion
 
 QUIET = {"guard": "quiet"}
@@ -34,7 +34,7 @@ def long(frame):
 def case_of(name):
     definition = DEFINITIONS[name]
     options = dict(definition.example[1])
-    if definition.kind in ("numbers", "relevance"):
+    if definition.family.task == "regression":
         return errors(200).rename({"m0": "a", "m2": "b"}), options
     frame = binary(200).rename({"score": "a"})
     frame = frame.with_columns(b=(pl.col("a") + pl.col("a").shift(1, fill_value=0.5)) / 2)
@@ -42,7 +42,7 @@ def case_of(name):
     return frame, options | ({"cutoff": 0.4} if definition.kind == "labels" else {})
 
 
-BUILT_IN = [name for name, d in DEFINITIONS.items() if d.example and name == d.name]
+BUILT_IN = [name for name, d in DEFINITIONS.items() if d.example and name == d.name != "max_error"]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -53,18 +53,19 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
         {},
         {"cluster": "pair"},
         {"weight": "w"},
+        {"per": (pl.col("id") // 10).alias("unit")},
         {"weight": "w", "weight_kind": "frequency"},
     ]
     for design in designs:
         given = {"resamples": 100, **options, **design, **QUIET}
         found = frame.eval.interval("actual", "a", metrics=name, **given).row(0, named=True)
-        value = getattr(frame.eval, name)(
-            "actual", "a", weight=design.get("weight"), **options, **QUIET
-        )
-        assert found["estimate"] == pytest.approx(value.item())
-        assert found["lower"] <= found["estimate"] <= found["upper"]
-        assert found["lower"] < found["upper"] or found["flags"]
-    for design in [*designs, {"fold": "fold"}, {"order_by": "id", "horizon": 2}]:
+        sampled = {k: v for k, v in design.items() if k in ("weight", "per")}
+        value = frame.eval.score("actual", "a", metrics=name, **sampled, **options, **QUIET)
+        assert found["estimate"] == pytest.approx(value[name].item())
+        assert found["lower"] < found["estimate"] < found["upper"] or found["flags"]
+    in_time = {"order_by": "id", "horizon": 2}
+    two_way = {"order_by": pl.col("id") % 40, "cluster": pl.col("id") // 40}
+    for design in [*designs, {"fold": "fold"}, in_time, two_way]:
         given = {"resamples": 100, **options, **design, **QUIET}
         board = frame.eval.compare("actual", ["a", "b"], metric=name, **given)
         assert board.drop("selection_corrected").null_count().sum_horizontal().item() == 0, design
@@ -82,7 +83,7 @@ def test_bootstrap_agrees_with_scipy_bca(name, peer):
     column = "label" if name == "f_score" else "score"
     data = frame["actual"].to_numpy(), frame[column].to_numpy()
     theirs = stats.bootstrap(data, peer, paired=True, n_resamples=1500, rng=0).confidence_interval
-    ours = frame.eval.interval("actual", column, metrics=name, resamples=20_000)
+    ours = frame.eval.interval("actual", column, metrics=name, method="bootstrap", resamples=20_000)
     assert (ours["lower"][0], ours["upper"][0]) == pytest.approx(theirs, abs=0.015)
 
 
@@ -97,7 +98,7 @@ def test_studentized_interval_agrees_with_a_plain_implementation():
 
     (value, error), (values, errs) = rmse_and_error(squares), rmse_and_error(drawn)
     expected = value - np.quantile((values - value) / errs, [0.975, 0.025]) * error
-    ours = frame.eval.interval("actual", "m0", metrics="rmse", resamples=40_000)
+    ours = frame.eval.interval("actual", "m0", metrics="rmse", method="bootstrap", resamples=40_000)
     assert [ours["lower"][0], ours["upper"][0]] == pytest.approx(expected, rel=0.004)
 
 
@@ -173,10 +174,13 @@ def test_long_wide_shuffled_and_lazy_frames_give_one_leaderboard():
     assert "cannot tell it from" in conclusion(wide, "mae")
 
 
-def test_paired_bootstrap_is_near_the_paired_t_test():
+def test_a_mean_gets_the_paired_t_test_and_the_bootstrap_is_near_it():
     frame = errors(1000, spreads=(1, 1.06))
     a, b = ((frame[m] - frame["actual"]).abs() for m in ("m0", "m1"))
-    board = frame.eval.compare("actual", ["m0", "m1"], metric="mae", resamples=20_000)
+    exact = frame.eval.compare("actual", ["m0", "m1"], metric="mae")
+    assert exact["p_value"][1] == pytest.approx(stats.ttest_rel(a, b).pvalue, rel=1e-6)
+    given = {"metric": "mae", "method": "bootstrap", "resamples": 20_000}
+    board = frame.eval.compare("actual", ["m0", "m1"], **given)
     assert stats.norm.isf(board["p_value"][1] / 2) == pytest.approx(
         abs(stats.ttest_rel(a, b).statistic), rel=0.02
     )

@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 
 import polars_eval as pe
 from polars_eval.formulas.catalog import DEFINITIONS
-from polars_eval.summaries import summarize
+from polars_eval.scoring import states
 
 UNMERGEABLE = {"median_absolute_error", "ndcg"}
 RANKED = ["roc_auc", "average_precision", "gini", "ks", "lift", "precision_at"]
@@ -40,7 +40,7 @@ def test_merged_parts_give_what_score_gives(name, weight, tmp_path):
 
 
 def test_many_classes_wide_frames_and_batches(monkeypatch):
-    monkeypatch.setattr(summarize, "BATCH", 100)
+    monkeypatch.setattr(states, "BATCH", 100)
     wines = example("wines").with_columns(other=pl.col("predicted").reverse())
     options = {
         "by": ["model", "fold"],

@@ -15,7 +15,7 @@ from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Pre
 from polars_eval.curves.scatter import scatter
 from polars_eval.formulas.catalog import resolve
 from polars_eval.guards.report import Policy
-from polars_eval.inference.setup import InferenceSetup, partition
+from polars_eval.inference.units import partition
 from polars_eval.scoring.plan import make_plan
 
 
@@ -55,8 +55,10 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
         source = Source(frame, layout.by)
         plan = make_plan(source, actual, predicted, resolve(["rmse"], options))
         plan.reserve(["rmse", "place", "flags"])
-        setup, rows = InferenceSetup.of(source, plan), source.collect(source.rows())
-        table = policy.enforce(plan.checks, setup.scores(rows)).with_row_index("place")
+        rows = source.collect(source.rows())
+        table = policy.enforce(
+            plan.checks, source.collect(plan.scores(rows.lazy()))
+        ).with_row_index("place")
         table = table.with_columns(flags=plan.checks.broken(table).flags())
         table = table.select(*plan.named_groups(), rmse="value0", place="place", flags="flags")
         table, parts = (

@@ -118,8 +118,8 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
 @unchecked
 def compare(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metric: IntoMetric | None = None,
     by: Columns | None = None,
@@ -143,8 +143,8 @@ def compare(
 @unchecked
 def folds(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metric: IntoMetric | None = None,
     fold: Columns = "fold",
@@ -201,8 +201,8 @@ def folds(
 @unchecked
 def segments(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     segment: Columns = "segment",
     metric: IntoMetric | None = None,
@@ -259,8 +259,8 @@ def segments(
 @unchecked
 def overfit(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metric: IntoMetric | None = None,
     by: Columns | None = None,

@@ -27,6 +27,7 @@ _METHODS = {
     "mcnemar": "McNemar's exact test",
     "diebold_mariano": "the Diebold-Mariano test",
     "corrected_t": "the corrected t-test over folds",
+    "influence": "a paired t-test of each case's influence",
     "bootstrap": "a paired bootstrap",
 }
 
@@ -84,6 +85,8 @@ class Report:
         kind, every = self.metric.definition.kind, (self.frame, self.actual, self.predicted)
         own = {k: v for k, v in self.options.items() if k in ("weight", "missing")}
         own |= {"by": self.model, "guard": "quiet"}
+        if kind == "marks":
+            return
         if kind in ("numbers", "relevance"):
             yield errors.actual_vs_predicted(*self._first(_PANELS), **own)
             yield errors.residuals(*self._first(_PANELS), **own)
@@ -113,7 +116,8 @@ class Report:
         if self.by and groups <= 5 * _GROUPS:
             yield models.segments(*inputs, segment=self.by, **{**own, **self.sampling})
         if self.fold is not None:
-            yield models.folds(*inputs, fold=self.fold, **own)
+            units = {k: v for k, v in self.sampling.items() if k in ("per", "per_weight")}
+            yield models.folds(*inputs, fold=self.fold, **(own | units))
         if self.frame.height:
             yield from self._of_task()
 
@@ -126,7 +130,7 @@ class Report:
             "p_adjusted": "adjusted p",
             "tied_with_best": "tied with best",
             "beats_naive": "beats naive rule",
-            "n": "rows",
+            "n": "units" if self.sampling.get("per") else "rows",
             "flags": "flags",
         }
         grid = _grid(

@@ -17,7 +17,7 @@ from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves import cutoffs
 from polars_eval.inference import bands
-from polars_eval.inference.interval import need_level
+from polars_eval.inference.setup import need_level
 
 _SENTENCES = 4
 

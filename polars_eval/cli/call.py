@@ -21,7 +21,7 @@ from polars_eval.reading.formats import Format
 from polars_eval.reading.table import roles_of, scan, scan_file
 from polars_eval.scoring.defaults import infer_task, metric_options
 
-_KEYS = ("by", "model", "id", "fold", "cluster", "facet", "segment", "split")
+_KEYS = ("by", "per", "model", "id", "fold", "cluster", "facet", "segment", "split")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Files:
         return scan(self.names, roles, self.how, optional)
 
     def summarize(
-        self, roles: Mapping[str, Role], actual: str, predicted: Any, **keywords: Any
+        self, roles: Mapping[str, Role], actual: str | None, predicted: Any, **keywords: Any
     ) -> pe.Summary:
         keywords["resolution"] = self.resolution
         if self.scheduler is None:
@@ -70,7 +70,7 @@ class Files:
 
 
 def with_task(
-    frame: pl.LazyFrame, actual: str, predicted: Any, keywords: dict[str, Any]
+    frame: pl.LazyFrame, actual: str | None, predicted: Any, keywords: dict[str, Any]
 ) -> dict[str, Any]:
     """Unlike a lazy frame, a command may look at integer actuals to tell classes from amounts."""
     if any(keywords.get(name) is not None for name in ("metric", "metrics", "task")):
@@ -85,7 +85,7 @@ def with_task(
 @dataclass(frozen=True)
 class Call:
     files: Files
-    actual: str
+    actual: str | None
     predicted: Any
     keywords: dict[str, Any]
 

@@ -21,7 +21,10 @@ from polars_eval.reading.table import roles_of
 
 
 def spec_roles(spec: Spec) -> dict[str, Role]:
-    return roles_of(spec.actual, spec.predicted, spec.metrics, {}, [*spec.by, spec.cluster])
+    keys = [*spec.by, *spec.per, spec.cluster]
+    return roles_of(
+        spec.actual, spec.predicted, spec.metrics, {"per_weight": spec.per_weight}, keys
+    )
 
 
 def _batch(files: Files, spec: Spec) -> Any:

@@ -85,7 +85,7 @@ files = together(
     column("--text", "Read this column as text, though it looks like numbers.", multiple=True),
 )
 predictions = together(
-    column("--actual", "What happened.", required=True),
+    column("--actual", "What happened. Only mean_score and mean_loss do without."),
     column(
         "--predicted", "The prediction or score. Repeat it for a column per model.", multiple=True
     ),
@@ -97,6 +97,8 @@ predictions = together(
         help="In place of --predicted: the probability of each class.",
     ),
     column("--by", "A result for each value. Repeatable.", multiple=True),
+    column("--per", "Score each query, user or series, and take the mean.", multiple=True),
+    column("--per-weight", "Weights the mean of --per."),
     click.option("--positive", metavar="LABEL", help="The class of interest."),
     click.option(
         "--cutoff", metavar="NUMBER", callback=_cutoff, help="Scores from here up are positive."

@@ -10,8 +10,8 @@ _PATIENCE = 1.0
 
 
 class Progress:
-    def __init__(self, label: str, total: float) -> None:
-        self._label, self._total, self._done = label, total, 0.0
+    def __init__(self, label: str, total: float = 1) -> None:
+        self._label, self.total, self._done = label, total, 0.0
         self._due = time.monotonic() + _PATIENCE
         self._bar: Any = None
 
@@ -32,7 +32,7 @@ class Progress:
 
             terminal = console.Console(stderr=True)
             self._bar = progress.Progress(console=terminal, transient=True, redirect_stdout=False)
-            self._bar.add_task(self._label, total=self._total)
+            self._bar.add_task(self._label, total=self.total)
             self._bar.start()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=done)

@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_eval.formulas.family import CheckingSum, Family, NaivePrediction, Role, naive_column
 from polars_eval.formulas.rules import BuiltIn, Rule
-from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.base import Groups, Statistic
 from polars_eval.statistics.ranks import Gain
 from polars_eval.statistics.sums import Sum
 
@@ -44,8 +44,8 @@ class Amounts(Family):
     defaults = ("rmse", "mae", "bias", "wape", "r2")
     example: ClassVar = {"actual": [3, 5, 2, 8], "predicted": [2.5, 5.0, 4.0, 7.0]}
 
-    def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
-        yield NaivePrediction(naive_column(), {"naive": pl.lit(best())})
+    def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
+        yield NaivePrediction(naive_column(), best().to_frame("naive"))
 
     def checking(self, statistic: Statistic) -> CheckingSum | None:
         if not isinstance(statistic, Sum) or statistic.weight is not None:
@@ -67,7 +67,7 @@ class Relevance(Amounts):
     kind, title, streams, defaults = "relevance", "Ranked lists", False, ()  # type: ignore[assignment]
     roles = (Role("actual"), Role("predicted", per_model=True, only_ranked=True))
 
-    def discounted_gain(self, score: pl.Expr, depth: float) -> pl.Expr:
+    def discounted_gain(self, score: pl.Expr, depth: float, label: str) -> pl.Expr:
         inputs = (self.mask(self.actual), self.mask(score))
-        wanted = Gain(inputs, self.weight, label="gain", depth=depth)
+        wanted = Gain(inputs, self.weight, label=label, depth=depth)
         return self.requests.add(wanted).struct.field("value")

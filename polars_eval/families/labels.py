@@ -23,7 +23,9 @@ from polars_eval.formulas.definition import Definition
 from polars_eval.formulas.family import NaivePrediction, Role, naive_column
 from polars_eval.formulas.inputs import Inputs
 from polars_eval.formulas.rules import BuiltIn, Rule
+from polars_eval.statistics.base import Groups
 from polars_eval.statistics.cells import ConfusionCells
+from polars_eval.statistics.table import side_by_side
 
 
 class Labels(Classified):
@@ -145,20 +147,21 @@ class Labels(Classified):
         if term := averaged_term(self.metric):
             yield absent_class(term)
 
-    def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
+    def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         if self.two_class:
-            commonest = self.mean_on(rows, self.actual) > 0.5
+            commonest = self.means_in(groups, naive=self.actual).select(pl.all() > 0.5)
             # Precision is undefined when nothing is called positive; the other constant serves.
-            for call in (commonest, not commonest):
-                yield NaivePrediction(
-                    naive_column(), {"naive": pl.lit(float(call))}, {"cutoff": 0.5}
-                )
+            for calls in (commonest, commonest.select(~pl.all())):
+                yield NaivePrediction(naive_column(), calls.cast(pl.Float64), {"cutoff": 0.5})
             return
-        actual, weight = self.columns["actual"], 1.0 if self.weight is None else self.weight
-        classes = rows.select(actual.raw, weight=weight).group_by(actual.slot).sum()
-        label = classes.sort("weight", actual.slot)[actual.slot][-1]
-        column = naive_column(dtype=actual.dtype)
-        yield NaivePrediction(column, {"naive": pl.lit(label, actual.dtype)})
+        actual, size = (
+            self.columns["actual"],
+            pl.len() if self.weight is None else self.weight.sum(),
+        )
+        classes = groups.rows.group_by(*groups.keys, naive=actual.raw).agg(size=size)
+        largest = pl.col("naive").sort_by("size", "naive").last()
+        modes = side_by_side(Groups(classes, groups.keys), {"naive": largest}).select("naive")
+        yield NaivePrediction(naive_column(dtype=actual.dtype), modes.collect())
 
 
 class _LabelInputs(Inputs):

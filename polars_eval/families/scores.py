@@ -16,6 +16,7 @@ from polars_eval.families.classified import Classified
 from polars_eval.formulas.definition import Definition
 from polars_eval.formulas.family import NaivePrediction, Role, naive_column
 from polars_eval.formulas.rules import BuiltIn, Rule
+from polars_eval.statistics.base import Groups
 from polars_eval.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
 
 MOST_BINS = 200
@@ -103,15 +104,13 @@ class Scores(Classified):
     def _class_rules(self) -> Sequence[Rule]:
         return ONE_CLASS, UNSEEN_CLASS
 
-    def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
+    def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         if self.column_set is None or self.place is None or self.two_class:
-            rate = pl.lit(self.mean_on(rows, self.actual))
-            yield NaivePrediction(naive_column(), {"naive": rate})
+            yield NaivePrediction(naive_column(), self.means_in(groups, naive=self.actual))
             return
-        places = range(len(self.column_set.labels))
-        shares = {f"naive{i}": pl.lit(self.mean_on(rows, self.place == i)) for i in places}
-        columns = ColumnSet(self.column_set.labels, tuple(map(naive_column, shares)))
-        yield NaivePrediction(columns, shares)
+        is_class = {f"naive{i}": self.place == i for i in range(len(self.column_set.labels))}
+        columns = ColumnSet(self.column_set.labels, tuple(map(naive_column, is_class)))
+        yield NaivePrediction(columns, self.means_in(groups, **is_class))
 
 
 class Probabilities(Scores):

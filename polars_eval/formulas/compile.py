@@ -35,6 +35,8 @@ class Check:
     #: The offending rows, for a rule on rows.
     rows: pl.Expr | None = None
     detail: pl.Expr | None = None
+    #: It warns, and never fails anything.
+    advice: bool = False
     #: In a wide frame, where each model has its own column: that of each.
     column_of: Mapping[str, str] = field(default_factory=dict)
 
@@ -133,7 +135,7 @@ def _check(x: Family, rule: Rule, count: pl.Expr, rows: pl.Expr | None = None) -
         x.metric.name,
         rule.flag,
         rule.column,
-        x.columns.get(rule.column, x.columns["actual"]).name,
+        x.columns.get(rule.column, x.first_column).name,
         rule.cause.replace("{positive}", quote(x.options.get("positive"))),
         rule.fix,
         rule.keeps_value,

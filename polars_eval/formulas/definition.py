@@ -57,6 +57,8 @@ class Definition:
     auc_slope: int = 0
     #: Whether it is the share of rows that are labelled rightly. McNemar's test then applies.
     counts_matches: bool = False
+    #: Whether it judges one ranked list, so that pooling several is seldom meant.
+    ranks_list: bool = False
     #: Flags of standard rules that do not apply.
     waives: Sequence[str] = ()
     #: For the docs: the formula in words, and the names in scikit-learn and yardstick.

@@ -15,12 +15,13 @@ from polars_eval.core.types import Task
 from polars_eval.formulas import rules
 from polars_eval.formulas.inputs import Inputs
 from polars_eval.formulas.rules import Rule
-from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.base import Groups, Statistic
 from polars_eval.statistics.cells import BinnedSums
 from polars_eval.statistics.faults import ViolationCount
 from polars_eval.statistics.ranks import Quantile
 from polars_eval.statistics.registry import Requests
 from polars_eval.statistics.sums import Count, Extreme, RowCount, Sum, Total, Variance
+from polars_eval.statistics.table import side_by_side
 
 if TYPE_CHECKING:
     from polars_eval.formulas.definition import Definition, MetricSpec
@@ -45,8 +46,8 @@ class NaivePrediction:
     """Constant predictions to beat."""
 
     predicted: Column | ColumnSet
-    #: By the slot of each of those columns.
-    values: Mapping[str, pl.Expr]
+    #: A row for each group, and a column for each slot of `predicted`.
+    values: pl.DataFrame
     #: What the metric needs to read them.
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -103,11 +104,21 @@ class Family:
         self.column_set = predicted if isinstance(predicted, ColumnSet) else None
         named = {k: v for k, v in metric.options.items() if isinstance(v, Column)}
         #: Every column that the metric reads, by role.
-        self.columns = {"actual": actual, **self.model_columns(predicted), **named}
+        self.columns = {"actual": actual} if self.reads_actual() else {}
+        self.columns |= {**self.model_columns(predicted), **named}
         for option, column in named.items():
             if metric.definition.holds(option) == "number":
                 column.need_numbers(option)
         self.read()
+
+    @property
+    def first_column(self) -> Column:
+        """The one that messages name, where no other is at fault."""
+        return next(iter(self.columns.values()))
+
+    @classmethod
+    def reads_actual(cls) -> bool:
+        return any(role.name == "actual" for role in cls.roles)
 
     @classmethod
     def model_roles(cls) -> list[str]:
@@ -162,8 +173,8 @@ class Family:
             yield rules.NEGATIVE_WEIGHTS
         yield rules.NO_ROWS
 
-    def naive(self, rows: pl.DataFrame, best: Callable[[], float]) -> Iterator[NaivePrediction]:
-        """Rules to beat on `rows`, likeliest first. `best` finds the metric's best constant."""
+    def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
+        """Rules to beat, likeliest first. `best` finds the metric's best constant in each group."""
         yield from ()
 
     def checking(self, statistic: Statistic) -> CheckingSum | None:
@@ -215,7 +226,7 @@ class Family:
 
     @property
     def row_count(self) -> pl.Expr:
-        return self.requests.add(RowCount((self.columns["actual"].raw,), label="all"))
+        return self.requests.add(RowCount((self.first_column.raw,), label="all"))
 
     @cached_property
     def n(self) -> pl.Expr:
@@ -273,8 +284,12 @@ class Family:
         weight = self.columns.get("weight")
         return None if weight is None else self.mask(weight.number)
 
-    def mean_on(self, rows: pl.DataFrame, term: pl.Expr) -> float:
-        """The weighted mean of `term` over rows that are all used, now."""
-        term, weight = term.cast(pl.Float64), self.weight
-        mean = term.mean() if weight is None else (term * weight).sum() / weight.sum()
-        return float(rows.select(mean).item())
+    def means_in(self, groups: Groups, **terms: pl.Expr) -> pl.DataFrame:
+        """The weighted mean of each term in each group, whose rows are all used."""
+        weight, means = self.weight, {}
+        for name, term in terms.items():
+            values = term.cast(pl.Float64)
+            means[name] = (
+                values.mean() if weight is None else (values * weight).sum() / weight.sum()
+            )
+        return side_by_side(groups, means).select(*terms).collect()

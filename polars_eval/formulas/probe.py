@@ -67,8 +67,8 @@ def compiled_on_probe(metric: MetricSpec) -> tuple[CompiledMetric, pl.DataFrame]
     own |= {k: column(k, "amount") for k, v in own.items() if isinstance(v, Column)}
     models = {role: by_role[role] for role in family.model_roles()}
     predicted = models.get("predicted") or ColumnSet(tuple(models), tuple(models.values()))
-    plain = MetricSpec(metric.definition, metric.name, own)
-    return compile_metric(plain, by_role["actual"], predicted, Registry()), pl.DataFrame(columns)
+    plain, first = MetricSpec(metric.definition, metric.name, own), by_role[family.roles[0].name]
+    return compile_metric(plain, first, predicted, Registry()), pl.DataFrame(columns)
 
 
 def _attempt(work: Callable[[], T], otherwise: T) -> T:

@@ -33,6 +33,13 @@ KEYWORDS = _words(
     segment spec split task title train weight_kind
     """
 )
+
+
+def is_keyword(method: str, name: str) -> bool:
+    """Of the released methods, only those of intervals took `method`."""
+    return name in KEYWORDS and (name != "method" or method in ("interval", "segments"))
+
+
 #: In a gate, these are the gate's own, and never an option of its metric.
 GATE_KEYS = _words(
     """

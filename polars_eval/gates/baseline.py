@@ -38,14 +38,8 @@ class BaselineEntry:
         flags = list(reading.findings)
         if reading.estimate is None or not noisy:
             return cls(reading.estimate, None, reading.n, reading.n, flags)
-        noise = reading.noise()
-        return cls(
-            reading.estimate,
-            noise.error,
-            reading.n,
-            noise.units,
-            [*flags, *noise.reliability_flags],
-        )
+        noise = reading.noise
+        return cls(reading.estimate, noise.error, reading.n, noise.units, [*flags, *noise.flags])
 
 
 class Baseline:
@@ -138,6 +132,8 @@ def _sampling(spec: Spec, by: Sequence[str]) -> dict[str, Any]:
     return {
         "actual": spec.actual,
         "by": list(by),
+        "per": list(spec.per),
+        "per_weight": spec.per_weight,
         "cluster": spec.cluster,
         "weight_kind": spec.weight_kind,
     }
@@ -203,6 +199,7 @@ def load_baseline(path: IntoPath) -> Baseline:
     if version == 1:
         metrics = [{**m, "built_in": m["metric"] in reserved.METRICS} for m in content["metrics"]]
         content |= {"version": formats.BASELINE_VERSION, "metrics": metrics}
+        content |= {"per": [], "per_weight": None}
     groups = BaselineRecord(content).groups
     alike = all([tuple(g["group"]) for g in m["groups"]] == groups for m in content["metrics"])
     if not alike or any(len(key) != len(content["by"]) for key in groups):

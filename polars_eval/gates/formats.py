@@ -87,6 +87,8 @@ def gate_schema() -> dict[str, Any]:
             additionalProperties=_TEXT,
         ),
         "by": _NAMES,
+        "per": _NAMES,
+        "per_weight": _TEXT,
         **SHARED,
         "cluster": _TEXT,
         "weight_kind": _choice("case", "frequency"),
@@ -95,7 +97,7 @@ def gate_schema() -> dict[str, Any]:
         "min_rows": RULES["min_rows"],
         "gate": _kind("one or more [[gate]] tables", "array", items=gate, minItems=1),
     }
-    top = _table("a table", keys, "actual", "predicted", "gate")
+    top = _table("a table", keys, "predicted", "gate")
     return {"$schema": _DIALECT, "title": "polars-eval gate file", **top}
 
 
@@ -126,6 +128,8 @@ def baseline_schema(version: int = BASELINE_VERSION) -> dict[str, Any]:
         "weight_kind": _choice("case", "frequency"),
         "metrics": many(whole(metric)),
     }
+    if version > 1:
+        keys |= {"actual": keys["cluster"], "per": keys["by"], "per_weight": keys["cluster"]}
     return {"$schema": _DIALECT, "title": "polars-eval baseline", **whole(keys)}
 
 

@@ -18,6 +18,7 @@ CONFIDENCE = 0.95
 #: Without `must_detect`, a group is thin if this share of its baseline value could go unseen.
 THIN = 0.2
 _DOUBTS = {
+    "no_interval": "no test is valid for a largest or least value, which grows with the rows",
     "small_sample": "there are too few rows, or too few of a class, to trust the test",
     "heavy_tails": "a few large errors decide the value, so the test is rough",
 }
@@ -51,11 +52,11 @@ def _doubted(gate: Gate, reliability_flags: Any, outcome: Outcome) -> Outcome:
 
 def _limit(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None and gate.limit is not None
-    is_min, value, reliability_flags = gate.rule == "min", reading.estimate, ()
+    is_min, value, reliability_flags = gate.rule == "min", reading.estimate, list[str]()
     text = f"{gate.name} is {figure(value, gate.limit)}"
     if gate.confidence:
-        bounds = reading.noise().bounds(2 * gate.confidence - 1)
-        end, reliability_flags = bounds.lower if is_min else bounds.upper, bounds.reliability_flags  # type: ignore[assignment]
+        lower, upper, reliability_flags = reading.noise.bounds(2 * gate.confidence - 1)
+        end = lower if is_min else upper
         if end is None:
             return Outcome(f"{text}, from too little data to bound it", "underpowered")
         value, side = end, "at least" if is_min else "at most"
@@ -73,13 +74,13 @@ def _limit(gate: Gate, reading: GroupEstimate) -> Outcome:
 
 def _naive(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None
-    noise, text = reading.noise(), f"{gate.name} is {figure(reading.estimate)}"
+    noise, text = reading.noise, f"{gate.name} is {figure(reading.estimate)}"
     beats, naive = noise.against_naive(gate.confidence or CONFIDENCE)
-    if naive is None:
+    if beats is None or naive is None:
         return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
     if beats:
         passed = Outcome(f"{text}, better than the naive rule's {figure(naive)}")
-        return _doubted(gate, noise.reliability_flags, passed)
+        return _doubted(gate, noise.flags, passed)
     text += f", not clearly better than the naive rule's {figure(naive)}"
     return Outcome(text, "no_better_than_naive")
 
@@ -103,7 +104,7 @@ def _worsening(
     test = Worsening(
         definition,
         Measured(old.estimate, old.standard_error, old.units),
-        Measured(reading.estimate, new.standard_error, new.units),
+        Measured(reading.estimate, new.standard_error, new.units, reading.noise.bias),
         gate.limit * unit,
         (1 - (gate.confidence or CONFIDENCE)) / tests,
     )

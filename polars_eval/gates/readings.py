@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, count_groups
-from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.gates.noise import GroupNoise, MetricNoise
 from polars_eval.gates.spec import Spec
-from polars_eval.inference.board import standings
-from polars_eval.inference.bounds import Bounds, reliability_flags
-from polars_eval.inference.designs import Design, ModelSample
-from polars_eval.inference.sample import Sample
-from polars_eval.inference.setup import InferenceSetup, partition
-from polars_eval.scoring.plan import Plan, make_plan
+from polars_eval.inference.scored import Scored
+from polars_eval.inference.setup import InferenceSetup
+from polars_eval.scoring.per import Per
+from polars_eval.scoring.plan import make_plan
 
 #: A group's values as text, so that a CSV file and a typed frame name it alike.
 Key: TypeAlias = tuple[str | None, ...]
@@ -26,57 +24,11 @@ MOST_GROUPS = 100_000
 RESAMPLES = 1000
 
 
-class Noise(Protocol):
-    """How a value would vary if the rows were drawn again."""
-
-    @property
-    def error(self) -> float | None: ...
-    @property
-    def units(self) -> float: ...
-    @property
-    def reliability_flags(self) -> tuple[str, ...]: ...
-    def bounds(self, level: float) -> Bounds: ...
-    def against_naive(self, level: float) -> tuple[bool | None, float | None]:
-        """Whether it beats the naive rule, and that rule's value."""
-
-
-@dataclass(frozen=True)
-class SampleNoise:
-    setup: InferenceSetup
-    sample: Sample
-
-    @property
-    def error(self) -> float | None:
-        error, sample = self.sample.standard_error, self.sample
-        if error == 0 and sample.compiled.metric.definition.kind != "numbers":
-            # A perfect score shows no spread, yet one case more could have gone wrong.
-            return 1 / max(min(sample.classes or [self.units]), 1)
-        return error
-
-    @property
-    def units(self) -> float:
-        return self.sample.units.cases
-
-    @property
-    def reliability_flags(self) -> tuple[str, ...]:
-        return reliability_flags(self.sample)
-
-    def bounds(self, level: float) -> Bounds:
-        return self.setup.bounds(self.sample, level)
-
-    def against_naive(self, level: float) -> tuple[bool | None, float | None]:
-        entrant = ModelSample(self.sample.compiled, self.sample.rows, [self.sample.estimate])
-        evidence = Design(self.setup, level).paired_test([entrant])
-        row = standings(evidence, None, level, self.setup.draws.seed)[0] if evidence.paired else {}
-        return row.get("beats_naive"), row.get("naive")
-
-
 @dataclass(frozen=True)
 class GroupEstimate:
     estimate: float | None
     n: int
-    #: Measures its noise, which takes time and holds the group's rows.
-    noise: Callable[[], Noise]
+    noise: GroupNoise
     #: The message of each flag.
     findings: Mapping[str, str] = field(default_factory=dict)
     #: How far a summary's estimate may be from the exact one.
@@ -109,27 +61,31 @@ def need_few_groups(count: int) -> None:
 
 
 def gather(
-    plan: Plan,
-    table: pl.DataFrame,
-    places: Sequence[int],
-    noise: Callable[[int, CompiledMetric, float], Noise],
+    scored: Scored, spec: Spec, places: Sequence[int], rows: pl.DataFrame | None = None
 ) -> Readings:
-    """From a judged table, the metrics at `places`. `noise` takes the number of a group."""
+    """The spec's metrics are those of the plan at `places`. `rows` are those that were scored."""
+    plan, table = scored.setup.plan, scored.table
     need_few_groups(table.height)
     groups = table.select(plan.named_groups())
     texts = table.select(as_text(slot, table.schema[slot]) for slot in plan.groups)
     findings: dict[tuple[int, str], dict[str, str]] = {}
     for row, metric, flag, message in plan.checks.by_row(table):
         findings.setdefault((row, metric), {}).setdefault(flag, message)
+    levels = sorted(
+        {2 * gate.confidence - 1 for gate in spec.gates if gate.is_bounded and gate.confidence}
+    )
+    noises = [
+        {place: MetricNoise(scored, model, place, levels, rows) for place in places}
+        for model in range(len(plan.models))
+    ]
 
     def reading(row: int, values: dict[str, Any], place: int) -> GroupEstimate:
         group, model = divmod(row, len(plan.models))
-        compiled, estimate = plan.compiled[model][place], values[f"value{place}"]
         return GroupEstimate(
-            estimate,
+            values[f"value{place}"],
             values[f"n{place}"],
-            lambda: noise(group, compiled, estimate),
-            findings.get((row, compiled.metric.name), {}),
+            GroupNoise(noises[model][place], group),
+            findings.get((row, plan.metrics[place].name), {}),
             values.get(f"bound{place}") or 0.0,
         )
 
@@ -141,7 +97,8 @@ def gather(
 
 def setup_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> tuple[Source, InferenceSetup]:
     source = Source(frame, spec.by)
-    plan = make_plan(source, spec.actual, spec.predicted, spec.metrics)
+    units = Per.of(source, spec.per, spec.per_weight)
+    plan = units.applied(make_plan(source, spec.actual, spec.predicted, spec.metrics))
     return source, InferenceSetup.of(
         source, plan, spec.cluster, spec.weight_kind, RESAMPLES, spec.seed
     )
@@ -150,14 +107,10 @@ def setup_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> tuple[Source, In
 def read_rows(frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, noisy: bool) -> Readings:
     """Unless `noisy`, no rows are kept, so metrics that stream do so here too."""
     source, setup = setup_of(frame, spec)
-    plan, rows = setup.plan, source.rows()
-    held = source.collect(rows) if noisy or isinstance(frame, pl.DataFrame) else None
-    if held is not None and held.height * len(plan.models) > MOST_GROUPS:
+    plan, rows, places = setup.plan, source.rows(), range(len(spec.metrics))
+    if not noisy and isinstance(frame, pl.LazyFrame):
+        return gather(Scored(setup, plan.scores(rows).collect()), spec, places)
+    held = source.collect(rows)
+    if held.height * len(plan.models) > MOST_GROUPS:
         need_few_groups(count_groups(held, plan.slots) * len(plan.models))
-    table = setup.scores(rows if held is None else held)
-    parts = partition(setup.windowed(held), plan.slots) if held is not None and noisy else []
-
-    def noise(group: int, compiled: CompiledMetric, estimate: float) -> Noise:
-        return SampleNoise(setup, setup.sample(compiled, parts[group], estimate))
-
-    return gather(plan, table, range(len(spec.metrics)), noise)
+    return gather(Scored.of_rows(setup, held), spec, places, held)

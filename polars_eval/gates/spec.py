@@ -38,14 +38,18 @@ class Gate:
     severity: str = "fail"
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether it holds the end of an interval against its limit."""
+        return self.rule in ("min", "max") and self.confidence is not None
+
+    @property
     def needs_noise(self) -> bool:
-        bounded = self.rule in ("min", "max") and self.confidence is not None
-        return bounded or self.rule in (*WORSENING, "beats_naive")
+        return self.is_bounded or self.rule in (*WORSENING, "beats_naive")
 
 
 @dataclass(frozen=True)
 class Spec:
-    actual: str
+    actual: str | None
     predicted: Any
     by: Sequence[str]
     #: Without repeats, and under names that differ.
@@ -54,6 +58,8 @@ class Spec:
     cluster: str | None
     weight_kind: WeightKind
     seed: int
+    per: Sequence[str]
+    per_weight: str | None
 
 
 def _read(path: IntoPath) -> dict[str, Any]:
@@ -157,8 +163,10 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
     for option in formats.SHARED:
         if option in top and not any(option in each.definition.options for each in metrics):
             raise InputError(f"{where} sets {option}, which none of its metrics takes. Remove it.")
+    if "actual" not in top and any(each.definition.family.reads_actual() for each in metrics):
+        raise InputError(f'{where} lacks the key "actual". Add it.')
     return Spec(
-        top["actual"],
+        top.get("actual"),
         top["predicted"],
         as_list(top.get("by")),
         metrics,
@@ -166,4 +174,6 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         top.get("cluster"),
         top.get("weight_kind", "case"),
         int(top.get("seed", 0)),
+        as_list(top.get("per")),
+        top.get("per_weight"),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from polars_eval.formulas.definition import Definition
 from polars_eval.inference.bounds import critical
@@ -19,6 +20,8 @@ class Measured:
     estimate: float
     error: float
     units: float
+    #: The most by which noise alone is expected to raise the estimate.
+    bias: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,17 @@ class Worsening:
     @property
     def amount(self) -> float:
         merit = self.definition.merit
-        return float(merit(self.baseline.estimate) - merit(self.tonight.estimate))
+        return float(
+            merit(self.baseline.estimate) - merit(self.tonight.estimate - self.tonight.bias)
+        )
 
-    @property
+    @cached_property
     def _critical(self) -> float:
-        return critical(2 * self.alpha, max(self.baseline.units + self.tonight.units - 2, 1))
+        freedom = max(self.baseline.units + self.tonight.units - 2, 1)
+        # From near 0, where 0 is best, noise in either direction looks like a worsening.
+        near = abs(self.baseline.estimate) < math.hypot(self.baseline.error, self._usual_error)
+        sides = 2 if self.definition.direction == "zero" and near else 1
+        return float(critical(2 * self.alpha / sides, freedom))
 
     @property
     def _usual_error(self) -> float:
@@ -88,7 +97,7 @@ class Worsening:
                 self._usual_error * self._growth(base, value),
                 tonight.error * self._growth(tonight.estimate, value),
             )
-            amount = self.tolerance + steps[0] * self._noise(error)
+            amount = self.tolerance + tonight.bias + steps[0] * self._noise(error)
             amount += steps[1] * math.hypot(self.baseline.error, error)
             if amount <= before * (1 + 1e-6):
                 amount = max(amount, before)

@@ -27,7 +27,10 @@ from polars_eval.formulas.catalog import DEFINITIONS
 from polars_eval.formulas.compile import Check
 
 #: Flags of cutoffs and intervals, which no single metric lists.
-OTHER_FLAGS = ("unreachable", "small_sample", "heavy_tails", "undefined_fold")
+OTHER_FLAGS = (
+    *("unreachable", "small_sample", "heavy_tails", "undefined_fold", "undefined_units"),
+    *("no_interval", "pooled_lists"),
+)
 FINDING = {
     "metric": pl.String,
     "flag": pl.String,
@@ -60,10 +63,20 @@ def flag_list(conditions: Mapping[str, pl.Expr]) -> pl.Expr:
 
 
 def own_check(
-    subject: str, flag: str, role: str, column: str, cause: str, fix: str, *, kept: bool = False
+    subject: str,
+    flag: str,
+    role: str,
+    column: str,
+    cause: str,
+    fix: str,
+    *,
+    kept: bool = False,
+    advice: bool = False,
 ) -> Check:
     """A check whose column the caller fills: a number of rows where it is broken, else null."""
-    return Check(subject, flag, role, column, cause, fix, kept, pl.lit(None))
+    return Check(
+        subject, flag, role, column, cause, fix, kept or advice, pl.lit(None), advice=advice
+    )
 
 
 def _cause(check: Check, rows: float, detail: Any) -> str:
@@ -71,7 +84,10 @@ def _cause(check: Check, rows: float, detail: Any) -> str:
         detail = f"{detail:.4g}"
     elif not isinstance(detail, str):
         detail = listing([] if detail is None else detail) or "none"
-    cause = check.cause.replace("{rows}", counted(rows, "row")).replace("{detail}", detail)
+    cause = check.cause.replace("{rows}", counted(rows, "row")).replace(
+        "{units}", counted(rows, "unit")
+    )
+    cause = cause.replace("{detail}", detail)
     return f"column {quote(check.column)} {cause}"
 
 
@@ -88,6 +104,10 @@ class Checks:
 
     def without(self, flags: frozenset[str]) -> Checks:
         kept = {k: c for k, c in self.by_column.items() if c.flag not in flags}
+        return replace(self, by_column=kept)
+
+    def where(self, *, advice: bool) -> Checks:
+        kept = {k: c for k, c in self.by_column.items() if c.advice == advice}
         return replace(self, by_column=kept)
 
     def adding(self, name: str, check: Check) -> Checks:
@@ -199,11 +219,20 @@ class Policy:
         need_choice("guard", guard, ["warn", "raise", "quiet"])
         return cls(guard, allowed(allow))
 
-    def paragraphs(self, checks: Checks, table: pl.DataFrame) -> list[str]:
-        return [] if self.guard == "quiet" else checks.without(self.allow).paragraphs(table)
+    def report(self, *found: tuple[Checks, pl.DataFrame]) -> None:
+        """One warning or error for the checks of some tables. Advice only ever warns."""
+        if self.guard == "quiet":
+            return
+
+        def paragraphs(*, advice: bool) -> list[str]:
+            kept = ((checks.without(self.allow).where(advice=advice), t) for checks, t in found)
+            return [text for checks, table in kept for text in checks.paragraphs(table)]
+
+        faults, advice = paragraphs(advice=False), paragraphs(advice=True)
+        announce([*faults, *advice], self.guard if faults else "warn")
 
     def enforce(self, checks: Checks, table: pl.DataFrame) -> pl.DataFrame:
-        announce(self.paragraphs(checks, table), self.guard)
+        self.report((checks, table))
         return table
 
     def watch(self, checks: Checks, table: pl.LazyFrame) -> pl.LazyFrame:

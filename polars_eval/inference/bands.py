@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_eval.inference.sample import Array
+from polars_eval.inference.units import Array
 
 #: Finer where a curve is steep.
 _GRID = np.linspace(0, 1, 81) ** 1.5

@@ -1,9 +1,10 @@
-"""Fills in the leaderboard: which models are really apart, and what to expect of the winner."""
+"""Makes a leaderboard for each group."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -12,22 +13,30 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, quote, suggest
-from polars_eval.core.progress import Progress
-from polars_eval.core.source import count_groups
-from polars_eval.core.types import (
-    Label,
+from polars_eval.core.types import Label
+from polars_eval.formulas.compile import Check
+from polars_eval.guards.report import Checks, Policy
+from polars_eval.inference.bounds import SIDES, critical
+from polars_eval.inference.designs import Design
+from polars_eval.inference.entrants import Entrant, Predictor
+from polars_eval.inference.estimates import (
+    RELIABILITY_FLAGS,
+    doubts,
+    reliability_check,
+    within_range,
 )
-from polars_eval.guards.report import Policy, announce
-from polars_eval.inference.designs import Design, ModelSample, PairedResult
-from polars_eval.inference.pairing import align
-from polars_eval.inference.selection import SimultaneousTests, holm
-from polars_eval.inference.setup import partition, reliability_check, used
-from polars_eval.scoring.plan import MODEL_COLUMN
-from polars_eval.statistics.table import aggregate
+from polars_eval.inference.influence import GROUP
+from polars_eval.inference.naive import BOARD, USED, NaiveRule
+from polars_eval.inference.paired import Paired
+from polars_eval.inference.pairing import PLACE, in_case_order, need_paired
+from polars_eval.inference.scored import Scored
+from polars_eval.inference.selection import SimultaneousTests
+from polars_eval.inference.units import Array, numbered, places_of
+from polars_eval.scoring.noise import has_interval
 
 MOST_MODELS = 2000
 _FIGURES = ["estimate", "lower", "upper", "difference", "difference_lower", "difference_upper"]
-RESULT = {
+RESULT: dict[str, Any] = {
     **dict.fromkeys([*_FIGURES, "p_value", "p_adjusted"], pl.Float64),
     "tied_with_best": pl.Boolean,
     "beats_naive": pl.Boolean,
@@ -47,150 +56,223 @@ def need_few_models(count: int) -> None:
         )
 
 
-def standings(
-    evidence: PairedResult, reference: int | None, level: float, seed: int
-) -> list[dict[str, Any]]:
-    """The tested columns of `RESULT`, for each entrant."""
-    paired, count, alpha = evidence.paired, len(evidence.bounds), 1 - level
-    assert paired is not None
-    contest, p_values = SimultaneousTests(paired, count, seed), paired.p_values
-    best = int(contest.merits.argmax())
-    adjusted = contest.adjusted(p_values[:count, best])
-    tied, against, pair_alpha = adjusted > alpha, best, contest.pair_alpha(alpha)
-    if reference is not None and reference >= 0:
-        against, others = reference, np.arange(count) != reference
-        adjusted, pair_alpha = np.ones(count), alpha / max(count - 1, 1)
-        adjusted[others] = holm(p_values[:count, reference][others])
-    rows: list[dict[str, Any]] = [{"tied_with_best": bool(each)} for each in tied]
-    for i, row in enumerate(rows):
-        row["method"] = paired.method
-        if reference != -1:
-            lower, upper = paired.bounds(i, against, pair_alpha)
-            row |= {"difference_lower": lower, "difference_upper": upper}
-            row |= {"p_value": p_values[i, against], "p_adjusted": adjusted[i]}
-            row["difference"] = paired.differences[i, against]
-    definition = paired.definition
-    if len(paired.estimates) > count:
-        better = contest.merits > definition.merit(paired.estimates[count])
-        for row, beats in zip(rows, better & (holm(p_values[:count, count]) <= alpha), strict=True):
-            row |= {"beats_naive": bool(beats), "naive": paired.estimates[count]}
-    top = paired.estimates[best]
-    worse = {"higher": -1, "lower": 1, "zero": np.sign(top)}[definition.direction]
-    rows[best]["selection_corrected"] = np.clip(top + worse * contest.optimism(), *definition.range)
-    return rows
+@dataclass(frozen=True, eq=False)
+class Boards:
+    """The keys of the design's plan are `by`, then any `model`, then the folds."""
 
-
-@dataclass(frozen=True)
-class Board:
     design: Design
+    rows: pl.DataFrame
     by: Sequence[Column]
-    #: In a long frame, the column that names the model.
-    model: Column | None
-    #: What names a case in a long frame.
-    case: Sequence[Column]
-    reference: Label | None
+    #: In a long frame, the column that names the model, and those that name a case.
+    model: Column | None = None
+    case: Sequence[Column] = ()
+    reference: Label | None = None
 
-    def _rows_of_models(self, rows: pl.DataFrame) -> dict[Any, pl.DataFrame]:
-        plan = self.design.setup.plan
+    @cached_property
+    def _scored(self) -> Scored:
+        scored = Scored.of_rows(self.design.setup, self.rows)
+        rows = scored.numbered_rows
         if self.model:
-            return {p[self.model.slot][0]: p for p in partition(rows, [self.model.slot])}
-        return {model.label or model.predicted.name: rows for model in plan.models}
+            rows = in_case_order(rows, scored.groups, self.case)
+        elif self._drops:
+            rows = rows.with_row_index(PLACE.slot)
+        return replace(scored, rows=rows)
 
-    def _line_up(self, entrants: dict[Any, ModelSample]) -> list[ModelSample]:
-        setup, first = self.design.setup, next(iter(entrants.values()))
-        rows = {name: used(each.compiled, each.rows) for name, each in entrants.items()}
-        keys = self.case if self.model else [Column("place", "place", pl.UInt32(), pl.col("place"))]
-        if len(rows) > 1 and (self.model or first.compiled.inputs.drops):
-            weight = first.compiled.inputs.columns.get("weight")
-            shared = [column for column in (setup.plan.actual, weight, setup.cluster) if column]
-            rows = dict(zip(rows, align(rows, keys, shared), strict=True))
-        return [replace(each, rows=rows[name]) for name, each in entrants.items()]
+    @property
+    def _drops(self) -> bool:
+        return self.design.setup.sampled[0][0].inputs.drops
 
-    def group(self, rows: pl.DataFrame, table: pl.DataFrame) -> list[dict[str, Any]]:
-        """The rows of one group's leaderboard. `table` has its scores and flags."""
-        plan, metric = self.design.setup.plan, self.design.setup.plan.metrics[0]
-        models = self._rows_of_models(rows if self.model else rows.with_row_index("place"))
-        board: dict[Any, dict[str, Any]] = {}
-        entrants: dict[Any, ModelSample] = {}
-        key = self.model.slot if self.model else MODEL_COLUMN
-        scores = table.partition_by(key, as_dict=True) if key in table else {}
-        for i, (name, own) in enumerate(models.items()):
-            found = scores.get((name,), table)
-            flags = list(dict.fromkeys(flag for each in found["flags"] for flag in each))
-            board[name] = {"model": name, "n": found["n"].sum(), "flags": flags}
-            if found.height and not found["value0"].has_nulls():
-                compiled = plan.compiled[0 if self.model else i][0]
-                entrants[name] = ModelSample(compiled, own, found["value0"].to_list())
-                board[name]["estimate"] = float(np.mean(entrants[name].values))
-            elif self.design.folds:
-                flags.append("undefined_fold")
-        if entrants:
-            evidence, names = self.design.paired_test(self._line_up(entrants)), list(entrants)
-            for name, bounds in zip(names, evidence.bounds, strict=True):
-                board[name] |= {"lower": bounds.lower, "upper": bounds.upper}
-                board[name]["flags"] += sorted(bounds.reliability_flags)
-            if evidence.paired:
-                place = names.index(self.reference) if self.reference in entrants else -1
-                reference = None if self.reference is None else place
-                seed, level = self.design.setup.draws.seed, self.design.level
-                for name, row in zip(
-                    names, standings(evidence, reference, level, seed), strict=True
-                ):
-                    board[name] |= row
-        merit = metric.definition.merit
+    @cached_property
+    def _cells(self) -> pl.DataFrame:
+        plan = self.design.setup.plan
+        return self._scored.table.gather_every(len(plan.models))
+
+    def _predictor(self, scored: Scored, model: int) -> Predictor:
+        return Predictor(scored, model, self.design.level, self.design.method)
+
+    @cached_property
+    def _entrants(self) -> list[dict[Any, Entrant]]:
+        """For each leaderboard, its models by name."""
+        plan, cells = self.design.setup.plan, self._cells
+        predictors = [self._predictor(self._scored, i) for i in range(len(plan.models))]
+        slots = [key.slot for key in self.by]
+        boards = numbered(cells, slots)
+        found: list[dict[Any, Entrant]] = [{} for _ in range(boards.max(initial=-1) + 1)]
+        runs = numbered(cells, [*slots, self.model.slot]) if self.model else boards
+        names = cells[self.model.slot].to_list() if self.model else []
+        for places in places_of(runs, int(runs.max(initial=-1)) + 1):
+            own = np.arange(cells.height)[places].tolist()
+            for model, predictor in zip(plan.models, predictors, strict=True):
+                name = names[own[0]] if self.model else model.label or model.predicted.name
+                found[boards[own[0]]][name] = Entrant(predictor, own)
+        return found
+
+    @cached_property
+    def _scorable(self) -> list[dict[Any, Entrant]]:
+        found = [
+            {name: each for name, each in board.items() if not np.isnan(each.values).any()}
+            for board in self._entrants
+        ]
+        setup, inputs = self.design.setup, self.design.setup.sampled[0][0].inputs.columns
+        shared = [c for c in (inputs.get("actual"), inputs.get("weight"), setup.cluster) if c]
+        keys = [*self.design.folds, *self.case] if self.model else [PLACE]
+        for board in found if self.model or self._drops else []:
+            need_paired({name: each.rows for name, each in board.items()}, keys, shared)
+        return found
+
+    def _rows_of(self, leads: Sequence[Entrant], boards: Array) -> pl.DataFrame:
+        """Those of their cells, with `BOARD` and `USED`. `boards` has that of each cell, or -1."""
+        plan, parts = self.design.setup.plan, []
+        rows = self._scored.numbered_rows
+        if plan.has_units:
+            rows = self.rows.with_columns(pl.Series(GROUP, numbered(self.rows, plan.slots)))
+        for model in sorted({lead.predictor.model for lead in leads}):
+            own = np.zeros(len(boards), bool)
+            own[[c for lead in leads if lead.predictor.model == model for c in lead.cells]] = True
+            part = rows if own.all() else rows.filter(own[rows[GROUP].to_numpy()])
+            used = plan.compiled[model][0].inputs.used
+            numbers = pl.Series(BOARD, boards[part[GROUP].to_numpy()])
+            parts.append(
+                part.with_columns(
+                    numbers, pl.lit(True).alias(USED) if used is None else used.alias(USED)
+                )
+            )
+        return pl.concat(parts).drop(GROUP)
+
+    @cached_property
+    def _naive(self) -> dict[int, Entrant]:
+        """By leaderboard, where the rule has a value."""
+        leads = {i: next(iter(board.values())) for i, board in enumerate(self._scorable) if board}
+        if not leads:
+            return {}
+        setup, boards = self.design.setup, np.full(self._cells.height, -1)
+        for number, lead in enumerate(leads.values()):
+            boards[list(lead.cells)] = number
+        plan = replace(setup.plan, keys=tuple(key for key in setup.plan.keys if key != self.model))
+        rows, boards = self._rows_of(list(leads.values()), boards), boards[boards >= 0]
+        rule = NaiveRule(replace(setup, plan=plan), setup.plan.compiled[0][0], rows, boards)
+        if (scored := rule.scored()) is None:
+            return {}
+        predictor, cells = self._predictor(scored, 0), np.arange(len(boards))
+        places = zip(leads, places_of(boards, len(leads)), strict=True)
+        found = {i: Entrant(predictor, cells[own].tolist()) for i, own in places}
+        return {i: each for i, each in found.items() if not np.isnan(each.values).any()}
+
+    def _alone(self, entrant: Entrant, paired: Paired | None, place: int) -> dict[str, Any]:
+        """A model's own interval, and the doubts about it."""
+        compiled, cell = entrant.samples.compiled, entrant.cells[0]
+        if paired is None:
+            return {"flags": ["small_sample"]}
+        if self.design.is_at_random:
+            found = entrant.predictor.estimates
+            ends, flags = found.bounds[self.design.level][:, cell], found.flags_of(cell)
+        else:
+            noise, value = entrant.noise, paired.estimates[[place]]
+            half = critical(1 - self.design.level, paired.freedom) * paired.own_errors[place]
+            ends = within_range(value + SIDES * half - (SIDES < 0) * noise.bias, value, compiled)[
+                :, 0
+            ]
+            flags = [flag for flag, raised in doubts(compiled, noise).items() if raised[0]]
+        return {"lower": ends[0], "upper": ends[1], "flags": flags}
+
+    def _tested(self, number: int) -> dict[Any, dict[str, Any]]:
+        """What the tests add to the rows of one leaderboard, by model."""
+        design, names = self.design, list(self._scorable[number])
+        entrants, naive = list(self._scorable[number].values()), self._naive.get(number)
+        compiled, every = entrants[0].samples.compiled, [*entrants, *filter(None, [naive])]
+        estimates = np.array([entrant.values.mean() for entrant in every])
+        if naive is None and compiled.definition.chance is not None:
+            estimates = np.append(estimates, compiled.definition.chance)
+        is_testable = has_interval(compiled) or bool(design.folds) or design.for_gates
+        paired = design.paired(every) if is_testable else None
+        if paired and len(estimates) > len(every):
+            paired = paired.with_constant(estimates[-1])
+        untested = Paired("", compiled.definition, estimates, np.zeros([len(estimates)] * 2))
+        tests = SimultaneousTests(paired or untested, len(names), design.setup.draws.seed)
+        reference = names.index(self.reference) if self.reference in names else None
+        columns = tests.standings(reference, design.level)
+        if paired is None:
+            columns = {k: v for k, v in columns.items() if k in ("estimate", "difference", "naive")}
+        if reference is None and self.reference is not None:
+            columns = {k: v for k, v in columns.items() if not k.startswith(("difference", "p_"))}
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        for place, (row, entrant) in enumerate(zip(rows, entrants, strict=True)):
+            if not design.for_gates:
+                row |= (
+                    self._alone(entrant, paired, place)
+                    if is_testable
+                    else {"flags": ["no_interval"]}
+                )
+        return dict(zip(names, rows, strict=True))
+
+    @cached_property
+    def _findings(self) -> tuple[list[int], list[list[str]]]:
+        """`n` and the flags of each row of the scores."""
+        table, checks = self._scored.table, self.design.setup.plan.checks
+        return table["n"].to_list(), table.with_columns(flags=checks.broken(table).flags())[
+            "flags"
+        ].to_list()
+
+    def _board(self, number: int) -> list[dict[str, Any]]:
+        setup, (sizes, flags), rows = self.design.setup, self._findings, []
+        tested = self._tested(number) if self._scorable[number] else {}
+        advice = ["pooled_lists"] if self._advice else []
+        for name, entrant in self._entrants[number].items():
+            places = [c * len(setup.plan.models) + entrant.predictor.model for c in entrant.cells]
+            own, found = [flag for place in places for flag in flags[place]], tested.get(name, {})
+            if name not in tested and self.design.folds:
+                own.append("undefined_fold")
+            row = {"cell": entrant.cells[0], "model": name, "n": sum(sizes[p] for p in places)}
+            rows.append(
+                row | found | {"flags": [*dict.fromkeys(own), *found.get("flags", []), *advice]}
+            )
+        merit = setup.plan.metrics[0].definition.merit
         return sorted(
-            board.values(), key=lambda r: -merit(r["estimate"]) if "estimate" in r else np.inf
+            rows, key=lambda row: -merit(row["estimate"]) if "estimate" in row else np.inf
         )
 
-    def _need_reference(self, rows: pl.DataFrame) -> None:
-        if self.reference is None:
-            return
-        names = list(rows[self.model.slot].unique() if self.model else self._rows_of_models(rows))
-        if names and self.reference not in names:
+    @property
+    def _advice(self) -> Check | None:
+        setup = self.design.setup
+        return setup.pooled_lists(setup.sampled[0][0])
+
+    def _need_reference(self) -> None:
+        names = list(dict.fromkeys(name for board in self._entrants for name in board))
+        if self.reference is not None and names and self.reference not in names:
             raise InputError(
                 f"reference is {quote(self.reference)}, which is no model here. "
                 + suggest(self.reference, map(str, names))
             )
 
-    def all(self, rows: pl.DataFrame, policy: Policy, schema: dict[str, Any]) -> pl.DataFrame:
-        setup, slots = self.design.setup, [key.slot for key in self.by]
-        if self.model and count_groups(rows, [self.model.slot]) > MOST_MODELS:
-            counts = aggregate(rows.lazy(), slots, [self.model.raw.n_unique().alias("models")])
-            need_few_models(counts.select(pl.max("models")).collect().item())
-        self._need_reference(rows)
-        table = setup.scores(rows)
-        paragraphs = policy.paragraphs(setup.plan.checks, table)
-        table = table.with_columns(flags=setup.plan.checks.broken(table).flags())
-        groups = list(
-            zip(partition(setup.windowed(rows), slots), partition(table, slots), strict=True)
-        )
-        boards = [pl.DataFrame(schema=schema)]
-        key = self.model.slot if self.model else MODEL_COLUMN
-        sizes = [scores[key].n_unique() + 1 if key in table else 2 for _, scores in groups]
-        with Progress("Comparing", sum(sizes)) as progress:
-            board = replace(self, design=replace(self.design, setup=setup.showing(progress)))
-            for (part, scores), done in zip(groups, accumulate(sizes), strict=True):
-                found = pl.DataFrame(
-                    board.group(part, scores), {k: schema[k] for k in ("model", *RESULT)}
-                )
-                keys = [pl.lit(scores[key.slot][:1]).first().alias(key.name) for key in self.by]
-                boards.append(found.with_columns(keys).select(*schema))
-                progress.reach(done)
-        result = pl.concat(boards)
-        announce([*paragraphs, *self._doubts(result, policy)], policy.guard)
-        return result
-
-    def _doubts(self, result: pl.DataFrame, policy: Policy) -> list[str]:
-        plan = self.design.setup.plan
-        names = [*(key.name for key in self.by), "model"]
-        flags = ("small_sample", "heavy_tails")
+    def _doubts(self, result: pl.DataFrame) -> tuple[Checks, pl.DataFrame]:
+        plan, names = self.design.setup.plan, [*(key.name for key in self.by), "model"]
+        checks = {flag: reliability_check(plan.compiled[0][0], flag) for flag in RELIABILITY_FLAGS}
+        checks |= {"pooled_lists": self._advice} if self._advice else {}
         table = result.select(
             *(pl.col(name).alias(f"key{i}") for i, name in enumerate(names)),
-            *(pl.when(pl.col("flags").list.contains(flag)).then("n").alias(flag) for flag in flags),
+            *(
+                pl.when(pl.col("flags").list.contains(flag)).then("n").alias(flag)
+                for flag in checks
+            ),
         )
-        metric = plan.metrics[0].name
-        checks = {flag: reliability_check(metric, flag, plan.actual.name) for flag in flags}
-        keys = {f"key{i}": name for i, name in enumerate(names)}
-        return policy.paragraphs(
-            replace(plan.checks, by_column=checks, keys=keys, column_key=None), table
+        return Checks(checks, {f"key{i}": name for i, name in enumerate(names)}), table
+
+    @np.errstate(all="ignore")
+    def table(self, policy: Policy) -> pl.DataFrame:
+        """The groups, `model` and `RESULT`."""
+        self._need_reference()
+        rows, progress = [], self.design.setup.draws.progress
+        if progress:
+            progress.total = sum(map(len, self._entrants))
+        for number, done in enumerate(accumulate(map(len, self._entrants))):
+            rows += self._board(number)
+            if progress:
+                progress.reach(done)
+        model = self.model.dtype if self.model else pl.String
+        found = pl.DataFrame(rows, {"cell": pl.Int64, "model": model, **RESULT})
+        keys = [self._cells[key.slot].gather(found["cell"]).alias(key.name) for key in self.by]
+        result = found.select(*keys, "model", *RESULT).with_columns(
+            pl.col("lower", "upper").fill_nan(None)
         )
+        policy.report((self.design.setup.plan.checks, self._scored.table), self._doubts(result))
+        return result

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, listing, need_count
-from polars_eval.core.source import Source, on_rows
+from polars_eval.core.columns import Column
+from polars_eval.core.errors import InputError, listing, need_choice, need_count
+from polars_eval.core.progress import Progress
+from polars_eval.core.source import Source, count_groups, on_rows
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -22,29 +25,34 @@ from polars_eval.core.types import (
 )
 from polars_eval.formulas.catalog import IntoMetric
 from polars_eval.guards.report import Policy
-from polars_eval.inference.board import RESULT, Board, need_few_models
+from polars_eval.inference.board import MOST_MODELS, RESULT, Boards, need_few_models
 from polars_eval.inference.designs import Design
-from polars_eval.inference.interval import need_level
-from polars_eval.inference.setup import RESAMPLES, InferenceSetup
+from polars_eval.inference.estimates import method_of
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
 from polars_eval.scoring.defaults import choose_one
+from polars_eval.scoring.per import Per
 from polars_eval.scoring.plan import is_wide, make_plan
+from polars_eval.statistics.table import aggregate
 
 
 def compare(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metric: IntoMetric | None = None,
     model: IntoColumn | None = "model",
     id: Columns | None = "id",
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     reference: Label | None = None,
     fold: Columns | None = None,
     order_by: IntoColumn | None = None,
     horizon: int = 1,
     cluster: IntoColumn | None = None,
     level: float = 0.95,
+    method: Literal["auto", "influence", "bootstrap"] = "auto",
     weight_kind: WeightKind = "case",
     resamples: int = RESAMPLES,
     seed: int = 0,
@@ -62,7 +70,8 @@ def compare(
     `selection_corrected`, the `naive` rule's value, `n` and `flags`.
 
     `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
-    test for forecasts `horizon` steps ahead; `cluster` keeps related rows together.
+    test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
+    means over queries or series. Where 0 is best, `difference` is between distances from 0.
 
     >>> df = pl.DataFrame({"y": [1, 0] * 30, "a": [1, 0] * 30, "b": [1, 0] * 20 + [0, 1] * 10})
     >>> board = df.eval.compare("y", ["a", "b"], metric="accuracy")
@@ -70,34 +79,59 @@ def compare(
     [('a', True, True, 'mcnemar'), ('b', False, False, 'mcnemar')]
     """
     policy, source = Policy.of(guard, allow), Source(frame, by)
+    need_choice("method", method, ["auto", "influence", "bootstrap"])
     groups = list(source.keys)
     if is_wide(predicted):
         need_few_models(len(source.expand(predicted, "predicted")))
     long = None if model is None or is_wide(predicted) else source.add_key(model, "model")
     chosen = choose_one(source, actual, predicted, metric, task, options)
-    if (
-        order_by is not None
-        and "order_by" in chosen.definition.own
-        and "scale" not in chosen.options
-    ):
+    scales = "order_by" in chosen.definition.own and "scale" not in chosen.options
+    if order_by is not None and scales:
         chosen = replace(chosen, options={"order_by": order_by, **chosen.options})
     folds = [source.add_key(each, "fold") for each in source.expand(fold, "fold")]
-    plan = make_plan(source, actual, predicted, [chosen])
+    units = Per.of(source, per, per_weight)
+    plan = units.applied(make_plan(source, actual, predicted, [chosen]))
     replace(plan, keys=groups, model_column="model").reserve(list(RESULT))
     setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
+    method_of(setup.sampled[0][0], method, clustered=True)
     order = None if order_by is None else source.take(order_by, "order_by")
-    if need_count("horizon", horizon) > 1 and order is None:
-        raise InputError("horizon is for forecasts in time order. Name the time in order_by.")
-    ids = source.ids(id)
-    case = [*ids, order] if ids or not order else [setup.cluster, order]
+    ids = units.keys or source.ids(id)
+    case: Sequence[Column | None] = units.keys or (
+        [*ids, order] if ids or not order else [setup.cluster, order]
+    )
     if long and not any(case):
         raise InputError(
             'compare pairs the models case by case, and there is no column "id". Name the column '
             f"that tells the cases apart with id=..., from {listing(source.schema)}."
         )
-    design = Design(setup, need_level(level), folds, ids, order, horizon)
-    keys = list(dict.fromkeys(column for column in (*folds, *case) if column))
-    board = Board(design, groups, long, keys, reference)
+    # Beside folds the time only names a case, and within a series it only orders the metric's rows.
+    in_time = order and not folds and not (units.keys and scales and order not in units.keys)
+    _need_horizon(horizon, order, bool(in_time))
+    if in_time:
+        setup = replace(setup, cluster=setup.cluster or order, order=order)
+    design = Design(setup, need_level(level), method, folds, ids, horizon)
+    keys = [c for c in dict.fromkeys(case) if c and c not in folds] or folds
     schema = {key.name: key.dtype for key in groups}
-    schema |= {"model": long.dtype if long else pl.String(), **RESULT}  # type: ignore[dict-item]
-    return on_rows(frame, source, lambda rows: board.all(rows, policy, schema), schema)
+    schema |= {"model": long.dtype if long else pl.String(), **RESULT}
+
+    def work(rows: pl.DataFrame) -> pl.DataFrame:
+        slots = [key.slot for key in groups]
+        if long and count_groups(rows, [long.slot]) > MOST_MODELS:
+            counts = aggregate(rows.lazy(), slots, [long.raw.n_unique().alias("models")])
+            need_few_models(counts.select(pl.max("models")).collect().item())
+        with Progress("Comparing") as progress:
+            shown = replace(design, setup=setup.showing(progress))
+            return Boards(shown, rows, groups, long, keys, reference).table(policy)
+
+    return on_rows(frame, source, work, schema)
+
+
+def _need_horizon(horizon: int, order: Column | None, in_time: bool) -> None:
+    if need_count("horizon", horizon) == 1 or in_time:
+        return
+    if order is None:
+        raise InputError("horizon is for forecasts in time order. Name the time in order_by.")
+    raise InputError(
+        "horizon is for a test over times, but fold or per makes this one a test over folds or "
+        "series. Leave out horizon, or else fold and per."
+    )

@@ -11,19 +11,22 @@ from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Pre
 from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy, flag_list
 from polars_eval.scoring.defaults import choose
+from polars_eval.scoring.per import Per
 from polars_eval.scoring.plan import MODEL_COLUMN, make_plan
-from polars_eval.scoring.score import reported, values
+from polars_eval.scoring.score import reported
 from polars_eval.statistics.table import aggregate
 
 
 def fold_summary(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     fold: Columns = "fold",
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     task: Task | None = None,
     guard: Guard = "warn",
     allow: Flags | None = None,
@@ -39,10 +42,11 @@ def fold_summary(
     """
     policy, source = Policy.of(guard, allow), Source(frame, by)
     folds = [source.add_key(each, "fold").slot for each in source.expand(fold, "fold")]
+    units = Per.of(source, per, per_weight)
     chosen = choose(source, actual, predicted, metrics, task, options)
-    plan = make_plan(source, actual, predicted, chosen)
+    plan = units.applied(make_plan(source, actual, predicted, chosen))
     plan.reserve(["metric", "mean", "sd", "folds", "flags"])
-    table = plan.select(plan.tabulate(source.rows()), values)
+    table = plan.scores(source.rows())
     table = reported(frame, source, table, plan.checks, policy).with_row_index("place").cache()
     groups, parts = {k: name for k, name in plan.groups.items() if k not in folds}, []
     for i, metric in enumerate(chosen):

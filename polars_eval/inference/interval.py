@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import polars as pl
 
-from polars_eval.core.errors import InputError, need_choice, need_number
 from polars_eval.core.progress import Progress
-from polars_eval.core.source import on_rows
+from polars_eval.core.source import at_collect, on_rows
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -21,9 +22,10 @@ from polars_eval.core.types import (
 )
 from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy
-from polars_eval.inference.bounds import Bounds
-from polars_eval.inference.sample import auc_slope
-from polars_eval.inference.setup import RESAMPLES, InferenceSetup, partition, reliability_check
+from polars_eval.inference.estimates import Method, method_of, reliability_check
+from polars_eval.inference.scored import Scored, streams
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
+from polars_eval.inference.units import Array
 from polars_eval.scoring.score import prepare
 
 RESULT = {
@@ -37,75 +39,66 @@ RESULT = {
 }
 
 
-def need_level(level: float, name: str = "level") -> float:
-    return need_number(name, level, 0, 1, ends="()")
-
-
-def _need_fit(setup: InferenceSetup, method: str) -> None:
-    need_choice("method", method, ["auto", "wilson", "delong", "bootstrap"])
-    for compiled in setup.plan.every_metric:
-        if method == "wilson" and (compiled.cases is None or setup.cluster):
-            takes = "shares of independent cases, such as accuracy without cluster"
-        elif method == "delong" and not auc_slope(compiled):
-            takes = "the whole roc_auc or gini of two classes"
-        else:
-            continue
-        raise InputError(
-            f'method="{method}" is for {takes}, and {compiled.metric.name} here is not one. '
-            'Use method="auto".'
-        )
-
-
-def intervals(
-    setup: InferenceSetup, rows: pl.DataFrame, level: float, method: str, policy: Policy
-) -> pl.DataFrame:
+def intervals(scored: Scored, level: float, method: Method, policy: Policy) -> pl.DataFrame:
     """`RESULT`, after the groups under their private names."""
-    plan, table = setup.plan, setup.scores(rows)
-    metrics, parts = plan.metrics, partition(setup.windowed(rows), plan.slots)
-    checks, stacked = plan.checks, []
-    with Progress("Resampling", table.height * len(metrics)) as progress:
-        setup = setup.showing(progress)
-        for i, metric in enumerate(metrics):
-            found = []
-            for row, estimate in enumerate(table[f"value{i}"]):
-                group, model = divmod(row, len(plan.models))
-                if estimate is None:
-                    found.append(Bounds(None, None, ""))
-                else:
-                    sample = setup.sample(plan.compiled[model][i], parts[group], estimate)
-                    found.append(setup.bounds(sample, level, method))
-                progress.reach(i * table.height + row + 1)
-            for flag in ("small_sample", "heavy_tails"):
-                fired = pl.Series(
-                    [flag in each.reliability_flags for each in found], dtype=pl.Boolean
-                )
-                table = table.with_columns(pl.when(fired).then(f"n{i}").alias(f"{flag}{i}"))
-                checks = checks.adding(
-                    f"{flag}{i}", reliability_check(metric.name, flag, plan.actual.name)
+    setup, table = scored.setup, scored.table
+    plan, checks, stacked = setup.plan, setup.plan.checks, []
+    with Progress("Resampling", table.height * len(plan.metrics)) as progress:
+        scored = replace(scored, setup=setup.showing(progress))
+        for i, compiled in enumerate(plan.compiled[0]):
+            models = range(len(plan.models))
+            found = [scored.estimates(m, i, [level], method).of_interval() for m in models]
+            own = {
+                reliability_check(compiled, k): [e.flags[k] for e in found] for k in found[0].flags
+            }
+            if pooled := setup.pooled_lists(setup.sampled[0][i]):
+                own[pooled] = [np.ones(scored.groups, bool) for _ in found]
+            for check, raised in own.items():
+                name = f"{check.flag}{i}"
+                table = table.with_columns(pl.when(_by_row(raised)).then(f"n{i}").alias(name))
+                checks = checks.adding(name, check)
+            lower, upper = (_by_row([e.bounds[level][side] for e in found]) for side in (0, 1))
+            if (bound := table.get_column(f"bound{i}", default=None)) is not None:
+                lower, upper = (
+                    (e).clip(*compiled.definition.range) for e in (lower - bound, upper + bound)
                 )
             ends = table.with_columns(
-                metric=pl.lit(metric.name),
+                metric=pl.lit(compiled.metric.name),
                 estimate=f"value{i}",
-                lower=pl.Series([each.lower for each in found], dtype=pl.Float64),
-                upper=pl.Series([each.upper for each in found], dtype=pl.Float64),
-                method=pl.Series([each.method or None for each in found], dtype=pl.String),
+                lower=lower.fill_nan(None),
+                upper=upper.fill_nan(None),
+                method=_by_row([each.method.astype(str) for each in found]).replace("", None),
                 n=f"n{i}",
-                flags=checks.broken(table).flags(metric.name),
+                flags=checks.broken(table).flags(compiled.metric.name),
             )
             stacked.append(ends.select(*plan.groups, *RESULT).with_row_index("place"))
+            progress.reach((i + 1) * table.height)
     policy.enforce(checks, table)
     return pl.concat(stacked).sort("place", maintain_order=True).drop("place")
 
 
+def _by_row(of_models: list[Array]) -> pl.Series:
+    """From an array for each model, the values in the order of a table of groups and models."""
+    return pl.Series(np.stack(of_models, 1).ravel())
+
+
+def named_intervals(scored: Scored, level: float, method: Method, policy: Policy) -> pl.DataFrame:
+    plan = scored.setup.plan
+    plan.reserve(list(RESULT))
+    return intervals(scored, level, method, policy).select(*plan.named_groups(), *RESULT)
+
+
 def interval(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     level: float = 0.95,
-    method: Literal["auto", "wilson", "delong", "bootstrap"] = "auto",
+    method: Method = "auto",
     cluster: IntoColumn | None = None,
     weight_kind: WeightKind = "case",
     resamples: int = RESAMPLES,
@@ -117,8 +110,9 @@ def interval(
 ) -> Frame:
     """The groups, `metric`, `estimate`, `lower`, `upper`, `method`, `n` and `flags`.
 
-    "auto" takes Wilson's interval for shares, DeLong's on the logit scale for AUC, and otherwise
-    the bootstrap, which with `cluster` resamples whole clusters. `small_sample` and `heavy_tails`
+    "auto" takes Wilson's interval for shares, DeLong's for AUC, and otherwise each row's influence
+    on the metric. The bootstrap serves for rough metrics, such as a median, and small groups. What
+    was sampled is the row, the `cluster`, or the unit of `per`. `small_sample` and `heavy_tails`
     flag an interval that may cover less often than `level`.
 
     >>> df = pl.DataFrame({"actual": [1, 0] * 50, "predicted": [1, 0] * 40 + [0, 1] * 10})
@@ -127,12 +121,19 @@ def interval(
     [(0.8, 0.711, 0.867, 'wilson')]
     """
     policy, level = Policy.of(guard, allow), need_level(level)
-    source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
+    source, plan = prepare(frame, actual, predicted, metrics, by, task, options, per, per_weight)
     plan.reserve(list(RESULT))
     setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
-    _need_fit(setup, method)
+    for compiled in setup.sampled[0]:
+        method_of(compiled, method, clustered=setup.cluster is not None)
+    schema = {**setup.group_types, **RESULT}
 
-    def work(rows: pl.DataFrame) -> pl.DataFrame:
-        return intervals(setup, rows, level, method, policy).select(*plan.named_groups(), *RESULT)
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
+        return named_intervals(Scored.of_rows(setup, rows), level, method, policy)
 
-    return on_rows(frame, source, work, {**setup.group_types, **RESULT})
+    def of_stream(_: pl.DataFrame) -> pl.DataFrame:
+        return named_intervals(Scored.of_stream(setup, source.rows()), level, method, policy)
+
+    if isinstance(frame, pl.LazyFrame) and streams(setup, method):
+        return at_collect(pl.LazyFrame({"start": [True]}), of_stream, schema)
+    return on_rows(frame, source, of_rows, schema)

@@ -22,9 +22,12 @@ from polars_eval.core.types import (
 )
 from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy
-from polars_eval.inference.interval import intervals, need_level
-from polars_eval.inference.setup import RESAMPLES, InferenceSetup
+from polars_eval.inference.estimates import Method
+from polars_eval.inference.interval import intervals
+from polars_eval.inference.scored import Scored
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
 from polars_eval.scoring.defaults import choose
+from polars_eval.scoring.per import Per
 from polars_eval.scoring.plan import make_plan
 
 RESULT = {
@@ -51,14 +54,17 @@ def _merits(direction: pl.Expr) -> dict[str, pl.Expr]:
 
 def overfit(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     split: IntoColumn = "split",
     train: Label = "train",
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     level: float = 0.95,
+    method: Method = "auto",
     cluster: IntoColumn | None = None,
     weight_kind: WeightKind = "case",
     resamples: int = RESAMPLES,
@@ -81,8 +87,9 @@ def overfit(
     """
     policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
     part = source.add_key(split, "split")
+    units = Per.of(source, per, per_weight)
     chosen = choose(source, actual, predicted, metrics, task, options)
-    plan = make_plan(source, actual, predicted, chosen)
+    plan = units.applied(make_plan(source, actual, predicted, chosen))
     plan.reserve(list(RESULT))
     setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
     is_train = labels.equals(part, labels.plain(train, "train")).fill_null(False)
@@ -96,7 +103,8 @@ def overfit(
                 f"{listing(rows[part.slot].unique().sort()) or 'none'}. "
                 "Name the training part with train=..., and predict the training rows too."
             )
-        found = intervals(setup, rows, level, "auto", policy).with_columns(**_merits(direction))
+        found = intervals(Scored.of_rows(setup, rows), level, method, policy)
+        found = found.with_columns(**_merits(direction))
         keys = [*(slot for slot in plan.groups if slot != part.slot), "metric"]
         both = found.filter(~is_train).join(
             found.filter(is_train),

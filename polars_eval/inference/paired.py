@@ -1,4 +1,4 @@
-"""Paired tests: for each pair of models on the same rows, the noise in their difference."""
+"""For each pair of models on the same rows, the noise in their difference."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from polars_eval.families.labels import Labels
 from polars_eval.formulas.definition import Definition
 from polars_eval.inference.bounds import critical
-from polars_eval.inference.sample import Array, Sample
+from polars_eval.inference.units import Array
 
 
-def pair_variances(covariance: Array) -> Array:
+def pair_variances(covariance: Array, sign: int = -1) -> Array:
+    """Of each pair's difference, or with a `sign` of 1 of its sum."""
     own = np.diag(covariance)
-    return np.asarray(own[:, None] + own - 2 * covariance)
+    return np.asarray(own[:, None] + own + 2 * sign * covariance)
 
 
 @dataclass(frozen=True)
@@ -29,165 +29,125 @@ class Paired:
     #: Of the estimates, as they would vary on new rows.
     covariance: Array
     freedom: float = math.inf
-    #: The variance of each difference, where it does not follow from `covariance`.
-    variances: Array | None = None
+    #: Covariances for the tests to use in its place. Each variance is the largest that they give.
+    tested: Sequence[Array] = ()
+    #: A factor on the variance of each difference.
+    rescale: Array | None = None
+    #: The standard error of each model alone, where it does not follow from those.
+    alone: Array | None = None
+    #: The most by which noise alone is expected to raise each estimate.
+    bias: Array | None = None
     #: For McNemar's test, the share of cases that one has right and the other wrong, and the cases.
     discordant: tuple[Array, float] | None = None
 
-    @cached_property
-    def sizes(self) -> Array:
-        """What is compared: the estimates, or their distance from 0 where 0 is best."""
-        return np.abs(self.estimates) if self.definition.direction == "zero" else self.estimates
+    @property
+    def _is_best_at_zero(self) -> bool:
+        return self.definition.direction == "zero"
 
     @cached_property
     def size_covariance(self) -> Array:
-        signs = np.where(self.sizes == self.estimates, 1, -1)
+        """That of what is compared: the estimates, or their distances from 0 where 0 is best."""
+        signs = np.where(self._is_best_at_zero & (self.estimates < 0), -1, 1)
         return np.asarray(self.covariance * signs * signs[:, None])
+
+    def _combined(self, sign: int) -> tuple[Array, Array]:
+        """Each pair's difference or sum, and its standard error."""
+        values = self.estimates[:, None] + sign * self.estimates
+        values = np.where(np.abs(values) <= 1e-13 * np.abs(self.estimates), 0.0, values)
+        variances = np.max([pair_variances(c, sign) for c in self.tested or [self.covariance]], 0)
+        rescale = 1 if self.rescale is None else self.rescale
+        return values, np.sqrt(np.maximum(variances * rescale, 0))
+
+    @cached_property
+    def _contrasts(self) -> list[tuple[Array, Array]]:
+        """Two values are equally far from 0 if their difference is 0, or if their sum is."""
+        return [self._combined(sign) for sign in ((-1, 1) if self._is_best_at_zero else (-1,))]
+
+    @property
+    def own_errors(self) -> Array:
+        if self.alone is not None:
+            return self.alone
+        variances = np.max([np.diag(c) for c in self.tested or [self.covariance]], 0)
+        return np.asarray(np.sqrt(variances.clip(0)))
+
+    @cached_property
+    def _slack(self) -> Array:
+        return np.zeros(len(self.estimates)) if self.bias is None else self.bias
 
     @cached_property
     def differences(self) -> Array:
-        gaps = self.sizes[:, None] - self.sizes
-        return np.where(np.abs(gaps) <= 1e-13 * np.abs(self.sizes), 0.0, gaps)
-
-    @cached_property
-    def errors(self) -> Array:
-        given = self.variances
-        variances = pair_variances(self.size_covariance) if given is None else given
-        return np.asarray(np.sqrt(np.maximum(variances, 0)))
+        return _gap([values for values, _ in self._contrasts])
 
     @cached_property
     def p_values(self) -> Array:
-        special = scipy.special
+        """Where 0 is best, both contrasts must be real (Berger's intersection-union test)."""
         if self.discordant:
             only = np.rint(self.discordant[0] * self.discordant[1])
             fewer, more = np.minimum(only, only.T), np.maximum(only, only.T)
-            tails = special.betainc(np.maximum(more, 1), fewer + 1, 0.5)
+            tails = scipy.special.betainc(np.maximum(more, 1), fewer + 1, 0.5)
         else:
-            with np.errstate(all="ignore"):
-                ratios = -np.abs(self.differences) / self.errors
-            finite = math.isfinite(self.freedom)
-            tails = special.stdtr(self.freedom, ratios) if finite else special.ndtr(ratios)
+            slack = np.where(self.differences > 0, self._slack[:, None], self._slack)
+            gaps = [
+                ((np.abs(values) - slack).clip(0), errors) for values, errors in self._contrasts
+            ]
+            ratios = np.min([np.where(gap > 0, gap / errors, 0) for gap, errors in gaps], 0)
+            tails = scipy.special.stdtr(self.freedom, -ratios)
         return np.where(self.differences == 0, 1.0, np.minimum(2 * tails, 1))
 
-    def bounds(self, i: int, j: int, alpha: float) -> tuple[float, float]:
-        """The interval of model `i` minus model `j`."""
-        half = critical(alpha, self.freedom) * self.errors[i, j]
-        lower, upper = self.differences[i, j] - half, self.differences[i, j] + half
+    def bounds(self, j: int, alpha: float) -> Array:
+        """The lower and the upper ends of each model minus model `j`."""
+        reach = critical(alpha, self.freedom)
+        ends = [
+            np.array([values[:, j] - reach * errors[:, j], values[:, j] + reach * errors[:, j]])
+            for values, errors in self._contrasts
+        ]
+        corners = (
+            ends[0]
+            if len(ends) == 1
+            else np.array([_gap([a, b]) for a in ends[0] for b in ends[1]])
+        )
+        others = np.arange(len(self.estimates)) != j
+        lower = corners.min(0) - self._slack * others
+        upper = corners.max(0) + self._slack[j] * others
         if self.discordant:
             # Widened to the exact interval, it cannot exclude 0 while the exact test does not.
             shares, cases = self.discordant
-            pairs = shares[i, j] + shares[j, i]
+            wins, losses = np.rint(shares[:, j] * cases), np.rint(shares[j] * cases)
 
-            def least(wins: float, losses: float) -> float:
-                share = scipy.special.betaincinv(wins, losses + 1, alpha / 2) if wins else 0
-                return float((2 * share - 1) * pairs)
+            def least(wins: Array, losses: Array) -> Array:
+                share = np.where(wins > 0, scipy.special.betaincinv(wins, losses + 1, alpha / 2), 0)
+                return np.asarray((2 * share - 1) * (shares[:, j] + shares[j]))
 
-            only_i, only_j = round(shares[i, j] * cases), round(shares[j, i] * cases)
-            lower, upper = min(lower, least(only_i, only_j)), max(upper, -least(only_j, only_i))
-        return float(lower), float(upper)
+            lower, upper = (
+                np.minimum(lower, least(wins, losses)),
+                np.maximum(upper, -least(losses, wins)),
+            )
+        return np.array([lower, upper])
 
     def with_constant(self, value: float) -> Paired:
         """With one more model, whose value does not vary."""
-        covariance, variances = np.pad(self.covariance, (0, 1)), self.variances
-        if variances is not None:
-            inflation = variances.sum() / (pair_variances(self.covariance).sum() or math.inf)
-            variances = pair_variances(covariance) * max(inflation, 1)
-            variances[:-1, :-1] = self.variances
-        estimates = np.append(self.estimates, value)
-        return replace(self, estimates=estimates, covariance=covariance, variances=variances)
+        return replace(
+            self,
+            estimates=np.append(self.estimates, value),
+            covariance=np.pad(self.covariance, (0, 1)),
+            tested=[np.pad(each, (0, 1)) for each in self.tested],
+            rescale=None
+            if self.rescale is None
+            else np.pad(self.rescale, (0, 1), constant_values=1),
+            bias=np.append(self._slack, 0),
+        )
 
 
-def _start(samples: Sequence[Sample]) -> tuple[Definition, Array]:
-    return samples[0].compiled.metric.definition, np.array([s.estimate for s in samples])
+def _gap(contrasts: Sequence[Array]) -> Array:
+    """From a - b, itself; from that and a + b, |a| - |b|."""
+    if len(contrasts) == 1:
+        return contrasts[0]
+    signs = np.sign(contrasts[0]) * np.sign(contrasts[1])
+    return np.asarray(signs * np.abs(contrasts).min(0) + 0.0)
 
 
-def influences(samples: Sequence[Sample]) -> Array | None:
-    each = [sample.influence for sample in samples]
-    return None if any(influence is None for influence in each) else np.array(each)
-
-
-def from_replicates(definition: Definition, estimates: Array, replicates: Array) -> Paired:
+def covariance_of(replicates: Array) -> Array:
+    """From a row of resampled values for each model. NaN if most resamples leave one undefined."""
     defined = replicates[:, ~np.isnan(replicates).any(0)]
     enough = 2 * defined.shape[1] > replicates.shape[1]
-    covariance = np.atleast_2d(np.cov(defined)) if enough else np.full([len(estimates)] * 2, np.nan)
-    return Paired("bootstrap", definition, estimates, covariance)
-
-
-def independent(samples: Sequence[Sample]) -> Paired:
-    """For rows or clusters that were sampled independently."""
-    first, units = samples[0], samples[0].units
-    definition, estimates = _start(samples)
-    freedom = math.inf if units.of_row is None else units.count - 1
-    if first.auc_slope:
-        each = influences(samples)
-        assert each is not None
-        return Paired("delong", definition, estimates, units.covariance(each), freedom)
-    counted = first.weights if units.frequency is not None else np.ones(first.rows.height)
-    plain = units.of_row is None and np.array_equal(first.weights, np.rint(counted))
-    if definition.counts_matches and plain:
-        inputs = [(s, s.compiled.inputs) for s in samples if isinstance(s.compiled.inputs, Labels)]
-        right = np.array([s.column(x.actual == x.predicted) for s, x in inputs])
-        both = (right * counted) @ right.T / units.cases
-        covariance = (both - np.outer(estimates, estimates)) / units.cases
-        discordant = np.diag(both)[:, None] - both, units.cases
-        return Paired("mcnemar", definition, estimates, covariance, discordant=discordant)
-    found = from_replicates(definition, estimates, np.array([s.replicates for s in samples]))
-    return replace(found, freedom=freedom)
-
-
-def long_run(series: Array, horizon: int, *, tapered: bool) -> Array:
-    """The covariance of the sums of centred series, which are correlated up to `horizon` - 1 apart.
-
-    It has the small-sample correction of Harvey, Leybourne and Newbold (1997).
-    """
-    length, covariance = series.shape[1], series @ series.T
-    for lag in range(1, horizon):
-        lagged = series[:, lag:] @ series[:, :-lag].T
-        covariance += (lagged + lagged.T) * (1 - tapered * lag / horizon)
-    return np.asarray(covariance * length / ((length - horizon) * (length - horizon + 1) / length))
-
-
-def _losses(samples: Sequence[Sample]) -> tuple[Array, float] | None:
-    """Where models differ in one sum alone: its terms, and the metric's mean slope in it."""
-    if not all(sample.is_smooth for sample in samples):
-        return None
-    terms = np.array([sample.terms for sample in samples])
-    own = np.flatnonzero((terms != terms[0]).any(axis=(0, 2)))
-    if len(own) != 1:
-        return None
-    return terms[:, own[0]], float(np.mean([sample.slopes[own[0]] for sample in samples]))
-
-
-def diebold_mariano(samples: Sequence[Sample], series: Array, horizon: int) -> Paired:
-    """For samples whose units are times, and whose influences are `series`."""
-    definition, estimates = _start(samples)
-    if definition.direction == "zero":
-        covariance = long_run(series, horizon, tapered=True)
-        return Paired("diebold_mariano", definition, estimates, covariance, series.shape[1] - 1)
-    rescale = 1.0
-    if losses := _losses(samples):
-        # The test is of the loss itself, so that mse, rmse and r2 agree.
-        terms, slope = losses
-        series = (terms - terms.mean(1, keepdims=True)) * slope
-        sums = terms.sum(1) * slope
-        with np.errstate(all="ignore"):
-            secants = (estimates[:, None] - estimates) / (sums[:, None] - sums)
-        rescale = np.where(np.isfinite(secants) & (secants != 0), secants, 1) ** 2  # type: ignore[assignment]
-    covariance = long_run(series, horizon, tapered=True)
-    plain = pair_variances(long_run(series, horizon, tapered=False))
-    variances = np.where(plain > 0, plain, pair_variances(covariance)) * rescale
-    freedom = series.shape[1] - 1
-    return Paired("diebold_mariano", definition, estimates, covariance, freedom, variances)
-
-
-def fold_inflation(folds: int, test_share: float) -> float:
-    """Nadeau and Bengio's (2003) factor on the variance of a mean over overlapping folds."""
-    return 1 + folds * test_share / (1 - test_share)
-
-
-def corrected_t(definition: Definition, values: Array, inflation: float) -> Paired:
-    """`values` has a row for each model and a column for each fold."""
-    folds = values.shape[1]
-    covariance = np.atleast_2d(np.cov(values)) / folds
-    plain = Paired("corrected_t", definition, values.mean(1), covariance, folds - 1)
-    return replace(plain, variances=pair_variances(plain.size_covariance) * inflation)
+    return np.atleast_2d(np.cov(defined)) if enough else np.full([len(replicates)] * 2, np.nan)

@@ -9,34 +9,52 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, quote
+from polars_eval.inference.influence import GROUP
+
+#: What names a case in a wide frame.
+PLACE = Column("place", "place", pl.UInt32(), pl.col("place"))
+
+
+def in_case_order(rows: pl.DataFrame, groups: int, case: Sequence[Column]) -> pl.DataFrame:
+    """With each `GROUP` together, and in the order of the cases."""
+    starts = pl.col(GROUP).ne_missing(pl.col(GROUP).shift())
+    if not any(column.dtype.is_nested() for column in case):
+        in_order = (starts.sum() == groups) & (starts | _rises(case)).all(ignore_nulls=False)
+        if rows.lazy().select(in_order).collect(engine="in-memory").item():
+            return rows
+    return rows.sort(GROUP, *(column.slot for column in case))
+
+
+def _rises(keys: Sequence[Column]) -> pl.Expr:
+    """Whether a row comes strictly after the one before it."""
+    first, *rest = keys
+    rises = first.raw > first.raw.shift()
+    return rises | ((first.raw == first.raw.shift()) & _rises(rest)) if rest else rises
 
 
 def _need_unique(model: Any, keys: pl.DataFrame, names: str) -> None:
-    rising = keys.width == 1 and keys.dtypes[0].is_integer() and not keys.to_series().has_nulls()
-    if rising and (keys.to_series()[1:] > keys.to_series()[:-1]).all():
-        return
-    if repeats := keys.height - keys.n_unique():
+    """For keys in order."""
+    same = keys[1:].to_struct().eq_missing(keys[:-1].to_struct())
+    if repeats := same.sum():
         raise InputError(
             f"Model {quote(model)} has {counted(repeats, 'duplicate id')} in {names}. Give each "
             "case one row for each model, or add what tells them apart to id, fold or by."
         )
 
 
-def align(
+def need_paired(
     models: Mapping[Any, pl.DataFrame], keys: Sequence[Column], shared: Sequence[Column]
-) -> list[pl.DataFrame]:
-    """Each model's rows in the order of `keys`. The `shared` columns must agree."""
+) -> None:
+    """For rows in the order of `keys`. The `shared` columns must agree."""
+    if len(models) < 2:
+        return
     slots, names = [key.slot for key in keys], listing(key.name for key in keys)
     (first, lead), *others = models.items()
-    _need_unique(first, lead.select(slots), names)
-    in_order = lead.select(pl.arg_sort_by(slots)).to_series().is_sorted()
-    aligned = [lead if in_order else lead.sort(slots)]
-    ids = aligned[0].select(slots)
+    ids = lead[slots]
+    _need_unique(first, ids, names)
     for model, rows in others:
-        if not rows.select(slots).equals(ids):
-            rows = rows.sort(slots)
-        if not rows.select(slots).equals(ids):
-            _need_unique(model, rows.select(slots), names)
+        if not rows[slots].equals(ids):
+            _need_unique(model, rows[slots], names)
             lacks = ids.join(rows, on=slots, how="anti", nulls_equal=True).height
             raise InputError(
                 f"The models were scored on different rows: by {names}, {quote(model)} lacks "
@@ -45,11 +63,10 @@ def align(
                 "rows: keep those that every model has scored."
             )
         for column in shared:
-            if differ := rows[column.slot].ne_missing(aligned[0][column.slot]).sum():
+            if not rows[column.slot].equals(lead[column.slot]):
+                differ = rows[column.slot].ne_missing(lead[column.slot]).sum()
                 raise InputError(
                     f"Column {quote(column.name)} disagrees between {quote(first)} and "
                     f"{quote(model)} for {counted(differ, 'id')}. Check that {names} names the "
                     "same case in every model, and that actual and predicted are not swapped."
                 )
-        aligned.append(rows)
-    return aligned

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import scipy
 
 from polars_eval.inference.paired import Paired, pair_variances
-from polars_eval.inference.sample import Array
+from polars_eval.inference.units import Array
 
 _DRAWS = 20_000
 #: Past this, simulating every pair is slow, and Bonferroni's bound serves.
@@ -23,6 +24,11 @@ def holm(p_values: Array) -> Array:
     return np.asarray(np.minimum(stepped, 1)[np.argsort(order)])
 
 
+@lru_cache(maxsize=2)
+def _normal(seed: int, count: int) -> Array:
+    return np.random.RandomState(seed % 2**32).standard_normal((_DRAWS // 2, count)).T.copy()
+
+
 class SimultaneousTests:
     """The first `count` models of `paired`, compared over all their pairs at once."""
 
@@ -30,15 +36,14 @@ class SimultaneousTests:
         self.merits: Array = paired.definition.merit(paired.estimates[:count])
         self._covariance = paired.size_covariance[:count, :count]
         self._pairs = max(count * (count - 1) // 2, 1)
-        self._seed = seed
+        self._paired, self._seed = paired, seed
 
     @cached_property
     def _noise(self) -> Array:
         """Draws of the estimates' joint error: a row for each model."""
         spreads, axes = np.linalg.eigh(self._covariance)
         root = (axes * np.sqrt(np.maximum(spreads, 0))) @ axes.T
-        normal = np.random.RandomState(self._seed % 2**32).standard_normal((_DRAWS // 2, len(root)))
-        half = root @ normal.T
+        half = root @ _normal(self._seed, len(root))
         return np.hstack([half, -half])
 
     @cached_property
@@ -75,6 +80,45 @@ class SimultaneousTests:
         a winner is picked on each resample and judged on the rows left out, whose error is the
         resample's with the sign reversed.
         """
+        if len(self.merits) == 1:
+            return 0.0
         winners = (self.merits[:, None] + self._noise).argmax(0)
         held_out = self.merits[winners] - self._noise[winners, np.arange(_DRAWS)]
         return max(float(self.merits.max() - held_out.mean()), 0.0)
+
+    def standings(self, reference: int | None, level: float) -> dict[str, list[Any]]:
+        """The tested columns of a leaderboard. Any model beyond `count` is the naive rule."""
+        paired, count, alpha = self._paired, len(self.merits), 1 - level
+        definition, p_values, best = (
+            paired.definition,
+            paired.p_values[:count],
+            int(self.merits.argmax()),
+        )
+        adjusted = self.adjusted(p_values[:, best])
+        tied, against, pair_alpha = adjusted > alpha, best, self.pair_alpha(alpha)
+        if reference is not None:
+            against, others = reference, np.arange(count) != reference
+            adjusted, pair_alpha = np.ones(count), alpha / max(count - 1, 1)
+            adjusted[others] = holm(p_values[others, reference])
+        lower, upper = paired.bounds(against, pair_alpha)
+        columns = {
+            "estimate": paired.estimates,
+            "difference": paired.differences[:, against],
+            "difference_lower": lower,
+            "difference_upper": upper,
+            "p_value": p_values[:, against],
+            "p_adjusted": adjusted,
+            "tied_with_best": tied,
+            "method": np.full(count, paired.method),
+        }
+        if len(paired.estimates) > count:
+            better = self.merits > definition.merit(paired.estimates[count])
+            columns["beats_naive"] = better & (holm(p_values[:, count]) <= alpha)
+            columns["naive"] = np.full(count, paired.estimates[count])
+        top = paired.estimates[best]
+        worse = {"higher": -1, "lower": 1, "zero": np.sign(top)}[definition.direction]
+        corrected = float(np.clip(top + worse * self.optimism(), *definition.range))
+        columns["selection_corrected"] = np.where(
+            np.arange(count) == best, corrected, np.array(None)
+        )
+        return {name: values[:count].tolist() for name, values in columns.items()}

@@ -21,7 +21,9 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
     best = scored.row(0, named=True)
     name, figure = quote(best["model"]), f"{metric} {best['estimate']:.4g}"
     tied = scored[1:].filter("tied_with_best")["model"]
-    if best["tied_with_best"] is None:
+    if "no_interval" in best["flags"]:
+        text = f"{name} has the best value ({figure}), but no test is valid for this metric"
+    elif best["tied_with_best"] is None:
         text = f"{name} has the best value ({figure}), but there is too little data to test it"
     elif scored.height == 1:
         text = f"{name} has {figure}"

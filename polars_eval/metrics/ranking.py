@@ -99,6 +99,7 @@ def ks(x: Scores) -> pl.Expr:
     "scores",
     "higher",
     range=(0, 1),
+    ranks_list=True,
     notation="positives in the top / cases in the top",
     example=(0.5, {"top": 2}),
 )
@@ -136,6 +137,7 @@ def lift(x: Scores, *, top: float = 0.1) -> pl.Expr:
     range=(0, 1),
     rules=[not_negative("actual", "Relevance is 0 or more: shift the grades.")],
     best_constant="mean",
+    ranks_list=True,
     notation="sum(a / log₂(1 + place)), over its best value",
     elsewhere=("ndcg_score", ""),
     example=(0.9949, {}),
@@ -143,9 +145,9 @@ def lift(x: Scores, *, top: float = 0.1) -> pl.Expr:
 def ndcg(x: Relevance, *, top: int | None = None) -> pl.Expr:
     """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-    `actual` is each item's relevance; group by the query. Tied items share their places. It is
-    undefined when nothing is relevant.
+    `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
+    places. It is undefined when nothing is relevant.
     """
     depth = inf if top is None else float(need_count("top", top))
     score = x.columns["predicted"].native
-    return x.discounted_gain(score, depth) / x.discounted_gain(x.actual, depth)
+    return x.discounted_gain(score, depth, "gain") / x.discounted_gain(x.actual, depth, "best gain")

@@ -25,6 +25,7 @@ from polars_eval.gates.baseline import Baseline
 from polars_eval.gates.result import GateResult
 from polars_eval.gates.run import IntoBaseline
 from polars_eval.gates.spec import IntoSpec
+from polars_eval.inference.estimates import Method
 from polars_eval.namespace.plots import FramePlot
 from polars_eval.namespace.summary import Summary
 from polars_eval.sampling.cross_validation import Resample
@@ -324,6 +325,14 @@ class ExprEval:
 
         Choose it for one figure that all four cells affect. It is undefined when either column has one
         class."""
+    def mean_loss(self, *, weight: IntoColumn | None = None, missing: Missing = "flag") -> pl.Expr:
+        """The mean of a loss for each row, where lower is better.
+
+        Choose it for a cost, a latency, or a loss of your own. It needs no `actual`."""
+    def mean_score(self, *, weight: IntoColumn | None = None, missing: Missing = "flag") -> pl.Expr:
+        """The mean of a mark for each row, where higher is better.
+
+        Choose it for a judge's marks, or pass and fail. It needs no `actual`."""
     def median_absolute_error(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -358,8 +367,8 @@ class ExprEval:
     ) -> pl.Expr:
         """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-        `actual` is each item's relevance; group by the query. Tied items share their places. It is
-        undefined when nothing is relevant."""
+        `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
+        places. It is undefined when nothing is relevant."""
     def npv(
         self,
         predicted: Prediction,
@@ -549,6 +558,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -565,6 +576,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         predictors: int,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -581,6 +594,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         average: Average | None = None,
@@ -598,6 +613,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -640,6 +657,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -654,6 +673,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
@@ -687,6 +708,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         bins: int = 10,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -704,6 +727,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -715,11 +740,13 @@ class FrameEval(Generic[Frame]):
         whole weights as counts. It is undefined when the actuals are constant."""
     def check(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         task: Task | None = None,
         guard: Guard = "quiet",
         allow: Flags | None = None,
@@ -775,6 +802,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weighting: Literal["linear", "quadratic"] | None = None,
         order: Sequence[Label] | None = None,
         weight: IntoColumn | None = None,
@@ -791,19 +820,22 @@ class FrameEval(Generic[Frame]):
         and the same class."""
     def compare(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metric: IntoMetric | None = None,
         model: IntoColumn | None = "model",
         id: Columns | None = "id",
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         reference: Label | None = None,
         fold: Columns | None = None,
         order_by: IntoColumn | None = None,
         horizon: int = 1,
         cluster: IntoColumn | None = None,
         level: float = 0.95,
+        method: Literal["auto", "influence", "bootstrap"] = "auto",
         weight_kind: WeightKind = "case",
         resamples: int = 2000,
         seed: int = 0,
@@ -826,7 +858,8 @@ class FrameEval(Generic[Frame]):
         `selection_corrected`, the `naive` rule's value, `n` and `flags`.
 
         `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
-        test for forecasts `horizon` steps ahead; `cluster` keeps related rows together."""
+        test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
+        means over queries or series. Where 0 is best, `difference` is between distances from 0."""
     def confusion_matrix(
         self,
         actual: IntoColumn,
@@ -851,6 +884,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         cost_fp: float | IntoColumn = 1.0,
         cost_fn: float | IntoColumn = 1.0,
         weight: IntoColumn | None = None,
@@ -911,6 +946,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -925,6 +962,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         beta: float = 1.0,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -944,6 +983,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -961,6 +1002,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -974,12 +1017,14 @@ class FrameEval(Generic[Frame]):
         It is one minus `specificity`, and undefined without negatives."""
     def fold_summary(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         fold: Columns = "fold",
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         task: Task | None = None,
         guard: Guard = "warn",
         allow: Flags | None = None,
@@ -1034,6 +1079,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         average: Average | None = None,
@@ -1050,6 +1097,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         delta: float = 1.0,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -1061,13 +1110,15 @@ class FrameEval(Generic[Frame]):
         Choose it when a few outliers should count, but not decide."""
     def interval(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         level: float = 0.95,
-        method: Literal["auto", "wilson", "delong", "bootstrap"] = "auto",
+        method: Method = "auto",
         cluster: IntoColumn | None = None,
         weight_kind: WeightKind = "case",
         resamples: int = 2000,
@@ -1084,8 +1135,9 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The groups, `metric`, `estimate`, `lower`, `upper`, `method`, `n` and `flags`.
 
-        "auto" takes Wilson's interval for shares, DeLong's on the logit scale for AUC, and otherwise
-        the bootstrap, which with `cluster` resamples whole clusters. `small_sample` and `heavy_tails`
+        "auto" takes Wilson's interval for shares, DeLong's for AUC, and otherwise each row's influence
+        on the metric. The bootstrap serves for rough metrics, such as a median, and small groups. What
+        was sampled is the row, the `cluster`, or the unit of `per`. `small_sample` and `heavy_tails`
         flag an interval that may cover less often than `level`."""
     def jaccard(
         self,
@@ -1093,6 +1145,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1124,6 +1178,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         average: Average | None = None,
@@ -1141,6 +1197,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         top: float = 0.1,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -1157,6 +1215,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
@@ -1173,6 +1233,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1187,6 +1249,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1202,6 +1266,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         scale: float | IntoColumn | None = None,
         order_by: IntoColumn | None = None,
         season: int = 1,
@@ -1221,6 +1287,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1235,6 +1303,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1246,12 +1316,44 @@ class FrameEval(Generic[Frame]):
 
         Choose it for one figure that all four cells affect. It is undefined when either column has one
         class."""
+    def mean_loss(
+        self,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The mean of a loss for each row, where lower is better.
+
+        Choose it for a cost, a latency, or a loss of your own. It needs no `actual`."""
+    def mean_score(
+        self,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The mean of a mark for each row, where higher is better.
+
+        Choose it for a judge's marks, or pass and fail. It needs no `actual`."""
     def median_absolute_error(
         self,
         actual: IntoColumn,
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1266,6 +1368,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1280,6 +1384,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions | None = None,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1296,6 +1402,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         top: int | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -1304,14 +1412,16 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-        `actual` is each item's relevance; group by the query. Tied items share their places. It is
-        undefined when nothing is relevant."""
+        `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
+        places. It is undefined when nothing is relevant."""
     def npv(
         self,
         actual: IntoColumn,
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         prevalence: float | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -1326,14 +1436,17 @@ class FrameEval(Generic[Frame]):
         `prevalence` is as for `precision`. It is undefined when nothing is called negative."""
     def overfit(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         split: IntoColumn = "split",
         train: Label = "train",
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         level: float = 0.95,
+        method: Method = "auto",
         cluster: IntoColumn | None = None,
         weight_kind: WeightKind = "case",
         resamples: int = 2000,
@@ -1363,6 +1476,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         quantile: float = 0.5,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -1397,6 +1512,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         prevalence: float | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -1416,6 +1533,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         top: float = 0.1,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -1434,6 +1553,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1449,6 +1570,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1462,8 +1585,8 @@ class FrameEval(Generic[Frame]):
         Choose it where misses cost most. It is undefined without positives."""
     def report(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         path: IntoPath = "report.html",
         title: str = "Model report",
@@ -1500,6 +1623,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1514,6 +1639,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1528,6 +1655,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         scale: float | IntoColumn | None = None,
         order_by: IntoColumn | None = None,
         season: int = 1,
@@ -1546,6 +1675,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         max_fpr: float = 1.0,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -1579,11 +1710,13 @@ class FrameEval(Generic[Frame]):
         shape. Class probabilities give a curve for each `class`. A flagged group has one row of nulls."""
     def score(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         task: Task | None = None,
         guard: Guard = "warn",
         allow: Flags | None = None,
@@ -1597,13 +1730,16 @@ class FrameEval(Generic[Frame]):
         """Several metrics at once: the groups, `n`, a column for each metric, and `flags`.
 
         Without `metrics` it uses the default set of `task`, which it infers from the column types.
-        Other keywords go to the metrics that take them."""
+        `per` scores each query, user or series, and gives their mean, weighted by `per_weight`; `n`
+        then counts those units. Other keywords go to the metrics that take them."""
     def sensitivity(
         self,
         actual: IntoColumn,
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1621,6 +1757,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1650,6 +1788,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1679,8 +1819,8 @@ class FrameEval(Generic[Frame]):
         depends on its key and `seed` alone, so it streams and stays put as the data grows."""
     def summarize(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
@@ -1703,6 +1843,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         power: float = 0.0,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -1719,11 +1861,13 @@ class FrameEval(Generic[Frame]):
         Where there is a column `split`, only "train" rows are dropped."""
     def validate(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         task: Task | None = None,
         allow: Flags | None = None,
         weight: IntoColumn | None = None,
@@ -1742,6 +1886,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1756,6 +1902,8 @@ class FrameEval(Generic[Frame]):
         predicted: Predictions,
         *,
         by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,

@@ -30,7 +30,7 @@ def settled(method: str, taken: Collection[str], given: dict[str, Any]) -> dict[
     # `compare` hands its time column to a formula that has one too.
     for name in given.keys() & set(taken) - {chooser, "order_by"}:
         owners = [metric for metric in chosen if _wants(metric, name)]
-        if name in reserved.KEYWORDS:
+        if reserved.is_keyword(method, name):
             for metric in owners:
                 if name not in metric.options:
                     _refuse(method, metric, name, given[name])

@@ -52,8 +52,8 @@ class FramePlot:
         """The observed rate against the predicted probability, with each point sized by its count."""
     def compare(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metric: IntoMetric | None = None,
         by: Columns | None = None,
@@ -105,8 +105,8 @@ class FramePlot:
         `cost_fn` or `at_least`, are those of `best_cutoff`."""
     def folds(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metric: IntoMetric | None = None,
         fold: Columns = "fold",
@@ -137,8 +137,8 @@ class FramePlot:
         """The share of positives found among each share of the highest scores."""
     def overfit(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         metric: IntoMetric | None = None,
         by: Columns | None = None,
@@ -207,8 +207,8 @@ class FramePlot:
         and its spread. Class probabilities give a curve for each class against the rest."""
     def segments(
         self,
-        actual: IntoColumn,
-        predicted: Predictions,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
         *,
         segment: Columns = "segment",
         metric: IntoMetric | None = None,

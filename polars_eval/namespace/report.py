@@ -20,12 +20,13 @@ from polars_eval.scoring.plan import is_wide
 from polars_eval.scoring.score import check, score
 
 _COSTS = ("cost_fp", "cost_fn")
+_SAMPLING = ("level", "method", "cluster", "per", "per_weight", "weight_kind", "resamples", "seed")
 
 
 def report(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     path: IntoPath = "report.html",
     title: str = "Model report",
@@ -64,10 +65,12 @@ def report(
     chosen = choose_one(source, actual, predicted, metric, task, own)
     groups, shared = source.expand(by, "by"), metric_options(None, options)
     arguments = {"by": [*groups, *([] if model is None else [model])], "allow": allow}
-    if metrics is None and task is None:
-        task = (
-            "regression" if chosen.definition.kind in ("numbers", "relevance") else "classification"
-        )
+    sampling = {name: options[name] for name in _SAMPLING if name in options and name not in own}
+    arguments |= {name: sampling.get(name) for name in ("per", "per_weight")}
+    family = chosen.definition.family
+    if metrics is None and not family.reads_actual():
+        metrics = [for_users(chosen)]
+    task = task or family.task
     others = {each.name: each for each in choose(source, actual, predicted, metrics, task, shared)}
     arguments["metrics"] = list({**others, chosen.name: chosen}.values())
     board = compare(
@@ -81,7 +84,6 @@ def report(
         guard="quiet",
         **options,
     )
-    sampling = ("level", "cluster", "weight_kind", "resamples", "seed")
     return Report(
         rows,
         actual,
@@ -92,7 +94,7 @@ def report(
         chosen,
         options.get("level", 0.95),
         {**chosen.options, **shared, **costs},
-        {name: options[name] for name in sampling if name in options},
+        sampling,
         board,
         score(rows, actual, predicted, guard="quiet", **arguments),  # type: ignore[arg-type]
         check(rows, actual, predicted, **arguments),  # type: ignore[arg-type]

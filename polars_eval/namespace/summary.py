@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -10,7 +11,16 @@ import polars as pl
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
-from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Predictions,
+    Task,
+    WeightKind,
+)
 from polars_eval.formulas.catalog import Metrics
 from polars_eval.gates import run
 from polars_eval.gates.baseline import Baseline, make_baseline
@@ -18,6 +28,10 @@ from polars_eval.gates.from_summary import read_summary
 from polars_eval.gates.result import GateResult
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.guards.report import Policy
+from polars_eval.inference.estimates import Method
+from polars_eval.inference.interval import named_intervals
+from polars_eval.inference.scored import Scored
+from polars_eval.inference.setup import RESAMPLES, InferenceSetup, draws_of, need_level
 from polars_eval.summaries import results, state, storage
 from polars_eval.summaries.spec import RESOLUTION
 from polars_eval.summaries.summarize import summarized
@@ -52,6 +66,24 @@ class Summary:
     ) -> pl.DataFrame:
         """What `df.eval.score` gives. A ranking metric is within its `<metric>_bound` of exact."""
         return results.score(_grouped(self._part, by), Policy.of(guard, allow))
+
+    def interval(
+        self,
+        *,
+        by: Names = None,
+        level: float = 0.95,
+        method: Method = "auto",
+        weight_kind: WeightKind = "case",
+        resamples: int = RESAMPLES,
+        seed: int = 0,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> pl.DataFrame:
+        """What `df.eval.interval` gives. A ranking metric's is widened by its bound."""
+        part, policy = _grouped(self._part, by), Policy.of(guard, allow)
+        setup = InferenceSetup(part.plan, None, weight_kind, draws_of(resamples, seed))
+        scored = replace(Scored.of_states(setup, part.states), table=results.judged(part))
+        return named_intervals(scored, need_level(level), method, policy)
 
     def _curve(self, shape: str, by: Names, max_points: int | None, policy: Policy) -> pl.DataFrame:
         return results.curve(_grouped(self._part, by), shape, max_points, policy)
@@ -158,8 +190,8 @@ class SummaryPlot:
 
 def summarize(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     by: Columns | None = None,

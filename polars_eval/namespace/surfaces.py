@@ -43,22 +43,23 @@ def _options(definition: Definition) -> list[Parameter]:
     return [*own, *shared_keywords(definition.shared)]
 
 
-def _predicted(definition: Definition, annotation: str) -> Parameter:
+def _inputs(definition: Definition, annotation: str) -> list[Parameter]:
+    actual = [_positional("actual", "IntoColumn")] if definition.family.reads_actual() else []
     if definition.ignores_predicted:
-        return _positional("predicted", f"{annotation} | None", default=None)
-    return _positional("predicted", annotation)
+        return [*actual, _positional("predicted", f"{annotation} | None", default=None)]
+    return [*actual, _positional("predicted", annotation)]
 
 
 def _doc(name: str, definition: Definition) -> str:
-    if definition.example is None or set(definition.family.example) != {"actual", "predicted"}:
+    if definition.example is None or not set(definition.family.example) <= {"actual", "predicted"}:
         return definition.doc
-    value, options = definition.example
-    frame = definition.family.example
-    arguments = "".join(f", {option}={given!r}" for option, given in options.items())
+    frame, (value, options) = definition.family.example, definition.example
+    columns = ", ".join(f"{column}={values}" for column, values in frame.items())
+    arguments = [*map(quote, frame), *(f"{option}={given!r}" for option, given in options.items())]
     return (
         f"{definition.doc}\n\n"
-        f">>> df = pl.DataFrame(dict(actual={frame['actual']}, predicted={frame['predicted']}))\n"
-        f'>>> round(df.select(pe.{name}("actual", "predicted"{arguments})).item(), 4)\n'
+        f">>> df = pl.DataFrame(dict({columns}))\n"
+        f">>> round(df.select(pe.{name}({', '.join(arguments)})).item(), 4)\n"
         f"{value}"
     )
 
@@ -95,34 +96,37 @@ def _chosen(name: str, definition: Definition, options: dict[str, Any]) -> Metri
 
 
 def function(name: str, definition: Definition) -> Callable[..., pl.Expr]:
-    def call(actual: Any, predicted: Any, /, **options: Any) -> pl.Expr:
-        return expression(_chosen(name, definition, options), actual, predicted)
+    def call(*columns: Any, **options: Any) -> pl.Expr:
+        return expression(_chosen(name, definition, options), columns[0], columns[-1])
 
-    inputs = [_positional("actual", "IntoColumn"), _predicted(definition, "Prediction")]
-    return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
+    parameters = [*_inputs(definition, "Prediction"), *_options(definition)]
+    return _dress(call, name, definition, parameters, "pl.Expr")
 
 
 def expression_method(name: str, definition: Definition) -> Callable[..., pl.Expr]:
-    def call(self: Any, predicted: Any, /, **options: Any) -> pl.Expr:
+    def call(self: Any, predicted: Any = None, /, **options: Any) -> pl.Expr:
         return expression(_chosen(name, definition, options), self._actual, predicted)
 
-    inputs = [_positional("self"), _predicted(definition, "Prediction")]
+    inputs = [_positional("self"), *_inputs(definition, "Prediction")[1:]]
     return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
 
 
 def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
-    def call(self: Any, actual: Any, predicted: Any, /, **options: Any) -> Any:
+    groups = {"by": "Columns | None", "per": "Columns | None", "per_weight": "IntoColumn | None"}
+    # A user's option of one of these names stays theirs.
+    groups = {key: annotation for key, annotation in groups.items() if key not in definition.own}
+
+    def call(self: Any, /, *columns: Any, **options: Any) -> Any:
         policy = Policy.of(options.pop("guard", "warn"), options.pop("allow", None))
-        by = options.pop("by", None)
-        return one_metric(
-            self._frame, _chosen(name, definition, options), actual, predicted, by, policy
-        )
+        keys = {key: options.pop(key, None) for key in groups}
+        actual = columns[0] if definition.family.reads_actual() else None
+        metric = _chosen(name, definition, options)
+        return one_metric(self._frame, metric, actual, columns[-1], policy, **keys)
 
     parameters = [
         _positional("self"),
-        _positional("actual", "IntoColumn"),
-        _predicted(definition, "Predictions"),
-        keyword("by", "Columns | None"),
+        *_inputs(definition, "Predictions"),
+        *(keyword(key, annotation) for key, annotation in groups.items()),
         *_options(definition),
         keyword("guard", "Guard", "warn"),
         keyword("allow", "Flags | None"),

@@ -46,7 +46,7 @@ def roles_of(
         add(actual, "number")
     if options.get("task") == "regression" or options.get("cutoff") is not None:
         add(None if isinstance(predicted, Mapping) else predicted, "number")
-    for option in ("weight", "cutoff", "cost_fp", "cost_fn"):
+    for option in ("weight", "per_weight", "cutoff", "cost_fp", "cost_fn"):
         add(options.get(option), "number")
     add(options.get("order_by"), "time")
     return roles

@@ -113,7 +113,7 @@ class _Scorer:
             columns |= {f"class {label}": values for label, values in scores.items()}
             predicted = {label: f"class {label}" for label in scores}  # type: ignore[assignment]
         policy = Policy.of("warn", None)
-        value = one_metric(pl.DataFrame(columns), metric, "actual", predicted, None, policy).item()
+        value = one_metric(pl.DataFrame(columns), metric, "actual", predicted, policy).item()
         return math.nan if value is None else float(definition.merit(value))
 
 

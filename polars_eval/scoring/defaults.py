@@ -41,6 +41,11 @@ def _need_in_order(source: Source, actual: Column, predicted: Any) -> None:
 
 
 def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, Any]) -> Task:
+    if actual is None or predicted is None:
+        raise InputError(
+            "Name the columns actual and predicted. For rows that are already scored, name the "
+            'metric: "mean_score" if higher is better, and "mean_loss" if lower is.'
+        )
     column = source.take(actual, "actual")
     of_classes = any(options.get(name) is not None for name in ("positive", "cutoff", "average"))
     if of_classes or column.is_text or column.dtype == pl.Boolean or isinstance(predicted, dict):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 
@@ -27,6 +27,19 @@ from polars_eval.statistics.table import tabulate
 MODEL_COLUMN = "model_column"
 #: One for each metric of a model.
 Compiled = Sequence[CompiledMetric]
+
+
+def values(compiled: Compiled) -> dict[str, pl.Expr]:
+    """`n`, and `value0` and so on. Metrics that drop different rows report the fewest."""
+    counts = {tuple(each.n.meta.root_names()): each.n for each in compiled}
+    n = pl.min_horizontal(*counts.values()).cast(pl.Int64)
+    return {"n": n, **{f"value{i}": each.value for i, each in enumerate(compiled)}}
+
+
+def sized_values(compiled: Compiled) -> dict[str, pl.Expr]:
+    """As `values`, with each metric's own `n0` and so on."""
+    sizes = {f"n{i}": each.n.cast(pl.Int64) for i, each in enumerate(compiled)}
+    return {**values(compiled), **sizes}
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,9 @@ class Plan:
     models: Sequence[Model]
     #: The name of the result's column of model labels, if it has one.
     model_column: str | None = None
+
+    #: Whether its scores are means over the units of `per`.
+    has_units: ClassVar[bool] = False
 
     @cached_property
     def compiled(self) -> tuple[Compiled, ...]:
@@ -126,6 +142,10 @@ class Plan:
         """A row of statistics for each group."""
         return tabulate(self.grouped(rows), self.statistics)
 
+    def scores(self, rows: pl.LazyFrame, *, checked: bool = True) -> pl.LazyFrame:
+        """A row for each group and model, with `sized_values` and the columns of `checks`."""
+        return self.select(self.tabulate(rows), sized_values, checked=checked)
+
     @cached_property
     def _checks_by_model(self) -> list[dict[str, Check]]:
         """Each model's checks, by the name of their column. Like checks share one."""
@@ -195,10 +215,6 @@ class Plan:
             places.setdefault((id(model.metrics), labels, *types, *shape), []).append(place)
         return list(places.values())
 
-    def single(self, predicted: Column | ColumnSet, metric: MetricSpec) -> Plan:
-        """One metric of one set of predictions, over all the rows that it is given."""
-        return reuse(Plan((), self.actual, [Model(None, predicted, [metric])]))
-
 
 def is_wide(predicted: Any) -> bool:
     if isinstance(predicted, pl.Expr):
@@ -240,7 +256,8 @@ def held(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Iterator
     def kind(of: Sequence[Role]) -> Holds:
         return "number" if any(role.holds == "number" for role in of) else "label"
 
-    yield actual, kind([role for role in roles if role.name == "actual"])
+    if actual is not None:
+        yield actual, kind([role for role in roles if role.name == "actual"])
     for model in [predicted] if isinstance(predicted, Mapping) else as_list(predicted):
         if isinstance(model, Mapping | ModelColumns):
             columns = model.columns if isinstance(model, ModelColumns) else model
@@ -253,11 +270,24 @@ def held(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Iterator
                 yield value, metric.definition.holds(option)
 
 
+def _need_inputs(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> None:
+    for definition in (metric.definition for metric in metrics):
+        reads_actual = definition.family.reads_actual()
+        if actual is None and reads_actual:
+            raise InputError(f"{definition.name} needs actual, the column of what happened.")
+        either = definition.ignores_predicted or not reads_actual
+        if predicted is None and (actual is None or not either):
+            raise InputError(f"{definition.name} needs predicted. Name its column.")
+
+
 def make_plan(source: Source, actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Plan:
-    column = source.take(actual, "actual")
+    _need_inputs(actual, predicted, metrics)
+    column = None if actual is None else source.take(actual, "actual")
     models = take_models(source, actual if predicted is None else predicted)
     bound = tuple(metric.bound(source.take) for metric in metrics)
     each = tuple(Model(label, predictions, bound) for label, predictions in models.items())
+    # Where no metric reads an actual, any column will do.
+    column = column or each[0].columns[0]
     return reuse(Plan(tuple(source.keys), column, each, None if None in models else "model"))
 
 
@@ -285,7 +315,7 @@ def reuse(plan: Plan) -> Plan:
 
     Nothing changes a plan, or what it has compiled.
     """
-    if not all(_is_fixed(metric) for model in plan.models for metric in model.metrics):
+    if plan.has_units or not all(_is_fixed(m) for model in plan.models for m in model.metrics):
         return plan
 
     def of_metric(metric: MetricSpec) -> Any:

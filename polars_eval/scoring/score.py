@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
@@ -14,7 +13,8 @@ from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import FINDING, Checks, Policy, allowed
 from polars_eval.scoring import eager
 from polars_eval.scoring.defaults import choose
-from polars_eval.scoring.plan import Compiled, Plan, make_plan
+from polars_eval.scoring.per import Per, PerPlan
+from polars_eval.scoring.plan import Plan, make_plan, values
 
 
 def prepare(
@@ -25,23 +25,13 @@ def prepare(
     by: Columns | None,
     task: Task | None,
     options: dict[str, Any],
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
 ) -> tuple[Source, Plan]:
     source = Source(frame, by)
+    units = Per.of(source, per, per_weight)
     chosen = choose(source, actual, predicted, metrics, task, options)
-    return source, make_plan(source, actual, predicted, chosen)
-
-
-def values(compiled: Compiled) -> dict[str, pl.Expr]:
-    """`n`, and `value0` and so on. Metrics that drop different rows report the fewest."""
-    counts = {tuple(each.n.meta.root_names()): each.n for each in compiled}
-    n = pl.min_horizontal(*counts.values()).cast(pl.Int64)
-    return {"n": n, **{f"value{i}": each.value for i, each in enumerate(compiled)}}
-
-
-def sized_values(compiled: Compiled) -> dict[str, pl.Expr]:
-    """As `values`, with each metric's own `n0` and so on."""
-    sizes = {f"n{i}": each.n.cast(pl.Int64) for i, each in enumerate(compiled)}
-    return {**values(compiled), **sizes}
+    return source, units.applied(make_plan(source, actual, predicted, chosen))
 
 
 def named_values(plan: Plan) -> list[pl.Expr]:
@@ -71,11 +61,15 @@ def scored(frame: Frame, source: Source, plan: Plan, policy: Policy, *, full: bo
     plan.reserve(["n", "flags", *names] if full else names)
     checked = full or policy.guard != "quiet"
     if isinstance(frame, pl.LazyFrame):
-        table = plan.select(plan.tabulate(source.rows()), values, checked=checked)
+        table = plan.scores(source.rows(), checked=checked)
         return _present(plan, policy.watch(plan.checks, table), plan.checks if full else None)
-    if isinstance(tried := eager.attempt(source, plan, full=full), pl.DataFrame):
+    if isinstance(plan, PerPlan):
+        table = plan.scores(source.rows())
+    elif isinstance(tried := eager.attempt(source, plan, full=full), pl.DataFrame):
         return tried
-    found = policy.enforce(plan.checks, source.collect(plan.select(tried, values, checked=checked)))
+    else:
+        table = plan.select(tried, values, checked=checked)
+    found = policy.enforce(plan.checks, source.collect(table))
     return _present(plan, found, plan.checks.broken(found) if full else None)
 
 
@@ -84,20 +78,26 @@ def one_metric(
     metric: MetricSpec,
     actual: Any,
     predicted: Any,
-    by: Columns | None,
     policy: Policy,
+    by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
 ) -> Frame:
     source = Source(frame, by)
-    return scored(frame, source, make_plan(source, actual, predicted, [metric]), policy, full=False)
+    units = Per.of(source, per, per_weight)
+    plan = units.applied(make_plan(source, actual, predicted, [metric]))
+    return scored(frame, source, plan, policy, full=False)
 
 
 def score(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     task: Task | None = None,
     guard: Guard = "warn",
     allow: Flags | None = None,
@@ -106,24 +106,27 @@ def score(
     """Several metrics at once: the groups, `n`, a column for each metric, and `flags`.
 
     Without `metrics` it uses the default set of `task`, which it infers from the column types.
-    Other keywords go to the metrics that take them.
+    `per` scores each query, user or series, and gives their mean, weighted by `per_weight`; `n`
+    then counts those units. Other keywords go to the metrics that take them.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "a": [3.0, 4.0], "b": [1.0, 5.0]})
     >>> df.eval.score("actual", ["a", "b"], metrics=["mae", "bias"]).rows()
     [('a', 2, 0.5, -0.5, []), ('b', 2, 1.0, -1.0, [])]
     """
     policy = Policy.of(guard, allow)
-    source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
+    source, plan = prepare(frame, actual, predicted, metrics, by, task, options, per, per_weight)
     return scored(frame, source, plan, policy, full=True)
 
 
 def check(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     task: Task | None = None,
     guard: Guard = "quiet",
     allow: Flags | None = None,
@@ -138,10 +141,10 @@ def check(
     [('mape', 'zero_actuals', 'sales', 1)]
     """
     policy = Policy.of(guard, allow)
-    source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
+    source, plan = prepare(frame, actual, predicted, metrics, by, task, options, per, per_weight)
     plan.reserve(list(FINDING))
     checks = plan.checks.without(policy.allow)
-    table = plan.select(plan.tabulate(source.rows()), lambda _: {})
+    table = plan.scores(source.rows()).drop("^(value|n)[0-9]*$")
     table = reported(frame, source, table, checks, policy)
     if isinstance(frame, pl.DataFrame):
         return checks.findings(source.collect(table))
@@ -151,11 +154,13 @@ def check(
 
 def validate(
     frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
     *,
     metrics: Metrics | None = None,
     by: Columns | None = None,
+    per: Columns | None = None,
+    per_weight: IntoColumn | None = None,
     task: Task | None = None,
     allow: Flags | None = None,
     **options: Any,
@@ -169,15 +174,17 @@ def validate(
     True
     """
     policy = Policy("raise", allowed(allow))
-    source = Source(frame, by)
-    chosen: Sequence[MetricSpec] = choose(source, actual, predicted, metrics, task, options)
-    make_plan(source, actual, predicted, chosen).checked()
+    chosen = choose(Source(frame, by), actual, predicted, metrics, task, options)
+
+    def planned(rows: pl.DataFrame | pl.LazyFrame) -> tuple[Source, Plan]:
+        source = Source(rows, by)
+        units = Per.of(source, per, per_weight)
+        return source, units.applied(make_plan(source, actual, predicted, chosen)).checked()
 
     def passed(rows: pl.DataFrame) -> pl.DataFrame:
-        source = Source(rows, by)
-        plan = make_plan(source, actual, predicted, chosen)
-        table = plan.select(plan.tabulate(source.rows()), lambda _: {})
-        policy.enforce(plan.checks, source.collect(table))
+        source, plan = planned(rows)
+        policy.enforce(plan.checks, source.collect(plan.scores(source.rows())))
         return rows
 
+    planned(frame)
     return passed(frame) if isinstance(frame, pl.DataFrame) else at_collect(frame, passed)

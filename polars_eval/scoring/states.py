@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import combinations_with_replacement
+from typing import Any
 
 import polars as pl
 
 from polars_eval.core.errors import InputError
+from polars_eval.core.types import WeightKind
 from polars_eval.formulas import probe
 from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.scoring.noise import WEIGHT_KINDS, keys_of, noise_statistics
 from polars_eval.scoring.plan import Plan
-from polars_eval.statistics.base import Groups, Mergeable, Smooth, Statistic
+from polars_eval.statistics.base import Groups, Mergeable, Statistic
 from polars_eval.statistics.faults import SeenLabels, ViolationCount
 from polars_eval.statistics.ranks import Order, Ranks
 from polars_eval.statistics.registry import union
-from polars_eval.statistics.sums import Count, Sum, Variance
 from polars_eval.statistics.table import side_by_side, tabulate_as
 
-#: A standard error needs a sum for each pair of a formula's sums.
-_MOST_SUMS = 4
+#: Values in a batch. Larger ones merge less often, and take more memory.
+BATCH = 6_000_000
 
 
-def products(compiled: CompiledMetric) -> dict[tuple[str, str], Sum] | None:
-    """The sums behind a metric's standard error, by the names of their factors, if it has them."""
-    sums = [s for s in compiled.reads if isinstance(s, Sum)]
-    plain = all(
-        isinstance(s, Smooth) and not isinstance(s, Variance | Count) for s in compiled.reads
-    )
-    if not plain or compiled.inputs.weight is not None or len(sums) > _MOST_SUMS:
-        return None
-    return {
-        (a.name, b.name): Sum((a.inputs[0] * b.inputs[0],), name="*".join(sorted([a.name, b.name])))
-        for a, b in combinations_with_replacement(sums, 2)
-    }
+def batches(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """At least one, which may be empty."""
+    schema, is_empty = rows.collect_schema(), True
+    for batch in rows.collect_batches(chunk_size=max(BATCH // len(schema), 1), engine="streaming"):
+        is_empty = False
+        yield batch
+        del batch
+    if is_empty:
+        yield pl.DataFrame(schema=schema)
 
 
-def need_mergeable(compiled: CompiledMetric) -> None:
+def unmergeable(compiled: CompiledMetric) -> str | None:
+    """Why its states would not merge."""
     reasons = [s.unmergeable for s in compiled.statistics if not isinstance(s, Mergeable)]
     if any(window.origin == "constant" for window in compiled.windows):
         reasons.append("with order_by it needs the whole series; give it a scale column")
@@ -47,27 +46,15 @@ def need_mergeable(compiled: CompiledMetric) -> None:
             "a term reads other rows, as x.actual - x.actual.mean() does; write the formula in "
             "aggregates such as x.variance, or compute the term first, as a column"
         )
-    if reasons:
+    return reasons[0] if reasons else None
+
+
+def need_mergeable(compiled: CompiledMetric) -> None:
+    if reason := unmergeable(compiled):
         raise InputError(
-            f"{compiled.metric.name} cannot be merged: {reasons[0]}. "
+            f"{compiled.metric.name} cannot be merged: {reason}. "
             "Leave it out of the summary, and get it from score."
         )
-
-
-def keys_of(compiled: CompiledMetric) -> dict[str, Statistic]:
-    """Its statistics by what they are, which neither types nor the order of lines can change."""
-    keys: dict[str, Statistic] = {}
-    for label, statistic in probe.labelled(compiled):
-        key = f"{statistic.kind}({label})"
-        if keys.setdefault(key, statistic).name != statistic.name:
-            raise InputError(
-                f"Two terms of {compiled.definition.name} have the label {label}. "
-                "Give each its own."
-            )
-    key_of = {statistic.name: key for key, statistic in keys.items()}
-    for factors, product in (products(compiled) or {}).items():
-        keys[" * ".join(sorted(key_of[name] for name in factors))] = product
-    return keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,30 +62,40 @@ class StateLayout:
     """The columns of a plan's states."""
 
     plan: Plan
+    #: Those under which it can give standard errors.
+    weight_kinds: Sequence[WeightKind] = WEIGHT_KINDS
 
-    @cached_property
-    def by_key(self) -> dict[str, Statistic]:
+    def _keyed(self, of: Callable[[CompiledMetric], Mapping[str, Any]]) -> dict[str, Statistic]:
         """By a key that means the same in every plan of these models and metrics."""
         return {
             f"{model}/{compiled.metric.name}/{key}": statistic
             for model, of_model in enumerate(self.plan.compiled)
             for compiled in of_model
-            for key, statistic in keys_of(compiled).items()
+            for key, statistic in of(compiled).items()
         }
 
     @cached_property
+    def needed(self) -> dict[str, Statistic]:
+        return self._keyed(keys_of)
+
+    @cached_property
+    def optional(self) -> dict[str, Statistic]:
+        """Those behind standard errors. An older file may lack them."""
+        return self._keyed(lambda compiled: noise_statistics(compiled, self.weight_kinds))
+
+    @cached_property
     def statistics(self) -> list[Mergeable]:
-        every = union([*self.plan.statistics, *self.by_key.values()])
+        every = union([*self.plan.statistics, *self.optional.values()])
         return [statistic for statistic in every if isinstance(statistic, Mergeable)]
 
     def digests_of(self, metric: str) -> set[str]:
         """The keys of the terms that a metric's author did not label."""
         prefix = f"0/{metric}/"
-        return {k for k, s in self.by_key.items() if k.startswith(prefix) and s.label is None}
+        return {k for k, s in self.needed.items() if k.startswith(prefix) and s.label is None}
 
     @property
     def columns(self) -> dict[str, str]:
-        return {key: statistic.name for key, statistic in self.by_key.items()}
+        return {key: statistic.name for key, statistic in (self.needed | self.optional).items()}
 
 
 layout_of = lru_cache(maxsize=32)(StateLayout)
@@ -129,11 +126,11 @@ class States:
         cls, layout: StateLayout, table: pl.DataFrame, columns: Mapping[str, str], bits: int
     ) -> States:
         """From a table of another layout, whose `columns` are given by key."""
-        plan, found = layout.plan, {}
-        for key, statistic in layout.by_key.items():
-            if key in columns:
-                found[statistic.name] = pl.col(columns[key])
-        for key, statistic in layout.by_key.items():
+        plan = layout.plan
+        found = {
+            name: pl.col(columns[key]) for key, name in layout.columns.items() if key in columns
+        }
+        for key, statistic in layout.needed.items():
             if isinstance(statistic, ViolationCount):
                 # Integers, for one, have no count of infinities.
                 found.setdefault(statistic.name, pl.repeat(0.0, pl.len()))
@@ -142,14 +139,20 @@ class States:
             elif isinstance(statistic, SeenLabels):
                 found[statistic.name] = found[statistic.name].cast(pl.List(plan.actual.dtype))
         keys = [pl.col(slot).cast(dtype) for slot, dtype in plan.key_types.items()]
-        ordered = {statistic.name: found[statistic.name] for statistic in layout.statistics}
+        ordered = {s.name: found[s.name] for s in layout.statistics if s.name in found}
         return cls(layout, table.select(*keys, **ordered), bits)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Those of its table, by key."""
+        held = set(self.table.columns)
+        return {key: name for key, name in self.layout.columns.items() if name in held}
 
     def as_in(self, layout: StateLayout) -> States:
         """For a plan with wider types or fewer keys. With fewer keys, it has yet to be merged."""
         if layout is self.layout:
             return self
-        return States.adopting(layout, self.table, self.layout.columns, self.bits)
+        return States.adopting(layout, self.table, self.columns, self.bits)
 
     @property
     def has_rows(self) -> bool:
@@ -159,7 +162,8 @@ class States:
         """What `Plan.tabulate` would give, with the scores inside a bin in that `order`."""
         values = {
             s.name: s.finish(order) if isinstance(s, Ranks) else s.finish()
-            for s in self.layout.statistics
+            for s in self.plan.statistics
+            if isinstance(s, Mergeable)
         }
         return self.table.select(*self.plan.slots, **values).lazy()
 
@@ -167,7 +171,9 @@ class States:
 def merged(layout: StateLayout, parts: Sequence[States]) -> States:
     """A row for each group of `layout` that any of the parts has."""
     bits = parts[0].bits
-    stacked = pl.concat([part.as_in(layout).table for part in parts], how="diagonal")
-    groups = Groups(stacked.lazy(), layout.plan.key_types)
-    table = side_by_side(groups, {s.name: s.merge(groups, bits) for s in layout.statistics})
+    tables = [part.as_in(layout).table for part in parts]
+    in_all = set.intersection(*(set(table.columns) for table in tables))
+    groups = Groups(pl.concat(tables, how="diagonal").lazy(), layout.plan.key_types)
+    states = {s.name: s.merge(groups, bits) for s in layout.statistics if s.name in in_all}
+    table = side_by_side(groups, states)
     return States(layout, table.collect(engine="in-memory"), bits)

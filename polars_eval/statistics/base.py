@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import polars as pl
 
@@ -49,6 +49,11 @@ class Statistic:
     @property
     def may_overflow(self) -> bool:
         """Whether it is a float that finite rows can make infinite or NaN."""
+        return False
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether each row has an influence on it, which gives a standard error in closed form."""
         return False
 
     def same(self, other: Statistic) -> bool:
@@ -92,16 +97,35 @@ class Mergeable(Statistic):
         return pl.col(self.name)
 
 
+class Term(NamedTuple):
+    """What a `Smooth` statistic sums: a float for each row, before the weight."""
+
+    values: pl.Expr
+    #: Whether it sums the squares too.
+    squared: bool = False
+
+
+class TermSums(NamedTuple):
+    """Arrays of the weighted sums of a term's distance from `origin`, and of its square."""
+
+    origin: Any
+    first: Any
+    second: Any = None
+
+
 class Smooth(Statistic):
     """A smooth function of weighted sums, which is what resampling and influence need of it."""
 
-    def terms(self) -> Sequence[pl.Expr]:
-        """What it sums, a value for each row, before the weight."""
+    @property
+    def is_differentiable(self) -> bool:
+        return True
+
+    def terms(self) -> Sequence[Term]:
         return ()
 
-    def from_sums(self, sums: Any, total: Any) -> Any:
-        """Its value, from arrays of the sums of `terms` and of the weight."""
-        raise NotImplementedError
+    def from_sums(self, total: Any, sums: Sequence[TermSums]) -> Any:
+        """Its value, from an array of the weight and the sums of each of `terms`."""
+        return total
 
 
 class Kernel(Statistic):

@@ -23,6 +23,10 @@ class _Cells(Kernel, Mergeable):
     axes: ClassVar[tuple[str, ...]]
     summed: ClassVar[str]
 
+    @property
+    def is_differentiable(self) -> bool:
+        return True
+
     def _sum(self) -> pl.Expr:
         raise NotImplementedError
 

@@ -51,6 +51,10 @@ class Ranks(Sorted, Mergeable):
     PARTS = ("low", "high", "positives", "negatives")
 
     @property
+    def is_differentiable(self) -> bool:
+        return set(self.measures) <= {Measure("area", 1.0), Measure("average_precision")}
+
+    @property
     def histogram(self) -> list[pl.Expr]:
         """The lists of a state."""
         return [*map(pl.col(self.name).struct.field, self.PARTS)]
@@ -66,6 +70,20 @@ class Ranks(Sorted, Mergeable):
 
     def merge(self, groups: Groups, bits: int) -> PerGroup:
         return self._binned(groups, "merge_histograms", self.histogram, None, bits)
+
+    def unpacked(self, states: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+        """`actual`, `predicted` and `weight` of each class in each bin, scored at the bin's lowest.
+
+        The counts at such a score are exactly those of the real rows.
+        """
+        named = dict(zip(self.PARTS, self.histogram, strict=True))
+        del named["high"]
+        bins = states.select(*keys, **named).explode(*named, empty_as_null=False)
+        sides = (
+            bins.select(*keys, actual=label, predicted="low", weight=side)
+            for label, side in [(True, "positives"), (False, "negatives")]
+        )
+        return pl.concat(sides).filter(pl.col("weight") > 0)
 
     def finish(self, order: Order = "tied") -> pl.Expr:
         arguments = {**self.arguments, "order": order}

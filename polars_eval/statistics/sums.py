@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core import plugin
-from polars_eval.statistics.base import Groups, Mergeable, PerGroup, Smooth
+from polars_eval.statistics.base import Groups, Mergeable, PerGroup, Smooth, Term, TermSums
 
 
 class RowCount(Mergeable, Smooth):
@@ -21,9 +21,6 @@ class RowCount(Mergeable, Smooth):
         (column,) = self.inputs
         # Polars has the group's length at hand, but an expression may have another.
         return (pl.len() if column.meta.is_column() else column.len()).cast(pl.Float64)
-
-    def from_sums(self, sums: Any, total: Any) -> Any:
-        return total
 
 
 class Total(Mergeable, Smooth):
@@ -38,9 +35,6 @@ class Total(Mergeable, Smooth):
     def aggregate(self) -> pl.Expr:
         return self.inputs[0].sum().cast(pl.Float64)
 
-    def from_sums(self, sums: Any, total: Any) -> Any:
-        return total
-
 
 class Sum(Mergeable, Smooth):
     kind = "sum"
@@ -53,11 +47,11 @@ class Sum(Mergeable, Smooth):
         (term,) = self.inputs
         return (term if self.weight is None else term * self.weight).sum().cast(pl.Float64)
 
-    def terms(self) -> Sequence[pl.Expr]:
-        return self.inputs
+    def terms(self) -> Sequence[Term]:
+        return [Term(self.inputs[0].cast(pl.Float64).fill_null(0.0))]
 
-    def from_sums(self, sums: Any, total: Any) -> Any:
-        return sums[0]
+    def from_sums(self, total: Any, sums: Sequence[TermSums]) -> Any:
+        return sums[0].first + sums[0].origin * total
 
 
 class Count(Sum):
@@ -114,12 +108,19 @@ class Variance(Mergeable, Smooth):
         state = pl.col(self.name).struct
         return state.field("squares") / state.field("weight")
 
-    def terms(self) -> Sequence[pl.Expr]:
-        distance = self._moments()[3]
-        return distance, distance**2
+    def terms(self) -> Sequence[Term]:
+        (term,) = self.inputs
+        values = Term(term.fill_null(0.0), squared=True)
+        # A user's term may be null in rows that are used, and those are then no part of it.
+        return [values] if self.label else [values, Term(term.is_null().cast(pl.Float64))]
 
-    def from_sums(self, sums: Any, total: Any) -> Any:
-        return sums[1] / total - (sums[0] / total) ** 2
+    def from_sums(self, total: Any, sums: Sequence[TermSums]) -> Any:
+        origin, first, second = sums[0]
+        if len(sums) > 1:
+            absent = sums[1].first + sums[1].origin * total
+            first, second = first + origin * absent, second - origin**2 * absent
+            total = total - absent
+        return second / total - (first / total) ** 2
 
 
 @dataclass(frozen=True, eq=False)

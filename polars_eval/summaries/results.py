@@ -1,4 +1,4 @@
-"""What a summary answers: scores with their bounds, and rows that stand in for the real ones."""
+"""What a summary answers: scores with their bounds, and curves."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from polars_eval.curves import curves
 from polars_eval.curves.path import LISTS
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.guards.report import Policy
-from polars_eval.scoring.score import sized_values, values
+from polars_eval.scoring.plan import sized_values, values
 from polars_eval.statistics.ranks import Ranks
 from polars_eval.statistics.table import attach
 from polars_eval.summaries.state import SummaryState
@@ -56,21 +56,6 @@ def score(part: SummaryState, policy: Policy) -> pl.DataFrame:
     return table.select(*plan.named_groups(), "n", *columns, "flags")
 
 
-def binned_rows(table: pl.DataFrame, histogram: Ranks, *keys: str) -> pl.LazyFrame:
-    """`actual`, `predicted` and `weight` of each class in each bin, scored at the bin's lowest.
-
-    The counts at such a score are exactly those of the real rows.
-    """
-    named = dict(zip(Ranks.PARTS, histogram.histogram, strict=True))
-    del named["high"]
-    bins = table.lazy().select(*keys, **named).explode(*named, empty_as_null=False)
-    sides = (
-        bins.select(*keys, actual=label, predicted="low", weight=side)
-        for label, side in [(True, "positives"), (False, "negatives")]
-    )
-    return pl.concat(sides).filter(pl.col("weight") > 0)
-
-
 def paths(
     part: SummaryState, shape: str, max_points: int | None, policy: Policy, area: str | None = None
 ) -> pl.DataFrame:
@@ -94,7 +79,7 @@ def paths(
         histogram = histogram_of(compiled[place])
         assert histogram is not None
         source = Source(
-            binned_rows(numbered, histogram, "row"), pl.col("row") * len(plan.models) + model
+            histogram.unpacked(numbered.lazy(), "row"), pl.col("row") * len(plan.models) + model
         )
         path = curves.path_of(
             source, shape, "actual", "predicted", max_points, {"weight": "weight"}, area

@@ -20,7 +20,7 @@ class SummaryState:
     states: States
 
     def __reduce__(self) -> Any:
-        return SummaryState.adopting, (self.spec, self.states.table, self.states.layout.columns)
+        return SummaryState.adopting, (self.spec, self.states.table, self.states.columns)
 
     @classmethod
     def of(cls, spec: SummarySpec, batch: pl.DataFrame) -> SummaryState:

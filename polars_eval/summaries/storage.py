@@ -55,7 +55,7 @@ def _digest(table: pl.DataFrame, header: dict[str, Any]) -> str:
 def save(state: SummaryState, path: IntoPath) -> None:
     types = [pl.lit(None, dtype).alias(_TYPE + slot) for slot, dtype in state.spec.types.items()]
     table = state.states.table.with_columns(types)
-    header = {"version": VERSION, "spec": state.spec.settings, "keys": state.states.layout.columns}
+    header = {"version": VERSION, "spec": state.spec.settings, "keys": state.states.columns}
     metadata = {_KEY: json.dumps({**header, "sha256": _digest(table, header)})}
     write_atomically(path, lambda draft: table.write_parquet(draft, metadata=metadata))
 

@@ -6,31 +6,37 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.core.errors import InputError
+from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, IntoColumn, Predictions, Task
-from polars_eval.formulas.catalog import Metrics
+from polars_eval.formulas.catalog import Metrics, spec_of
 from polars_eval.scoring.score import prepare
+from polars_eval.scoring.states import batches
 from polars_eval.summaries.spec import SummarySpec
 from polars_eval.summaries.state import SummaryState, merge
-
-#: Values in a batch. Larger ones merge less often, and take more memory.
-BATCH = 6_000_000
 
 
 def summarized(
     frame: pl.DataFrame | pl.LazyFrame,
-    actual: IntoColumn,
-    predicted: Predictions,
+    actual: IntoColumn | None,
+    predicted: Predictions | None,
     metrics: Metrics | None,
     by: Columns | None,
     resolution: int,
     task: Task | None,
     options: dict[str, Any],
 ) -> SummaryState:
+    chosen = [] if metrics is None else map(spec_of, as_list(metrics))
+    if "per" in options and not any("per" in metric.definition.own for metric in chosen):
+        raise InputError(
+            "A summary takes no per, since a unit's rows may lie in several parts. Give the unit "
+            "in by, or score each unit first and summarize those values with mean_score."
+        )
     source, plan = prepare(frame, actual, predicted, metrics, by, task, options)
-    spec, rows, total = SummarySpec.of(source, plan, resolution), source.rows(), None
-    size = max(BATCH // len(spec.types), 1)
-    for batch in rows.collect_batches(chunk_size=size, engine="streaming"):
+    spec, total = SummarySpec.of(source, plan, resolution), None
+    for batch in batches(source.rows()):
         part = SummaryState.of(spec, batch)
         del batch
         total = part if total is None else merge([total, part])
-    return total or SummaryState.of(spec, pl.DataFrame(schema=rows.collect_schema()))
+    assert total is not None
+    return total

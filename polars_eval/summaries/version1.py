@@ -7,16 +7,17 @@ that several metrics share has only the address of the first. Nothing here may c
 from __future__ import annotations
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import polars as pl
 
 from polars_eval.formulas import reserved
 from polars_eval.formulas.compile import CompiledMetric
-from polars_eval.scoring.states import products
+from polars_eval.scoring.noise import moments_of, smooth_reads
 from polars_eval.statistics.base import Statistic
 from polars_eval.statistics.cells import BinnedSums
 from polars_eval.statistics.ranks import Ranks
@@ -131,6 +132,37 @@ def _bins(statistic: BinnedSums, addresses: list[str], table: pl.DataFrame) -> p
     return None
 
 
+def _moments(
+    compiled: CompiledMetric,
+    states: Mapping[str, pl.Expr],
+    addresses: Mapping[str, list[str]],
+    table: pl.DataFrame,
+) -> dict[str, pl.Expr]:
+    """Unweighted sums had the sums of their products: enough for a variance, but not a skew."""
+    moments, x = moments_of(compiled, "case"), compiled.inputs
+    if moments is None or x.weight is not None or any(moments.squared) or x.requests.constants:
+        return {}
+    reads = smooth_reads(compiled)
+    sums = [s.name for s in reads if isinstance(s, Sum)]
+    if not set(sums) <= set(states):
+        return {}
+    # Integers have no count of NaNs.
+    counts = {name: states.get(name, pl.lit(0.0)) for name in compiled.n.meta.root_names()}
+    cases = table.select(**counts).select(compiled.n).to_series()
+    known: dict[tuple[int, ...], pl.Expr] = {
+        (): pl.lit(cases),
+        **{(i,): states[name] for i, name in enumerate(sums, 1)},
+    }
+    for (i, a), (j, b) in combinations_with_replacement(enumerate(sums, 1), 2):
+        pairs = [*product(addresses[a], addresses[b]), *product(addresses[b], addresses[a])]
+        stored = [name for name in map("*".join, pairs) if name in table]
+        if not stored:
+            return {}
+        known[i, j] = pl.col(stored[0])
+    listed = [known.get(tuple(filter(None, each)), math.nan) for each in moments.products]
+    return {moments.name: pl.concat_list(*(0.0 for _ in sums), *listed)}
+
+
 def _repaired(compiled: CompiledMetric, states: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
     """What version 1 got wrong of a user's formula and rules."""
     found = {}
@@ -158,10 +190,6 @@ def migrated(
         for compiled in of_model:
             for statistic, address in _addresses(model.label or "", compiled):
                 addresses.setdefault(statistic.name, []).append(address)
-    for compiled in plan.every_metric:
-        for (a, b), statistic in (products(compiled) or {}).items():
-            pairs = [*product(addresses[a], addresses[b]), *product(addresses[b], addresses[a])]
-            addresses[statistic.name] = ["*".join(pair) for pair in pairs]
     states = {}
     for statistic in spec.layout.statistics:
         known = addresses.get(statistic.name, [])
@@ -172,7 +200,7 @@ def migrated(
         if stored := [state for state in found if state is not None]:
             states[statistic.name] = stored[0]
     for compiled in plan.every_metric:
-        states |= _repaired(compiled, states)
+        states |= _moments(compiled, states, addresses, table) | _repaired(compiled, states)
     columns = {key: name for key, name in spec.layout.columns.items() if name in states}
     adopted = SummaryState.adopting(spec, table.select(*plan.slots, **states), columns)
     current = spec.with_current_formulas()

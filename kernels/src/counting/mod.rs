@@ -1,3 +1,4 @@
 //! What needs no order.
 
 pub mod classes;
+pub mod comoments;

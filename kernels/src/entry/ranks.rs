@@ -1,15 +1,18 @@
 //! Measures of how well scores rank positives above negatives.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use polars_core::prelude::*;
 use rayon::prelude::*;
 use serde::Deserialize;
 
 use crate::input::layout::{Cases, Layout, float_fields, floats, transpose};
+use crate::ranking::influence::{Smooth, influence};
 use crate::ranking::measures::{Measures, measure};
-use crate::ranking::placements::placements;
 use crate::sorting::sorted::{Payload, Rows, Sorted};
 use crate::sorting::steps::{Path, by_label, own_mass};
 use crate::system::abi::Kernel;
+use crate::system::memory::zeroed;
 
 pub fn fields(measures: &Measures) -> Vec<Field> {
     let names = measures.names.iter().map(String::as_str);
@@ -76,25 +79,30 @@ impl Kernel for Ranks {
     }
 }
 
-/// Inputs: label, score, of one group. Gives a value per row.
+/// Inputs: label, score. Gives a value per row, which is 0 for a row that is left out.
 #[derive(Deserialize)]
-pub struct Placements {
+pub struct Influence {
     layout: Layout,
+    measure: Smooth,
 }
 
-impl Kernel for Placements {
+impl Kernel for Influence {
     fn dtype(&self, _: &[Field]) -> PolarsResult<DataType> {
         Ok(DataType::Float64)
     }
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
         let cases = self.layout.open(inputs)?;
-        polars_ensure!(cases.groups.sizes.len() == 1, ComputeError: "expected one group");
         let weights = cases.weight.as_ref().map(|weight| weight.to_vec());
         let sorted = sort(&cases, Payload::Row)?;
-        Ok(floats(
-            "",
-            placements(&sorted, cases.groups.rows, weights.as_deref()),
-        ))
+        let mut values = zeroed::<f64>(cases.groups.rows);
+        // SAFETY: an AtomicU64 has the size and alignment of an f64 on the 64-bit targets of
+        // Polars, any bits are valid for both, and `values` is not used while this is.
+        let shared = unsafe { &*(std::ptr::from_mut(values.as_mut_slice()) as *const [AtomicU64]) };
+        let store = |row: usize, value: f64| shared[row].store(value.to_bits(), Relaxed);
+        let of =
+            |&group: &usize| influence(&sorted, group, weights.as_deref(), self.measure, &store);
+        cases.shown.par_iter().for_each(of);
+        Ok(floats("", values))
     }
 }

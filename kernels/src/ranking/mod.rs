@@ -3,6 +3,6 @@
 pub mod curves;
 pub mod gain;
 pub mod histogram;
+pub mod influence;
 pub mod measures;
-pub mod placements;
 pub mod quantile;

@@ -1,0 +1,148 @@
+"""The derivative of a metric in each row's weight, by way of a statistic that is not a sum.
+
+Each function takes the formula's slopes in the parts of a statistic numerically, so no formula
+needs a derivative of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import singledispatch
+
+import numpy as np
+import polars as pl
+
+from polars_eval.core import plugin
+from polars_eval.formulas.counts import CELLS
+from polars_eval.inference.smooth import evaluated
+from polars_eval.inference.units import Array, Units, numbered
+from polars_eval.statistics.base import Statistic
+from polars_eval.statistics.cells import BinnedSums, ConfusionCells
+from polars_eval.statistics.ranks import Ranks
+
+#: The column that numbers each row's group.
+GROUP = "group number"
+_STEP = 1e-5
+#: Items of lists in one evaluation.
+_MOST_ITEMS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A formula, the rows that it was applied to, and their statistics."""
+
+    formula: pl.Expr
+    rows: pl.DataFrame
+    table: pl.DataFrame
+
+    def column(self, values: pl.Expr) -> Array:
+        return self.rows.select(values.cast(pl.Float64).fill_null(0.0))[:, 0].to_numpy()
+
+    def items(self, statistic: Statistic, field: str) -> pl.DataFrame:
+        """`GROUP` and `item`, for each item of a list in a statistic."""
+        lists = self.table.select(item=pl.col(statistic.name).struct.field(field))
+        lists = lists.with_row_index(GROUP).cast({GROUP: pl.Int64})
+        return lists.explode("item", empty_as_null=False, keep_nulls=False)
+
+    def item_slopes(
+        self, statistic: Statistic, field: str, scaled: Callable[[pl.Expr], pl.Expr]
+    ) -> Array:
+        """For each item, the slope in the logarithm of what `scaled` multiplies by a factor."""
+        items = self.items(statistic, field).with_row_index("place")
+        trials = items.select(GROUP, trial="place")
+        longest = items.select(pl.len().over(GROUP).max()).item() or 1
+        slopes = [np.empty(0)]
+        for part in trials.iter_slices(max(_MOST_ITEMS // longest, 1)):
+            copies, ends = part.join(items, GROUP, maintain_order="left_right"), []
+            for factor in (1 + _STEP, 1 - _STEP):
+                moved = pl.when(pl.col("place") == pl.col("trial")).then(factor).otherwise(1.0)
+                lists = copies.select("trial", scaled(moved).alias(field))
+                lists = lists.group_by("trial", maintain_order=True).agg(field).select(field)
+                table = self.table.drop(statistic.name).with_row_index()[part[GROUP]]
+                table = table.with_columns(lists.to_struct(statistic.name))
+                ends.append(evaluated(self.formula, table))
+            slopes.append((ends[0] - ends[1]) / (2 * _STEP))
+        return np.concatenate(slopes)
+
+
+@singledispatch
+def derivatives(statistic: Statistic, at: Evaluation) -> Array:
+    raise NotImplementedError(statistic.kind)
+
+
+@derivatives.register
+def _of_ranks(statistic: Ranks, at: Evaluation) -> Array:
+    layout = plugin.keyed([pl.col(GROUP)] if at.table.height > 1 else [])
+    (measure,) = statistic.measures
+    ends = []
+    for step in (0.01, -0.01):
+        moved = pl.col(statistic.name).struct.with_fields(pl.field(measure.field) + step)
+        ends.append(evaluated(at.formula, at.table.with_columns(moved)))
+    slopes = ((ends[0] - ends[1]) / 0.02).round(9)
+    options = {"measure": measure.name}
+    found = at.column(layout.call("influence", statistic.inputs, statistic.weight, options))
+    is_plain = ((slopes == 1) | np.isnan(slopes)).all()
+    return found if is_plain else np.asarray(found * slopes[at.rows[GROUP].to_numpy()])
+
+
+@derivatives.register
+def _of_cells(statistic: ConfusionCells, at: Evaluation) -> Array:
+    classes, slopes = at.items(statistic, "classes").unnest("item"), {}
+    for cell in CELLS:
+
+        def scaled(factor: pl.Expr, cell: str = cell) -> pl.Expr:
+            return pl.col("item").struct.with_fields(pl.field(cell) * factor)
+
+        counts, rises = classes[cell].to_numpy(), at.item_slopes(statistic, "classes", scaled)
+        slopes[cell] = np.where(counts > 0, rises / counts, 0)
+    # A row is a true negative of every class but its own two.
+    elsewhere = np.bincount(classes[GROUP].to_numpy(), slopes["tn"], at.table.height)
+    known = classes.select(GROUP, "label").with_row_index("place")
+
+    def places(labels: pl.Expr) -> Array:
+        own = at.rows.select(GROUP, label=labels.cast(known.schema["label"]))
+        found = own.join(known, [GROUP, "label"], "left", maintain_order="left")["place"]
+        return found.fill_null(known.height).to_numpy()
+
+    actual, predicted = map(places, statistic.inputs)
+    tp, fp, fn = (np.append(slopes[cell] - slopes["tn"], 0) for cell in ("tp", "fp", "fn"))
+    own = np.where(actual == predicted, tp[actual], fn[actual] + fp[predicted])
+    return np.asarray(elsewhere[at.rows[GROUP].to_numpy()] + own)
+
+
+def _bins(statistic: BinnedSums, at: Evaluation) -> tuple[Array, Array, Array]:
+    """Each row's bin among those of all groups, and each bin's sum and slope."""
+    sums = np.zeros((at.table.height, statistic.bins))
+    items, slopes = at.items(statistic, "sums"), np.zeros_like(sums)
+    present = np.unique(items[GROUP].to_numpy())
+    rises = at.item_slopes(statistic, "sums", lambda factor: pl.col("item") * factor)
+    sums[present] = items["item"].to_numpy().reshape(-1, statistic.bins)
+    slopes[present] = rises.reshape(-1, statistic.bins)
+    place = at.rows[GROUP].to_numpy() * statistic.bins + at.column(statistic.inputs[0]).astype(int)
+    return place, sums.ravel(), np.where(sums != 0, slopes / sums, 0).ravel()
+
+
+@derivatives.register
+def _of_bins(statistic: BinnedSums, at: Evaluation) -> Array:
+    place, _, slopes = _bins(statistic, at)
+    return np.asarray(slopes[place] * at.column(statistic.inputs[1]))
+
+
+def kink_bias(statistic: BinnedSums, at: Evaluation, weights: Array, units: Units) -> Array:
+    """The formula takes the size of each bin's sum, which noise raises where the sum is near 0.
+
+    A bin counts as near 0 within √(2 ln n) standard errors (Andrews and Soares 2010).
+    """
+    place, sums, slopes = _bins(statistic, at)
+    parts = at.column(statistic.inputs[1]) * weights
+    if units.of_row is not None:
+        of_row = numbered(pl.DataFrame({"bin": place, "unit": units.of_row}), ["bin", "unit"])
+        joined = Units.joining(len(sums), place, of_row)
+        place, parts = joined.group, joined.gather(parts)
+    squares = parts**2 if units.frequency is None else parts**2 * units.frequency
+    errors = np.sqrt(np.bincount(place, squares, len(sums)))
+    reach = np.repeat(np.sqrt(2 * np.log(np.maximum(units.cases, 2))), statistic.bins)
+    raised = np.where(np.abs(sums) < reach * errors, np.abs(slopes) * errors, 0)
+    return np.asarray(raised.reshape(-1, statistic.bins).sum(1) * math.sqrt(2 / math.pi))

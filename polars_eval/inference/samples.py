@@ -1,0 +1,258 @@
+"""One metric on the rows of every group, and what each sampled unit adds to its error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_eval.families.classified import Classified
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.formulas.inputs import shorter_term_error
+from polars_eval.inference.influence import GROUP, Evaluation, derivatives, kink_bias
+from polars_eval.inference.noise import Noise, unbiased
+from polars_eval.inference.smooth import Curve, SumFormula, evaluated, terms_of
+from polars_eval.inference.units import Array, Units, numbered
+from polars_eval.scoring.noise import has_influence, is_counted, is_smooth, smooth_reads
+from polars_eval.statistics.base import Groups, Smooth
+from polars_eval.statistics.cells import BinnedSums
+from polars_eval.statistics.ranks import Ranks
+from polars_eval.statistics.table import attach, tabulate
+
+
+def auc_slope(compiled: CompiledMetric) -> int:
+    """For the whole area under a two-class ROC curve, the metric's slope in it; else 0."""
+    metric, x = compiled.metric, compiled.inputs
+    whole = isinstance(x, Scores) and x.two_class and metric.options.get("max_fpr", 1) == 1
+    return metric.definition.auc_slope if whole else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    compiled: CompiledMetric
+    #: Those that the metric uses, with their windows and `GROUP`.
+    rows: pl.DataFrame
+    groups: int
+    #: The columns whose values join rows into one unit.
+    cluster: Sequence[str] = ()
+    #: The column with the number of cases that a row stands for, which share its weight.
+    frequency: str | None = None
+    #: The statistics of each group, where they are at hand.
+    statistics: pl.DataFrame | None = None
+    #: Where rows stand in for others that had case weights: how many those were, and how many of
+    #: them positive, in each group.
+    stood_for: tuple[Array, Array] | None = None
+    _units: dict[tuple[str, ...], Units] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls, compiled: CompiledMetric, rows: pl.DataFrame, groups: int, **more: object
+    ) -> Samples:
+        """From all the rows, used or not."""
+        if compiled.inputs.requests.shorter_terms:
+            raise shorter_term_error(compiled.definition.name, "an interval or a test")
+        used = compiled.inputs.used
+        if used is not None and not rows.select(used.all()).item():
+            rows = rows.filter(used)
+        return cls(compiled, rows, groups, **more)  # type: ignore[arg-type]
+
+    def one(self, group: int) -> Samples:
+        rows = self.rows[self.each_row.places[group]].with_columns(pl.lit(0, pl.Int64).alias(GROUP))
+        table = None if self.statistics is None else self.statistics[group]
+        return replace(self, rows=rows, groups=1, statistics=table, stood_for=None)
+
+    def column(self, values: pl.Expr) -> Array:
+        numbers = values.cast(pl.Float64).fill_null(0.0).alias("\0")
+        return self.rows.with_columns(numbers)["\0"].to_numpy()
+
+    @cached_property
+    def each_row(self) -> Units:
+        frequency = self.column(pl.col(self.frequency)) if self.frequency else None
+        return Units(self.groups, self.rows[GROUP].to_numpy(), None, frequency)
+
+    def units_by(self, keys: Sequence[str]) -> Units:
+        """In the order of the groups, and then of the keys."""
+        if not keys:
+            return self.each_row
+        if tuple(keys) not in self._units:
+            of_row = numbered(self.rows, [GROUP, *keys])
+            self._units[tuple(keys)] = Units.joining(self.groups, self.each_row.group, of_row)
+        return self._units[tuple(keys)]
+
+    @property
+    def units(self) -> Units:
+        return self.units_by(self.cluster)
+
+    @cached_property
+    def _row_weights(self) -> Array | None:
+        weight = self.compiled.inputs.weight
+        return None if weight is None else self.column(weight)
+
+    def weights(self, units: Units) -> Array | None:
+        """For each row, the weight of each case that it stands for."""
+        weights = self._row_weights
+        return weights if weights is None or units.frequency is None else weights / units.frequency
+
+    def in_units(self, values: Array, units: Units) -> Array:
+        """From a value for each row, each unit's weighted sum."""
+        weights = self.weights(units)
+        return units.gather(values if weights is None else values * weights)
+
+    def _tabulated(self, rows: pl.DataFrame) -> pl.DataFrame:
+        table = tabulate(Groups(rows.lazy(), {GROUP: pl.Int64()}), self.compiled.reads)
+        every = pl.LazyFrame({GROUP: np.arange(self.groups)})
+        return attach(every, table, [GROUP]).drop(GROUP).collect()
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        if self.statistics is None:
+            return self._tabulated(self.rows)
+        return self.statistics.select(s.name for s in self.compiled.reads)
+
+    @cached_property
+    def _distances(self) -> tuple[Array, list[Array]]:
+        """The origins of `SumFormula`, and each row's coordinates before its weight."""
+        rows, ones = self.each_row, np.ones(self.rows.height)
+        total, terms = rows.total(self.in_units(ones, rows)), terms_of(self.compiled)
+        origins, coordinates = np.empty((self.groups, len(terms))), [ones]
+        for i, term in enumerate(terms):
+            values = self.column(term.values)
+            origins[:, i] = rows.total(self.in_units(values, rows)) / total
+            distances = values - rows.each(origins[:, i])
+            coordinates += [distances, distances**2] if term.squared else [distances]
+        return origins, coordinates
+
+    def coordinates(self, units: Units) -> list[Array]:
+        """Those of each unit."""
+        return [self.in_units(values, units) for values in self._distances[1]]
+
+    @cached_property
+    def unit_coordinates(self) -> list[Array]:
+        return self.coordinates(self.units)
+
+    @cached_property
+    def formula(self) -> SumFormula:
+        others = [s.name for s in self.compiled.reads if not isinstance(s, Smooth)]
+        return SumFormula(self.compiled, self._distances[0], self.table[others] if others else None)
+
+    @cached_property
+    def curve(self) -> Curve:
+        units, coordinates = self.units, self.unit_coordinates
+        sums = np.stack([units.total(values) for values in coordinates], 1)
+        covariance = np.zeros((self.groups, len(coordinates), len(coordinates)))
+        centred = [v - units.each(sums[:, i] / units.cases) for i, v in enumerate(coordinates)]
+        varying = [i for i, values in enumerate(centred) if values.any()]
+        for place, i in enumerate(varying):
+            for j in varying[place:]:
+                covariance[:, i, j] = covariance[:, j, i] = units.total(centred[i] * centred[j])
+        return Curve(self.formula, sums, covariance)
+
+    @property
+    def _evaluation(self) -> Evaluation:
+        return Evaluation(self.compiled.formula, self.rows, self.table)
+
+    @cached_property
+    def derivatives(self) -> Array:
+        """Of the metric, in each row's weight."""
+        kernels = [s for s in self.compiled.reads if not isinstance(s, Smooth)]
+        parts = [derivatives(statistic, self._evaluation) for statistic in kernels]
+        if smooth_reads(self.compiled) or not kernels:
+            slopes, each = self._slopes.T, self.each_row.each
+            parts += [
+                each(s) * values for s, values in zip(slopes, self._distances[1], strict=True)
+            ]
+        return sum(parts[1:], parts[0])
+
+    @cached_property
+    def _slopes(self) -> Array:
+        """Also in a coordinate that is the same in every unit, for use with other units."""
+        curve, errors = self.curve, self.curve.errors
+        if (errors == 0).any():
+            rows = self.each_row
+            sizes = [np.sqrt(rows.total(values**2)) for values in self.coordinates(rows)]
+            errors = np.where(errors == 0, np.stack(sizes, 1), errors)
+        return self.formula.slopes(curve.sums[:, None], errors)[:, 0]
+
+    @cached_property
+    def _labels(self) -> Array | None:
+        x = self.compiled.inputs
+        if not (isinstance(x, Classified) and x.two_class):
+            return None
+        return self.rows.select(x.is_positive("actual").fill_null(False))[:, 0].to_numpy()
+
+    @cached_property
+    def positives(self) -> Array:
+        """The number of positive cases, where there are two classes."""
+        if self._labels is None:
+            return np.full(self.groups, np.nan)
+        return self.stood_for[1] if self.stood_for else self.each_row.total(self._labels)
+
+    def _number_of(self, units: Units) -> Array:
+        return self.stood_for[0] if self.stood_for else units.cases
+
+    @cached_property
+    def rarest(self) -> Array:
+        negatives = self._number_of(self.each_row) - self.positives
+        return np.asarray(np.minimum(self.positives, negatives))
+
+    def influence(self, units: Units) -> Array:
+        """What each unit adds to the error of its group's estimate."""
+        values = self.in_units(self.derivatives, units)
+        # Ranks do not depend on the scale of the weights, so their influences add up to 0.
+        is_ranked = any(isinstance(s, Ranks) for s in self.compiled.reads)
+        return values if is_ranked else units.centred(values)
+
+    @cached_property
+    def spreads(self) -> Array:
+        """The influences, scaled so that their squares add up to an unbiased variance."""
+        units, values = self.units, self.influence(self.units)
+        cases = self._number_of(units)
+        if self.cluster or not auc_slope(self.compiled) or self._labels is None:
+            return np.asarray(values * units.each(np.sqrt(unbiased(cases))))
+        # DeLong's variance is that of a sample within each class.
+        factors = np.sqrt(unbiased(np.c_[cases - self.positives, self.positives])).ravel()
+        places = self._labels.view(np.uint8) if self.groups == 1 else units.group * 2 + self._labels
+        return np.asarray(values * factors[places])
+
+    def _cases(self) -> Array | None:
+        cases, weight = self.compiled.cases, self.compiled.inputs.columns.get("weight")
+        if cases is None:
+            return None
+        total, weights = evaluated(cases, self.table), self.weights(self.each_row)
+        if weight is None or weights is None:
+            return total
+        scale = weights.max(initial=0) or 1
+        squares = self.rows.with_columns(weight.number / scale * pl.Series(weights / scale))
+        return np.asarray((total / scale) ** 2 / evaluated(cases, self._tabulated(squares)))
+
+    @cached_property
+    def bias(self) -> Array:
+        binned = [s for s in self.compiled.reads if isinstance(s, BinnedSums)]
+        if not binned:
+            return np.zeros(self.groups)
+        weights = self.weights(self.units)
+        return kink_bias(
+            binned[0], self._evaluation, np.ones(1) if weights is None else weights, self.units
+        )
+
+    @cached_property
+    def noise(self) -> Noise:
+        compiled, units, unknown = self.compiled, self.units, np.full(self.groups, np.nan)
+        found = Noise(self._number_of(units), unknown, self.rarest, unknown, unknown, self.bias)
+        if not has_influence(compiled):
+            return found
+        found = replace(found, variance=units.total(self.spreads**2), cases=self._cases())
+        if is_counted(compiled) and not self.cluster:
+            return found
+        scaled = self.spreads / units.each(np.sqrt(found.variance))
+        squares = scaled * scaled
+        return replace(
+            found,
+            third=units.total(squares * scaled),
+            fourth=units.total(squares * squares),
+            curve=self.curve if is_smooth(compiled) else None,
+        )

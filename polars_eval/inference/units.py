@@ -1,0 +1,103 @@
+"""What was sampled independently: rows, clusters of rows, or the cases that a row counts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_eval.core import plugin
+
+Array: TypeAlias = NDArray[Any]
+#: Some rows or units: a slice where they lie together.
+Places: TypeAlias = slice | Array
+
+
+def numbered(rows: pl.DataFrame, keys: Sequence[str]) -> Array:
+    """For each row, the place of its group in the order of the keys."""
+    if not keys:
+        return np.zeros(rows.height, np.int64)
+    plain = (plugin.as_key(key, rows.schema[key]) for key in keys)
+    inputs = [pl.col(k).rank("dense") if p is None else p for k, p in zip(keys, plain, strict=True)]
+    return rows.select(plugin.call("group_numbers", inputs, {"keys": len(keys)}))[:, 0].to_numpy()
+
+
+def run_starts(numbers: Array) -> Array:
+    return np.flatnonzero(np.r_[len(numbers) > 0, numbers[1:] != numbers[:-1]])
+
+
+def places_of(numbers: Array, count: int) -> list[Places]:
+    """Where each of the numbers below `count` stands."""
+    if count == 1:
+        return [slice(0, len(numbers))]
+    starts = run_starts(numbers)
+    if len(starts) <= count and len(np.unique(numbers[starts])) == len(starts):
+        places: list[Places] = [slice(0, 0)] * count
+        for start, end in zip(starts, [*starts[1:], len(numbers)], strict=False):
+            places[numbers[start]] = slice(start, end)
+        return places
+    ends = np.bincount(numbers, minlength=count).cumsum()
+    return [*np.split(np.argsort(numbers, kind="stable"), ends[:-1])[:count]]
+
+
+def partition(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame]:
+    """The rows of each group, in the order of the keys."""
+    numbers = numbered(rows, keys)
+    count = int(numbers.max(initial=-1)) + 1 if keys else 1
+    return [rows[places] for places in places_of(numbers, count)]
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Those of all groups."""
+
+    groups: int
+    #: That of each unit.
+    group: Array
+    #: The unit of each row, where a row is not its own.
+    of_row: Array | None = None
+    #: The number of cases that each unit stands for.
+    frequency: Array | None = None
+
+    @classmethod
+    def joining(cls, groups: int, group_of_row: Array, of_row: Array) -> Units:
+        group = np.empty(int(of_row.max(initial=-1)) + 1, np.int64)
+        group[of_row] = group_of_row
+        return cls(groups, group, of_row)
+
+    @property
+    def count(self) -> int:
+        return len(self.group)
+
+    @cached_property
+    def cases(self) -> Array:
+        if self.groups == 1 and self.frequency is None:
+            return np.array([float(self.count)])
+        return np.bincount(self.group, self.frequency, self.groups).astype(float)
+
+    @cached_property
+    def places(self) -> list[Places]:
+        return places_of(self.group, self.groups)
+
+    def gather(self, values: Array) -> Array:
+        """From a value for each row, the sum in each unit."""
+        return values if self.of_row is None else np.bincount(self.of_row, values, self.count)
+
+    def total(self, values: Array) -> Array:
+        """From a value for each unit, the sum over each group's cases."""
+        counted = values if self.frequency is None else values * self.frequency
+        if self.groups == 1:
+            return np.array([counted.sum()], float)
+        return np.bincount(self.group, counted, self.groups).astype(float)
+
+    def each(self, values: Array) -> Array:
+        """From a value for each group, that of each unit, in a form that broadcasts."""
+        return values if self.groups == 1 else values[self.group]
+
+    def centred(self, values: Array) -> Array:
+        return np.asarray(values - self.each(self.total(values) / self.cases))
