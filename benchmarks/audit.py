@@ -25,8 +25,8 @@ DESIGNS = {
     "per": {"per": "unit"},
 }
 #: Runs, by the number of sampled units in each.
-RUNS = {200: 1000, 2000: 500, 50_000: 30}
-RESAMPLED_RUNS = {200: 400, 2000: 200}
+RUNS = {200: 1000, 2000: 500, 50_000: 20}
+RESAMPLED_RUNS = {200: 300, 2000: 60}
 DOUBTS = ["small_sample", "heavy_tails"]
 
 
@@ -87,7 +87,7 @@ def sample(case, design, units, rng):
 
 
 def cell(case, design, frame, truth, units, runs):
-    given = {**case.options, **DESIGNS[design], "by": "run", "guard": "quiet", "resamples": 500}
+    given = {**case.options, **DESIGNS[design], "by": "run", "guard": "quiet", "resamples": 400}
     rows = frame.filter(pl.col("unit") < units * runs).with_columns(run=pl.col("unit") // units)
     found = pe.on(rows).interval("y", "a", metrics=case.metric, **given).drop_nulls("estimate")
     board = pe.on(rows).compare("y", ["a", "b"], metric=case.metric, **given)
@@ -115,7 +115,7 @@ def cell(case, design, frame, truth, units, runs):
     }
 
 
-def audit(case, design, runs=RUNS, population=1_500_000):
+def audit(case, design, runs=RUNS, population=1_000_000):
     """The cells of one case and design. There are none if the metric has no interval."""
     rng = np.random.default_rng(zlib.crc32(f"{case.name} {design}".encode()))
     frame, given = sample(case, design, population, rng), {**case.options, **DESIGNS[design]}

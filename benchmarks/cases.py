@@ -1,37 +1,15 @@
-"""The benchmark cases. Each contender returns a number that all of them must agree on."""
+"""The benchmark cases of scoring, curves and holdouts."""
 
-import os
 import tempfile
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from common import FLOOR, ROWS, US, Case, scores
 
 import polars_eval as pe
-
-US, FLOOR = "polars-eval", "floor"
-ROWS = int(os.environ.get("ROWS", 10_000_000))
-
-
-@dataclass
-class Case:
-    data: object
-    contenders: dict
-    #: For a contender that draws its own random numbers.
-    tolerance: float = 1e-9
-
-
-def scores(groups=1, rows=ROWS, change=None, seed=0):
-    random = np.random.default_rng(seed)
-    y = random.random(rows) < 0.3
-    columns = {"y": y.astype(np.int64), "s": 1 / (1 + np.exp(1 - random.normal(size=rows) - y))}
-    frame = pl.DataFrame(
-        {**columns, "w": random.random(rows) + 0.5, "g": random.integers(0, groups, rows)}
-    )
-    return change(frame) if change else frame
 
 
 def grouped(frame, expr, groups):
@@ -183,6 +161,12 @@ def parquet():
 def summarized(folder):
     summary = pe.on(pl.scan_parquet(folder.name)).summarize("y", "s", metrics="roc_auc", by="g")
     return summary.score()["roc_auc_bound"].max()
+
+
+def streamed_interval(folder):
+    rows = pl.scan_parquet(folder.name)
+    found = pe.on(rows).interval("y", "s", metrics="rmse", by="g").collect()
+    return (found["upper"] - found["estimate"]).max()
 
 
 def sk(module="metrics"):
@@ -387,4 +371,5 @@ CASES = {
     "SMOTE, 500,000 rows, 8 features": smote(8),
     "SMOTE, 500,000 rows, 30 features": smote(30),
     "Summarize 200M rows of Parquet, 100 groups": Case(parquet, {US: summarized}),
+    "Interval of RMSE from 200M rows of Parquet": Case(parquet, {US: streamed_interval}),
 }

@@ -16,8 +16,11 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from cases import CASES, FLOOR, US
+import analyses
+import cases
+from common import FLOOR, US
 
+CASES = cases.CASES | analyses.CASES
 SECONDS, MEMORY = 240, 16 << 30
 #: Loaded before the clock starts.
 MODULES = {

@@ -1,71 +1,57 @@
-"""How often intervals cover the truth, and how the leaderboard treats equal and unequal models.
+"""How often intervals cover the truth on real data, and how the leaderboard treats equal models.
 
 python benchmarks/simulate_inference.py [RUNS]
 """
 
-import math
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy import integrate, stats
+from scipy import stats
 
 import polars_eval as pe
 
-RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 SHIFT, CUTOFF = 1.5, 1.0
-ERRORS = {
-    "normal": (lambda rng, n: rng.normal(size=n), 1, math.sqrt(2 / math.pi)),
-    "t(5)": (lambda rng, n: rng.standard_t(5, n), math.sqrt(5 / 3), 4 * 5**0.5 / (3 * math.pi)),
-    "lognormal": (lambda rng, n: rng.lognormal(size=n), math.e, math.exp(0.5)),
-}
+DATA = Path(__file__).parents[2] / "shared" / "reference" / "data"
 
 
 def show(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def coverage(case, frame, truths, **options):
-    found = pe.on(frame).interval(
-        "actual", "predicted", metrics=list(truths), by="run", guard="quiet", **options
-    )
-    for metric, truth in truths.items():
-        own = found.filter(metric=metric)
+def coverage(case, frame, unit, count, inputs, metrics, **design):
+    """Each run draws `count` whole units from the data, whose own value is then the truth."""
+    units = frame[unit].unique().sort().sample(count * RUNS, with_replacement=True, seed=0)
+    drawn = units.to_frame().with_columns(unit=pl.row_index(), run=pl.row_index() // count)
+    given = {"metrics": metrics, "guard": "quiet"}
+    truths = pe.on(frame).score(*inputs, per=unit if "per" in design else None, **given)
+    found = pe.on(drawn.join(frame, unit)).interval(*inputs, by="run", **given, **design)
+    for metric in metrics:
+        own, truth = found.filter(metric=metric), truths[metric][0]
         covered = ((own["lower"] <= truth) & (own["upper"] >= truth)).fill_null(False)
         flagged = own["flags"].list.len() > 0
         show(case, metric, f"{covered.mean():.1%}", f"{flagged.mean():.0%}")
 
 
-def classification(n, rate):
-    rng = np.random.default_rng(1)
-    actual = rng.random(n * RUNS) < rate
-    score = rng.normal(size=n * RUNS) + SHIFT * actual
-
-    def called(cutoff):
-        return rate * stats.norm.sf(cutoff - SHIFT), (1 - rate) * stats.norm.sf(cutoff)
-
-    def precision(cutoff):
-        return called(cutoff)[0] / sum(called(cutoff)) * stats.norm.pdf(cutoff - SHIFT)
-
-    truths = {
-        "roc_auc": stats.norm.cdf(SHIFT / 2**0.5),
-        "average_precision": integrate.quad(precision, -8, 10)[0],
-        "f_score": 2 * called(CUTOFF)[0] / (rate + sum(called(CUTOFF))),
-    }
-    frame = pl.DataFrame({"run": np.arange(n * RUNS) // n, "actual": actual, "predicted": score})
-    coverage(f"n = {n:,}, {rate:.0%} positive", frame, truths, cutoff=CUTOFF)
-
-
-def regression(n, law):
-    draw, rmse, mae = ERRORS[law]
-    errors = draw(np.random.default_rng(2), n * RUNS)
-    frame = pl.DataFrame({"run": np.arange(n * RUNS) // n, "actual": 0.0, "predicted": errors})
-    coverage(f"n = {n:,}, {law} errors", frame, {"rmse": rmse, "mae": mae})
+def real_data():
+    flights = pl.read_parquet(DATA / "flights.parquet").filter(origin="LGA").drop_nulls("late")
+    days = flights.select("date", "late", "score"), "date", 60, ("late", "score")
+    coverage("60 days of flights, `cluster`", *days, ["roc_auc", "log_loss"], cluster="unit")
+    coverage("The same, without `cluster`", *days, ["roc_auc", "log_loss"])
+    loans = pl.read_csv(DATA / "lending_club_oof.csv").filter(model="logistic")
+    metrics = ["roc_auc", "average_precision", "log_loss"]
+    coverage("2,000 loans, 5% bad", loans, "id", 2000, ("actual", "score"), metrics)
+    m3 = pl.read_parquet(DATA / "m3_backtest.parquet")
+    series = m3[:, :5], "unique_id", 60, ("y", m3.columns[4])
+    coverage("60 M3 series, `per`", *series, ["smape", "mae"], per="unit")
+    coverage("60 M3 series, `cluster`", *series, ["wape", "rmse"], cluster="unit")
 
 
 def leaderboard(metric, n=1000, **design):
     """Ten equally good models that share half their noise, and one that is clearly worse."""
-    rng, runs = np.random.default_rng(3), RUNS // 2
+    rng, runs = np.random.default_rng(3), RUNS
     size = n * runs
     positive = rng.random(size) < 0.3
     shared = rng.normal(size=size)
@@ -94,13 +80,11 @@ def leaderboard(metric, n=1000, **design):
 
 
 if __name__ == "__main__":
-    show("Case", "Metric", "Covers", "Flagged")
-    show(*["---"] * 4)
-    for n, rate in [(1000, 0.3), (100, 0.3), (1000, 0.02)]:
-        classification(n, rate)
-    for n, law in [(1000, "normal"), (100, "normal"), (1000, "t(5)"), (1000, "lognormal")]:
-        regression(n, law)
-    print()
+    if DATA.is_dir():
+        show("Sample", "Metric", "Covers", "Flagged")
+        show(*["---"] * 4)
+        real_data()
+        print()
     show("Metric", "Test", "All 10 tied", "Worse one excluded", "Optimism removed")
     show(*["---"] * 5)
     for metric in ("roc_auc", "accuracy", "rmse"):

@@ -68,7 +68,7 @@ def test_code_blocks_run_and_show_their_output(page, clone):
         page.write_text(fresh, encoding="utf-8")
     assert page.read_text(encoding="utf-8") == fresh
     for link in re.findall(r"\]\((?!http)(.+?)\)", BLOCK.sub("", text)):
-        assert (page.parent / link).exists()
+        assert (page.parent / link.partition("#")[0]).exists()
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_code_blocks_run_and_show_their_output(page, clone):
         ("score_forecasts", "tied_with_best"),
         ("nightly_gate", '(?s)PASSED 6 checks.*FAILED 2 of 6.*FAIL  segment="light"'),
         ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
-        ("holdout_to_cutoff", "wilson"),
+        ("holdout_to_cutoff", r"cost +┆ 0.01"),
     ],
 )
 def test_examples(name, shows, clone):

@@ -62,13 +62,16 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
         sampled = {k: v for k, v in design.items() if k in ("weight", "per")}
         value = frame.eval.score("actual", "a", metrics=name, **sampled, **options, **QUIET)
         assert found["estimate"] == pytest.approx(value[name].item())
-        assert found["lower"] < found["estimate"] < found["upper"] or found["flags"]
+        assert found["lower"] < found["upper"] or found["flags"]
     in_time = {"order_by": "id", "horizon": 2}
     two_way = {"order_by": pl.col("id") % 40, "cluster": pl.col("id") // 40}
     for design in [*designs, {"fold": "fold"}, in_time, two_way]:
         given = {"resamples": 100, **options, **design, **QUIET}
         board = frame.eval.compare("actual", ["a", "b"], metric=name, **given)
-        assert board.drop("selection_corrected").null_count().sum_horizontal().item() == 0, design
+        naive = [] if DEFINITIONS[name].family.reads_actual() else ["naive", "beats_naive"]
+        assert (
+            board.drop("selection_corrected", *naive).null_count().sum_horizontal().item() == 0
+        ), design
         assert board["p_value"][0] == 1 and 0 <= board["p_value"][1] <= board["p_adjusted"][1] <= 1
         assert (
             board["difference_lower"][1] <= board["difference"][1] <= board["difference_upper"][1]

@@ -273,7 +273,8 @@ def later_release(monkeypatch):
     for name in ("later", "analysis"):
         catalog.USERS.pop(name, None)
         delattr(FrameEval, name)
-    delattr(ExprEval, "later")
+        if name in vars(ExprEval):
+            delattr(ExprEval, name)
 
 
 def test_a_users_name_wins_over_a_later_one_of_ours(later_release, tmp_path):

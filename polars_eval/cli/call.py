@@ -96,6 +96,11 @@ class Call:
             raise click.UsageError("Give either --predicted, or a --probability for each class.")
         predicted = classes or (columns[0] if len(columns) == 1 else list(columns))
         files, actual, more = Files.of(given), given.pop("actual"), given.pop("option")
+        named = as_list(given.get("metric"))
+        if actual is None and (
+            not named or any(spec_of(m).definition.family.reads_actual() for m in named)
+        ):
+            raise click.UsageError("Missing option '--actual'.")
         if isinstance(given.get("metric"), tuple):
             given["metrics"] = given.pop("metric")
         keywords = {

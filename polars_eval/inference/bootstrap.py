@@ -24,6 +24,9 @@ _BATCH = 200_000_000
 #: How many times more a resample costs when its rows are written out.
 _WRITTEN_OUT = 50
 _JACKKNIFE_BLOCKS = 100
+#: The bias of a maximum over cutoffs grows as the variance of the noise to the power 2/3 (Kim and
+#: Pollard 1990), and a resample has twice that variance.
+_BIAS_SHOWN = 2 ** (2 / 3) - 1
 #: Studentizing needs a sum for each pair of coordinates.
 _MOST_COORDINATES = 8
 
@@ -49,6 +52,11 @@ class Bootstrap:
     sample: Samples
     units: Units
     draws: Draws
+
+    @classmethod
+    def of(cls, samples: Samples, group: int, draws: Draws) -> Bootstrap:
+        sample = samples.one(group)
+        return cls(sample, sample.units, draws)
 
     def _layout(self, plan: dict[str, Any], *, by_row: bool) -> plugin.Layout:
         units = self.units
@@ -174,3 +182,16 @@ class Bootstrap:
         shifted = bias + scipy.special.ndtri(tails)
         stretch = np.maximum(1 - self._acceleration() * shifted, 0.1)
         return np.asarray(np.quantile(values, scipy.special.ndtr(bias + shifted / stretch)))
+
+    def widened(self, ends: Array, estimate: float, tails: Array) -> Array:
+        """To hold the normal interval too, both with and without a correction for bias.
+
+        A rough metric moves in steps, and resamples show only a part of its bias, so that
+        percentiles alone cover too seldom.
+        """
+        if np.isnan(self.error):
+            return ends
+        normal = estimate + scipy.special.ndtri(tails) * self.error
+        bias = (np.nanmean(self.replicates) - estimate) / _BIAS_SHOWN
+        every = np.array([ends, normal, normal - bias])
+        return np.array([every[:, 0].min(0), every[:, 1].max(0)])

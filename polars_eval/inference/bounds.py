@@ -23,6 +23,8 @@ def critical(alpha: Any, freedom: Any = math.inf) -> Any:
 def freedom_of(noise: Noise) -> Array:
     """Satterthwaite's degrees of freedom: few, where a few units make up the variance."""
     carried = 2 / np.maximum(noise.fourth - 1 / noise.units, 0)
+    # Counts have no fourth moment at hand, but their noise is mostly that of the rarer class.
+    carried = np.where(np.isnan(noise.fourth), noise.rarest - 1, carried)
     return np.asarray(np.fmin(noise.units - 1, carried).clip(1))
 
 

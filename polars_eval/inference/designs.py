@@ -85,8 +85,9 @@ class Design:
         return self.method != "bootstrap" and all(closed)
 
     def _resampled(self, entrants: Sequence[Entrant], units: Units | None = None) -> Array:
-        samples = (entrant.samples.one(entrant.cells[0]) for entrant in entrants)
-        drawn = [Bootstrap(each, units or each.units, self.setup.draws) for each in samples]
+        drawn = [entrant.predictor.bootstrap(entrant.cells[0]) for entrant in entrants]
+        if units is not None:
+            drawn = [replace(each, units=units) for each in drawn]
         return covariance_of(np.array([each.replicates for each in drawn]))
 
     def _at_random(self, entrants: Sequence[Entrant]) -> Paired:
@@ -113,7 +114,7 @@ class Design:
         if first.cluster:
             # Where a few large clusters make up the variance, it is known only roughly.
             freedom = min(freedom_of(e.samples.noise)[e.cells[0]] for e in entrants)
-        spreads = np.array([entrant.own(entrant.samples.spreads) for entrant in entrants])
+        spreads = np.array([entrant.samples.spreads(entrant.cells[0]) for entrant in entrants])
         method = "delong" if is_delong else "influence"
         return _start(method, entrants, _products(spreads, frequency), freedom)
 

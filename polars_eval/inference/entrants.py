@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.families.labels import Labels
+from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimates import Estimates, Method
 from polars_eval.inference.noise import Noise
 from polars_eval.inference.samples import Samples
@@ -25,7 +26,7 @@ class Predictor:
     model: int
     level: float
     method: Method
-    _influences: dict[tuple[str, ...], Array] = field(default_factory=dict, init=False)
+    _bootstraps: dict[int, Bootstrap] = field(default_factory=dict, init=False)
 
     @cached_property
     def values(self) -> Array:
@@ -37,12 +38,16 @@ class Predictor:
 
     @cached_property
     def estimates(self) -> Estimates:
-        return self.scored.estimates(self.model, 0, [self.level], self.method).of_interval()
+        found = self.scored.estimates(
+            self.model, 0, [self.level], self.method, bootstrap=self.bootstrap
+        )
+        return found.of_interval()
 
-    def influence(self, keys: Sequence[str]) -> Array:
-        if tuple(keys) not in self._influences:
-            self._influences[tuple(keys)] = self.samples.influence(self.samples.units_by(keys))
-        return self._influences[tuple(keys)]
+    def bootstrap(self, cell: int) -> Bootstrap:
+        """A model's own interval and its tests share their resamples."""
+        if cell not in self._bootstraps:
+            self._bootstraps[cell] = Bootstrap.of(self.samples, cell, self.scored.setup.draws)
+        return self._bootstraps[cell]
 
     @cached_property
     def matches(self) -> Array:
@@ -77,7 +82,7 @@ class Entrant:
         return values[units.places[self.cells[0]]]
 
     def influence(self, keys: Sequence[str]) -> Array:
-        return self.own(self.predictor.influence(keys), keys)
+        return self.own(self.samples.influence(self.samples.units_by(keys)), keys)
 
     @property
     def noise(self) -> Noise:

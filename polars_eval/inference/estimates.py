@@ -13,10 +13,10 @@ from polars_eval.families.classified import Classified
 from polars_eval.formulas.compile import Check, CompiledMetric
 from polars_eval.guards.report import own_check
 from polars_eval.inference import bounds
-from polars_eval.inference.bootstrap import Bootstrap, Draws
+from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.bounds import SIDES, critical
 from polars_eval.inference.noise import Noise
-from polars_eval.inference.samples import Samples, auc_slope
+from polars_eval.inference.samples import auc_slope
 from polars_eval.inference.units import Array
 from polars_eval.scoring.noise import has_influence, has_interval, is_counted
 
@@ -123,7 +123,8 @@ def _closed_ends(
     if method == "plain delong":
         return np.asarray(value + SIDES * critical(1 - level) * error)
     if is_counted(compiled):
-        freedom = np.inf if method == "delong" else bounds.freedom_of(noise)
+        is_textbook = method == "delong" and not noise.is_weighted
+        freedom = np.inf if is_textbook else bounds.freedom_of(noise)
         ends = bounds.rescaled(value, critical(1 - level, freedom) * error, definition)
     else:
         ends = bounds.abc(value, noise, level) - (SIDES < 0) * noise.bias
@@ -178,21 +179,26 @@ def closed_form(
     )
 
 
-def resample(found: Estimates, group: int, sample: Samples, draws: Draws) -> None:
-    """Puts the bootstrap's figures for one group in the place of any others."""
-    found.method[group], value, compiled = "bootstrap", found.value[group], sample.compiled
+def resample(found: Estimates, group: int, drawn: Bootstrap, *, plain: bool) -> None:
+    """Puts the bootstrap's figures for one group in the place of any others.
+
+    `plain` keeps to the textbook interval, even for a rough metric.
+    """
+    found.method[group], value, compiled = "bootstrap", found.value[group], drawn.sample.compiled
     if found.units[group] < 2:
         return
-    drawn, levels = Bootstrap(sample, sample.units, draws), np.array(list(found.bounds))
+    levels = np.array(list(found.bounds))
     tails = (1 + SIDES * levels) / 2
     ends = drawn.studentized(value, tails) if len(levels) else None
     if ends is None:
         defined = drawn.replicates[~np.isnan(drawn.replicates)]
         is_flat = len(defined) == 0 or (np.ptp(defined) == 0 and is_counted(compiled))
-        found.flags["small_sample"][group] |= len(defined) < 0.99 * draws.resamples or is_flat
+        found.flags["small_sample"][group] |= len(defined) < 0.99 * drawn.draws.resamples or is_flat
         ends = drawn.bca(value, tails) if len(levels) else tails
     if not has_influence(compiled):
         found.error[group] = drawn.error
+        if not plain:
+            ends = drawn.widened(ends, value, tails)
     ends = within_range(ends - (SIDES < 0) * found.bias[group], value, compiled)
     for i, level in enumerate(found.bounds):
         found.bounds[level][:, group] = ends[:, i]

@@ -72,19 +72,42 @@ def derivatives(statistic: Statistic, at: Evaluation) -> Array:
     raise NotImplementedError(statistic.kind)
 
 
-@derivatives.register
-def _of_ranks(statistic: Ranks, at: Evaluation) -> Array:
-    layout = plugin.keyed([pl.col(GROUP)] if at.table.height > 1 else [])
-    (measure,) = statistic.measures
-    ends = []
+def _rank_slopes(statistic: Ranks, at: Evaluation) -> Array:
+    """A formula that is differentiable reads one measure."""
+    (measure,), ends = statistic.measures, []
     for step in (0.01, -0.01):
         moved = pl.col(statistic.name).struct.with_fields(pl.field(measure.field) + step)
         ends.append(evaluated(at.formula, at.table.with_columns(moved)))
-    slopes = ((ends[0] - ends[1]) / 0.02).round(9)
-    options = {"measure": measure.name}
-    found = at.column(layout.call("influence", statistic.inputs, statistic.weight, options))
+    return np.asarray(((ends[0] - ends[1]) / 0.02).round(9))
+
+
+def _of_measure(kernel: str, statistic: Ranks, keys: list[pl.Expr]) -> pl.Expr:
+    options = {"measure": statistic.measures[0].name}
+    return plugin.keyed(keys).call(kernel, statistic.inputs, statistic.weight, options)
+
+
+@derivatives.register
+def _of_ranks(statistic: Ranks, at: Evaluation) -> Array:
+    keys = [pl.col(GROUP)] if at.table.height > 1 else []
+    found, slopes = (
+        at.column(_of_measure("influence", statistic, keys)),
+        _rank_slopes(statistic, at),
+    )
     is_plain = ((slopes == 1) | np.isnan(slopes)).all()
     return found if is_plain else np.asarray(found * slopes[at.rows[GROUP].to_numpy()])
+
+
+def squares_by_class(statistic: Ranks, at: Evaluation) -> Array:
+    """By group and class, the sums of the squared derivatives, where any weights count cases.
+
+    The kernel adds them up as it goes, in a third of the time that a value for each row takes.
+    """
+    found = at.rows.select(_of_measure("influence_squares", statistic, [pl.col(GROUP)]))[
+        :, 0
+    ].struct
+    squares = np.zeros((at.table.height, 2))
+    squares[found["key0"].to_numpy()] = found.unnest()["negatives", "positives"].to_numpy()
+    return np.asarray(squares * _rank_slopes(statistic, at)[:, None] ** 2)
 
 
 @derivatives.register

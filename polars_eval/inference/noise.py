@@ -31,6 +31,8 @@ class Noise:
     #: For a share, the cases behind it; under case weights, Kish's effective number.
     cases: Array | None = None
     curve: Curve | None = None
+    #: Whether its cases have weights of their own.
+    is_weighted: bool = False
 
 
 def unbiased(units: Array) -> Array:

@@ -13,7 +13,13 @@ from polars_eval.families.classified import Classified
 from polars_eval.families.scores import Scores
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.formulas.inputs import shorter_term_error
-from polars_eval.inference.influence import GROUP, Evaluation, derivatives, kink_bias
+from polars_eval.inference.influence import (
+    GROUP,
+    Evaluation,
+    derivatives,
+    kink_bias,
+    squares_by_class,
+)
 from polars_eval.inference.noise import Noise, unbiased
 from polars_eval.inference.smooth import Curve, SumFormula, evaluated, terms_of
 from polars_eval.inference.units import Array, Units, numbered
@@ -46,6 +52,7 @@ class Samples:
     #: Where rows stand in for others that had case weights: how many those were, and how many of
     #: them positive, in each group.
     stood_for: tuple[Array, Array] | None = None
+    _influences: dict[Units, Array] = field(default_factory=dict, init=False)
     _units: dict[tuple[str, ...], Units] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -178,21 +185,48 @@ class Samples:
         return self.formula.slopes(curve.sums[:, None], errors)[:, 0]
 
     @cached_property
-    def _labels(self) -> Array | None:
+    def _has_two_classes(self) -> bool:
+        return isinstance(self.compiled.inputs, Classified) and self.compiled.inputs.two_class
+
+    @cached_property
+    def _labels(self) -> Array:
         x = self.compiled.inputs
-        if not (isinstance(x, Classified) and x.two_class):
-            return None
+        assert isinstance(x, Classified)
         return self.rows.select(x.is_positive("actual").fill_null(False))[:, 0].to_numpy()
+
+    @property
+    def _counted_ranks(self) -> Ranks | None:
+        """Its ranks, if their totals are numbers of cases."""
+        weight = self.compiled.inputs.columns.get("weight")
+        ranks = (s for s in self.compiled.reads if isinstance(s, Ranks))
+        return next(ranks, None) if weight is None or weight.slot == self.frequency else None
+
+    @cached_property
+    def _classes(self) -> Array:
+        """Numbers each row's group and class together."""
+        return np.asarray(self.each_row.group * 2 + self._labels)
+
+    @cached_property
+    def _class_sizes(self) -> Array:
+        """A row of negative cases, and one of positive."""
+        if ranks := self._counted_ranks:
+            totals = self.table[ranks.name].struct.unnest()["negatives", "positives"]
+            return totals.fill_null(0).to_numpy().T
+        found = np.bincount(self._classes, self.each_row.frequency, 2 * self.groups)
+        return found.reshape(-1, 2).T.astype(float)
 
     @cached_property
     def positives(self) -> Array:
         """The number of positive cases, where there are two classes."""
-        if self._labels is None:
+        if not self._has_two_classes:
             return np.full(self.groups, np.nan)
-        return self.stood_for[1] if self.stood_for else self.each_row.total(self._labels)
+        return self.stood_for[1] if self.stood_for else self._class_sizes[1]
 
     def _number_of(self, units: Units) -> Array:
-        return self.stood_for[0] if self.stood_for else units.cases
+        if self.stood_for:
+            return self.stood_for[0]
+        is_known = units is self.each_row and self._has_two_classes
+        return np.asarray(self._class_sizes.sum(0)) if is_known else units.cases
 
     @cached_property
     def rarest(self) -> Array:
@@ -201,22 +235,44 @@ class Samples:
 
     def influence(self, units: Units) -> Array:
         """What each unit adds to the error of its group's estimate."""
+        if units in self._influences:
+            return self._influences[units]
         values = self.in_units(self.derivatives, units)
         # Ranks do not depend on the scale of the weights, so their influences add up to 0.
         is_ranked = any(isinstance(s, Ranks) for s in self.compiled.reads)
-        return values if is_ranked else units.centred(values)
+        return self._influences.setdefault(units, values if is_ranked else units.centred(values))
 
-    @cached_property
-    def spreads(self) -> Array:
-        """The influences, scaled so that their squares add up to an unbiased variance."""
-        units, values = self.units, self.influence(self.units)
-        cases = self._number_of(units)
-        if self.cluster or not auc_slope(self.compiled) or self._labels is None:
-            return np.asarray(values * units.each(np.sqrt(unbiased(cases))))
-        # DeLong's variance is that of a sample within each class.
-        factors = np.sqrt(unbiased(np.c_[cases - self.positives, self.positives])).ravel()
-        places = self._labels.view(np.uint8) if self.groups == 1 else units.group * 2 + self._labels
-        return np.asarray(values * factors[places])
+    @property
+    def _is_by_class(self) -> bool:
+        """DeLong's variance is that of a sample within each class."""
+        return not self.cluster and bool(auc_slope(self.compiled))
+
+    @property
+    def _factors(self) -> Array:
+        """What makes the variance unbiased: by group, and by class if that matters."""
+        cases = self._number_of(self.units)
+        if self._is_by_class:
+            return unbiased(np.c_[cases - self.positives, self.positives])
+        return unbiased(cases)[:, None]
+
+    def spreads(self, group: int) -> Array:
+        """The influences in one group, scaled so that their squares add up to its variance."""
+        places = self.units.places[group]
+        values, factors = self.influence(self.units)[places], np.sqrt(self._factors[group])
+        if self._is_by_class:
+            return np.asarray(values * np.where(self._labels[places], factors[1], factors[0]))
+        return np.asarray(values * factors[0])
+
+    def _variance(self) -> Array:
+        units, ranks = self.units, self._counted_ranks
+        if ranks and not self.cluster and units not in self._influences:
+            squares = squares_by_class(ranks, self._evaluation)
+        elif self._is_by_class:
+            each = self.influence(units) ** 2 * (1 if units.frequency is None else units.frequency)
+            squares = np.bincount(self._classes, each, 2 * self.groups).reshape(-1, 2)
+        else:
+            squares = units.total(self.influence(units) ** 2)[:, None]
+        return np.asarray((squares * self._factors).sum(1))
 
     def _cases(self) -> Array | None:
         cases, weight = self.compiled.cases, self.compiled.inputs.columns.get("weight")
@@ -245,10 +301,16 @@ class Samples:
         found = Noise(self._number_of(units), unknown, self.rarest, unknown, unknown, self.bias)
         if not has_influence(compiled):
             return found
-        found = replace(found, variance=units.total(self.spreads**2), cases=self._cases())
+        is_weighted = compiled.inputs.weight is not None and not self.frequency
+        found = replace(
+            found,
+            variance=self._variance(),
+            cases=self._cases(),
+            is_weighted=is_weighted or bool(self.stood_for),
+        )
         if is_counted(compiled) and not self.cluster:
             return found
-        scaled = self.spreads / units.each(np.sqrt(found.variance))
+        scaled = self.influence(units) * units.each(np.sqrt(self._factors[:, 0] / found.variance))
         squares = scaled * scaled
         return replace(
             found,

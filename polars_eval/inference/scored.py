@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.inference import stand_ins
+from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimates import (
     FEW_UNITS,
     Estimates,
@@ -194,11 +195,13 @@ class Scored:
         method: Method = "auto",
         *,
         for_gates: bool = False,
+        bootstrap: Callable[[int], Bootstrap] | None = None,
     ) -> Estimates:
         """Of one model and metric.
 
         `for_gates` keeps to the closed form in small groups too, so that a summary gives the
         verdict of its rows. It also resamples a metric that has no valid interval.
+        `bootstrap` gives the resamples of a group, for a caller that keeps them.
         """
         setup, compiled = self.setup, self.setup.sampled[model][place]
         value, n = self.of_model(f"value{place}", model), self.of_model(f"n{place}", model)
@@ -220,5 +223,6 @@ class Scored:
             samples = standing_in if self.rows is None else self.of_real_rows(compiled)
             if samples is None:
                 raise needs_rows(compiled, "The bootstrap")
-            resample(found, group, samples.one(group), setup.draws)
+            drawn = bootstrap(group) if bootstrap else Bootstrap.of(samples, group, setup.draws)
+            resample(found, group, drawn, plain=method == "bootstrap")
         return found

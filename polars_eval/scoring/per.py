@@ -145,10 +145,10 @@ class PerPlan(Plan):
         bad = [k for k, c in own.items() if not c.keeps_value and c.flag not in _BY_NATURE]
         is_bad = pl.any_horizontal(pl.col(name).is_not_null() for name in bad).any()
         value, counts = pl.col(f"value{i}"), pl.col(_WEIGHT) != 0
-        weight = pl.col(_WEIGHT) * value.is_not_null()
+        weight = pl.col(_WEIGHT) * value.is_not_null() / pl.col(_WEIGHT).max()
         units, undefined = (value.is_not_null() & counts).sum(), (value.is_null() & counts).sum()
         has_value = ~is_bad & (units > 0)
-        yield pl.when(has_value).then((value * (weight / weight.sum())).sum()).alias(f"value{i}")
+        yield pl.when(has_value).then((value * weight).sum() / weight.sum()).alias(f"value{i}")
         yield units.cast(pl.Int64).alias(f"n{i}")
         yield pl.when(has_value & (undefined > 0)).then(undefined).alias(f"undefined{i}")
         yield pl.when(~is_bad & ~counts.any()).then(0).alias(f"empty{i}")

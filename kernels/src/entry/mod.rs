@@ -28,6 +28,7 @@ export!("gain", ordered::Gain);
 export!("group_numbers", numbers::GroupNumbers);
 export!("histogram", histogram::Histogram);
 export!("influence", ranks::Influence);
+export!("influence_squares", ranks::InfluenceSquares);
 export!("irregular", screen::Irregular);
 export!("merge_histograms", histogram::MergeHistograms);
 export!("quantile", ordered::Quantile);

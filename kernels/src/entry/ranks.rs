@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 
 use crate::input::layout::{Cases, Layout, float_fields, floats, transpose};
-use crate::ranking::influence::{Smooth, influence};
+use crate::ranking::influence::{Smooth, influence, squares};
 use crate::ranking::measures::{Measures, measure};
 use crate::sorting::sorted::{Payload, Rows, Sorted};
 use crate::sorting::steps::{Path, by_label, own_mass};
@@ -104,5 +104,37 @@ impl Kernel for Influence {
             |&group: &usize| influence(&sorted, group, weights.as_deref(), self.measure, &store);
         cases.shown.par_iter().for_each(of);
         Ok(floats("", values))
+    }
+}
+
+/// Inputs: label, score. Gives the sums of squared influences, without a value for each row.
+#[derive(Deserialize)]
+pub struct InfluenceSquares {
+    layout: Layout,
+    measure: Smooth,
+}
+
+impl InfluenceSquares {
+    const FIELDS: [&str; 2] = ["negatives", "positives"];
+
+    fn by_group<const W: usize>(&self, cases: &Cases) -> PolarsResult<Vec<Vec<f64>>> {
+        let sorted = sort::<W>(cases, Payload::Weight)?;
+        let of = |&group: &usize| squares(&Path::new(&sorted, group, own_mass), self.measure);
+        Ok(cases.shown.par_iter().map(of).collect())
+    }
+}
+
+impl Kernel for InfluenceSquares {
+    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
+        self.layout.dtype(inputs, float_fields(Self::FIELDS))
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let cases = self.layout.open(inputs)?;
+        let rows = match cases.weight {
+            Some(_) => self.by_group::<2>(&cases),
+            None => self.by_group::<1>(&cases),
+        }?;
+        cases.finish(transpose(&float_fields(Self::FIELDS), &rows))
     }
 }

@@ -1,0 +1,61 @@
+"""The benchmark cases of intervals, gates and the other analyses."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+from common import ROWS, US, Case, scores
+
+import polars_eval as pe
+
+
+def interval(metric, actual="y", **options):
+    given = {"metrics": metric, "by": "g", **options}
+    contenders = {
+        US: lambda f: pe.on(f).interval(actual, "s", **given)["estimate"].mean(),
+        "our score": lambda f: pe.on(f).score(actual, "s", **given)[metric].mean(),
+    }
+    return Case(partial(scores, 100), contenders)
+
+
+def claims():
+    random, rows = np.random.default_rng(0), ROWS // 20
+    risk = random.lognormal(0, 0.5, rows)
+    models = {f"m{i}": risk * random.lognormal(0, 0.2, rows) for i in range(5)}
+    paid = random.poisson(risk / 5) * random.gamma(2, 2.5, rows)
+    return pl.DataFrame({"y": paid, "w": random.random(rows) + 0.1, **models})
+
+
+def tweedie():
+    name, inputs = "tweedie_deviance", ("y", pl.selectors.starts_with("m"))
+    given = {"power": 1.5, "weight": "w", "guard": "quiet"}
+    contenders = {
+        US: lambda f: pe.on(f).compare(*inputs, metric=name, **given)["estimate"].mean(),
+        "our score": lambda f: pe.on(f).score(*inputs, metrics=name, **given)[name].mean(),
+    }
+    return Case(claims, contenders)
+
+
+def queries():
+    random, rows = np.random.default_rng(0), ROWS // 5
+    grade = random.integers(0, 4, rows) * (random.random(rows) < 0.3)
+    score = grade / 3 + random.normal(size=rows)
+    return pl.DataFrame({"query": np.arange(rows) // 100, "y": grade, "s": score})
+
+
+def ndcg(frame, **units):
+    return pe.on(frame).ndcg("y", "s", top=10, **units)["ndcg"].mean()
+
+
+CASES = {
+    "Interval of RMSE, 100 groups": interval("rmse", "w"),
+    "Interval of R², 100 groups": interval("r2", "w"),
+    "Interval of F-score, 100 groups": interval("f_score", cutoff=0.5),
+    "Interval of log loss, 100 groups": interval("log_loss"),
+    "Interval of AUC, 100 groups": interval("roc_auc"),
+    "Interval of average precision, 100 groups": interval("average_precision"),
+    "Compare 5 models of 500,000 rows, weighted Tweedie": tweedie(),
+    "NDCG per query, 2M rows in 20,000 queries": Case(
+        queries, {US: partial(ndcg, per="query"), "ours with by": partial(ndcg, by="query")}
+    ),
+}
