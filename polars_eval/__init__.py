@@ -20,16 +20,16 @@ __version__ = "0.1.0"
 
 # These load pandera or NumPy, each of which takes longer to import than all the rest.
 _ON_FIRST_USE = {
-    "Baseline": "gates.baseline",
-    "GateError": "gates.result",
-    "GateResult": "gates.result",
+    "Baseline": "gates.record",
+    "GateError": "namespace.gates",
+    "GateResult": "namespace.gates",
     "GuardError": "guards.errors",
     "GuardWarning": "guards.errors",
     "Summary": "namespace.summary",
     "adjust_priors": "sampling.balance",
     "class_weights": "sampling.balance",
     "distributed": "distributed",
-    "load_baseline": "gates.baseline",
+    "load_baseline": "gates.record",
     "load_summary": "namespace.summary",
     "merge": "namespace.summary",
     "schema": "scoring.schema",

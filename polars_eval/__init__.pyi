@@ -18,11 +18,11 @@ from polars_eval.formulas.counts import Counts
 from polars_eval.formulas.definition import Metric
 from polars_eval.formulas.inputs import Inputs
 from polars_eval.formulas.rules import Rule
-from polars_eval.gates.baseline import Baseline, load_baseline
-from polars_eval.gates.result import GateError, GateResult
+from polars_eval.gates.record import Baseline, load_baseline
 from polars_eval.guards.errors import GuardError, GuardWarning
 from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric
+from polars_eval.namespace.gates import GateError, GateResult
 from polars_eval.namespace.summary import Summary, load_summary, merge
 from polars_eval.sampling.balance import adjust_priors, class_weights
 from polars_eval.sampling.estimators import sklearn_cv, sklearn_scorer

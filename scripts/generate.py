@@ -36,9 +36,9 @@ from polars_eval.core.types import (Average, Columns, Flags, Frame, Guard, IntoC
 """
 ACCESSOR_IMPORTS = """
 from collections.abc import Callable
-from polars_eval.gates.baseline import Baseline
-from polars_eval.gates.result import GateResult
-from polars_eval.gates.run import IntoBaseline
+from polars_eval.gates.record import Baseline
+from polars_eval.gates.windows import Since
+from polars_eval.namespace.gates import GateResult, IntoBaseline
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.inference.estimates import Method
 from polars_eval.namespace.plots import FramePlot

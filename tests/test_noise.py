@@ -252,3 +252,38 @@ def test_the_advice_on_heavy_tails_names_no_other_metric():
     with pytest.warns(pe.GuardWarning, match="heavy_tails") as caught:
         frame.eval.interval("y", "p", metrics="rmse")
     assert "mae" not in str(caught[0].message)
+
+
+def test_a_formula_without_a_slope_is_resampled():
+    @pe.define_metric("numbers", direction="lower")
+    def rounded(x):
+        return x.mean(x.error.abs()).round(2)
+
+    frame = pl.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), ["y", "a", "b"])
+    found = frame.eval.interval("y", "a", metrics=["rounded", "mae"])
+    assert found["method"][0] == "bootstrap" and found["lower"][0] == pytest.approx(
+        found["lower"][1], abs=0.03
+    )
+    boards = (
+        frame.eval.compare("y", ["a", "b"], metric=m)["p_value"][1] for m in ("rounded", "mae")
+    )
+    assert next(boards) == pytest.approx(next(boards), abs=0.15)
+
+
+def test_a_perfect_share_is_not_certain():
+    @pe.define_metric("numbers", direction="higher", range=(0, 1))
+    def within(x):
+        return x.mean(x.error.abs() <= 1)
+
+    frame = pl.DataFrame({"y": [1.0] * 40, "p": True})
+    found = frame.eval.interval("y", "p", metrics=["within", "mean_score"], guard="quiet")
+    wilson = stats.binomtest(40, 40).proportion_ci(method="wilson").low
+    assert found["lower"].to_list() == pytest.approx([wilson] * 2)
+
+
+def test_a_few_heavy_rows_make_a_small_sample():
+    frame = binary(400).with_columns(w=pl.when(pl.row_index() < 3).then(1e4).otherwise(1.0))
+    found = frame.eval.interval(
+        "actual", "score", metrics=["f_score", "roc_auc"], cutoff=0.4, weight="w", guard="quiet"
+    )
+    assert found["flags"].to_list() == [["small_sample"]] * 2

@@ -59,7 +59,7 @@ def test_long_frames_pair_on_units_and_need_no_id():
         (True, True, 0.5),
         (False, False, 0.5),
     ]
-    with pytest.raises(pe.InputError, match='by "user", "score" lacks 1 row'):
+    with pytest.raises(pe.InputError, match='by "user", "score" lacks 6 rows'):
         long[6:].eval.compare("actual", "value", **given)
 
 
@@ -110,3 +110,42 @@ def test_a_users_option_called_per_or_method_stays_theirs():
     assert USERS.eval.scaled("actual", "score", per=100).item() == pytest.approx(100 * mae)
     board = USERS.eval.compare("actual", ["score"], metric="scaled", per=100, method="twice")
     assert board["estimate"][0] == pytest.approx(200 * mae)
+
+
+def test_means_over_units_are_compared_on_the_same_rows():
+    rng = np.random.default_rng(0)
+    wide = pl.DataFrame(
+        {"id": range(400), "y": 0.0, "a": rng.normal(size=400), "b": rng.normal(size=400)}
+    )
+    wide = wide.with_columns(q=pl.col("id") // 10, c=pl.when(pl.col("b").abs() < 1).then("b"))
+    given = {"metric": "rmse", "per": "q", "missing": "drop"}
+    long = wide.unpivot(["a", "b", "c"], index=["id", "q", "y"], variable_name="model")
+    whole = long.filter(pl.col("model") != "c").reverse().eval.compare("y", "value", **given)
+    assert whole["p_value"].to_list() == pytest.approx(
+        wide.eval.compare("y", ["a", "b"], **given)["p_value"].to_list()
+    )
+    for frame, predicted in [
+        (wide, ["a", "c"]),
+        (long, "value"),
+        (long.drop("id").drop_nulls(), "value"),
+    ]:
+        with pytest.raises(pe.InputError, match="different rows"):
+            frame.eval.compare("y", predicted, **given)
+
+
+@pytest.mark.parametrize("unit", ["per", "cluster"])
+def test_overfit_pairs_the_units_that_both_parts_have(unit):
+    rng = np.random.default_rng(0)
+    q, is_test = np.arange(4000) // 40, np.arange(4000) % 2
+    errors = rng.normal(size=4000) * rng.lognormal(size=100)[q] * (1 + 0.3 * is_test)
+    frame = pl.DataFrame(
+        {"q": q, "split": np.where(is_test, "test", "train"), "y": 0.0, "p": errors}
+    )
+    found = frame.eval.overfit("y", "p", metrics="mae", guard="quiet", **{unit: "q"}).row(
+        0, named=True
+    )
+    means = np.abs(errors).reshape(100, 20, 2).mean(1)
+    low, high = stats.ttest_rel(means[:, 1], means[:, 0]).confidence_interval()
+    assert found["overfit"] and found["gap_upper"] - found["gap_lower"] == pytest.approx(
+        high - low, rel=0.6
+    )

@@ -35,6 +35,8 @@ def test_a_summary_gives_its_figures_and_verdicts(version, name):
     found = summary.score(guard="quiet")
     close(found, pl.DataFrame(then["score"], found.schema))
     verdicts = stored.verdicts(summary.gate(stored.limits(name)))
+    # Version 0.1.0 did not warn of these.
+    verdicts = [row for row in verdicts if version > 1 or row[2] != "dropped_scores"]
     assert verdicts == [pytest.approx(tuple(row)) for row in then["gate"]]
 
 

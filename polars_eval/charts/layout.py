@@ -48,7 +48,7 @@ def in_words(names: Sequence[str], *, bare: bool = False) -> pl.Expr:
     return pl.concat_str(map(part, names), separator=", ") if names else pl.lit("")
 
 
-def _need_room(panels: int, lines: int) -> None:
+def need_room(panels: int, lines: int) -> None:
     for count, limit, noun in [(panels, MOST_PANELS, "panel"), (lines, MOST_SERIES, "line")]:
         if count > limit:
             raise InputError(
@@ -100,9 +100,9 @@ class Layout:
             lines = aggregate(source.rows().unique(), panel, [pl.len().alias("lines")]).collect()
         panels, most = lines.height, lines.select(pl.max("lines")).item() or 0
         if self.split or ("model" in self.facets and models > 1):
-            _need_room(panels * models, most)
+            need_room(panels * models, most)
         else:
-            _need_room(panels, most * models)
+            need_room(panels, most * models)
 
     def label(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         """`table` with `panel` and `series` for its `keys`."""
@@ -149,7 +149,7 @@ def assemble(
     `shared` has the letters of the axes that all panels share.
     """
     parts = table.partition_by("panel")
-    _need_room(len(parts), max((part["series"].n_unique() for part in parts), default=0))
+    need_room(len(parts), max((part["series"].n_unique() for part in parts), default=0))
     if not parts:
         empty = alt.Chart(pl.DataFrame({"text": ["Nothing to draw"]})).mark_text(color="gray")
         panels: list[tuple[Any, Sequence[str]]] = [(alt.layer(empty.encode(text="text:N")), [])]

@@ -10,12 +10,13 @@ from typing import Any
 import polars as pl
 
 from polars_eval.charts import classes, cutoffs, errors, export, models, ranking, roc
+from polars_eval.charts.gates import over_time
 from polars_eval.charts.layout import keys_of, unchecked
 from polars_eval.charts.style import Chart
-from polars_eval.core.errors import counted, shown
+from polars_eval.core.errors import counted, quote, shown
 from polars_eval.core.files import IntoPath, write_text
 from polars_eval.formulas.definition import MetricSpec
-from polars_eval.gates.result import GateResult, checks_of, headline
+from polars_eval.gates.verdict import Verdict
 from polars_eval.inference.wording import conclusions, ranked
 
 _ROWS = 200
@@ -60,7 +61,9 @@ class Report:
     board: pl.DataFrame
     scores: pl.DataFrame
     findings: pl.DataFrame
-    gates: GateResult | None
+    gates: Verdict | None
+    #: The rows that `missing="drop"` left out, by the column that they lacked.
+    dropped: Mapping[str, int]
 
     @property
     def _groups(self) -> list[str]:
@@ -111,6 +114,8 @@ class Report:
         inputs = (self.frame, self.actual, self.predicted)
         own = {"metric": self.metric, "by": self.model, "guard": "quiet"}
         groups = self.board.select(self._groups).n_unique() if self._groups else 1
+        if self.gates and self.gates.has_windows:
+            yield over_time(self.gates)
         if groups <= _GROUPS:
             yield unchecked(models.draw_board)(self.board, self.metric, self.level)
         if self.by and groups <= 5 * _GROUPS:
@@ -153,15 +158,20 @@ class Report:
             method += f" Picking a winner flatters it: on new data, expect about {expected}."
         gates = self.gates is not None and {
             "passed": self.gates.passed,
-            "headline": headline(self.gates.table),
-            "checks": list(checks_of(self.gates.table))[:_ROWS],
+            "headline": self.gates.headline,
+            "tallies": self.gates.tallies() if self.gates.shown()[1] else [],
+            "checks": self.gates.shown()[0],
         }
         page = export.page(
             "report.html",
             list(self._charts()),
             title=title,
             about=f"{counted(self.board['model'].n_unique(), 'model')}, "
-            f"from {counted(self.frame.height, 'row')}.",
+            f"from {counted(self.frame.height, 'row')}."
+            + "".join(
+                f" {counted(n, 'row')} without {quote(k)} were dropped."
+                for k, n in self.dropped.items()
+            ),
             conclusions=conclusions(self.board, self.metric),
             board=self._leaderboard(),
             method=method,

@@ -73,7 +73,10 @@ def with_task(
     frame: pl.LazyFrame, actual: str | None, predicted: Any, keywords: dict[str, Any]
 ) -> dict[str, Any]:
     """Unlike a lazy frame, a command may look at integer actuals to tell classes from amounts."""
-    if any(keywords.get(name) is not None for name in ("metric", "metrics", "task")):
+    if (
+        any(keywords.get(name) is not None for name in ("metric", "metrics", "task"))
+        or actual is predicted is None
+    ):
         return keywords
     source = Source(frame, may_peek=True)
     return {

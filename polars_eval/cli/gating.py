@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Collection
 from typing import Any
 
 import click
@@ -12,28 +14,32 @@ from polars_eval.cli.call import Files
 from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, write_text
-from polars_eval.gates.judge import need_baseline
-from polars_eval.gates.result import checks_of
-from polars_eval.gates.run import opened
-from polars_eval.gates.spec import Spec
-from polars_eval.reading.cells import Role
-from polars_eval.reading.table import roles_of
+from polars_eval.gates.batch import DATE_NAMES
+from polars_eval.gates.spec import Spec, load_spec
+from polars_eval.namespace.gates import opened, verdict_of
+from polars_eval.reading.headers import plain
 
 
-def spec_roles(spec: Spec) -> dict[str, Role]:
-    keys = [*spec.by, *spec.per, spec.cluster]
-    return roles_of(
-        spec.actual, spec.predicted, spec.metrics, {"per_weight": spec.per_weight}, keys
-    )
-
-
-def _batch(files: Files, spec: Spec) -> Any:
+def _batch(files: Files, spec: Spec, optional: Collection[str] = ()) -> Any:
     """Something with the methods `baseline` and `gate`."""
-    if not files.streaming:
-        return pe.on(files.scan(spec_roles(spec)))
-    return files.summarize(
-        spec_roles(spec), spec.actual, spec.predicted, metrics=spec.metrics, by=spec.by
-    )
+    if files.streaming:
+        return files.summarize(spec.roles, None, None, spec=spec)
+    return pe.on(files.scan({**dict.fromkeys(optional, "key"), **spec.roles}, optional))
+
+
+def _unjudged(report: str, message: str) -> None:
+    broken = {"gate": "gate", "status": "error", "reason": "could_not_judge", "message": message}
+    write_text(report, junit([broken]))
+
+
+def _outdate(_: click.Context, __: click.Parameter, report: str | None) -> str | None:
+    """Last night's file must not stand for tonight, even if this run is killed or misspelt."""
+    if report and os.path.isfile(report):
+        with open(report, "rb") as file:
+            is_ours = b'<testsuite name="polars-eval gate"' in file.read(300)
+        if is_ours:
+            _unjudged(report, "The gate was started, and gave no verdict.")
+    return report
 
 
 @click.command()
@@ -46,40 +52,69 @@ def baseline(spec: str, output: str, **given: Any) -> None:
     Example:
       polars-eval baseline gates.toml validation.parquet -o baseline.json
     """
-    loaded, files = opened(spec)[0], Files.of(given)
+    loaded, files = load_spec(spec), Files.of(given)
     need_apart(output, [spec, *files.names])
-    _batch(files, loaded).baseline(loaded).save(output)
+    taken = {plain(name) for name in loaded.roles}
+    dates = [] if loaded.clock else [name for name in DATE_NAMES if name not in taken]
+    _batch(files, loaded, dates).baseline(loaded).save(output)
     click.echo(f"Wrote {quote(output)}.")
 
 
 @click.command()
 @click.argument("spec")
-@click.option("--baseline", metavar="PATH", help="What worsening is measured against.")
-@click.option("--junit", "report", metavar="PATH", help="Also write the result as JUnit XML.")
+@click.option("--baseline", metavar="PATH", help="What worsening and drift are measured against.")
+@click.option("--since", metavar="DATE", help="Judge the windows from here on; read the earlier.")
+@click.option(
+    "--junit",
+    "report",
+    metavar="PATH",
+    callback=_outdate,
+    is_eager=True,
+    help="Also write the result as JUnit XML.",
+)
+@click.option("--plot", metavar="PATH", help="Also draw the windows, as .png, .svg or .html.")
 @options.together(
     options.output_format("table", "json", "markdown"), options.streaming, options.files
 )
-def gate(spec: str, baseline: str | None, report: str | None, form: str, **given: Any) -> None:
+def gate(
+    spec: str,
+    baseline: str | None,
+    since: str | None,
+    report: str | None,
+    plot: str | None,
+    form: str,
+    **given: Any,
+) -> None:
     """Judges a batch by the gate file SPEC: 0 passed, 1 failed, 2 could not judge.
 
     \b
     Examples:
       polars-eval gate gates.toml tonight.csv --baseline baseline.json
+      polars-eval gate gates.toml scores/ --baseline baseline.json --since 2024-01-31 --plot g.png
       polars-eval gate gates.toml scores/day=2024-01-31/ --format markdown --junit gates.xml
     """
-    if report:
-        need_apart(report, [spec, baseline or spec, *given["files"]])
+    for output in filter(None, (report, plot)):
+        need_apart(output, [spec, baseline or spec, *given["files"]])
     try:
-        loaded, old = opened(spec, baseline)
-        need_baseline(loaded, old)
-        result = _batch(Files.of(given), loaded).gate(loaded, baseline=old)
-    except Exception as error:
-        # Last night's file must not stand for tonight.
+        loaded, old = opened(spec, baseline, since)
+        if plot:
+            from polars_eval.charts import export, gates
+
+            export.need_format(plot)
+            gates.need_windows(loaded.clock is not None)
+        result = _batch(Files.of(given), loaded).gate(loaded, baseline=old, since=since)
+    except BaseException as error:
         if report:
-            broken = {"gate": "gate", "status": "error", "reason": "could_not_judge"}
-            write_text(report, junit([{**broken, "message": str(error)}]))
+            _unjudged(report, str(error))
         raise
-    print_gates(result, form)
+    verdict = verdict_of(result)
     if report:
-        write_text(report, junit(list(checks_of(result.table))))
-    raise click.exceptions.Exit(int(not result.passed))
+        write_text(report, junit(verdict.checks.to_dicts()))
+    try:
+        print_gates(verdict, form)
+        if plot:
+            export.save(result.plot(), plot)
+    except (OSError, pe.InputError) as error:
+        # The status is the verdict, whatever becomes of its telling.
+        click.echo(f"The verdict could not be written out in full: {error}", err=True)
+    raise click.exceptions.Exit(int(not verdict.passed))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -38,6 +40,9 @@ class _Commands(click.Group):
             text = _for_terminal(message, flags=ctx.invoked_subcommand not in ("gate", "baseline"))
             click.echo(f"{click.style(label, colour, bold=True)} {text}", err=True)
 
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("default")

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -13,7 +16,7 @@ import polars as pl
 from rich.cells import cell_len
 
 from polars_eval.core.errors import printable, shown
-from polars_eval.gates.result import GateResult, checks_of, headline, lines_of
+from polars_eval.gates.verdict import Verdict
 
 FORMATS = ("table", "csv", "json", "markdown")
 _COLOURS = {"FAIL": "red", "WARN": "yellow", "PASS": "green"}
@@ -53,8 +56,7 @@ def _markdown(table: pl.DataFrame) -> str:
 
 def _csv(table: pl.DataFrame) -> str:
     def inert(text: pl.Series) -> pl.Series:
-        text = pl.Series(text.name, [each and printable(each) for each in text], pl.String)
-        return text.str.replace(_FORMULA, "'$1")
+        return text.cast(pl.String).str.replace(_FORMULA, "'$1")
 
     flat = table.with_columns(pl.col(pl.List(pl.String)).list.join(" "))
     texts = flat.select(pl.selectors.string(include_categorical=True) | pl.selectors.enum())
@@ -74,24 +76,59 @@ def records(table: pl.DataFrame) -> list[dict[str, Any]]:
     ).to_dicts()
 
 
+def echo(text: str | bytes) -> None:
+    """A reader that has stopped listening changes no exit status."""
+    try:
+        click.echo(text)
+    except OSError as error:
+        # Otherwise Python fails again on what is left in the buffer, with a status of its own.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 def print_table(table: pl.DataFrame, form: str) -> None:
-    writers = {"table": _aligned, "csv": _csv, "markdown": _markdown}
-    click.echo(as_json(records(table)) if form == "json" else writers[form](table))
-
-
-def print_gates(result: GateResult, form: str) -> None:
-    if form == "json":
-        click.echo(as_json({"passed": result.passed, "checks": records(result.table)}))
-    elif form == "markdown":
-        table = pl.DataFrame(list(checks_of(result.table)), infer_schema_length=None)
-        table = table.select(
-            pl.col("status", "group", "rule", "message", "reason").cast(pl.String).fill_null("")
-        )
-        click.echo(f"**{headline(result.table)}**\n\n{_markdown(table)}")
+    if form == "csv":
+        # A terminal must not be sent control characters; a file must join back to its input.
+        text = _csv(table)
+        echo("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text.encode())
     else:
-        click.secho(headline(result.table), bold=True)
-        for line in lines_of(result.table, most=None):
-            click.echo(click.style(line[:4], _COLOURS[line[:4]]) + line[4:])
+        echo(
+            as_json(records(table))
+            if form == "json"
+            else {"table": _aligned, "markdown": _markdown}[form](table)
+        )
+
+
+def print_gates(verdict: Verdict, form: str) -> None:
+    if form == "json":
+        echo(as_json({"passed": verdict.passed, "checks": records(verdict.table)}))
+    elif form == "markdown":
+        listed, more = verdict.shown()
+        names = [
+            "status",
+            *(["when"] if verdict.has_windows else []),
+            "group",
+            "rule",
+            "message",
+            "reason",
+        ]
+        table = pl.DataFrame(
+            [[each[k] or "" for k in names] for each in listed],
+            dict.fromkeys(names, pl.String),
+            orient="row",
+        )
+        tallies = [f"- {escaped(line)}" for line in verdict.tallies()] if more else []
+        echo(
+            "\n\n".join(
+                filter(None, [f"**{verdict.headline}**", "\n".join(tallies), _markdown(table)])
+            )
+        )
+    else:
+        lines = (
+            click.style(line[:4], _COLOURS.get(line[:4])) + line[4:] for line in verdict.lines()
+        )
+        echo("\n".join([click.style(verdict.headline, bold=True), *lines]))
 
 
 def junit(checks: Sequence[dict[str, Any]]) -> str:
@@ -103,14 +140,18 @@ def junit(checks: Sequence[dict[str, Any]]) -> str:
     totals = {name: str(count) for name, count in {"tests": len(checks), **counts}.items()}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", {"name": "polars-eval gate", **totals})
+    seen = Counter[str]()
+    # In the order of the gate file, so that a case keeps its name whatever its status.
     for check in checks:
-        name = printable(
-            " ".join(filter(None, (check.get(part) for part in ("gate", "rule", "group"))))
-        )
+        name = printable(" ".join(filter(None, map(check.get, ("gate", "rule", "group", "when")))))
+        seen[name] += 1
+        name += f" #{seen[name]}" if seen[name] > 1 else ""
         case = ElementTree.SubElement(suite, "testcase", classname="polars-eval", name=name)
         message = printable(check["message"])
         if tag := {"fail": "failure", "error": "error"}.get(check["status"]):
             ElementTree.SubElement(case, tag, message=message, type=check["reason"]).text = message
+        elif check["status"] in ("skip", "pending"):
+            ElementTree.SubElement(case, "skipped", message=message)
         else:
             ElementTree.SubElement(case, "system-out").text = f"{check['status']}: {message}"
     ElementTree.indent(root)

@@ -10,7 +10,6 @@ import click
 import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
-from polars_eval.cli.gating import spec_roles
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart
 from polars_eval.gates.spec import load_spec
@@ -50,7 +49,7 @@ def report(output: str, **given: Any) -> None:
     call = Call.of(given)
     spec = call.keywords.get("spec")
     need_apart(output, [*call.files.names, *filter(None, (spec, call.keywords.get("baseline")))])
-    frame, keywords = call.opened("model", "id", also=spec and spec_roles(load_spec(spec)))
+    frame, keywords = call.opened("model", "id", also=spec and load_spec(spec).roles)
     keywords = with_task(frame, call.actual, call.predicted, keywords)
     pe.on(frame).report(call.actual, call.predicted, path=output, **keywords)
     click.echo(f"Wrote {quote(output)}.")

@@ -11,7 +11,7 @@ import polars as pl
 import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
-from polars_eval.cli.output import FORMATS, print_table
+from polars_eval.cli.output import FORMATS, echo, print_table
 from polars_eval.core.source import Source
 from polars_eval.inference.wording import conclusions
 from polars_eval.scoring.defaults import choose_one, metric_options
@@ -63,7 +63,7 @@ def check(form: str, **given: Any) -> None:
     if findings.height or form != "table":
         print_table(findings, form)
     else:
-        click.echo("The guards found nothing.")
+        echo("The guards found nothing.")
     raise click.exceptions.Exit(int(findings.height > 0))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -164,6 +164,15 @@ class Source:
     def like(self, frame: Frame, query: pl.LazyFrame) -> Frame:
         """`query` as it is for a lazy frame, and its result for an eager one."""
         return self.collect(query) if isinstance(frame, pl.DataFrame) else query
+
+
+def need_free_names(keys: Iterable[Column], result: Collection[str], role: str = "by") -> None:
+    """Refuses a group column that has the name of a column of the result."""
+    for name in (key.name for key in keys if key.name in result):
+        raise InputError(
+            f"{role} has a column {quote(name)}, and so does the result. Rename it, as in "
+            f"{role}=pl.col({quote(name)}).alias({quote(name + '_group')})."
+        )
 
 
 def count_groups(rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str | pl.Expr]) -> int:

@@ -59,6 +59,8 @@ class Definition:
     counts_matches: bool = False
     #: Whether it judges one ranked list, so that pooling several is seldom meant.
     ranks_list: bool = False
+    #: The best value, where the direction is "zero".
+    target: float = 0.0
     #: Flags of standard rules that do not apply.
     waives: Sequence[str] = ()
     #: For the docs: the formula in words, and the names in scikit-learn and yardstick.
@@ -70,6 +72,10 @@ class Definition:
     @property
     def kind(self) -> str:
         return self.family.kind
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.family.reads_actual()
 
     @property
     def doc(self) -> str:
@@ -101,7 +107,7 @@ class Definition:
 
     def merit(self, value: Any) -> Any:
         """A value, array or expression, turned so that higher is better."""
-        return {"higher": value, "lower": -value, "zero": -abs(value)}[self.direction]
+        return {"higher": value, "lower": -value, "zero": -abs(value - self.target)}[self.direction]
 
     def takes_column(self, option: str, value: object) -> bool:
         named = option in ("weight", "cutoff", *self.columns)

@@ -36,8 +36,9 @@ KEYWORDS = _words(
 
 
 def is_keyword(method: str, name: str) -> bool:
-    """Of the released methods, only those of intervals took `method`."""
-    return name in KEYWORDS and (name != "method" or method in ("interval", "segments"))
+    """Some were keywords of only a few of the released methods."""
+    only = {"method": ("interval", "segments"), "spec": ("report",)}
+    return name in KEYWORDS and method in only.get(name, (method,))
 
 
 #: In a gate, these are the gate's own, and never an option of its metric.

@@ -1,207 +1,220 @@
-"""What a model scored when it was accepted, and how far that could have been luck."""
+"""Makes a baseline, or says why these rows are none."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from polars_eval.core.errors import InputError, counted, describe_group, listing, quote
-from polars_eval.core.files import IntoPath, need_version, write_text
+from polars_eval.core import times
+from polars_eval.core.errors import InputError, counted, describe_group, quote
 from polars_eval.core.progress import Progress
-from polars_eval.formulas import reserved
-from polars_eval.gates import formats
-from polars_eval.gates.readings import GroupEstimate, Key, Readings
-from polars_eval.gates.spec import WORSENING, Spec
+from polars_eval.gates import drift, formats
+from polars_eval.gates.batch import Batch
+from polars_eval.gates.history import MetricHistory, series_of
+from polars_eval.gates.keys import Key
+from polars_eval.gates.readings import GroupEstimate, Readings, read
+from polars_eval.gates.record import Baseline, BaselineEntry, sampling_of
+from polars_eval.gates.rules import THIN, figure
+from polars_eval.gates.spec import WORSENING, Gate, Spec
+from polars_eval.gates.windows import Schedule
 from polars_eval.guards.report import announce
-
-MOST_BYTES = 256 << 20
-
-
-@dataclass(frozen=True)
-class BaselineEntry:
-    """One metric in one group."""
-
-    estimate: float | None
-    standard_error: float | None
-    n: int
-    #: The number of things sampled: rows, clusters, or the cases that weights count.
-    units: float
-    flags: Sequence[str]
-
-    @classmethod
-    def of(cls, reading: GroupEstimate, *, noisy: bool = True) -> BaselineEntry:
-        flags = list(reading.findings)
-        if reading.estimate is None or not noisy:
-            return cls(reading.estimate, None, reading.n, reading.n, flags)
-        noise = reading.noise
-        return cls(reading.estimate, noise.error, reading.n, noise.units, [*flags, *noise.flags])
+from polars_eval.inference.normal_range import FEWEST_WINDOWS
 
 
-class Baseline:
-    """The estimate and standard error of each gated metric in each group. It holds no rows.
+def _entry(reading: GroupEstimate, *, noisy: bool) -> BaselineEntry:
+    flags, noise = list(reading.findings), reading.noise
+    if reading.estimate is None or not noisy:
+        return BaselineEntry(reading.estimate, None, reading.n, reading.n, flags)
+    flags += noise.flags
+    return BaselineEntry(reading.estimate, noise.error, reading.n, noise.units, flags, noise.rarest)
 
-    `df.eval.baseline(spec)` makes one, and `pe.load_baseline(path)` reads one back.
-    """
 
-    __module__ = "polars_eval"
+def _many_days(batch: Batch) -> Iterator[str]:
+    spec = batch.spec
+    if spec.clock or not any(map(spec.is_test, spec.gates)):
+        return
+    for values in batch.dates():
+        with suppress(InputError):
+            parsed = (
+                times.parsed(values, "time", local=True) if values.dtype == pl.String else values
+            )
+            days = parsed.dt.date().drop_nulls().n_unique()
+            if days >= FEWEST_WINDOWS and values.name not in (*spec.by, spec.cluster):
+                yield (
+                    f"This baseline pools {days:,} days of column {quote(values.name)}. Days "
+                    "differ by more than their rows explain, so its gates may fail far too often.\n"
+                    f"  If that is when the rows were scored, add time = {quote(values.name)} to "
+                    "the gate file."
+                )
+                return
 
-    def __init__(self, content: Mapping[str, Any]) -> None:
-        self._content = content
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Baseline) and self._content == other._content
-
-    def __repr__(self) -> str:
-        metrics = self._content["metrics"]
-        names = ", ".join(each["metric"] for each in metrics)
-        return f"<Baseline of {names} in {counted(len(metrics[0]['groups']), 'group')}>"
-
-    def save(self, path: IntoPath) -> None:
-        """Writes it as JSON. A job that is killed meanwhile leaves the old file whole."""
-        write_text(path, json.dumps(self._content, indent=1, ensure_ascii=False) + "\n")
+@dataclass(frozen=True, eq=False)
+class _Maker:
+    #: All its windows, and those whose labels are due.
+    batch: Batch
+    labelled: Batch
+    windowed: Readings
+    schedule: Schedule
+    #: Whether to measure the noise of metrics whose worsening is not gated.
+    measures_all: bool
 
     @property
-    def table(self) -> pl.DataFrame:
-        """The groups as text, `metric`, `estimate`, `standard_error` and `n`."""
-        figures = {"estimate": pl.Float64, "standard_error": pl.Float64, "n": pl.Int64}
-        rows = [
-            (*group["group"], each["metric"], *(group[name] for name in figures))
-            for each in self._content["metrics"]
-            for group in each["groups"]
-        ]
-        schema = {**dict.fromkeys([*self._content["by"], "metric"], pl.String), **figures}
-        return pl.DataFrame(rows, schema, orient="row")
+    def spec(self) -> Spec:
+        return self.batch.spec
 
+    @cached_property
+    def pooled(self) -> Mapping[Key, Any]:
+        readings = read(self.labelled, pooled=True) if self.spec.clock else self.windowed
+        return readings.cells.get(None, {})
 
-@dataclass(frozen=True)
-class BaselineRecord:
-    """What a `Baseline` holds, for the gates to read."""
+    def _where(self, key: Key) -> str:
+        names = self.windowed.groups.columns
+        return f" for {describe_group(dict(zip(names, key, strict=False)))}" if key else ""
 
-    content: Mapping[str, Any]
-
-    @property
-    def groups(self) -> list[Key]:
-        return [tuple(group["group"]) for group in self.content["metrics"][0]["groups"]]
-
-    def entries(self, spec: Spec, by: Sequence[str]) -> dict[int, dict[Key, BaselineEntry]]:
-        """By the place of each metric whose worsening is gated."""
-        again = "Make the baseline again with this gate file."
-        for key, ours in _sampling(spec, by).items():
-            if self.content[key] != ours:
-                raise InputError(
-                    f"The baseline was made with {key} = {quote(self.content[key])}, and the "
-                    f"gates have {quote(ours)}. {again}"
+    def complaints(self) -> Iterator[str]:
+        """Refuses a baseline against which every night would fail, and warns of other flags."""
+        for gate in self.spec.gates:
+            for key, cell in self.pooled.items() if gate.metric is not None else ():
+                reading, name = (
+                    cell.estimates[gate.metric],
+                    self.spec.metrics[gate.metric or 0].name,
                 )
-        entries = {}
-        for place, metric in enumerate(spec.metrics):
-            which = (metric.definition.name, metric.definition.built_in)
-            same = [m for m in self.content["metrics"] if (m["metric"], m["built_in"]) == which]
-            found = next((m for m in same if m["options"] == metric.settings), None)
-            if not any(gate.metric == place and gate.rule in WORSENING for gate in spec.gates):
-                continue
-            if found is None:
-                others = listing(json.dumps(each["options"]) for each in same).replace('\\"', "")
-                has = f"only with the options {others}" if same else "not at all"
-                if not same and any(m["metric"] == which[0] for m in self.content["metrics"]):
-                    has = "only as your own" if which[1] else "only as the built-in one"
-                    again = "Define your own metric first, or make the baseline again."
-                raise InputError(
-                    f"The gates need {metric.describe()}, and the baseline has "
-                    f"{metric.definition.name} {has}. {again}"
-                )
-            entries[place] = {
-                tuple(group["group"]): BaselineEntry(
-                    **{k: v for k, v in group.items() if k != "group"}
-                )
-                for group in found["groups"]
-            }
-        return entries
+                if reading.n < gate.skip_below:
+                    continue
+                for flag, message in {**reading.findings, **reading.advice}.items():
+                    state = "null" if reading.estimate is None else "flagged"
+                    text = f"{name} is {state}{self._where(key)} ({flag}): {message}"
+                    if state == "null" and gate.rule in WORSENING and gate.severity == "fail":
+                        raise InputError(f"This is no baseline to gate against. {text}")
+                    if flag not in gate.allow:
+                        yield text
 
+    def _entry(self, place: int, key: Key) -> BaselineEntry:
+        spec, gates = self.spec, self.spec.worsening_gates(place)
+        own = [gate for gate in spec.gates if gate.metric == place]
+        noisy = (
+            bool(gates) or (self.measures_all and not spec.clock) or any(g.skip_below for g in own)
+        )
+        entry = _entry(self.pooled[key].estimates[place], noisy=noisy)
+        if not (spec.clock and gates):
+            return entry
+        cells = self.windowed.of_group(key, self.schedule.ripe)
+        least = max(min(gate.skip_below for gate in gates), 1)
+        kept = (cell.estimates[place] for _, cell in cells if cell.estimates[place].n >= least)
+        return replace(entry, windows=series_of(kept, stored=True))
 
-def record_of(baseline: Baseline) -> BaselineRecord:
-    return BaselineRecord(baseline._content)  # noqa: SLF001
-
-
-def _sampling(spec: Spec, by: Sequence[str]) -> dict[str, Any]:
-    # `predicted` may differ, so that a new model can be held to the old one's baseline.
-    return {
-        "actual": spec.actual,
-        "by": list(by),
-        "per": list(spec.per),
-        "per_weight": spec.per_weight,
-        "cluster": spec.cluster,
-        "weight_kind": spec.weight_kind,
-    }
-
-
-def _complain(spec: Spec, readings: Readings) -> None:
-    """Refuses a baseline against which every night would fail, and warns of other flags."""
-    names = readings.groups.columns
-    paragraphs: dict[str, None] = {}
-    for gate in spec.gates:
-        for key, each in readings.of_group.items():
-            reading = each[gate.metric]
-            where = f" for {describe_group(dict(zip(names, key, strict=True)))}" if key else ""
-            for flag, message in reading.findings.items():
-                state = "null" if reading.estimate is None else "flagged"
-                text = f"{spec.metrics[gate.metric].name} is {state}{where} ({flag}): {message}"
-                if state == "null" and gate.rule in WORSENING and gate.severity == "fail":
-                    raise InputError(f"This is no baseline to gate against. {text}")
-                if flag not in gate.allow:
-                    paragraphs[text] = None
-    announce(list(paragraphs), "warn")
-
-
-def make_baseline(spec: Spec, readings: Readings, *, only_gated: bool = False) -> Baseline:
-    """`only_gated` measures the noise of no metric but those whose worsening is gated."""
-    if not any(reading.n for each in readings.of_group.values() for reading in each):
-        raise InputError("There are no rows to make a baseline from. Check the filters upstream.")
-    _complain(spec, readings)
-    metrics = []
-    with Progress("Measuring", len(spec.metrics) * len(readings.of_group)) as progress:
-        for place, metric in enumerate(spec.metrics):
-            gated = any(gate.metric == place and gate.rule in WORSENING for gate in spec.gates)
-            groups = []
-            for key, each in readings.of_group.items():
-                entry = BaselineEntry.of(each[place], noisy=gated or not only_gated)
-                groups.append({"group": list(key), **asdict(entry)})
+    @cached_property
+    def entries(self) -> list[dict[Key, BaselineEntry]]:
+        found = []
+        with Progress("Measuring", len(self.spec.metrics)) as progress:
+            for place in range(len(self.spec.metrics)):
+                found.append({key: self._entry(place, key) for key in self.pooled})
                 progress.advance()
+        return found
+
+    @cached_property
+    def drift(self) -> dict[str, dict[str, Any]]:
+        def least(column: str) -> int:
+            return min(gate.skip_below for gate in self.spec.gates if gate.column == column)
+
+        return {name: drift.recorded(self.batch, name, least(name)) for name in self.spec.drifting}
+
+    def _histories(self, gate: Gate) -> dict[Key, MetricHistory]:
+        assert gate.metric is not None
+        definition, entries = self.spec.metrics[gate.metric].definition, self.entries[gate.metric]
+        return {
+            key: MetricHistory(definition, e.windows) for key, e in entries.items() if e.windows
+        }
+
+    def need_windows(self, gate: Gate) -> None:
+        if gate.column:
+            stored = self.drift[gate.column]["groups"]
+            counts = {tuple(group["group"]): len(group["windows"]["n"]) for group in stored}
+        else:
+            counts = {key: history.windows for key, history in self._histories(gate).items()}
+        few = {key: count for key, count in counts.items() if count < FEWEST_WINDOWS}
+        if len(few) == len(counts) or (few and not gate.skip_below):
+            key = max(few, key=few.__getitem__, default=())
+            fix = "Use a longer stretch of time, or a shorter every."
+            if len(few) < len(counts):
+                fix = "Use a longer stretch of time, or set skip_below to leave rare groups out."
+            raise InputError(
+                f"{gate.name} has a value in {counted(few.get(key, 0), 'window')}"
+                f"{self._where(key)}, and learning what is normal takes at least "
+                f"{FEWEST_WINDOWS}. {fix}"
+            )
+
+    def weakness(self, gate: Gate) -> Iterator[str]:
+        """Said here, once, and not every night."""
+        histories = {k: h for k, h in self._histories(gate).items() if h.windows >= FEWEST_WINDOWS}
+        chance = gate.alpha / (len(histories) * sum(map(self.spec.is_test, self.spec.gates)))
+        weak = {}
+        for key, history in histories.items():
+            seen = history.course(history.typical, np.array([chance]), 0.0).detectable[0]
+            if history.definition.direction != "zero" and not seen <= 2 * THIN * abs(
+                history.normal
+            ):
+                weak[key] = history.normal, seen
+        if weak and gate.must_detect is None and "small_sample" not in gate.allow:
+            key, (normal, seen) = next(iter(weak.items()))
+            caught = "no worsening" if np.isnan(seen) else f"only a worsening of {seen:.2g} or more"
+            yield (
+                f"The gate on {gate.name} is weak in {len(weak):,} of "
+                f"{counted(len(histories), 'group')}: from its normal {figure(normal)}"
+                f"{self._where(key)}, {caught} would as a rule be caught in one window.\n"
+                '  Use longer windows, larger groups or sustained = true; allow = "small_sample" '
+                "accepts it."
+            )
+
+    def content(self) -> dict[str, Any]:
+        cells, metrics = self.windowed.cells, []
+        for metric, entries in zip(self.spec.metrics, self.entries, strict=True):
             which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
+            groups = [{"group": list(key), **asdict(entry)} for key, entry in entries.items()]
             metrics.append({**which, "options": metric.settings, "groups": groups})
-    header = {"format": "polars-eval baseline", "version": formats.BASELINE_VERSION}
-    return Baseline({**header, **_sampling(spec, readings.groups.columns), "metrics": metrics})
+        keys = dict.fromkeys([*self.pooled, *(key for each in cells.values() for key in each)])
+        sizes = [
+            {"group": list(key), "rows": [c[key].rows if key in c else 0 for c in cells.values()]}
+            for key in keys
+        ]
+        return {
+            "format": "polars-eval baseline",
+            "version": formats.BASELINE_VERSION,
+            **sampling_of(self.spec),
+            "groups": sizes,
+            "metrics": metrics,
+            "drift": list(self.drift.values()),
+        }
 
 
-def _finite(text: str) -> float:
-    if abs(number := float(text)) < float("inf"):
-        return number
-    raise ValueError(f"{text} is not a finite number")
-
-
-def load_baseline(path: IntoPath) -> Baseline:
-    """Reads a file that `Baseline.save` wrote, with this release or an earlier one."""
-    damaged = f"{quote(str(path))} is damaged, or is no baseline"
-    if Path(path).stat().st_size > MOST_BYTES:
-        raise InputError(f"{damaged}: it is over {MOST_BYTES >> 20} MB.")
-    try:
-        content = json.loads(Path(path).read_bytes(), parse_float=_finite, parse_constant=_finite)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{damaged}: {error}. Restore it, or make it again.") from None
-    version = content.get("version") if isinstance(content, dict) else None
-    need_version(f"The baseline {quote(str(path))}", version, formats.BASELINE_VERSION)
-    where = f"{damaged}. Its content"
-    formats.need_valid(content, formats.baseline_schema(1 if version == 1 else 2), where)
-    if version == 1:
-        metrics = [{**m, "built_in": m["metric"] in reserved.METRICS} for m in content["metrics"]]
-        content |= {"version": formats.BASELINE_VERSION, "metrics": metrics}
-        content |= {"per": [], "per_weight": None}
-    groups = BaselineRecord(content).groups
-    alike = all([tuple(g["group"]) for g in m["groups"]] == groups for m in content["metrics"])
-    if not alike or any(len(key) != len(content["by"]) for key in groups):
-        raise InputError(f"{damaged}: its groups do not match. Restore it, or make it again.")
-    return Baseline(content)
+def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
+    spec, readings = batch.spec, read(batch)
+    cells = [cell for each in readings.cells.values() for cell in each.values()]
+    if not any(not cell.estimates or any(each.n for each in cell.estimates) for cell in cells):
+        raise InputError("There are no rows to make a baseline from. Check the filters upstream.")
+    schedule, labelled = Schedule.of(spec.clock, readings.starts, None), batch
+    if not any(map(spec.needs_labels, spec.gates)):
+        schedule = replace(schedule, ripe=schedule.windows)
+    if len(schedule.ripe) < len(schedule.windows):
+        if len(schedule.ripe) < FEWEST_WINDOWS:
+            raise InputError(
+                f"label_delay leaves {counted(len(schedule.ripe), 'window')} with labels, and "
+                f"learning what is normal takes at least {FEWEST_WINDOWS}. Use a longer stretch."
+            )
+        labelled = batch.until(schedule.ripe[-1] or 0)
+    maker = _Maker(batch, labelled, readings, schedule, measures_all)
+    said = [*maker.complaints(), *_many_days(batch)]
+    for gate in spec.gates if spec.clock else ():
+        if gate.needs_baseline:
+            maker.need_windows(gate)
+        if gate.rule in WORSENING:
+            said += maker.weakness(gate)
+    announce(list(dict.fromkeys(said)), "warn")
+    return Baseline(maker.content())

@@ -34,6 +34,9 @@ def _table(description: str, keys: dict[str, Any], *required: str) -> dict[str, 
 _TEXT = _kind("text in quotes", "string")
 _NUMBER = _kind("a number, without quotes", "number")
 _AMOUNT = _kind("a number of at least 0", "number", minimum=0)
+_WHOLE = _kind("a whole number of at least 0", "integer", minimum=0)
+_SWITCH = _kind("true or false, without quotes", "boolean")
+_SHARE = _kind("a share from 0 to 1, such as 0.15", "number", minimum=0, maximum=1)
 _NAMES = _kind("a name or a list of names", "string", "array", items=_TEXT)
 
 #: Options of metrics that may stand at the top, for every gate that takes them.
@@ -54,17 +57,20 @@ DEFAULTS = {
         exclusiveMaximum=1,
     ),
     "severity": _choice("fail", "warn"),
+    "skip_below": _WHOLE,
+    "sustained": _SWITCH,
 }
 RULES = {
     "min": _NUMBER,
     "max": _NUMBER,
     "max_worsening": _AMOUNT,
     "max_relative_worsening": _kind("a share of at least 0, such as 0.05", "number", minimum=0),
-    "beats_naive": _kind("true or false, without quotes", "boolean"),
-    "min_rows": _kind("a whole number of at least 0", "integer", minimum=0),
+    "beats_naive": _SWITCH,
+    "min_rows": _WHOLE,
 }
 OWN = {
     "metric": _TEXT,
+    "drift": _NAMES,
     "name": _TEXT,
     **RULES,
     "must_detect": _kind("a number above 0", "number", exclusiveMinimum=0),
@@ -92,12 +98,20 @@ def gate_schema() -> dict[str, Any]:
         **SHARED,
         "cluster": _TEXT,
         "weight_kind": _choice("case", "frequency"),
-        "seed": _kind("a whole number of at least 0", "integer", minimum=0),
+        "seed": _WHOLE,
+        "time": _TEXT,
+        "every": _TEXT,
+        "label_delay": _TEXT,
+        "max_missing": _kind(
+            "a table such as {actual = 0.15, predicted = 0.0}",
+            "object",
+            additionalProperties=_SHARE,
+        ),
         **DEFAULTS,
         "min_rows": RULES["min_rows"],
         "gate": _kind("one or more [[gate]] tables", "array", items=gate, minItems=1),
     }
-    top = _table("a table", keys, "predicted", "gate")
+    top = _table("a table", keys, "gate")
     return {"$schema": _DIALECT, "title": "polars-eval gate file", **top}
 
 
@@ -105,31 +119,48 @@ def baseline_schema(version: int = BASELINE_VERSION) -> dict[str, Any]:
     def whole(keys: dict[str, Any]) -> dict[str, Any]:
         return _table("a table", keys, *keys)
 
-    def many(items: dict[str, Any]) -> dict[str, Any]:
-        return _kind("a list", "array", items=items, minItems=1)
+    def many(items: dict[str, Any], **more: Any) -> dict[str, Any]:
+        return _kind("a list", "array", items=items, **more)
 
+    name, figure = (
+        _kind("text or null", "string", "null"),
+        _kind("a number or null", "number", "null"),
+    )
     group = {
-        "group": _kind("a list", "array", items=_kind("text or null", "string", "null")),
-        "estimate": _kind("a number or null", "number", "null"),
+        "group": many(name),
+        "estimate": figure,
         "standard_error": _kind("a number of at least 0, or null", "number", "null", minimum=0),
-        "n": _kind("a whole number", "integer", minimum=0),
+        "n": _WHOLE,
         "units": _AMOUNT,
-        "flags": _kind("a list", "array", items=_TEXT),
+        "flags": many(_TEXT),
     }
-    metric = {"metric": _TEXT, "options": _kind("a table", "object"), "groups": many(whole(group))}
-    if version > 1:
-        metric["built_in"] = _kind("true or false", "boolean")
+    metric = {"metric": _TEXT, "options": _kind("a table", "object")}
     keys = {
         "format": {"description": '"polars-eval baseline"', "const": "polars-eval baseline"},
         "version": {"description": str(version), "const": version},
         "actual": _TEXT,
-        "by": _kind("a list", "array", items=_TEXT),
-        "cluster": _kind("text or null", "string", "null"),
+        "by": many(_TEXT),
+        "cluster": name,
         "weight_kind": _choice("case", "frequency"),
-        "metrics": many(whole(metric)),
+        "metrics": many(whole({**metric, "groups": many(whole(group), minItems=1)}), minItems=1),
     }
     if version > 1:
-        keys |= {"actual": keys["cluster"], "per": keys["by"], "per_weight": keys["cluster"]}
+        lists = _kind(
+            "a table of lists, or null", "object", "null", additionalProperties=many(figure)
+        )
+        group |= {"rarest": figure, "windows": lists}
+        metric |= {"built_in": _SWITCH, "groups": many(whole(group))}
+        bins = _kind("a list of edges or of categories", "array")
+        binned = {"group": many(name), "bins": bins, "counts": many(_WHOLE), "windows": lists}
+        drift = {"column": _TEXT, "ordered": _SWITCH, "groups": many(whole(binned))}
+        keys |= {
+            **dict.fromkeys(["actual", "per_weight", "time", "every"], name),
+            "per": keys["by"],
+            "groups": many(whole({"group": many(name), "rows": many(_WHOLE)})),
+            "metrics": many(whole(metric)),
+            "drift": many(whole(drift)),
+            "sha256": _TEXT,
+        }
     return {"$schema": _DIALECT, "title": "polars-eval baseline", **whole(keys)}
 
 

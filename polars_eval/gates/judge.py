@@ -1,197 +1,334 @@
-"""Holds each reading against each rule. Whatever cannot be judged fails."""
+"""Goes through the windows, groups and gates of a batch, and decides what each rule is asked."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
 
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.progress import Progress
-from polars_eval.formulas.definition import Definition
-from polars_eval.gates.baseline import Baseline, BaselineEntry, record_of
-from polars_eval.gates.readings import GroupEstimate, Key, Readings
+from polars_eval.gates import drift, presence, rules
+from polars_eval.gates.batch import Batch
+from polars_eval.gates.history import DriftHistory, MetricHistory, Series, series_of
+from polars_eval.gates.keys import Key, as_text
+from polars_eval.gates.readings import Cell, GroupEstimate, Readings, read
+from polars_eval.gates.record import Baseline, BaselineEntry, BaselineRecord
+from polars_eval.gates.rules import Outcome
 from polars_eval.gates.spec import WORSENING, Gate, Spec
-from polars_eval.gates.worsening import Measured, Worsening
+from polars_eval.gates.trends import Trend
+from polars_eval.gates.verdict import Finding, Verdict
+from polars_eval.gates.windows import Schedule, Since, Window
+from polars_eval.inference.normal_range import FEWEST_WINDOWS
 
-CONFIDENCE = 0.95
-#: Without `must_detect`, a group is thin if this share of its baseline value could go unseen.
-THIN = 0.2
-_DOUBTS = {
-    "no_interval": "no test is valid for a largest or least value, which grows with the rows",
-    "small_sample": "there are too few rows, or too few of a class, to trust the test",
-    "heavy_tails": "a few large errors decide the value, so the test is rough",
-}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    message: str
-    #: None where the rule is met.
-    reason: str | None = None
-    #: Whether it is worth a warning and no more, whatever the gate's severity.
-    mild: bool = False
-    figures: Mapping[str, float | None] = field(default_factory=dict)
-
-
-def figure(value: float, *others: float) -> str:
-    """`value` with enough digits to tell it from `others`."""
-    apart = (d for d in range(4, 18) if all(f"{value:.{d}g}" != f"{o:.{d}g}" for o in others))
-    digits = next(apart, 4)
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
-
-
-def _doubted(gate: Gate, reliability_flags: Any, outcome: Outcome) -> Outcome:
-    doubt = next(
-        (flag for flag in _DOUBTS if flag in reliability_flags and flag not in gate.allow), None
-    )
-    if outcome.reason or doubt is None:
-        return outcome
-    return Outcome(f"{outcome.message}, but {_DOUBTS[doubt]}", doubt, True, outcome.figures)
-
-
-def _limit(gate: Gate, reading: GroupEstimate) -> Outcome:
-    assert reading.estimate is not None and gate.limit is not None
-    is_min, value, reliability_flags = gate.rule == "min", reading.estimate, list[str]()
-    text = f"{gate.name} is {figure(value, gate.limit)}"
-    if gate.confidence:
-        lower, upper, reliability_flags = reading.noise.bounds(2 * gate.confidence - 1)
-        end = lower if is_min else upper
-        if end is None:
-            return Outcome(f"{text}, from too little data to bound it", "underpowered")
-        value, side = end, "at least" if is_min else "at most"
-        text += f" ({side} {figure(end, gate.limit)} with {gate.confidence * 100:g}% confidence)"
-    if reading.bound:
-        text += f", give or take {reading.bound:.1g} for binning"
-        value += -reading.bound if is_min else reading.bound
-    if value >= gate.limit if is_min else value <= gate.limit:
-        return _doubted(
-            gate, reliability_flags, Outcome(f"{text}, which meets {gate.rule} {gate.limit:g}")
-        )
-    reason = "below_min" if is_min else "above_max"
-    return Outcome(f"{text}, {reason.replace('_', ' ')} {gate.limit:g}", reason)
-
-
-def _naive(gate: Gate, reading: GroupEstimate) -> Outcome:
-    assert reading.estimate is not None
-    noise, text = reading.noise, f"{gate.name} is {figure(reading.estimate)}"
-    beats, naive = noise.against_naive(gate.confidence or CONFIDENCE)
-    if beats is None or naive is None:
-        return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
-    if beats:
-        passed = Outcome(f"{text}, better than the naive rule's {figure(naive)}")
-        return _doubted(gate, noise.flags, passed)
-    text += f", not clearly better than the naive rule's {figure(naive)}"
-    return Outcome(text, "no_better_than_naive")
-
-
-def _worsening(
-    gate: Gate, definition: Definition, reading: GroupEstimate, old: BaselineEntry, tests: int
-) -> Outcome:
-    assert reading.estimate is not None and gate.limit is not None
-    if old.estimate is None:
-        return Outcome(f"{gate.name} has no value in the baseline", "null_baseline")
-    new, change = (
-        BaselineEntry.of(reading),
-        definition.merit(old.estimate) - definition.merit(reading.estimate),
-    )
-    text = f"{gate.name} went from {figure(old.estimate)} to {figure(reading.estimate)}"
-    figures = {"baseline": old.estimate, "worsening": change}
-    if old.standard_error is None or new.standard_error is None:
-        text += ", but there are too few rows to measure the noise"
-        return Outcome(text, "underpowered", gate.must_detect is None, figures)
-    unit = abs(old.estimate) if gate.rule == "max_relative_worsening" else 1.0
-    test = Worsening(
-        definition,
-        Measured(old.estimate, old.standard_error, old.units),
-        Measured(reading.estimate, new.standard_error, new.units, reading.noise.bias),
-        gate.limit * unit,
-        (1 - (gate.confidence or CONFIDENCE)) / tests,
-    )
-    seen = figures["detectable"] = test.detectable
-    allowed = f"the {figure(test.tolerance)} allowed plus noise" if test.tolerance else "noise"
-    if test.is_evident:
-        return Outcome(f"{text}, worse by more than {allowed}", "worsened", False, figures)
-    text += f", within {allowed}" if change > 0 else ", no worse"
-    blind = "no worsening" if seen is None else f"only a worsening of {seen:.2g}"
-    thin = f"{text}, but {blind} would be caught four times in five"
-    if gate.must_detect is not None:
-        if seen is None or seen > gate.must_detect * unit:
-            thin += f", and must_detect is {gate.must_detect * unit:.2g}"
-            return Outcome(thin, "underpowered", False, figures)
-    elif (
-        seen is None
-        or "small_sample" in {*new.flags, *old.flags} - gate.allow
-        or (definition.direction != "zero" and seen - test.tolerance > THIN * abs(old.estimate))
-    ):
-        return Outcome(thin, "underpowered", True, figures)
-    return _doubted(gate, {*new.flags, *old.flags}, Outcome(text, figures=figures))
-
-
-def _unfit(gate: Gate, reading: GroupEstimate) -> Outcome | None:
-    """Why a reading cannot be held against a rule at all."""
-    state = "null" if reading.estimate is None else "flagged"
-    for flag, message in reading.findings.items():
-        if state == "null" or flag not in gate.allow:
-            allow = f' To accept this, add "{flag}" to allow.' if state == "flagged" else ""
-            return Outcome(f"{gate.name} is {state}: {message}{allow}".removesuffix("."), flag)
-    return Outcome(f"{gate.name} is null", "no_rows") if state == "null" else None
-
-
-def _row(outcome: Outcome, severity: str, **values: Any) -> dict[str, Any]:
-    status = "pass" if outcome.reason is None else "warn" if outcome.mild else severity
-    said = {"status": status, "reason": outcome.reason, "message": f"{outcome.message}."}
-    return {**values, **outcome.figures, **said}
+_UNKNOWN = Outcome("This group has too few rows in the baseline", "small_group", "skip")
+_PENDING = Outcome("The labels of this window are not due yet", "labels_pending", "pending")
 
 
 def need_baseline(spec: Spec, baseline: Baseline | None) -> None:
-    if baseline is None and any(gate.rule in WORSENING for gate in spec.gates):
+    if baseline is None and any(gate.needs_baseline for gate in spec.gates):
         raise InputError(
-            "A gate on worsening needs a baseline. Make one from a batch that you trust, with "
-            "df.eval.baseline(spec) or polars-eval baseline, and pass it as baseline."
+            "A gate on worsening or drift needs a baseline. Make one from a batch that you trust, "
+            "with df.eval.baseline(spec) or polars-eval baseline, and pass it as baseline."
         )
 
 
-def verdicts(
-    spec: Spec, readings: Readings, baseline: Baseline | None
-) -> Iterator[tuple[Key | None, dict[str, Any]]]:
-    """Rows of the result, each with its group; None stands for the whole batch."""
-    entries = record_of(baseline).entries(spec, readings.groups.columns) if baseline else {}
-    known = dict.fromkeys(record_of(baseline).groups) if baseline else {}
-    strictest = "fail" if any(gate.severity == "fail" for gate in spec.gates) else "warn"
-    if not any(reading.n for each in readings.of_group.values() for reading in each):
-        yield None, _row(Outcome("There are no rows to judge", "no_rows"), "fail", rule="rows", n=0)
-        return
-    tested = sum(key in known for key in readings.of_group)
-    tests = tested * sum(gate.rule in WORSENING for gate in spec.gates)
-    with Progress("Judging", len(readings.of_group)) as progress:
-        for key, each in readings.of_group.items():
-            if baseline and key not in known:
-                new = Outcome("This group is not in the baseline", "new_group", True)
-                yield key, _row(new, "warn", rule="baseline", n=each[0].n)
-            for gate in spec.gates:
-                reading, definition = each[gate.metric], spec.metrics[gate.metric].definition
-                values = {"gate": gate.name, "rule": gate.rule, "limit": gate.limit, "n": reading.n}
-                if gate.rule == "min_rows":
-                    few = reading.n < (gate.limit or 0)
-                    text = f"{counted(reading.n, 'row')}, and min_rows is {gate.limit:,.0f}"
-                    outcome = Outcome(f"The group has {text}", "too_few_rows" if few else None)
-                    yield key, _row(outcome, gate.severity, **values)
-                    continue
-                if unfit := _unfit(gate, reading):
-                    outcome = unfit
-                elif gate.rule not in WORSENING:
-                    outcome = (_naive if gate.rule == "beats_naive" else _limit)(gate, reading)
-                elif key in known:
-                    outcome = _worsening(
-                        gate, definition, reading, entries[gate.metric][key], tests
-                    )
-                else:
-                    continue
-                values |= {"metric": definition.name, "estimate": reading.estimate}
-                yield key, _row(outcome, gate.severity, **values)
-            progress.advance()
-    for key in known:
-        if key not in readings.of_group:
-            gone = Outcome("This group of the baseline has no rows now", "missing_group")
-            yield key, _row(gone, strictest, rule="baseline", n=0)
+@dataclass(frozen=True, eq=False)
+class Judge:
+    batch: Batch
+    readings: Readings
+    record: BaselineRecord | None
+    schedule: Schedule
+    _trends: dict[tuple[int, Key], Trend | None] = field(default_factory=dict, init=False)
+
+    @property
+    def spec(self) -> Spec:
+        return self.batch.spec
+
+    @property
+    def _usual(self) -> Mapping[Key, Sequence[int]]:
+        return self.record.sizes if self.record else {}
+
+    @cached_property
+    def _strictest(self) -> Gate:
+        """For what concerns all gates of a group."""
+        gates = self.spec.gates
+        return Gate(
+            "",
+            None,
+            "baseline",
+            None,
+            1 - max(gate.alpha for gate in gates),
+            severity="fail" if any(gate.severity == "fail" for gate in gates) else "warn",
+            skip_below=min(gate.skip_below for gate in gates),
+        )
+
+    def _subject(self, gate: Gate, key: Key) -> Key:
+        """Drift is that of a group, whatever its models."""
+        return key[: len(self.spec.by)] if gate.column else key
+
+    def _tests_among(self, sizes: Mapping[Key, float]) -> int:
+        return sum(
+            len({self._subject(g, k) for k, rows in sizes.items() if rows >= max(g.skip_below, 1)})
+            for g in self.spec.gates
+            if self.spec.is_test(g)
+        )
+
+    @cached_property
+    def _tests(self) -> dict[Window, int]:
+        """By window. Labels play no part, so a rerun with more of them counts the same."""
+        return {
+            window: max(
+                self._tests_among({k: c.rows for k, c in own.items() if k in self._usual}), 1
+            )
+            for window, own in self.readings.cells.items()
+        }
+
+    @cached_property
+    def _usual_tests(self) -> int:
+        return max(self._tests_among({k: float(np.median(v)) for k, v in self._usual.items()}), 1)
+
+    @cached_property
+    def _drifts(self) -> dict[str, dict[tuple[Window, Key], drift.Drifted]]:
+        assert self.record is not None
+        return {
+            name: drift.against(self.batch, self.record.drift[name]) for name in self.spec.drifting
+        }
+
+    def _entry(self, gate: Gate, key: Key) -> BaselineEntry | None:
+        return self.record.entries.get(gate.metric or 0, {}).get(key) if self.record else None
+
+    def _trend(self, gate: Gate, key: Key) -> Trend | None:
+        """None where the baseline has too few windows of the group."""
+        assert self.record is not None
+        history: MetricHistory | DriftHistory
+        if gate.column:
+            stored = next(
+                g for g in self.record.drift[gate.column]["groups"] if g["group"] == [*key]
+            )
+            history, own = (
+                DriftHistory(np.array(stored["counts"]), stored["windows"]),
+                self._drifts[gate.column],
+            )
+            found = {w: own[w, key] for w in self.schedule.windows if (w, key) in own}
+            found = {window: each for window, each in found.items() if each.n >= gate.skip_below}
+            windows, tolerance = list(found), 0.0
+            series: Series = {
+                "estimate": [each.psi for each in found.values()],
+                "n": [each.n for each in found.values()],
+            }
+        else:
+            entry, place = self._entry(gate, key), gate.metric or 0
+            if entry is None or entry.windows is None:
+                return None
+            history = MetricHistory(self.spec.metrics[place].definition, entry.windows)
+            ripe = self.schedule.ripe if self.spec.needs_labels(gate) else self.schedule.windows
+            every = {
+                window: cell.estimates[place] for window, cell in self.readings.of_group(key, ripe)
+            }
+            windows = [
+                w for w, e in every.items() if e.estimate is not None and e.n >= gate.skip_below
+            ]
+            series = series_of((every[window] for window in windows), stored=False)
+        if history.windows < FEWEST_WINDOWS:
+            return None
+        if isinstance(history, MetricHistory):
+            tolerance = rules.tolerance_of(gate, history.definition, history.normal)
+        chances = gate.alpha / np.array([self._tests[window] for window in windows])
+        return Trend(
+            gate, history, windows, series, chances, gate.alpha / self._usual_tests, tolerance
+        )
+
+    def _against_history(self, gate: Gate, window: Window, key: Key) -> Outcome:
+        if (id(gate), key) not in self._trends:
+            self._trends[id(gate), key] = self._trend(gate, key)
+        trend = self._trends[id(gate), key]
+        return trend.outcome(window, self._name_of) if trend else _UNKNOWN
+
+    def _name_of(self, window: Window) -> str:
+        return str(as_text(self.schedule.typed([window])).item())
+
+    def _of_drift(self, gate: Gate, window: Window, key: Key) -> Outcome | None:
+        if (found := self._drifts[gate.column or ""].get((window, key))) is None:
+            return None
+        outcome = rules.drifted(gate, found, gate.alpha / self._tests[window])
+        if self.spec.clock:
+            usual = self._against_history(gate, window, key)
+            if gate.limit is None or not (outcome.reason or usual is _UNKNOWN):
+                outcome = usual.saying(f": {found.most}") if usual.reason == "drifted" else usual
+        return replace(outcome, figures={**outcome.figures, "estimate": found.psi})
+
+    def _of_metric(
+        self, gate: Gate, window: Window, key: Key, reading: GroupEstimate
+    ) -> Outcome | None:
+        old, groups = self._entry(gate, key), len(self.readings.cells[window])
+        if gate.skip_below and presence.chance_of_one_class(reading, old) > gate.alpha / groups:
+            text = f"{gate.name} lacks a class in {counted(reading.n, 'row')}, as is normal here"
+            return Outcome(text, "one_class", "skip")
+        if unfit := rules.unfit(gate, reading):
+            return unfit
+        if gate.rule not in WORSENING:
+            return (rules.naive if gate.rule == "beats_naive" else rules.limit)(gate, reading)
+        if key not in self._usual:
+            return None
+        if self.spec.clock:
+            return self._against_history(gate, window, key)
+        if old is None or old.n < gate.skip_below:
+            return _UNKNOWN
+        definition = self.spec.metrics[gate.metric or 0].definition
+        return rules.worsening(gate, definition, reading, old, gate.alpha / self._tests[window])
+
+    @cached_property
+    def _turns(self) -> tuple[set[Window], set[Window], set[Window]]:
+        return set(self.schedule.new), set(self.schedule.labelled), set(self.schedule.ripe)
+
+    def _is_due(self, window: Window, *, needs_labels: bool) -> bool:
+        return window in self._turns[needs_labels]
+
+    def _of_gate(self, gate: Gate, window: Window, key: Key, cell: Cell) -> Finding | None:
+        spec, reading = self.spec, None if gate.metric is None else cell.estimates[gate.metric]
+        is_late = bool(spec.clock and spec.clock.label_delay)
+        counted_by = reading or (cell.estimates[0] if cell.estimates and not is_late else None)
+        n = counted_by.n if counted_by and not gate.column else cell.rows
+        if not self._is_due(window, needs_labels=spec.needs_labels(gate)):
+            is_waiting = self._is_due(window, needs_labels=False) and window not in self._turns[2]
+            return Finding(window, key, gate, _PENDING, cell.rows) if is_waiting else None
+        key = self._subject(gate, key)
+        outcome: Outcome | None
+        if n < gate.skip_below:
+            text = f"The group has {counted(n, 'row')}, and skip_below is {gate.skip_below:,}"
+            outcome = Outcome(text, "small_group", "skip")
+        elif gate.rule == "min_rows":
+            return Finding(window, key, gate, rules.enough_rows(gate, n), n)
+        elif reading is None:
+            outcome = self._of_drift(gate, window, key)
+        else:
+            outcome = self._of_metric(gate, window, key, reading)
+        if outcome and reading and reading.dropped:
+            outcome = outcome.saying(f" ({counted(reading.dropped, 'incomplete row')} dropped)")
+        estimate = reading.estimate if reading else None
+        return Finding(window, key, gate, outcome, n, estimate) if outcome else None
+
+    def _of_size(self, window: Window, key: Key, rows: int) -> Outcome | None:
+        """Whether a group is new, gone, or has collapsed."""
+        gate = self._strictest
+        if self.record is None:
+            return None
+        if key not in self._usual:
+            new = Outcome("This group is not in the baseline", "new_group", "warn")
+            return new if rows >= gate.skip_below else None
+        if rows >= max(gate.skip_below, 1):
+            return None
+        usual: Sequence[float] = self._usual[key]
+        if not self.spec.clock:
+            if not gate.skip_below:
+                return presence.collapse(rows, usual)
+            total = sum(cell.rows for cell in self.readings.cells[window].values())
+            usual = [usual[0] * total / sum(each[0] for each in self._usual.values())]
+        if presence.chance_of_so_few(usual, rows, gate.skip_below) <= gate.alpha / len(self._usual):
+            return presence.collapse(rows, usual)
+        absent = Outcome("This group has no rows now, as is normal", "missing_group", "skip")
+        return None if rows else absent
+
+    def _of_missing(self, window: Window, key: Key | None, cell: Cell) -> Iterator[Finding]:
+        limits, gate = self.spec.max_missing, self._strictest
+        if limits is None:
+            lost = presence.lost_scores(cell)
+            if lost and self._is_due(window, needs_labels=False):
+                yield Finding(
+                    window, key, replace(gate, name="missing", rule="missing"), lost, cell.rows
+                )
+            return
+        for role, outcome in presence.missing_shares(cell, limits):
+            if self._is_due(window, needs_labels=role == "actual"):
+                own = replace(gate, name=f"missing {role}", rule="max_missing")
+                yield Finding(window, key, own, outcome, cell.rows)
+
+    def _of_groups(self, window: Window) -> Iterator[Finding]:
+        cells, is_new = self.readings.cells[window], self._is_due(window, needs_labels=False)
+        seen: set[tuple[int, Key]] = set()
+        for key in dict.fromkeys([*cells, *self._usual]):
+            cell = cells.get(key)
+            if is_new and (size := self._of_size(window, key, cell.rows if cell else 0)):
+                yield Finding(window, key, self._strictest, size, cell.rows if cell else 0)
+            if cell is None:
+                continue
+            if cell.rows >= self._strictest.skip_below:
+                yield from self._of_missing(window, key, cell)
+            for gate in self.spec.gates:
+                if (id(gate), self._subject(gate, key)) not in seen:
+                    seen.add((id(gate), self._subject(gate, key)))
+                    yield from filter(None, [self._of_gate(gate, window, key, cell)])
+
+    def _of_window(self, window: Window) -> list[Finding]:
+        found, whole = list(self._of_groups(window)), replace(self._strictest, rule="rows")
+        everything = presence.together(list(self.readings.cells[window].values()))
+        # Groups that are too small to judge may still lose their values together.
+        said = {each.gate.name for each in found if each.outcome.reason}
+        for each in self._of_missing(window, None, everything):
+            if each.outcome.reason and each.gate.name not in said:
+                found.append(each)
+        for needs_labels in (False, True):
+            own = [
+                each.outcome.status
+                for each in found
+                if (each.gate.column or each.gate.metric is not None)
+                and self.spec.needs_labels(each.gate) == needs_labels
+            ]
+            if set(own) == {"skip"}:
+                text = f"There are {counted(everything.rows, 'row')}, but no group could be judged"
+                return [
+                    *found,
+                    Finding(window, None, whole, Outcome(text, "nothing_judged"), everything.rows),
+                ]
+        return found
+
+    def _lacking_history(self) -> Iterator[Finding]:
+        schedule, last = self.schedule, self.schedule.windows[-1]
+        for gate in {gate.name: gate for gate in self.spec.gates}.values():
+            needs_labels = self.spec.needs_labels(gate)
+            readable = schedule.ripe if needs_labels else schedule.windows
+            if not readable:
+                text = "has no window old enough for its labels. Include those of label_delay ago"
+            elif gate.sustained and gate.needs_baseline and len(readable) < 2:
+                text = "has no earlier windows for sustained to read. Include them, and pass since"
+            else:
+                continue
+            yield Finding(last, None, gate, Outcome(f"{gate.name} {text}", "no_history", "warn"), 0)
+
+    def findings(self) -> list[Finding]:
+        cells, found = self.readings.cells, list[Finding]()
+        is_empty = not any(window in cells for window in self.schedule.new)
+        if not (is_empty or self.spec.clock or self.spec.drifting):
+            is_empty = not any(e.n for cell in cells[None].values() for e in cell.estimates)
+        due = [
+            w
+            for w in self.schedule.windows
+            if w in cells and (w in self._turns[0] or w in self._turns[1])
+        ]
+        if is_empty:
+            gate = replace(self._strictest, rule="rows", severity="fail")
+            found.append(
+                Finding(
+                    self.schedule.since,
+                    None,
+                    gate,
+                    Outcome("There are no rows to judge", "no_rows"),
+                    0,
+                )
+            )
+            due = due if self.spec.clock else []
+        with Progress("Judging", len(due)) as progress:
+            for window in due:
+                found += self._of_window(window)
+                progress.advance()
+        return found if is_empty else [*found, *self._lacking_history()]
+
+
+def judged(batch: Batch, baseline: Baseline | None, since: Since | None) -> Verdict:
+    readings, spec = read(batch), batch.spec
+    record = BaselineRecord.of(baseline, spec) if baseline else None
+    schedule = Schedule.of(spec.clock, readings.starts, since)
+    return Verdict.of(spec, readings, schedule, Judge(batch, readings, record, schedule).findings())

@@ -14,6 +14,7 @@ from polars_eval.inference.board import Boards
 from polars_eval.inference.designs import Design
 from polars_eval.inference.estimates import Estimates
 from polars_eval.inference.influence import GROUP
+from polars_eval.inference.noise import Noise
 from polars_eval.inference.scored import Scored, needs_rows
 from polars_eval.scoring.plan import reuse
 
@@ -35,6 +36,11 @@ class MetricNoise:
     @cached_property
     def estimates(self) -> Estimates:
         return self.scored.estimates(self.model, self.place, self.levels, for_gates=True)
+
+    @cached_property
+    def sample(self) -> Noise:
+        """As far as it is known without resampling."""
+        return self.scored.noise(self.model, self.place)
 
     @cached_property
     def intervals(self) -> Estimates:
@@ -76,16 +82,25 @@ class GroupNoise:
         found, compiled = self.of.estimates, self.of.scored.setup.sampled[0][self.of.place]
         if found.error[self.group] < 1e-12 and compiled.definition.family.task == "classification":
             # A perfect score shows no spread, yet one case more could have gone wrong.
-            return 1 / max(_number(found.rarest[self.group]) or self.units, 1)
+            return 1 / max(self.rarest or self.units, 1)
         return _number(found.error[self.group])
 
     @property
+    def shows_spread(self) -> bool:
+        return bool(self.of.estimates.error[self.group] >= 1e-12)
+
+    @property
     def units(self) -> float:
-        return float(self.of.estimates.units[self.group])
+        return float(self.of.sample.units[self.group])
+
+    @property
+    def rarest(self) -> float | None:
+        """The cases of the rarer of two classes."""
+        return _number(self.of.sample.rarest[self.group])
 
     @property
     def bias(self) -> float:
-        return float(self.of.estimates.bias[self.group])
+        return float(self.of.sample.bias[self.group])
 
     @property
     def flags(self) -> list[str]:

@@ -1,27 +1,20 @@
-"""What gates judge: each metric in each group, with its flags and its noise."""
+"""What gates judge: each metric in each window and group, with its flags and its noise."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, counted
-from polars_eval.core.source import Source, count_groups
+from polars_eval.core.errors import quote
+from polars_eval.gates.batch import COUNT, Batch, Scores, need_few_groups
+from polars_eval.gates.keys import Key, keys_of
 from polars_eval.gates.noise import GroupNoise, MetricNoise
 from polars_eval.gates.spec import Spec
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import InferenceSetup
-from polars_eval.scoring.per import Per
-from polars_eval.scoring.plan import make_plan
-
-#: A group's values as text, so that a CSV file and a typed frame name it alike.
-Key: TypeAlias = tuple[str | None, ...]
-MOST_GROUPS = 100_000
-#: Enough for a standard error that is itself good to about 2%.
-RESAMPLES = 1000
+from polars_eval.gates.windows import WINDOW, Window
+from polars_eval.scoring.missing import missing_counts
 
 
 @dataclass(frozen=True)
@@ -29,88 +22,113 @@ class GroupEstimate:
     estimate: float | None
     n: int
     noise: GroupNoise
-    #: The message of each flag.
-    findings: Mapping[str, str] = field(default_factory=dict)
+    #: The message of each flag, and of each piece of advice.
+    findings: Mapping[str, str]
+    advice: Mapping[str, str]
     #: How far a summary's estimate may be from the exact one.
-    bound: float = 0.0
+    bound: float
+    #: The rows that `missing="drop"` left out.
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One group in one window."""
+
+    rows: int
+    #: One for each metric of the spec.
+    estimates: Sequence[GroupEstimate] = ()
+    #: By role, where rows are dropped: the column's name, and how many rows lack it.
+    missing: Mapping[str, tuple[str, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Readings:
-    #: A row for each group, under the user's names.
+    #: A row for each cell, under the user's names, with any `model` last.
     groups: pl.DataFrame
-    #: For each group, one for each metric of the spec.
-    of_group: Mapping[Key, Sequence[GroupEstimate]]
+    #: The distinct windows, where there are any.
+    starts: pl.Series | None
+    cells: Mapping[Window, Mapping[Key, Cell]]
+
+    def of_group(self, key: Key, windows: Sequence[Window]) -> Iterator[tuple[Window, Cell]]:
+        return ((w, self.cells[w][key]) for w in windows if key in self.cells.get(w, ()))
 
 
-def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
-    key = pl.col(name)
-    if dtype.is_float():
-        return key.cast(pl.String).str.strip_suffix(".0")
-    if isinstance(dtype, pl.Datetime):
-        return key.dt.to_string("%Y-%m-%d %H:%M:%S%.f")
-    return key.dt.to_string("iso") if dtype == pl.Duration else key.cast(pl.String)
+def placed(keys: pl.DataFrame, rows: int) -> list[tuple[Window, Key]]:
+    """The window and the group of each of some rows."""
+    windows = keys[WINDOW].to_physical().to_list() if WINDOW in keys else [None] * rows
+    return list(zip(windows, keys_of(keys.drop(WINDOW, strict=False), rows), strict=True))
 
 
-def need_few_groups(count: int) -> None:
-    if count > MOST_GROUPS:
-        raise InputError(
-            f"by makes {counted(count, 'group')}, and gates take at most {MOST_GROUPS:,}. "
-            "Gate on coarser segments."
-        )
+def _readings(keys: pl.DataFrame, cells: Sequence[Cell]) -> Readings:
+    need_few_groups(len(cells), windowed=WINDOW in keys)
+    found: dict[Window, dict[Key, Cell]] = {}
+    for (window, key), cell in zip(placed(keys, len(cells)), cells, strict=True):
+        if cell.rows:
+            found.setdefault(window, {})[key] = cell
+    starts = keys[WINDOW].unique().sort() if WINDOW in keys else None
+    return Readings(keys.drop(WINDOW, strict=False), starts, found)
 
 
-def gather(
-    scored: Scored, spec: Spec, places: Sequence[int], rows: pl.DataFrame | None = None
-) -> Readings:
-    """The spec's metrics are those of the plan at `places`. `rows` are those that were scored."""
+def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
+    scored, places = scores.scored, scores.places
     plan, table = scored.setup.plan, scored.table
-    need_few_groups(table.height)
-    groups = table.select(plan.named_groups())
-    texts = table.select(as_text(slot, table.schema[slot]) for slot in plan.groups)
-    findings: dict[tuple[int, str], dict[str, str]] = {}
-    for row, metric, flag, message in plan.checks.by_row(table):
-        findings.setdefault((row, metric), {}).setdefault(flag, message)
-    levels = sorted(
-        {2 * gate.confidence - 1 for gate in spec.gates if gate.is_bounded and gate.confidence}
-    )
+    said: dict[tuple[int, str, bool], dict[str, str]] = {}
+    for is_advice in (False, True):
+        for row, metric, flag, message in plan.checks.where(advice=is_advice).by_row(table):
+            said.setdefault((row, metric, is_advice), {}).setdefault(flag, message)
+    levels = sorted({1 - 2 * gate.alpha for gate in spec.gates if gate.is_bounded})
     noises = [
-        {place: MetricNoise(scored, model, place, levels, rows) for place in places}
+        {place: MetricNoise(scored, model, place, levels, scores.rows) for place in places}
         for model in range(len(plan.models))
     ]
+    counted = {s.name for each in plan.every_metric for s in missing_counts(each).statistics}
+    census = scores.census.select(counted & set(scores.census.columns)).cast(pl.Int64).to_dicts()
+    for place in places:
+        if pooled := scored.setup.pooled_lists(plan.compiled[0][place]):
+            cause = pooled.cause.replace("{rows}", "rows")
+            message = f"column {quote(pooled.column)} {cause}. {pooled.fix}"
+            for row in range(table.height):
+                said.setdefault((row, pooled.metric, True), {})[pooled.flag] = message
 
-    def reading(row: int, values: dict[str, Any], place: int) -> GroupEstimate:
+    def cell(row: int, values: dict[str, Any]) -> Cell:
         group, model = divmod(row, len(plan.models))
-        return GroupEstimate(
-            values[f"value{place}"],
-            values[f"n{place}"],
-            GroupNoise(noises[model][place], group),
-            findings.get((row, plan.metrics[place].name), {}),
-            values.get(f"bound{place}") or 0.0,
-        )
+        counts, estimates, missing = census[group], [], {}
+        for place in places:
+            compiled = plan.compiled[model][place]
+            own, name = missing_counts(compiled), compiled.metric.name
+            for role, dropped in own.dropped.items():
+                # A summary of version 1 has only the one count.
+                lacking = counts.get(own.missing[role].name, counts[dropped.name])
+                missing[role] = compiled.inputs.columns[role].name, lacking
+            estimates.append(
+                GroupEstimate(
+                    values[f"value{place}"],
+                    values[f"n{place}"],
+                    GroupNoise(noises[model][place], group),
+                    said.get((row, name, False), {}),
+                    said.get((row, name, True), {}),
+                    values.get(f"bound{place}") or 0.0,
+                    sum(counts[each.name] for each in own.dropped.values()),
+                )
+            )
+        return Cell(counts[own.rows.name], estimates, missing)
 
     figures = table.select(pl.col(r"^(value|n|bound)\d+$")).iter_rows(named=True)
-    keys = texts.rows() if plan.groups else [()]
-    each = ([reading(row, values, place) for place in places] for row, values in enumerate(figures))
-    return Readings(groups, dict(zip(keys, each, strict=True)))
+    return (cell(row, values) for row, values in enumerate(figures))
 
 
-def setup_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> tuple[Source, InferenceSetup]:
-    source = Source(frame, spec.by)
-    units = Per.of(source, spec.per, spec.per_weight)
-    plan = units.applied(make_plan(source, spec.actual, spec.predicted, spec.metrics))
-    return source, InferenceSetup.of(
-        source, plan, spec.cluster, spec.weight_kind, RESAMPLES, spec.seed
-    )
+def gather(scores: Scores, spec: Spec) -> Readings:
+    keys = scores.scored.table.select(scores.scored.setup.plan.named_groups())
+    return _readings(keys, list(_cells(scores, spec)))
 
 
-def read_rows(frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, noisy: bool) -> Readings:
-    """Unless `noisy`, no rows are kept, so metrics that stream do so here too."""
-    source, setup = setup_of(frame, spec)
-    plan, rows, places = setup.plan, source.rows(), range(len(spec.metrics))
-    if not noisy and isinstance(frame, pl.LazyFrame):
-        return gather(Scored(setup, plan.scores(rows).collect()), spec, places)
-    held = source.collect(rows)
-    if held.height * len(plan.models) > MOST_GROUPS:
-        need_few_groups(count_groups(held, plan.slots) * len(plan.models))
-    return gather(Scored.of_rows(setup, held), spec, places, held)
+def read(batch: Batch, *, pooled: bool = False) -> Readings:
+    if batch.spec.metrics:
+        return gather(batch.scores(pooled=pooled), batch.spec)
+    values, names = batch.values(batch.spec.drifting[0]), batch.keys(pooled=pooled)
+    if not names:
+        return _readings(pl.DataFrame(), [Cell(int(values[COUNT].sum()))])
+    sizes = values.group_by(values[names]).agg(pl.sum(COUNT))
+    sizes = sizes.sort(sizes[names])
+    return _readings(sizes[names], [Cell(rows) for rows in sizes[COUNT]])

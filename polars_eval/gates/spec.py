@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import json
+import math
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from polars_eval.core.errors import InputError, need_number, quote
+from polars_eval.core.errors import InputError, listing, need_number, quote
 from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.source import as_list
 from polars_eval.core.types import WeightKind
 from polars_eval.formulas.catalog import find, spec_of
-from polars_eval.formulas.definition import MetricSpec
+from polars_eval.formulas.definition import Definition, MetricSpec
+from polars_eval.formulas.reserved import GATE_KEYS
 from polars_eval.gates import formats
+from polars_eval.gates.windows import Clock
 from polars_eval.guards.report import allowed
+from polars_eval.reading.cells import Role
+from polars_eval.reading.table import roles_of
 
 IntoSpec: TypeAlias = IntoPath | Mapping[str, Any]
 MOST_BYTES = 1 << 20
+CONFIDENCE = 0.95
 WORSENING = ("max_worsening", "max_relative_worsening")
 
 
@@ -29,13 +36,17 @@ class Gate:
 
     name: str
     #: The place of its metric among those of the spec.
-    metric: int
+    metric: int | None
     rule: str
     limit: float | None
     confidence: float | None = None
     must_detect: float | None = None
     allow: frozenset[str] = frozenset()
     severity: str = "fail"
+    skip_below: int = 0
+    sustained: bool = False
+    #: That of a gate on drift.
+    column: str | None = None
 
     @property
     def is_bounded(self) -> bool:
@@ -43,8 +54,20 @@ class Gate:
         return self.rule in ("min", "max") and self.confidence is not None
 
     @property
-    def needs_noise(self) -> bool:
-        return self.is_bounded or self.rule in (*WORSENING, "beats_naive")
+    def needs_baseline(self) -> bool:
+        return self.rule in (*WORSENING, "drift")
+
+    @property
+    def alpha(self) -> float:
+        """The chance of a false alarm that all tests of a window share."""
+        return 1 - (self.confidence or CONFIDENCE)
+
+    def tolerance(self, normal: float) -> float:
+        """The worsening that is allowed, in the metric's units."""
+        return (self.limit or 0) * self.unit(normal)
+
+    def unit(self, normal: float) -> float:
+        return abs(normal) if self.rule == "max_relative_worsening" else 1.0
 
 
 @dataclass(frozen=True)
@@ -60,6 +83,44 @@ class Spec:
     seed: int
     per: Sequence[str]
     per_weight: str | None
+    clock: Clock | None
+    #: By role: the largest share of rows that may lack it.
+    max_missing: Mapping[str, float] | None
+
+    @property
+    def drifting(self) -> list[str]:
+        return list(dict.fromkeys(gate.column for gate in self.gates if gate.column))
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """What each column of a file must hold."""
+        keys, options = [*self.by, *self.per, self.cluster], {"per_weight": self.per_weight}
+        roles: dict[str, Role] = dict.fromkeys(self.drifting, "value")
+        if self.clock:
+            roles[self.clock.time] = "time"
+        if not self.metrics:
+            return roles | dict.fromkeys(self.by, "key")
+        return roles | roles_of(self.actual, self.predicted, self.metrics, options, keys)
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether anything is asked beyond one pass for the values."""
+        return bool(self.clock) or any(
+            gate.is_bounded or gate.needs_baseline or gate.skip_below or gate.rule == "beats_naive"
+            for gate in self.gates
+        )
+
+    def needs_labels(self, gate: Gate) -> bool:
+        return gate.metric is not None and self.metrics[gate.metric].definition.needs_labels
+
+    def is_test(self, gate: Gate) -> bool:
+        """Whether it can raise a false alarm, and so shares their chance."""
+        return gate.needs_baseline and not (
+            gate.column and gate.limit is not None and not self.clock
+        )
+
+    def worsening_gates(self, metric: int) -> list[Gate]:
+        return [gate for gate in self.gates if gate.metric == metric and gate.rule in WORSENING]
 
 
 def _read(path: IntoPath) -> dict[str, Any]:
@@ -88,57 +149,145 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _metric(table: Mapping[str, Any], top: Mapping[str, Any]) -> MetricSpec:
-    own = {key: value for key, value in table.items() if key not in formats.OWN}
-    chosen = spec_of(table["metric"], **own).with_shared(
-        {k: top[k] for k in formats.SHARED if k in top}
-    )
-    return MetricSpec(chosen.definition, chosen.definition.name, chosen.options)
+def _split(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A gate's own keys, and its metric's options. A user's option wins over our later keys."""
+    theirs = set(find(table["metric"]).own) - GATE_KEYS if "metric" in table else set()
+    own = {key: value for key, value in table.items() if key in formats.OWN and key not in theirs}
+    return own, {key: value for key, value in table.items() if key not in own}
 
 
-def _rules(table: Mapping[str, Any]) -> dict[str, float | None]:
+def _place(chosen: MetricSpec, metrics: list[MetricSpec]) -> int:
+    chosen = MetricSpec(chosen.definition, chosen.definition.name, chosen.options)
+    place = [*(each.describe() for each in metrics), chosen.describe()].index(chosen.describe())
+    if place == len(metrics):
+        taken = any(each.name == chosen.name for each in metrics)
+        metrics.append(spec_of(chosen, name=chosen.describe() + "'" * place if taken else None))
+    return place
+
+
+def _need_in_range(definition: Definition, rule: str, limit: float) -> None:
+    low, high = definition.range
+    falls_to_zero = definition.direction == "higher" and low >= 0
+    is_past = {
+        "min": not low <= limit <= high,
+        "max": not low <= limit <= high,
+        "max_worsening": limit > high - low,
+        "max_relative_worsening": falls_to_zero and limit > 1,
+    }
+    if is_past.get(rule):
+        raise InputError(
+            f"{rule} is {limit:g}, but {definition.name} runs from {low:g} to {high:g}. "
+            "Give a limit in that range: a fraction, not a percentage."
+        )
+
+
+def _rules(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
     rules = {rule: table[rule] for rule in formats.RULES if table.get(rule, False) is not False}
-    if not rules:
-        raise InputError(f"It has nothing to check. Add one of {', '.join(formats.RULES)}.")
-    if "metric" not in table and (set(rules) != {"min_rows"} or set(table) - set(formats.OWN)):
-        raise InputError('It lacks the key "metric". Only min_rows can do without.')
     if "must_detect" in table and not set(rules) & set(WORSENING):
         raise InputError("must_detect goes with max_worsening or max_relative_worsening. Add one.")
+    if "drift" in table:
+        if other := [
+            *(k for k in ("metric", *formats.RULES) if k in table and k != "max"),
+            *options,
+        ]:
+            raise InputError(f"drift takes only the limit max. Give {other[0]} a gate of its own.")
+        if not table["drift"]:
+            raise InputError("drift is empty. Name at least one column.")
+        return {"drift": need_number("max", rules["max"], 0) if rules else None}
+    if not rules:
+        raise InputError(f"It has nothing to check. Add one of {', '.join(formats.RULES)}.")
+    if "metric" not in table and (set(rules) != {"min_rows"} or options):
+        raise InputError('It lacks the key "metric". Only min_rows and drift can do without.')
     if "must_detect" in table and set(rules) >= set(WORSENING):
         raise InputError("must_detect is in the units of one kind of worsening. Use two gates.")
     limits = {k: None if k == "beats_naive" else need_number(k, v) for k, v in rules.items()}
-    if rules.get("min", -float("inf")) > rules.get("max", float("inf")):
+    if rules.get("min", -math.inf) > rules.get("max", math.inf):
         raise InputError("min is above max, so nothing could pass. Swap them.")
-    for rule in {"min", "max"} & set(rules):
-        low, high = find(table["metric"]).range
-        if not low <= rules[rule] <= high:
-            raise InputError(
-                f"{rule} is {rules[rule]:g}, but {table['metric']} runs from {low:g} to {high:g}. "
-                "Give a limit in that range: a fraction, not a percentage."
-            )
+    for rule in rules if "metric" in table else ():
+        _need_in_range(find(table["metric"]), rule, rules[rule])
     return limits
 
 
 def _gates(
-    table: Mapping[str, Any], top: Mapping[str, Any], metrics: list[MetricSpec]
+    given: Mapping[str, Any], top: Mapping[str, Any], metrics: list[MetricSpec]
 ) -> list[Gate]:
-    limits, place = _rules(table), 0
+    table, options = _split(given)
+    limits, place, name = _rules(table, options), None, "rows"
     if "metric" in table:
-        chosen = _metric(table, top)
-        known = [each.describe() for each in metrics]
-        place = [*known, chosen.describe()].index(chosen.describe())
-        if place == len(metrics):
-            taken = any(each.name == chosen.name for each in metrics)
-            metrics.append(spec_of(chosen, name=chosen.describe() + "'" * place if taken else None))
-    own = {k: v for k, v in table.items() if k not in formats.OWN}
-    default = spec_of(table["metric"], **own).describe() if own else table.get("metric", "rows")
-    given = {key: table.get(key, top.get(key)) for key in ("confidence", "severity")}
-    shared = {
-        **{key: value for key, value in given.items() if value is not None},
-        "must_detect": table.get("must_detect"),
-        "allow": allowed([*as_list(top.get("allow")), *as_list(table.get("allow"))]),
+        chosen = spec_of(table["metric"], **options)
+        shared = {"missing": "drop"} if "max_missing" in top else {}
+        place = _place(
+            chosen.with_shared(shared | {k: top[k] for k in formats.SHARED if k in top}), metrics
+        )
+        name = chosen.describe() if options else table["metric"]
+    if table.get("sustained") and not set(limits) & {*WORSENING, "drift"}:
+        raise InputError("sustained goes with max_worsening, max_relative_worsening or drift.")
+    settings: dict[str, Any] = {
+        key: table.get(key, top.get(key)) for key in (*formats.DEFAULTS, "must_detect")
     }
-    return [Gate(table.get("name", default), place, *each, **shared) for each in limits.items()]
+    settings = {key: value for key, value in settings.items() if value is not None}
+    settings["allow"] = allowed([*as_list(top.get("allow")), *as_list(table.get("allow"))])
+    if settings.get("sustained") and "time" not in top:
+        raise InputError('sustained needs windows. Name the column of dates as "time", at the top.')
+    if "drift" in limits:
+        label = table.get("name", "drift")
+        return [
+            Gate(f"{label} of {column}", None, "drift", limits["drift"], column=column, **settings)
+            for column in dict.fromkeys(as_list(table["drift"]))
+        ]
+    return [Gate(table.get("name", name), place, *each, **settings) for each in limits.items()]
+
+
+def _need_numbers(table: Mapping[str, Any]) -> None:
+    """NaN passes every bound of a JSON Schema, and then fails every comparison."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _need_numbers(value)
+        elif any(each != each for each in as_list(value) if isinstance(each, float)):
+            raise InputError(f"{key} must be a finite number, not nan.")
+
+
+def _clock(top: Mapping[str, Any]) -> Clock | None:
+    if "time" in top:
+        if top["time"] in as_list(top.get("by")):
+            raise InputError(f"{quote(top['time'])} is both time and in by. Take it out of by.")
+        return Clock(top["time"], top.get("every", "1d"), top.get("label_delay"))
+    for key in {"every", "label_delay"} & set(top):
+        raise InputError(f'{key} needs windows. Name the column of dates as "time".')
+    return None
+
+
+def _need_whole(top: Mapping[str, Any], metrics: Sequence[MetricSpec], where: str) -> None:
+    for option in formats.SHARED:
+        if option in top and not any(option in each.definition.options for each in metrics):
+            raise InputError(f"{where} sets {option}, which none of its metrics takes. Remove it.")
+    if "actual" not in top and any(each.definition.needs_labels for each in metrics):
+        raise InputError(f'{where} lacks the key "actual". Add it.')
+    if "predicted" not in top and metrics:
+        raise InputError(f'{where} lacks the key "predicted". Add it.')
+    if "max_missing" not in top:
+        return
+    if top.get("missing") == "flag" or not metrics:
+        raise InputError(
+            f"{where} sets max_missing, which drops the incomplete rows of its metrics. "
+            'It needs a metric, and cannot go with missing = "flag".'
+        )
+    roles = ["actual", "predicted"]
+    roles += [k for m in metrics for k, v in m.options.items() if m.definition.takes_column(k, v)]
+    for role in top["max_missing"]:
+        if role not in roles:
+            raise InputError(
+                f"{where}: max_missing has the key {quote(role)}. Its keys are the parts that "
+                f"columns play, here {listing(dict.fromkeys(roles))}."
+            )
+
+
+@contextmanager
+def _located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def load_spec(spec: IntoSpec | Spec) -> Spec:
@@ -149,25 +298,28 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
     else:
         where, top = f"The gate file {quote(str(spec))}", _read(spec)
     need_version(where, top.get("version"), formats.GATE_VERSION)
+    # Without its metric, a gate's options would pass for misspelt keys.
+    for number, table in enumerate(top["gate"] if isinstance(top.get("gate"), list) else [], 1):
+        if isinstance(table, dict) and isinstance(table.get("metric"), str):
+            with _located(f"{where}, gate {number}"):
+                find(table["metric"])
     formats.need_valid(top, formats.gate_schema(), where)
+    with _located(where):
+        _need_numbers(top)
+        clock = _clock(top)
     metrics: list[MetricSpec] = []
     gates = []
     rows = [{"min_rows": top["min_rows"]}] if "min_rows" in top else []
     for number, table in enumerate([*top["gate"], *rows], 1):
-        try:
+        with _located(f"{where}, gate {number}"):
+            _need_numbers(table)
             gates += _gates(table, top, metrics)
-        except InputError as error:
-            raise InputError(f"{where}, gate {number}: {error}") from None
-    if not metrics:
-        raise InputError(f"{where} names no metric. Add a [[gate]] with one.")
-    for option in formats.SHARED:
-        if option in top and not any(option in each.definition.options for each in metrics):
-            raise InputError(f"{where} sets {option}, which none of its metrics takes. Remove it.")
-    if "actual" not in top and any(each.definition.family.reads_actual() for each in metrics):
-        raise InputError(f'{where} lacks the key "actual". Add it.')
+    if not metrics and not any(gate.column for gate in gates):
+        raise InputError(f"{where} names no metric. Add a [[gate]] with one, or with drift.")
+    _need_whole(top, metrics, where)
     return Spec(
         top.get("actual"),
-        top["predicted"],
+        top.get("predicted"),
         as_list(top.get("by")),
         metrics,
         gates,
@@ -176,4 +328,6 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         int(top.get("seed", 0)),
         as_list(top.get("per")),
         top.get("per_weight"),
+        clock,
+        top.get("max_missing"),
     )

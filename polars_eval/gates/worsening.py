@@ -44,7 +44,8 @@ class Worsening:
     def _critical(self) -> float:
         freedom = max(self.baseline.units + self.tonight.units - 2, 1)
         # From near 0, where 0 is best, noise in either direction looks like a worsening.
-        near = abs(self.baseline.estimate) < math.hypot(self.baseline.error, self._usual_error)
+        distance = abs(self.baseline.estimate - self.definition.target)
+        near = distance < math.hypot(self.baseline.error, self._usual_error)
         sides = 2 if self.definition.direction == "zero" and near else 1
         return float(critical(2 * self.alpha / sides, freedom))
 

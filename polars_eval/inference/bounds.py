@@ -24,7 +24,7 @@ def freedom_of(noise: Noise) -> Array:
     """Satterthwaite's degrees of freedom: few, where a few units make up the variance."""
     carried = 2 / np.maximum(noise.fourth - 1 / noise.units, 0)
     # Counts have no fourth moment at hand, but their noise is mostly that of the rarer class.
-    carried = np.where(np.isnan(noise.fourth), noise.rarest - 1, carried)
+    carried = np.where(np.isnan(noise.fourth), noise.fewest - 1, carried)
     return np.asarray(np.fmin(noise.units - 1, carried).clip(1))
 
 
@@ -59,7 +59,7 @@ def from_an_end(value: Array, noise: Noise, definition: Definition, level: float
     low, high = definition.range
     if not math.isfinite(high - low):
         return np.array([value, value])
-    cases = np.fmin(noise.rarest, noise.units)
+    cases = np.fmin(noise.fewest, noise.units)
     return low + (high - low) * wilson((value - low) / (high - low), np.maximum(cases, 1), level)
 
 

@@ -28,6 +28,7 @@ from polars_eval.guards.report import Policy
 from polars_eval.inference.board import MOST_MODELS, RESULT, Boards, need_few_models
 from polars_eval.inference.designs import Design
 from polars_eval.inference.estimates import method_of
+from polars_eval.inference.pairing import need_same_rows
 from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.per import Per
@@ -95,7 +96,10 @@ def compare(
     setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
     method_of(setup.sampled[0][0], method, clustered=True)
     order = None if order_by is None else source.take(order_by, "order_by")
-    ids = units.keys or source.ids(id)
+    if folds and method != "auto":
+        raise InputError("With fold, the test is one over the folds. Leave method out.")
+    row_ids = source.ids(id)
+    ids = units.keys or row_ids
     case: Sequence[Column | None] = units.keys or (
         [*ids, order] if ids or not order else [setup.cluster, order]
     )
@@ -119,6 +123,9 @@ def compare(
         if long and count_groups(rows, [long.slot]) > MOST_MODELS:
             counts = aggregate(rows.lazy(), slots, [long.raw.n_unique().alias("models")])
             need_few_models(counts.select(pl.max("models")).collect().item())
+        if units.keys and not chosen.definition.ranks_list:
+            within = [c for c in dict.fromkeys([*row_ids, order]) if c and c not in source.keys]
+            need_same_rows(plan, rows, groups, long, [*folds, *units.keys], within)
         with Progress("Comparing") as progress:
             shown = replace(design, setup=setup.showing(progress))
             return Boards(shown, rows, groups, long, keys, reference).table(policy)

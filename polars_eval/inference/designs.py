@@ -82,7 +82,12 @@ class Design:
 
     def _has_influence(self, entrants: Sequence[Entrant]) -> bool:
         closed = (has_influence(each.samples.compiled) for each in entrants)
-        return self.method != "bootstrap" and all(closed)
+        is_own = not entrants[0].samples.compiled.definition.built_in
+        flat = (
+            is_own and each.samples.noise.is_flat[each.cells[0]]
+            for each in entrants[:-1] or entrants
+        )
+        return self.method != "bootstrap" and all(closed) and not any(flat)
 
     def _resampled(self, entrants: Sequence[Entrant], units: Units | None = None) -> Array:
         drawn = [entrant.predictor.bootstrap(entrant.cells[0]) for entrant in entrants]

@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
+import polars as pl
 
 from polars_eval.core.errors import InputError, need_choice
 from polars_eval.families.classified import Classified
+from polars_eval.families.marks import Marks
 from polars_eval.formulas.compile import Check, CompiledMetric
+from polars_eval.formulas.definition import Definition
 from polars_eval.guards.report import own_check
 from polars_eval.inference import bounds
 from polars_eval.inference.bootstrap import Bootstrap
@@ -30,7 +33,8 @@ _RELIABILITY = {
     "small_sample": (
         "has too little to measure the noise by in {rows}",
         f"An interval needs {FEW_UNITS} rows, clusters or units, {FEW_OF_A_CLASS} cases of each "
-        "class, and some errors: take this one as rough, or use larger groups.",
+        "class (more, where weights are uneven), and some errors: take this one as rough, or use "
+        "larger groups.",
     ),
     "heavy_tails": (
         "has a few errors among {rows} that decide the value",
@@ -106,9 +110,21 @@ class Estimates:
         return replace(self, flags=flags)
 
 
+def narrowed(compiled: CompiledMetric) -> Definition:
+    """Its definition, with the range that these inputs allow."""
+    x = compiled.inputs
+    is_share = isinstance(x, Marks) and x.first_column.dtype == pl.Boolean
+    return replace(compiled.definition, range=(0, 1)) if is_share else compiled.definition
+
+
+def _is_like_a_share(definition: Definition) -> bool:
+    """Whether a perfect value could be luck. One of our errors that is 0 is simply exact."""
+    return definition.kind != "numbers" or not definition.built_in
+
+
 def within_range(ends: Array, value: Array, compiled: CompiledMetric) -> Array:
     """Also either side of the value, and NaN unless both are finite."""
-    low, high = compiled.definition.range
+    low, high = narrowed(compiled).range
     ends = np.where(np.isfinite(ends.clip(low, high)).all(0), ends.clip(low, high), np.nan)
     return np.array([np.minimum(ends[0], value), np.maximum(ends[1], value)])
 
@@ -116,7 +132,7 @@ def within_range(ends: Array, value: Array, compiled: CompiledMetric) -> Array:
 def _closed_ends(
     compiled: CompiledMetric, value: Array, noise: Noise, method: str, level: float
 ) -> Array:
-    definition, error = compiled.definition, np.sqrt(noise.variance)
+    definition, error = narrowed(compiled), np.sqrt(noise.variance)
     if method == "wilson":
         assert noise.cases is not None
         return bounds.wilson(value, noise.cases, level)
@@ -128,7 +144,7 @@ def _closed_ends(
         ends = bounds.rescaled(value, critical(1 - level, freedom) * error, definition)
     else:
         ends = bounds.abc(value, noise, level) - (SIDES < 0) * noise.bias
-    if definition.kind == "numbers":
+    if not _is_like_a_share(definition):
         return ends
     return np.where(
         bounds.at_an_end(value, definition),
@@ -141,7 +157,7 @@ def doubts(compiled: CompiledMetric, noise: Noise) -> dict[str, Array]:
     """The flags that follow from the sample alone."""
     heavy = 1 / noise.fourth < np.minimum(_CARRIERS, noise.units / _KURTOSIS)
     return {
-        "small_sample": (noise.units < FEW_UNITS) | (noise.rarest < FEW_OF_A_CLASS),
+        "small_sample": (noise.units < FEW_UNITS) | (noise.fewest < FEW_OF_A_CLASS),
         "heavy_tails": heavy & (not isinstance(compiled.inputs, Classified)),
     }
 
@@ -154,7 +170,7 @@ def closed_form(
     levels: Sequence[float],
 ) -> Estimates:
     """For the method "bootstrap" it has only the flags and sizes, for `resampled` to fill in."""
-    definition, is_defined = compiled.definition, ~np.isnan(value)
+    definition, is_defined = narrowed(compiled), ~np.isnan(value)
     measurable = is_defined & (noise.units >= 2) & ~(method.endswith("delong") & (noise.rarest < 2))
     error = np.where(measurable & np.isfinite(noise.variance), np.sqrt(noise.variance), np.nan)
     small, heavy = doubts(compiled, noise).values()
@@ -165,7 +181,7 @@ def closed_form(
             found = _closed_ends(compiled, value, noise, method, level)
             ends[level] = within_range(np.where(known, found, np.nan), value, compiled)
             small |= np.isnan(ends[level][0])
-        if definition.kind != "numbers" and method != "wilson":
+        if _is_like_a_share(definition) and method != "wilson":
             small |= bounds.at_an_end(value, definition) | ((error == 0) & (method == "influence"))
     flags = {
         "small_sample": small & is_defined,
@@ -179,7 +195,7 @@ def closed_form(
     )
 
 
-def resample(found: Estimates, group: int, drawn: Bootstrap, *, plain: bool) -> None:
+def resample(found: Estimates, group: int, drawn: Bootstrap, *, plain: bool, is_flat: bool) -> None:
     """Puts the bootstrap's figures for one group in the place of any others.
 
     `plain` keeps to the textbook interval, even for a rough metric.
@@ -192,10 +208,10 @@ def resample(found: Estimates, group: int, drawn: Bootstrap, *, plain: bool) -> 
     ends = drawn.studentized(value, tails) if len(levels) else None
     if ends is None:
         defined = drawn.replicates[~np.isnan(drawn.replicates)]
-        is_flat = len(defined) == 0 or (np.ptp(defined) == 0 and is_counted(compiled))
-        found.flags["small_sample"][group] |= len(defined) < 0.99 * drawn.draws.resamples or is_flat
+        is_same = len(defined) == 0 or (np.ptp(defined) == 0 and is_counted(compiled))
+        found.flags["small_sample"][group] |= len(defined) < 0.99 * drawn.draws.resamples or is_same
         ends = drawn.bca(value, tails) if len(levels) else tails
-    if not has_influence(compiled):
+    if not has_influence(compiled) or is_flat:
         found.error[group] = drawn.error
         if not plain:
             ends = drawn.widened(ends, value, tails)

@@ -33,6 +33,20 @@ class Noise:
     curve: Curve | None = None
     #: Whether its cases have weights of their own.
     is_weighted: bool = False
+    #: Under such weights: Kish's effective number of the rarer of two classes, or of all cases.
+    effective: Array | None = None
+
+    @property
+    def fewest(self) -> Array:
+        """The cases on which a metric of counts mostly rests."""
+        return self.rarest if self.effective is None else np.fmin(self.rarest, self.effective)
+
+    @property
+    def is_flat(self) -> Array:
+        """Where the sums vary and the formula has no slope in any, as when it is rounded."""
+        if self.curve is None or self.curve.formula.compiled.definition.built_in:
+            return np.zeros(len(self.units), bool)
+        return np.asarray((self.variance == 0) & (self.curve.errors[:, 1:] > 0).any(1))
 
 
 def unbiased(units: Array) -> Array:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_eval.core import labels
+from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -23,11 +25,13 @@ from polars_eval.core.types import (
 from polars_eval.formulas.catalog import Metrics
 from polars_eval.guards.report import Policy
 from polars_eval.inference.estimates import Method
+from polars_eval.inference.influence import GROUP
 from polars_eval.inference.interval import intervals
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
 from polars_eval.scoring.defaults import choose
-from polars_eval.scoring.per import Per
+from polars_eval.scoring.noise import has_influence
+from polars_eval.scoring.per import Per, PerPlan
 from polars_eval.scoring.plan import make_plan
 
 RESULT = {
@@ -50,6 +54,29 @@ def _merits(direction: pl.Expr) -> dict[str, pl.Expr]:
     least = turned(lower, upper, pl.max_horizontal(lower.abs(), upper.abs()))
     most = turned(upper, lower, lower.clip(0) - upper.clip(upper_bound=0))
     return {"merit": merit, "down": merit - least, "up": most - merit}
+
+
+def _correlations(scored: Scored, part: Column, is_train: pl.Expr) -> pl.Series:
+    """For each row of `intervals`: that of its error with the training part's, by shared units."""
+    setup, plan = scored.setup, scored.setup.plan
+    found = np.zeros((scored.groups, len(plan.models), len(plan.metrics)))
+    units = [setup.cluster] if setup.cluster else plan.per.keys if isinstance(plan, PerPlan) else []
+    keys = list(dict.fromkeys(c.slot for c in (*plan.keys, *units) if c != part))
+    for model, place in np.ndindex(found.shape[1:]) if units else ():
+        if has_influence(compiled := setup.sampled[model][place]):
+            samples, own = scored.of_real_rows(compiled), pl.col("influence")
+            rows = samples.rows.with_columns(influence=samples.influence(samples.each_row))
+            sums = rows.group_by(GROUP, *keys).agg(own.sum(), train=is_train.first())
+            sums = sums.with_columns(own / (own**2).sum().over(GROUP).sqrt())
+            both = sums.join(sums.filter("train"), keys, nulls_equal=True)
+            both = both.group_by(GROUP).agg((own * pl.col("influence_right")).sum().fill_nan(0))
+            found[both[GROUP].to_numpy(), model, place] = both["influence"].to_numpy()
+    return pl.Series("correlation", found.ravel())
+
+
+def _reach(one: pl.Expr, other: pl.Expr) -> pl.Expr:
+    """How the reaches of two intervals add up (Zou and Donner's MOVER)."""
+    return (one**2 + other**2 - 2 * pl.col("correlation") * one * other).clip(0).sqrt()
 
 
 def overfit(
@@ -103,8 +130,10 @@ def overfit(
                 f"{listing(rows[part.slot].unique().sort()) or 'none'}. "
                 "Name the training part with train=..., and predict the training rows too."
             )
-        found = intervals(Scored.of_rows(setup, rows), level, method, policy)
-        found = found.with_columns(**_merits(direction))
+        scored = Scored.of_rows(setup, rows)
+        found = intervals(scored, level, method, policy)
+        with np.errstate(all="ignore"):
+            found = found.with_columns(_correlations(scored, part, is_train), **_merits(direction))
         keys = [*(slot for slot in plan.groups if slot != part.slot), "metric"]
         both = found.filter(~is_train).join(
             found.filter(is_train),
@@ -115,9 +144,8 @@ def overfit(
             maintain_order="left",
         )
         gap = pl.col("merit0") - pl.col("merit")
-        # The parts are independent, so the reaches of their intervals add as squares (MOVER).
-        lower = gap - (pl.col("down0") ** 2 + pl.col("up") ** 2).sqrt()
-        upper = gap + (pl.col("up0") ** 2 + pl.col("down") ** 2).sqrt()
+        lower = gap - _reach(pl.col("down0"), pl.col("up"))
+        upper = gap + _reach(pl.col("up0"), pl.col("down"))
         flags = pl.concat_list(pl.col("flags0").fill_null(["no_rows"]), "flags")
         return both.select(
             *plan.named_groups(),

@@ -10,6 +10,8 @@ import polars as pl
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.inference.influence import GROUP
+from polars_eval.inference.units import partition
+from polars_eval.scoring.plan import Plan
 
 #: What names a case in a wide frame.
 PLACE = Column("place", "place", pl.UInt32(), pl.col("place"))
@@ -48,7 +50,10 @@ def need_paired(
     """For rows in the order of `keys`. The `shared` columns must agree."""
     if len(models) < 2:
         return
-    slots, names = [key.slot for key in keys], listing(key.name for key in keys)
+    slots, names = (
+        [key.slot for key in keys],
+        listing(k.name for k in keys if k != PLACE) or "position",
+    )
     (first, lead), *others = models.items()
     ids = lead[slots]
     _need_unique(first, ids, names)
@@ -70,3 +75,32 @@ def need_paired(
                     f"{quote(model)} for {counted(differ, 'id')}. Check that {names} names the "
                     "same case in every model, and that actual and predicted are not swapped."
                 )
+
+
+def need_same_rows(
+    plan: Plan,
+    rows: pl.DataFrame,
+    by: Sequence[Column],
+    model: Column | None,
+    units: Sequence[Column],
+    ids: Sequence[Column],
+) -> None:
+    """For means over units. Without `ids`, the rows of a unit are paired in their order."""
+    inputs = [compiled.inputs for (compiled,) in plan.compiled]
+    if model is None and not inputs[0].drops:
+        return
+    case = [*units, *ids] if model and ids else [*units, PLACE]
+    places = pl.int_range(pl.len()).over(
+        list(dict.fromkeys([*plan.slots, *(unit.slot for unit in units)]))
+    )
+    rows = rows.with_columns(places.alias(PLACE.slot)).sort(column.slot for column in case)
+    actual = inputs[0].columns.get("actual")
+    for board in partition(rows, [key.slot for key in by]):
+        parts = partition(board, [model.slot]) if model else [board] * len(inputs)
+        names = [part[model.slot][0] for part in parts] if model else [m.label for m in plan.models]
+        used = (
+            part if x.used is None else part.filter(x.used)
+            for part, x in zip(parts, inputs * len(parts) if model else inputs, strict=True)
+        )
+        shared = [actual] if actual and model and ids else []
+        need_paired(dict(zip(names, used, strict=True)), case, shared)

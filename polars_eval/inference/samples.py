@@ -285,6 +285,15 @@ class Samples:
         squares = self.rows.with_columns(weight.number / scale * pl.Series(weights / scale))
         return np.asarray((total / scale) ** 2 / evaluated(cases, self._tabulated(squares)))
 
+    def _effective(self) -> Array | None:
+        rows, weights = self.each_row, self.weights(self.each_row)
+        if weights is None or not isinstance(self.compiled.inputs, Classified):
+            return None
+        weights = weights / (weights.max(initial=0) or 1)
+        classes = [self._labels, ~self._labels] if self._has_two_classes else [np.ones(1)]
+        sizes = [rows.total(weights * c) ** 2 / rows.total(weights**2 * c) for c in classes]
+        return np.asarray(np.min(sizes, 0))
+
     @cached_property
     def bias(self) -> Array:
         binned = [s for s in self.compiled.reads if isinstance(s, BinnedSums)]
@@ -302,11 +311,13 @@ class Samples:
         if not has_influence(compiled):
             return found
         is_weighted = compiled.inputs.weight is not None and not self.frequency
+        is_weighted |= bool(self.stood_for)
         found = replace(
             found,
             variance=self._variance(),
             cases=self._cases(),
-            is_weighted=is_weighted or bool(self.stood_for),
+            is_weighted=is_weighted,
+            effective=self._effective() if is_weighted else None,
         )
         if is_counted(compiled) and not self.cluster:
             return found

@@ -69,6 +69,9 @@ class Scored:
     rows: pl.DataFrame | None = None
     states: pl.DataFrame | None = None
     _samples: dict[CompiledMetric, Samples] = field(default_factory=dict, init=False)
+    _noises: dict[tuple[int, int], tuple[Noise, Samples | None]] = field(
+        default_factory=dict, init=False
+    )
 
     @classmethod
     def of_rows(cls, setup: InferenceSetup, rows: pl.DataFrame) -> Scored:
@@ -167,6 +170,16 @@ class Scored:
         found = self._states([count]) if count else None
         return np.full(self.groups, np.nan) if found is None else found[:, 0].to_numpy()
 
+    @np.errstate(all="ignore")
+    def _noise(self, model: int, place: int) -> tuple[Noise, Samples | None]:
+        if (model, place) not in self._noises:
+            n = self.of_model(f"n{place}", model)
+            self._noises[model, place] = self._measured(self.setup.sampled[model][place], n)
+        return self._noises[model, place]
+
+    def noise(self, model: int, place: int) -> Noise:
+        return self._noise(model, place)[0]
+
     def _measured(self, compiled: CompiledMetric, n: Array) -> tuple[Noise, Samples | None]:
         """From states where they serve, since those take one pass and merge."""
         setup, has_rows = self.setup, self.states is None
@@ -211,7 +224,7 @@ class Scored:
             noise = Noise(np.full(self.groups, np.inf), unknown, unknown, unknown, unknown, unknown)
             found = closed_form(compiled, value, noise, "bootstrap", levels)
             return replace(found, units=n, method=np.full(self.groups, "", object))
-        noise, standing_in = self._measured(compiled, n)
+        noise, standing_in = self._noise(model, place)
         name = f"plain {chosen}" if method == "delong" else chosen
         found = closed_form(compiled, value, noise, name, levels)
         if isinstance(setup.plan, PerPlan):
@@ -219,10 +232,13 @@ class Scored:
         wanted = np.full(self.groups, chosen == "bootstrap")
         if (method, chosen) == ("auto", "influence") and self.rows is not None and not for_gates:
             wanted = (noise.units < FEW_UNITS) & (setup.cluster is not None or n < FEW_UNITS)
+        if method == "auto" and self.states is None:
+            wanted |= noise.is_flat
+            found.flags["small_sample"][noise.is_flat] = n[noise.is_flat] < FEW_UNITS
         for group in np.flatnonzero(wanted & ~np.isnan(value)).tolist():
             samples = standing_in if self.rows is None else self.of_real_rows(compiled)
             if samples is None:
                 raise needs_rows(compiled, "The bootstrap")
             drawn = bootstrap(group) if bootstrap else Bootstrap.of(samples, group, setup.draws)
-            resample(found, group, drawn, plain=method == "bootstrap")
+            resample(found, group, drawn, plain=method == "bootstrap", is_flat=noise.is_flat[group])
         return found

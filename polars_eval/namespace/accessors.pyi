@@ -21,11 +21,11 @@ from polars_eval.core.types import (
     WeightKind,
 )
 from polars_eval.formulas.catalog import IntoMetric, Metrics
-from polars_eval.gates.baseline import Baseline
-from polars_eval.gates.result import GateResult
-from polars_eval.gates.run import IntoBaseline
+from polars_eval.gates.record import Baseline
 from polars_eval.gates.spec import IntoSpec
+from polars_eval.gates.windows import Since
 from polars_eval.inference.estimates import Method
+from polars_eval.namespace.gates import GateResult, IntoBaseline
 from polars_eval.namespace.plots import FramePlot
 from polars_eval.namespace.summary import Summary
 from polars_eval.sampling.cross_validation import Resample
@@ -940,6 +940,23 @@ class FrameEval(Generic[Frame]):
 
         Without `cutoffs` it takes every distinct score, falling from an infinite cutoff. A metric is
         null in the rows where its counts make it 0/0."""
+    def drift(
+        self,
+        *,
+        reference: pl.DataFrame | pl.LazyFrame,
+        columns: Columns | None = None,
+        by: Columns | None = None,
+        bins: int = 10,
+        level: float = 0.95,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """Whether each of `columns` is distributed as in the frame `reference`. It needs no labels.
+
+        It gives the groups, `column`, `psi`, `p_value`, `p_adjusted`, `drifted`, `ks` for numbers and
+        dates, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is a value.
+        By default it takes every column that both frames have. The test takes rows to be independent;
+        to allow for how nights differ, use a gate with `drift` and `time`."""
     def explained_variance(
         self,
         actual: IntoColumn,
@@ -1069,10 +1086,13 @@ class FrameEval(Generic[Frame]):
         """The groups, `cutoff`, the `share` of cases and the `gain` of positives above it, and `lift`.
 
         Its options are those of `roc_curve`."""
-    def gate(self, spec: IntoSpec, *, baseline: IntoBaseline | None = None) -> GateResult:
+    def gate(
+        self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
+    ) -> GateResult:
         """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
 
-        `baseline` is a `pe.Baseline` or its path."""
+        `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
+        those from the date or time `since` on; earlier ones are then only context."""
     def gini(
         self,
         actual: IntoColumn,
@@ -1612,7 +1632,9 @@ class FrameEval(Generic[Frame]):
         findings, the charts that suit the task, and with `spec` the result of those gates. `cost_fp`
         and `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
         with no column "model" is one model. A lazy frame is read now."""
-    def require(self, spec: IntoSpec, *, baseline: IntoBaseline | None = None) -> Frame:
+    def require(
+        self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
+    ) -> Frame:
         """The frame itself if it passes its gates, or else `pe.GateError`.
 
         Checks that only warn give a `pe.GuardWarning`. A lazy frame is judged at `collect`, and is held
@@ -1826,6 +1848,7 @@ class FrameEval(Generic[Frame]):
         by: Columns | None = None,
         resolution: int = 2048,
         task: Task | None = None,
+        spec: IntoSpec | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1836,7 +1859,8 @@ class FrameEval(Generic[Frame]):
         """Reads the rows once, in batches, into a `pe.Summary` that can be merged, scored and saved.
 
         Sums and counts are exact. Scores are binned, with `resolution` bins, a power of two, for each
-        doubling of their distance from 0 or, above 0.5, from 1. A lazy frame is read now."""
+        doubling of their distance from 0 or, above 0.5, from 1. A gate file as `spec`, in place of the
+        columns and metrics, keeps all that its gates need. A lazy frame is read now."""
     def tweedie_deviance(
         self,
         actual: IntoColumn,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from polars_eval.analyses import drift
 from polars_eval.curves import curves, cutoffs
 from polars_eval.formulas.definition import SHARED
-from polars_eval.gates import run as gates
 from polars_eval.inference import compare, folds, interval, overfit
-from polars_eval.namespace import report, summary
+from polars_eval.namespace import gates, report, summary
 from polars_eval.namespace.accessors import FrameEval
 from polars_eval.namespace.surfaces import add_method
 from polars_eval.sampling import balance, cross_validation, leaks, smote, splits
@@ -34,6 +34,7 @@ for _function in (
     curves.calibration_curve,
     cutoffs.cutoff_table,
     cutoffs.best_cutoff,
+    drift.drift,
     gates.baseline,
     gates.gate,
     gates.require,

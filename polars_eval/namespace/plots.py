@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.charts import classes, cutoffs, errors, models, ranking, roc
+from polars_eval.charts import classes, cutoffs, drift, errors, models, ranking, roc
 from polars_eval.curves.cutoffs import best_cutoff
 from polars_eval.formulas.definition import SHARED
 from polars_eval.inference.compare import compare
@@ -32,6 +32,7 @@ add_method(FramePlot, cutoffs.cutoffs, _OF_SCORES, passes_to=best_cutoff)
 add_method(FramePlot, classes.confusion, (*_OF_SCORES, "cutoff"))
 for _chart in (errors.residuals, errors.actual_vs_predicted):
     add_method(FramePlot, _chart, ("weight", "missing"))
+add_method(FramePlot, drift.drift)
 add_method(FramePlot, models.compare, tuple(SHARED), passes_to=compare)
 add_method(FramePlot, models.folds, tuple(SHARED), passes_to=score)
 add_method(FramePlot, models.segments, tuple(SHARED), passes_to=interval)

@@ -103,6 +103,18 @@ class FramePlot:
 
         The best cutoff is marked, and a slider updates the confusion matrix. Other keywords, such as
         `cost_fn` or `at_least`, are those of `best_cutoff`."""
+    def drift(
+        self,
+        *,
+        reference: pl.DataFrame | pl.LazyFrame,
+        columns: Columns | None = None,
+        by: Columns | None = None,
+        bins: int = 10,
+        level: float = 0.95,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Chart:
+        """The share of rows in each bin, beside the reference's, with the largest drift first."""
     def folds(
         self,
         actual: IntoColumn | None = None,

@@ -12,15 +12,31 @@ from polars_eval.core.files import IntoPath
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
 from polars_eval.formulas.catalog import IntoMetric, Metrics, for_users
-from polars_eval.gates.run import IntoBaseline, gate
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.inference.compare import compare
+from polars_eval.namespace.gates import IntoBaseline, gate, verdict_of
 from polars_eval.scoring.defaults import choose, choose_one, metric_options
-from polars_eval.scoring.plan import is_wide
+from polars_eval.scoring.plan import is_wide, make_plan
 from polars_eval.scoring.score import check, score
 
 _COSTS = ("cost_fp", "cost_fn")
 _SAMPLING = ("level", "method", "cluster", "per", "per_weight", "weight_kind", "resamples", "seed")
+
+
+def dropped_rows(
+    rows: pl.DataFrame, actual: Any, predicted: Any, metric: MetricSpec
+) -> dict[str, int]:
+    source = Source(rows)
+    every = make_plan(source, actual, predicted, [metric]).every_metric
+    columns = {
+        c.name: c for each in every if each.inputs.drops for c in each.inputs.columns.values()
+    }
+    counts = {
+        name: source.rows().select(c.missing.rows.sum()).collect().item()
+        for name, c in columns.items()
+    }
+    return {name: count for name, count in counts.items() if count}
 
 
 def report(
@@ -98,5 +114,6 @@ def report(
         board,
         score(rows, actual, predicted, guard="quiet", **arguments),  # type: ignore[arg-type]
         check(rows, actual, predicted, **arguments),  # type: ignore[arg-type]
-        None if spec is None else gate(rows, spec, baseline=baseline),
+        None if spec is None else verdict_of(gate(rows, spec, baseline=baseline)),
+        dropped_rows(rows, actual, predicted, chosen),
     ).write(path, title)

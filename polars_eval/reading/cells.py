@@ -10,8 +10,9 @@ import polars as pl
 from polars_eval.core.errors import InputError, quote
 from polars_eval.reading.formats import EXTRA, ROW, TOTAL
 
-#: A key names a group; a label may be a number or text; a time has to sort.
-Role: TypeAlias = Literal["key", "label", "number", "time"]
+#: A key names a group; a label may be a number or text; a time has to sort; a value is a number
+#: only if all are.
+Role: TypeAlias = Literal["key", "label", "number", "time", "value"]
 FILE = "\0file"
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"]
 #: These could be classes, so they are missing only among numbers.
@@ -129,7 +130,7 @@ class _Survey:
                 name, "no time", "which does not sort by time. Write dates as 2024-01-31."
             )
         if count["no number"] and (
-            role == "time" or count["truth"] == count["cells"] - count["blank"]
+            role in ("time", "value") or count["truth"] == count["cells"] - count["blank"]
         ):
             return False
         if (

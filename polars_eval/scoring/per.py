@@ -115,8 +115,9 @@ class PerPlan(Plan):
                 "per",
                 unit,
                 "has {units} on which the metric is undefined, so the mean leaves them out",
-                "They have one class, or nothing relevant: by in place of per lists them. If that "
-                'is expected, pass allow="undefined_units".',
+                "They have one class, nothing relevant, or no positive call, and each model may "
+                "lose others: by in place of per lists them. If that is expected, pass "
+                'allow="undefined_units".',
                 kept=True,
             )
             cause, fix = rules.NO_ROWS.cause, rules.NO_ROWS.fix

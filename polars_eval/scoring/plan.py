@@ -12,7 +12,7 @@ import polars as pl
 
 from polars_eval.core.columns import Column, ColumnSet, ModelColumns
 from polars_eval.core.errors import InputError, quote
-from polars_eval.core.source import Source, as_list, column_set
+from polars_eval.core.source import Source, as_list, column_set, need_free_names
 from polars_eval.formulas.audit import need_fit_for_frames
 from polars_eval.formulas.compile import Check, CompiledMetric, compile_metric
 from polars_eval.formulas.definition import MetricSpec
@@ -120,14 +120,9 @@ class Plan:
 
     def reserve(self, names: Sequence[str]) -> None:
         """Refuses a result that would have two columns of one name."""
-        groups = [key.name for key in self.keys]
         names = [self.model_column, *names] if self.model_column else names
+        need_free_names(self.keys, names)
         for i, name in enumerate(names):
-            if name in groups:
-                raise InputError(
-                    f"by has a column {quote(name)}, and so does the result. Rename it, as in "
-                    f"by=pl.col({quote(name)}).alias({quote(name + '_group')})."
-                )
             if name in names[:i]:
                 raise InputError(
                     f"A metric is named {quote(name)}, and so is another column of the result. "

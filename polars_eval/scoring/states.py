@@ -13,6 +13,7 @@ from polars_eval.core.errors import InputError
 from polars_eval.core.types import WeightKind
 from polars_eval.formulas import probe
 from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.scoring.missing import missing_counts
 from polars_eval.scoring.noise import WEIGHT_KINDS, keys_of, noise_statistics
 from polars_eval.scoring.plan import Plan
 from polars_eval.statistics.base import Groups, Mergeable, Statistic
@@ -80,8 +81,11 @@ class StateLayout:
 
     @cached_property
     def optional(self) -> dict[str, Statistic]:
-        """Those behind standard errors. An older file may lack them."""
-        return self._keyed(lambda compiled: noise_statistics(compiled, self.weight_kinds))
+        """Those behind standard errors and `max_missing`. An older file may lack them."""
+        noise = self._keyed(lambda compiled: noise_statistics(compiled, self.weight_kinds))
+        return noise | self._keyed(
+            lambda each: {f"missing {k}": s for k, s in missing_counts(each).missing.items()}
+        )
 
     @cached_property
     def statistics(self) -> list[Mergeable]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.progress import Progress
-from polars_eval.summaries.state import SummaryState, merge
+from polars_eval.summaries.state import Parts, merge_parts
 
 #: Summaries in one merge. A worker holds them all at once.
 _FAN_IN = 4
-Outcome = SummaryState | InputError
+Outcome: TypeAlias = Parts | InputError
 
 
-def _of_file(file: str, work: Callable[[str], SummaryState]) -> Outcome:
+def _of_file(file: str, work: Callable[[str], Parts]) -> Outcome:
     """An error is returned, not raised, which keeps its traceback out of the worker's log."""
     try:
         return work(file)
@@ -31,7 +31,7 @@ def _joined(files: tuple[str, str], *parts: Outcome) -> Outcome:
         if isinstance(part, InputError):
             return part
     try:
-        return merge(parts)  # type: ignore[arg-type]
+        return merge_parts(parts)  # type: ignore[arg-type]
     except InputError as error:
         return InputError(f"Cannot merge the files from {' to '.join(map(quote, files))}: {error}")
 
@@ -40,9 +40,7 @@ def _failure(outcome: Outcome) -> InputError | None:
     return outcome if isinstance(outcome, InputError) else None
 
 
-def summarize_files(
-    client: Any, files: Sequence[str], work: Callable[[str], SummaryState]
-) -> SummaryState:
+def summarize_files(client: Any, files: Sequence[str], work: Callable[[str], Parts]) -> Parts:
     """The tree of merges is fixed by the order of the files, so a lost worker changes no digit."""
     from distributed import as_completed
 

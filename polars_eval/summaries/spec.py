@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -124,17 +124,13 @@ class SummarySpec:
         metrics = [_recorded(metric) for metric in self.plan.metrics]
         return replace(self, settings={**self.settings, "metrics": metrics})
 
-    def grouped(self, by: Sequence[str]) -> SummarySpec:
-        """The same, with only some of its group columns."""
-        slots = {key.name: key.slot for key in self.plan.keys}
-        for name in by:
-            if not isinstance(name, str) or name not in slots:
-                raise InputError(
-                    f"This summary has no group column {quote(name)}; it has "
-                    f"{', '.join(map(quote, slots)) or 'none'}. Summarize again with it in by."
-                )
-        kept = [slots[name] for name in dict.fromkeys(by)]
-        return replace(self, settings={**self.settings, "by": kept})
+    def keyed_by(self, keys: Mapping[str, pl.DataType]) -> SummarySpec:
+        """The same, with other group columns."""
+        slots = {f"group{i}": name for i, name in enumerate(keys)}
+        columns = {slot: {"name": name, "from": name} for slot, name in slots.items()}
+        settings = {"by": list(slots), "columns": {**self.settings["columns"], **columns}}
+        types = {slot: keys[name] for slot, name in slots.items()}
+        return SummarySpec({**self.settings, **settings}, {**self.types, **types})
 
     def _traits(self) -> dict[str, str]:
         origins, plan = self.settings["columns"], self.plan

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 
+from polars_eval.core.columns import as_expr
+from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.core.source import Source, as_list
+from polars_eval.core.types import Columns
 from polars_eval.scoring.plan import Plan
 from polars_eval.scoring.states import States, merged, need_mergeable
 from polars_eval.summaries.spec import SummarySpec, changed_formula
@@ -43,10 +47,45 @@ class SummaryState:
     def plan(self) -> Plan:
         return self.spec.plan
 
-    def grouped(self, by: Sequence[str] | None) -> SummaryState:
-        if by is None or list(by) == [key.name for key in self.plan.keys]:
+    @property
+    def groups(self) -> pl.DataFrame:
+        """Its group columns, under their names."""
+        return pl.DataFrame([self.states.table[key.slot].alias(key.name) for key in self.plan.keys])
+
+    def need_keys(self, names: Iterable[str]) -> None:
+        known = [key.name for key in self.plan.keys]
+        for name in names:
+            if name not in known:
+                raise InputError(
+                    f"This summary has no group column {quote(name)}; it has "
+                    f"{listing(known) or 'none'}. Summarize again with it in by."
+                )
+
+    def filter(self, kept: pl.Series) -> SummaryState:
+        return replace(self, states=replace(self.states, table=self.states.table.filter(kept)))
+
+    def regrouped(self, keys: pl.DataFrame) -> SummaryState:
+        """Merged by new `keys`, which have a row for each of its groups."""
+        if keys.schema == self.groups.schema and keys.equals(self.groups):
             return self
-        return _merged(self.spec.grouped(by), [self])
+        spec = self.spec.keyed_by(keys.schema)
+        table = self.states.table.with_columns(map(pl.Series.alias, keys, spec.plan.slots))
+        return _merged(spec, [SummaryState.adopting(spec, table, self.states.columns)])
+
+    def grouped(self, by: Columns | None) -> SummaryState:
+        """By some of its group columns, or expressions of them."""
+        if by is None:
+            return self
+        wanted = as_list(by)
+        for each in wanted:
+            self.need_keys(
+                as_expr(each, "by").meta.root_names() if not isinstance(each, str) else [each]
+            )
+        if not wanted:
+            return self.regrouped(pl.DataFrame())
+        source = Source(self.groups, {str(each): each for each in wanted}.values())  # type: ignore[arg-type]
+        keys = source.rows().select(key.raw.alias(key.name) for key in source.keys)
+        return self.regrouped(keys.collect())
 
 
 def merge(parts: Sequence[SummaryState]) -> SummaryState:
@@ -56,6 +95,19 @@ def merge(parts: Sequence[SummaryState]) -> SummaryState:
     parts = [part for part in parts if part.states.has_rows] or parts[:1]
     spec = reduce(SummarySpec.widened, (part.spec for part in parts))
     return _merged(spec, parts)
+
+
+#: A summary has its main part, and any that a gate file needs beside it, by name.
+Parts: TypeAlias = Mapping[str, SummaryState]
+MAIN = "main"
+
+
+def merge_parts(summaries: Sequence[Parts]) -> Parts:
+    if any(set(parts) != set(summaries[0]) for parts in summaries):
+        raise InputError(
+            "These summaries differ in what they keep for gates. Make them with the same spec."
+        )
+    return {name: merge([parts[name] for parts in summaries]) for name in summaries[0]}
 
 
 def _merged(spec: SummarySpec, parts: Sequence[SummaryState]) -> SummaryState:

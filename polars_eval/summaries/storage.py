@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
+import io
 import json
-from collections.abc import Iterator
+import re
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -14,67 +15,72 @@ from polars_eval.core.errors import InputError, quote
 from polars_eval.core.files import IntoPath, need_version, write_atomically
 from polars_eval.summaries import version1
 from polars_eval.summaries.spec import SummarySpec
-from polars_eval.summaries.state import SummaryState
+from polars_eval.summaries.state import MAIN, Parts, SummaryState
 
 VERSION = 2
 _KEY = "polars_eval.summary"
 #: Empty columns by these names record the types of the inputs.
 _TYPE = "type of "
+#: This leads the SHA-256 of the file's bytes, taken with zeros in its own place. Polars checks no
+#: sums, and damage can make it abort, so ours is checked before anything is parsed.
+_SEAL = b"polars-eval summary sha256 "
+_BLANK = b"0" * 64
+_UNREADABLE = (
+    *(LookupError, OSError, TypeError, ValueError, AttributeError),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
+)
 
 
-def _contents(values: pl.Series) -> Iterator[bytes]:
-    """Every value, in a form that no release of Polars changes."""
-    yield values.is_null().to_numpy().tobytes()
-    values = values.drop_nulls()
-    if isinstance(values.dtype, pl.Struct):
-        for field in values.struct.unnest():
-            yield from _contents(field)
-    elif isinstance(values.dtype, pl.List):
-        yield values.list.len().to_numpy().astype("<i8").tobytes()
-        yield from _contents(values.explode(empty_as_null=False))
-    elif values.dtype.is_float():
-        yield from (values.is_nan().to_numpy().tobytes(), _floats(values.drop_nans()))
-    else:
-        plain = values.to_physical() if values.dtype.is_temporal() else values
-        yield json.dumps(plain.to_list(), default=str).encode()
+def _seal_of(content: bytes) -> tuple[bytes, bytes, bytes]:
+    """The bytes before its checksum, what that should be, and the bytes after it."""
+    start = content.rindex(_SEAL) + len(_SEAL)
+    before, after = content[:start], content[start + len(_BLANK) :]
+    return before, hashlib.sha256(before + _BLANK + after).hexdigest().encode(), after
 
 
-def _floats(values: pl.Series) -> bytes:
-    return values.to_numpy().astype("<f8").tobytes()
-
-
-def _digest(table: pl.DataFrame, header: dict[str, Any]) -> str:
-    """Polars does not check Parquet's own sums, so damage could pass unseen."""
-    digest = hashlib.sha256(json.dumps([header, table.columns], sort_keys=True).encode())
-    for column in table:
-        for content in _contents(column):
-            digest.update(content)
-    return digest.hexdigest()
-
-
-def save(state: SummaryState, path: IntoPath) -> None:
+def _written(state: SummaryState, **more: object) -> bytes:
     types = [pl.lit(None, dtype).alias(_TYPE + slot) for slot, dtype in state.spec.types.items()]
-    table = state.states.table.with_columns(types)
-    header = {"version": VERSION, "spec": state.spec.settings, "keys": state.states.columns}
-    metadata = {_KEY: json.dumps({**header, "sha256": _digest(table, header)})}
-    write_atomically(path, lambda draft: table.write_parquet(draft, metadata=metadata))
+    header = {"version": VERSION, "spec": state.spec.settings, "keys": state.states.columns, **more}
+    file = io.BytesIO()
+    state.states.table.with_columns(types).write_parquet(file, metadata={_KEY: json.dumps(header)})
+    return file.getvalue()
 
 
-def load(path: IntoPath) -> SummaryState:
+def save(parts: Parts, path: IntoPath) -> None:
+    others = {k: base64.b64encode(_written(v)).decode() for k, v in parts.items() if k != MAIN}
+    content = _written(parts[MAIN], parts=others, seal=(_SEAL + _BLANK).decode())
+    write_atomically(path, lambda draft: draft.write_bytes(b"".join(_seal_of(content))))
+
+
+def _read(content: bytes, path: IntoPath) -> Parts:
+    header = json.loads(pl.read_parquet_metadata(content)[_KEY])
+    need_version(f"The summary {quote(str(path))}", header["version"], VERSION)
+    table, is_old = pl.read_parquet(content), "recipe" in header
+    settings = header["recipe" if is_old else "spec"]
+    types = {slot: table.schema[_TYPE + slot] for slot in settings["columns"]}
+    if is_old:
+        if header["sha256"] != version1.digest(table):
+            raise ValueError("the checksum differs")
+        return {MAIN: version1.migrated(settings, types, table)}
+    others = header.get("parts", {}).items()
+    return {
+        MAIN: SummaryState.adopting(SummarySpec(settings, types), table, header["keys"]),
+        **{name: _read(base64.b64decode(text), path)[MAIN] for name, text in others},
+    }
+
+
+def load(path: IntoPath) -> Parts:
     damaged = f"{quote(str(path))} is damaged, or is no summary. Make it again with summarize."
     content = Path(path).read_bytes()
+    is_sealed = _SEAL in content and b"".join(_seal_of(content)) == content
+    is_old = _SEAL not in content and b'"recipe": ' in content and b'"seal": ' not in content
+    if not (is_sealed or is_old):
+        if found := re.search(rb'{"version": (\d+)', content):
+            need_version(f"The summary {quote(str(path))}", int(found[1]), VERSION)
+        raise InputError(damaged)
     try:
-        header = json.loads(pl.read_parquet_metadata(content)[_KEY])
-        need_version(f"The summary {quote(str(path))}", header["version"], VERSION)
-        table, digest, is_old = pl.read_parquet(content), header.pop("sha256"), "recipe" in header
-        if digest != (version1.digest(table) if is_old else _digest(table, header)):
-            raise InputError(damaged)
-        settings = header["recipe" if is_old else "spec"]
-        types = {slot: table.schema[_TYPE + slot] for slot in settings["columns"]}
-        if is_old:
-            return version1.migrated(settings, types, table)
-        return SummaryState.adopting(SummarySpec(settings, types), table, header["keys"])
+        return _read(content, path)
     except InputError:
         raise
-    except (LookupError, OSError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+    except _UNREADABLE as error:
         raise InputError(damaged) from error

@@ -2,3 +2,4 @@
 
 pub mod classes;
 pub mod comoments;
+pub mod two_samples;

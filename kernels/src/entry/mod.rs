@@ -12,6 +12,7 @@ mod ranks;
 mod sampling;
 mod screen;
 mod sums;
+mod two_samples;
 
 use crate::system::abi::export;
 
@@ -35,3 +36,4 @@ export!("quantile", ordered::Quantile);
 export!("ranks", ranks::Ranks);
 export!("shuffle", sampling::Shuffle);
 export!("sums", sums::Sums);
+export!("two_samples", two_samples::TwoSamples);

@@ -1,0 +1,87 @@
+"""What the gates saw, window by window."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_eval.charts import style
+from polars_eval.charts.layout import assemble, unchecked
+from polars_eval.charts.style import Chart
+from polars_eval.core.errors import InputError, counted
+from polars_eval.gates.verdict import Verdict
+
+_PANELS = 12
+_RED = "#B3261E"
+
+
+def need_windows(has_windows: bool) -> None:
+    if not has_windows:
+        raise InputError(
+            'This chart is of windows. Name the column of dates in the gate file as "time".'
+        )
+
+
+def _x(window: pl.Series) -> tuple[pl.Series, alt.X]:
+    if window.dtype.is_integer():
+        return window, alt.X("window:Q", title="Window", scale=alt.Scale(zero=False, nice=False))
+    # Drawn as UTC, the time on the clock is the same in every reader's zone.
+    clock = (
+        window.cast(pl.Datetime) if window.dtype == pl.Date else window.dt.replace_time_zone(None)
+    )
+    return clock.dt.epoch("ms"), alt.X("window:T", title=None, scale=alt.Scale(type="utc"))
+
+
+def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
+    def each(name: str) -> pl.Expr:
+        return pl.col(name).drop_nulls().first()
+
+    failed = pl.col("status") == "fail"
+    points = checks.group_by("window", maintain_order=True).agg(
+        *map(each, ["when", "estimate", "lower", "upper"]), failed=failed.any()
+    )
+    times, x = _x(points["window"])
+    points = points.with_columns(times)
+    y = alt.Y("estimate:Q", title=None, scale=alt.Scale(zero=False))
+    base = alt.Chart(style.data(points)).encode(x)
+    tips = style.tips(when="Window:", estimate="Value", lower="Normal from", upper="Normal to")
+    band = base.mark_area(color=style.GREY, opacity=0.3, interpolate="step")
+    layers = [
+        band.encode(alt.Y("lower:Q", title=None), y2="upper:Q"),
+        base.mark_line(color=style.PALETTE[0], strokeWidth=1.2, point=points.height < 60).encode(
+            y, tooltip=tips
+        ),
+        base.transform_filter("datum.failed")
+        .mark_circle(color=_RED, size=45, opacity=1)
+        .encode(y, tooltip=tips),
+    ]
+    limits = checks.filter(pl.col("rule").is_in(["min", "max", "drift"]))["limit"].drop_nulls()
+    if limits.len():
+        rules = alt.Chart(limits.unique().to_frame("estimate"))
+        layers.append(rules.mark_rule(color=style.INK, strokeDash=[4, 4]).encode(y))
+    if (valueless := points.filter("failed", pl.col("estimate").is_null())).height:
+        layers.append(alt.Chart(style.data(valueless)).mark_rule(color=_RED, opacity=0.5).encode(x))
+    summary = f"Failed in {points['failed'].sum():,} of {counted(points.height, 'window')}."
+    return alt.LayerChart(layer=layers, width=420, height=130), [summary]
+
+
+@unchecked
+def over_time(verdict: Verdict) -> Chart:
+    need_windows(verdict.has_windows)
+    is_value = pl.col("metric").is_not_null() | (pl.col("rule") == "drift")
+    checks = verdict.checks.filter(is_value, pl.col("status").is_in(["pass", "warn", "fail"]))
+    name = pl.concat_str(
+        "gate", pl.col("group").replace("", None), separator=", ", ignore_nulls=True
+    )
+    checks = checks.filter(pl.col("reason").ne_missing("no_history")).with_columns(
+        panel=name, series=name
+    )
+    failures = checks.group_by("panel").agg(failures=(pl.col("status") == "fail").sum())
+    shown = failures.sort("failures", "panel", descending=[True, False]).head(_PANELS)
+    notes = ["Grey is the normal band, dashes are limits, and red marks a failure."]
+    if failures.height > _PANELS:
+        notes.append(f"These are the {_PANELS} of {failures.height:,} that failed most often.")
+    drawn = checks.join(shown, "panel", "semi").sort("gate", "panel", "window")
+    return assemble(drawn, _panel, "Gates over time", notes, columns=2, shared="x")

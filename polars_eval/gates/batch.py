@@ -1,0 +1,188 @@
+"""The rows that gates are run on, divided by window and group."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_eval.analyses.drift import is_ordered, need_plain
+from polars_eval.core.columns import Column, as_expr
+from polars_eval.core.errors import InputError, counted
+from polars_eval.core.source import Source, count_groups
+from polars_eval.gates.spec import Spec
+from polars_eval.gates.windows import WINDOW
+from polars_eval.inference.scored import Scored
+from polars_eval.inference.setup import InferenceSetup
+from polars_eval.scoring.missing import missing_counts
+from polars_eval.scoring.per import Per
+from polars_eval.scoring.plan import held, make_plan
+from polars_eval.statistics.base import Groups
+from polars_eval.statistics.registry import union
+from polars_eval.statistics.table import tabulate
+
+MOST_GROUPS = 100_000
+#: Of groups times windows.
+MOST_CELLS = 1_000_000
+#: Enough for a standard error that is itself good to about 2%.
+RESAMPLES = 1000
+#: The columns of `Batch.values`, beside the keys.
+VALUE, COUNT = "\0value", "\0count"
+#: Text columns by these names are looked at for dates.
+DATE_NAMES = ("date", "day", "time", "timestamp", "ds")
+#: Drift is judged on this many significant digits, which keeps a summary small.
+_DIGITS = 5
+
+
+def need_few_groups(count: int, *, windowed: bool = False) -> None:
+    most = MOST_CELLS if windowed else MOST_GROUPS
+    if count > most:
+        raise InputError(
+            f"{'time and by make' if windowed else 'by makes'} {counted(count, 'group')}, and "
+            f"gates take at most {most:,}. Gate on coarser segments"
+            f"{', or fewer windows' if windowed else ''}."
+        )
+
+
+def coarse(column: Column, values: pl.Expr) -> pl.Expr:
+    """The values whose counts show drift: rounded floats, or else as they are."""
+    need_plain(column, "drift")
+    if column.dtype in (pl.Date, pl.Datetime):
+        values = values.dt.epoch("s")
+    elif column.dtype == pl.Duration:
+        values = values.dt.total_microseconds()
+    elif column.dtype == pl.Time:
+        values = values.to_physical()
+    elif not (is_ordered(column.dtype) or column.is_number):
+        return values
+    return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300).round_sig_figs(_DIGITS)
+
+
+def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
+    """Each column that the gates read, and the key that names it."""
+    if spec.metrics:
+        inputs = held(spec.actual, spec.predicted, spec.metrics)
+        yield from ((name, "an input of the gates") for name, _ in inputs)
+    named = {
+        "by": spec.by,
+        "per": spec.per,
+        "per_weight": [spec.per_weight],
+        "cluster": [spec.cluster],
+        "time": [spec.clock and spec.clock.time],
+        "drift": spec.drifting,
+    }
+    yield from ((name, key) for key, names in named.items() for name in names if name is not None)
+
+
+@dataclass(frozen=True)
+class Scores:
+    scored: Scored
+    #: The place of each of the spec's metrics among those of the plan.
+    places: Sequence[int]
+    #: What was scored; None for a summary.
+    rows: pl.DataFrame | None
+    #: A row for each group, with the counts of its rows and of their missing values.
+    census: pl.DataFrame
+
+
+class Batch:
+    """Rows, or summaries of them. Its tables are sorted by any `WINDOW`, then by the groups."""
+
+    spec: Spec
+
+    def keys(self, *, pooled: bool = False) -> list[str]:
+        return [WINDOW, *self.spec.by] if self.spec.clock and not pooled else list(self.spec.by)
+
+    def scores(self, *, pooled: bool = False) -> Scores:
+        """`pooled` takes all windows together."""
+        raise NotImplementedError
+
+    def values(self, column: str) -> pl.DataFrame:
+        """The keys, each `VALUE` of a column, and its `COUNT`."""
+        raise NotImplementedError
+
+    def dates(self) -> pl.DataFrame:
+        """Any columns that might have been given as `time`."""
+        raise NotImplementedError
+
+    def until(self, last: int) -> Batch:
+        """Without the windows after that one."""
+        raise NotImplementedError
+
+
+def setup_of(
+    frame: pl.DataFrame | pl.LazyFrame, spec: Spec, keys: Sequence[str]
+) -> tuple[Source, InferenceSetup]:
+    source = Source(frame, keys)
+    units = Per.of(source, spec.per, spec.per_weight)
+    plan = units.applied(make_plan(source, spec.actual, spec.predicted, spec.metrics))
+    return source, InferenceSetup.of(
+        source, plan, spec.cluster, spec.weight_kind, RESAMPLES, spec.seed
+    )
+
+
+def might_be_dates(name: str, dtype: pl.DataType) -> bool:
+    return dtype in (pl.Date, pl.Datetime) or (dtype == pl.String and name.lower() in DATE_NAMES)
+
+
+def need_columns(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> list[str]:
+    """Those that the gates read. A bad call fails here, before any row is."""
+    if spec.metrics:
+        setup_of(frame, spec, spec.by)
+    source = Source(frame)
+    return list(dict.fromkeys(source.take(name, key).name for name, key in columns_of(spec)))
+
+
+@dataclass(frozen=True, eq=False)
+class RowBatch(Batch):
+    spec: Spec
+    #: Lazy where one pass will do, so that metrics that stream do so here too.
+    frame: pl.DataFrame | pl.LazyFrame
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, is_baseline: bool) -> RowBatch:
+        names = need_columns(frame, spec)
+        if isinstance(frame, pl.LazyFrame) and not (is_baseline or spec.needs_rows):
+            return cls(spec, frame)
+        if is_baseline:
+            names += [k for k, v in frame.collect_schema().items() if might_be_dates(k, v)]
+        query = frame.lazy().select(as_expr(name, "a column") for name in dict.fromkeys(names))
+        rows = Source(frame).collect(query)
+        if spec.clock:
+            rows = rows.with_columns(spec.clock.windows(rows[spec.clock.time]))
+        return cls(spec, rows)
+
+    @cached_property
+    def _rows(self) -> pl.DataFrame:
+        return self.frame.lazy().collect()
+
+    def scores(self, *, pooled: bool = False) -> Scores:
+        keys = self.keys(pooled=pooled)
+        source, setup = setup_of(self.frame, self.spec, keys)
+        plan, rows, places = setup.plan, source.rows(), range(len(self.spec.metrics))
+        counts = union(s for each in plan.every_metric for s in missing_counts(each).statistics)
+        census = tabulate(Groups(rows, plan.key_types), counts)
+        if isinstance(self.frame, pl.LazyFrame):
+            table, counted_rows = pl.collect_all([plan.scores(rows), census])
+            return Scores(Scored(setup, table), places, None, counted_rows)
+        own = source.collect(rows)
+        if own.height * len(plan.models) > MOST_GROUPS:
+            need_few_groups(
+                count_groups(own, plan.slots) * len(plan.models), windowed=WINDOW in keys
+            )
+        return Scores(Scored.of_rows(setup, own), places, own, source.collect(census))
+
+    def values(self, column: str) -> pl.DataFrame:
+        keys = [as_expr(name, "by") for name in self.keys()]
+        value = coarse(Source(self._rows).take(column, "drift"), as_expr(column, "drift"))
+        found = self._rows.group_by(*keys, value.alias(VALUE)).len(COUNT)
+        return found.sort(keys) if keys else found
+
+    def dates(self) -> pl.DataFrame:
+        return pl.DataFrame([each for each in self._rows if might_be_dates(each.name, each.dtype)])
+
+    def until(self, last: int) -> Batch:
+        return RowBatch(self.spec, self._rows.filter(pl.col(WINDOW).to_physical() <= last))

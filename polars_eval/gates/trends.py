@@ -1,0 +1,85 @@
+"""Holds all the windows of one gate and group against their normal range, alone and in runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from polars_eval.gates.history import Course, DriftHistory, MetricHistory, Series
+from polars_eval.gates.rules import Outcome, figure, undetectable
+from polars_eval.gates.spec import Gate
+from polars_eval.gates.windows import Window
+from polars_eval.inference.normal_range import run_starts
+from polars_eval.inference.units import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    gate: Gate
+    history: MetricHistory | DriftHistory
+    #: Those that have a value, in order, with their figures.
+    windows: Sequence[Window]
+    series: Series
+    #: The chance of a false alarm that this test has in each, and in a usual one.
+    chances: Array
+    usual_chance: float
+    tolerance: float
+
+    @property
+    def _share(self) -> float:
+        """With `sustained`, single windows and runs each get half of the chance."""
+        return 0.5 if self.gate.sustained else 1.0
+
+    @cached_property
+    def _places(self) -> Mapping[Window, int]:
+        return {window: place for place, window in enumerate(self.windows)}
+
+    @cached_property
+    def _course(self) -> Course:
+        return self.history.course(self.series, self.chances * self._share, self.tolerance)
+
+    @cached_property
+    def _alarms(self) -> Array:
+        return np.asarray(self._course.scores > -scipy.special.ndtri(self.chances * self._share))
+
+    @cached_property
+    def _run_starts(self) -> Array:
+        if not self.gate.sustained:
+            return np.full(len(self.windows), -1)
+        limit = self.history.range.run_limit(self.usual_chance * self._share)
+        return run_starts(self._course.scores, limit, self._alarms)
+
+    def outcome(self, window: Window, name_of: Callable[[Window], str]) -> Outcome:
+        place, course, gate = self._places[window], self._course, self.gate
+        value, normal = self.series["estimate"][place] or 0.0, self.history.normal
+        lower, upper, seen = (
+            float(each[place]) for each in (course.lower, course.upper, course.detectable)
+        )
+        change, text = value - normal, f"{gate.name} is {figure(value, lower, upper)} (PSI)"
+        if isinstance(self.history, MetricHistory):
+            merit = self.history.definition.merit
+            change, text = merit(normal) - merit(value), text.removesuffix(" (PSI)")
+        figures = {
+            "baseline": normal,
+            "worsening": change,
+            "detectable": None if math.isnan(seen) else seen,
+            "lower": lower,
+            "upper": upper,
+        }
+        band = f"{figure(lower, value)} to {figure(upper, value)}"
+        band = f"the {'allowed' if self.tolerance else 'normal'} {band}"
+        if self._alarms[place]:
+            reason = "drifted" if gate.column else "worsened"
+            return Outcome(f"{text}, outside {band}", reason, None, figures)
+        if (start := self._run_starts[place]) >= 0:
+            text += f", and has been worse than its normal {figure(normal)} over the "
+            text += f"{place - start + 1} windows since {name_of(self.windows[start])}"
+            return Outcome(text, "sustained", None, figures)
+        where = "within" if lower <= value <= upper else "better than"
+        passed = Outcome(f"{text}, {where} {band}", figures=figures)
+        return undetectable(gate, passed, normal) or passed

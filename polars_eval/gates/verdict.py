@@ -1,0 +1,199 @@
+"""The verdict on a batch, as a table and in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.errors import counted, describe_group, printable
+from polars_eval.gates.keys import Key, as_text, restored
+from polars_eval.gates.readings import Readings
+from polars_eval.gates.record import free_names
+from polars_eval.gates.rules import WEAKNESSES, Outcome
+from polars_eval.gates.spec import Gate, Spec
+from polars_eval.gates.windows import Schedule, Window
+
+RESULT: dict[str, Any] = {
+    **dict.fromkeys(["gate", "metric", "rule", "status", "reason"], pl.String),
+    **dict.fromkeys(["estimate", "limit", "baseline", "worsening", "detectable"], pl.Float64),
+    "n": pl.Int64,
+    "message": pl.String,
+}
+#: Beside it: the group and the window in words, and the normal band.
+_DETAILS: dict[str, Any] = {"group": pl.String, "lower": pl.Float64, "upper": pl.Float64}
+STATUSES = ("fail", "warn", "pass", "skip", "pending")
+#: More checks than this are given as a digest.
+SHOWN = 40
+_LATEST = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One row of the result."""
+
+    window: Window
+    #: None for the whole window. That of a gate on drift has no model.
+    key: Key | None
+    gate: Gate
+    outcome: Outcome
+    n: int
+    estimate: float | None = None
+
+    @property
+    def status(self) -> str:
+        return self.outcome.status or (self.gate.severity if self.outcome.reason else "pass")
+
+
+def _said_once(findings: Sequence[Finding]) -> list[Finding]:
+    """Of like warnings that a gate is weak, the first speaks for all."""
+
+    def kind(each: Finding) -> tuple[int, str | None] | None:
+        is_weak = each.outcome.status == "warn" and each.outcome.reason in WEAKNESSES
+        return (id(each.gate), each.outcome.reason) if is_weak else None
+
+    left, found = Counter(map(kind, findings)), []
+    for each in findings:
+        outcome = each.outcome
+        if kind(each) and (count := left.pop(kind(each), 0)) != 1:
+            more = outcome.saying(f". The same goes for {counted(count - 1, 'other check')}")
+            outcome = more if count else replace(outcome, reason=None, status=None)
+        found.append(each if outcome is each.outcome else replace(each, outcome=outcome))
+    return found
+
+
+def _line(check: dict[str, Any]) -> str:
+    where = " ".join(filter(None, (check["when"], check["group"])))
+    reason = f" ({check['reason']})" if check["reason"] else ""
+    return (
+        f"{check['status'].upper()}  {where and f'{where}: '}{printable(check['message'])}{reason}"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    #: As users get it.
+    table: pl.DataFrame
+    #: `RESULT` and `_DETAILS`; and with windows, `window`, and that as text, `when`.
+    checks: pl.DataFrame
+    #: The guards' advice, which changes no status.
+    advice: Sequence[str]
+
+    @classmethod
+    def of(
+        cls, spec: Spec, readings: Readings, schedule: Schedule, findings: Sequence[Finding]
+    ) -> Verdict:
+        findings, groups = _said_once(findings), readings.groups
+        keys = [
+            restored([f.key[i] if f.key and i < len(f.key) else None for f in findings], known)
+            for i, known in enumerate(groups)
+        ]
+        typed = pl.DataFrame(keys).rows() if keys else [()] * len(findings)
+        rows = [
+            {
+                "gate": each.gate.name or None,
+                "metric": None
+                if each.gate.metric is None or each.gate.rule == "min_rows"
+                else spec.metrics[each.gate.metric].definition.name,
+                "rule": each.gate.rule,
+                "status": each.status,
+                "reason": each.outcome.reason,
+                "estimate": each.estimate,
+                "limit": each.gate.limit,
+                "n": each.n,
+                "message": f"{each.outcome.message}.",
+                "group": describe_group(
+                    dict(zip(groups.columns, key[: len(each.key or ())], strict=False))
+                ),
+                **each.outcome.figures,
+            }
+            for each, key in zip(findings, typed, strict=True)
+        ]
+        checks, own = pl.DataFrame(rows, RESULT | _DETAILS), list(RESULT)
+        if spec.clock:
+            windows = schedule.typed([each.window for each in findings])
+            checks, own = checks.with_columns(windows, when=as_text(windows)), [*own, "window"]
+        else:
+            checks = checks.with_columns(when=pl.lit(None, pl.String))
+        named = map(pl.Series.alias, keys, free_names(groups.columns, own))
+        advice = {
+            f"{spec.metrics[gate.metric].name} is flagged ({flag}): {message}": None
+            for window in schedule.new
+            for cell in readings.cells.get(window, {}).values()
+            for gate in spec.gates
+            if gate.metric is not None
+            for flag, message in cell.estimates[gate.metric].advice.items()
+            if flag not in gate.allow
+        }
+        return cls(pl.DataFrame([*named, *checks[own]]), checks, list(advice)[:3])
+
+    @property
+    def passed(self) -> bool:
+        return "fail" not in self.checks["status"]
+
+    @property
+    def has_windows(self) -> bool:
+        return "window" in self.checks
+
+    @property
+    def headline(self) -> str:
+        count = Counter(self.checks["status"])
+        checks = counted(count["fail"] + count["warn"] + count["pass"], "check")
+        text = f"FAILED {count['fail']:,} of {checks}" if count["fail"] else f"PASSED {checks}"
+        if self.has_windows and (times := self.checks["when"].drop_nulls()).len():
+            windows = counted(times.n_unique(), "window")
+            failed = self.checks.filter(status="fail")["when"].drop_nulls().n_unique()
+            text += f", in {failed:,} of {windows}" if failed else f" in {windows}"
+        text += f", with {counted(count['warn'], 'warning')}" if count["warn"] else ""
+        words = {"skip": "skipped", "pending": "pending"}
+        rest = " and ".join(f"{count[k]:,} {word}" for k, word in words.items() if count[k])
+        return f"{text}; {rest}." if rest else f"{text}."
+
+    def ordered(self, statuses: Iterable[str] = STATUSES) -> Iterator[dict[str, Any]]:
+        """The checks, worst first, and among those the latest."""
+        checks = self.checks
+        if self.has_windows:
+            checks = checks.sort("window", descending=True, maintain_order=True)
+        for status in statuses:
+            yield from checks.filter(status=status).iter_rows(named=True)
+
+    def tallies(self) -> list[str]:
+        """For each gate and reason that failed or warned: how often, and when."""
+        found = self.checks.filter(pl.col("status").is_in(STATUSES[:2])).sort(
+            "status", maintain_order=True
+        )
+        lines = []
+        for (status, gate, reason), own in found.group_by(
+            "status", "gate", "reason", maintain_order=True
+        ):
+            text = f"{status.upper()}  {printable(f'{gate}: ' if gate else '')}{reason} in "
+            text += counted(own.height, "check")
+            if self.has_windows and (times := own.drop_nulls("when").sort("window")["when"]).len():
+                text += (
+                    f", from {times[0]} to {times[-1]}"
+                    if times[0] != times[-1]
+                    else f" of {times[0]}"
+                )
+            lines.append(f"{text}.")
+        return lines
+
+    def shown(self, statuses: Sequence[str] = STATUSES) -> tuple[list[dict[str, Any]], int]:
+        """The checks to list, and how many failures and warnings are left out."""
+        if self.checks.height <= SHOWN:
+            return list(self.ordered(statuses)), 0
+        statuses = [status for status in statuses if status in STATUSES[:2]]
+        listed = list(islice(self.ordered(statuses), _LATEST if self.has_windows else SHOWN))
+        return listed, int(self.checks["status"].is_in(statuses).sum()) - len(listed)
+
+    def lines(self, statuses: Sequence[str] = STATUSES) -> list[str]:
+        listed, more = self.shown(statuses)
+        lines = [_line(check) for check in listed]
+        if not more:
+            return lines
+        tallies = [line for line in self.tallies() if line[:4].lower() in statuses]
+        lead = "The latest:" if self.has_windows else "The first:"
+        return [*tallies, lead, *lines, f"... and {more:,} more; the table has them all."]

@@ -1,0 +1,175 @@
+"""Cuts time into windows, and says which of them a run judges."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from polars_eval.core import times
+from polars_eval.core.errors import InputError, counted, quote
+
+#: The column with the start of each row's window.
+WINDOW = "\0window"
+#: A window's start as a whole number; None where a gate file has no `time`.
+Window: TypeAlias = int | None
+Since: TypeAlias = datetime.date | datetime.datetime | str | int
+
+_STEPS = re.compile(r"[1-9]\d*i")
+_CALENDAR = re.compile(r"(\d+(d|w|mo|q|y))+")
+
+
+def _need_duration(key: str, text: str, method: str) -> None:
+    start = pl.Series([datetime.datetime(2000, 1, 1)])
+    try:
+        is_positive = (start.dt.offset_by(text) > start).item()
+        getattr(start.dt, method)(text)
+    except pl.exceptions.PolarsError:
+        is_positive = False
+    if not (_STEPS.fullmatch(text) or (is_positive and "i" not in text)):
+        raise InputError(
+            f'{key} must be a duration such as "1d", "6h", "1w" or "1mo", not {quote(text)}.'
+        )
+
+
+@dataclass(frozen=True)
+class Clock:
+    time: str
+    every: str
+    label_delay: str | None
+
+    def __post_init__(self) -> None:
+        _need_duration("every", self.every, "truncate")
+        if self.label_delay is not None:
+            _need_duration("label_delay", self.label_delay, "offset_by")
+            if bool(_STEPS.fullmatch(self.label_delay)) != self.counts_steps:
+                raise InputError('every and label_delay must both count steps, as "1i" does.')
+
+    @property
+    def counts_steps(self) -> bool:
+        return bool(_STEPS.fullmatch(self.every))
+
+    @property
+    def _is_calendar(self) -> bool:
+        return bool(_CALENDAR.fullmatch(self.every))
+
+    def start_of(self, time: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        """In the time's own zone, so that a day on which the clocks change is still one window."""
+        what = f"Column {quote(self.time)}, given as time, is {dtype}"
+        if dtype.is_integer() and self.counts_steps:
+            steps = int(self.every[:-1])
+            return time.cast(pl.Int64) // steps * steps
+        if dtype.is_integer():
+            raise InputError(
+                f'{what}. If it numbers the batches, set every = "1i"; else make it a date.'
+            )
+        if dtype not in (pl.Date, pl.Datetime):
+            raise InputError(f"{what}. Cast it to Date or Datetime.")
+        if self.counts_steps or (dtype == pl.Date and not self._is_calendar):
+            raise InputError(f'{what}, so every cannot be {quote(self.every)}. Use "1d" or more.')
+        return time.dt.truncate(self.every)
+
+    def _parsed(self, values: pl.Series, role: str) -> pl.Series:
+        if values.dtype in (pl.String, pl.Categorical, pl.Enum):
+            return times.parsed(values, role, local=self._is_calendar)
+        return values
+
+    def windows(self, values: pl.Series) -> pl.Series:
+        if values.is_empty():
+            return pl.Series(WINDOW, [], pl.Int64 if self.counts_steps else pl.Date)
+        if values.has_nulls():
+            raise InputError(
+                f"Column {quote(self.time)}, given as time, is null in "
+                f"{counted(values.null_count(), 'row')}. Fill those values, or filter them out."
+            )
+        values = self._parsed(values.alias(self.time), "time").alias(WINDOW)
+        return values.to_frame().select(self.start_of(pl.col(WINDOW), values.dtype)).to_series()
+
+    def _since(self, since: Since, dtype: pl.DataType) -> pl.Series:
+        wanted = "a whole number" if self.counts_steps else "a date or time, such as 2024-01-31"
+        try:
+            given = pl.Series([int(since) if self.counts_steps else since])  # type: ignore[arg-type]
+            given = self._parsed(given, "since")
+            if isinstance(dtype, pl.Datetime) and isinstance(given.dtype, pl.Date | pl.Datetime):
+                given = given.cast(pl.Datetime) if given.dtype == pl.Date else given
+                if given.dtype.time_zone and dtype.time_zone:  # type: ignore[attr-defined]
+                    given = given.dt.convert_time_zone(dtype.time_zone)
+                else:
+                    given = _in_zone(given, dtype.time_zone)
+            elif dtype == pl.Date:
+                given = given.dt.date()
+            return self.windows(given.cast(dtype) if given.dtype.is_temporal() else given)
+        except (TypeError, ValueError, pl.exceptions.PolarsError):
+            raise InputError(f"since must be {wanted}, not {quote(since)}.") from None
+
+    def schedule(self, windows: pl.Series, since: Since | None) -> Schedule:
+        """From the distinct windows of a frame, in order."""
+        numbers: list[int] = windows.to_physical().to_list()
+        first = None if since is None else self._since(since, windows.dtype).to_physical().item()
+        new = [number for number in numbers if first is None or number >= first]
+        if self.label_delay is None or not numbers:
+            return Schedule(windows, numbers, new, new, numbers, first)
+        if self.counts_steps:
+            due = windows + int(self.label_delay[:-1])
+        else:
+            exact = windows.cast(pl.Datetime("us")) if windows.dtype == pl.Date else windows
+            due = exact.dt.offset_by(self.label_delay)
+        # Each is judged by the run of the first window that starts at or after its labels are due.
+        before = (due.to_physical() - 1).cast(due.dtype)
+        turns = self.windows(before).cast(windows.dtype).to_physical().to_list()
+        newest = numbers[-1] if first is None else max(numbers[-1], first)
+        ripe = [
+            (number, turn) for number, turn in zip(numbers, turns, strict=True) if turn < newest
+        ]
+        if first is not None:
+            start = pl.Series([first - 1]).cast(windows.dtype)
+            previous = self.windows(start).to_physical().item()
+            judged = [number for number, turn in ripe if turn >= previous]
+        else:
+            judged = [number for number, _ in ripe]
+        return Schedule(windows, numbers, new, judged, [number for number, _ in ripe], first)
+
+
+def _in_zone(clock: pl.Series, zone: str | None) -> pl.Series:
+    """Where clocks skip that time, the hour after it."""
+    wall = clock.dt.replace_time_zone(None)
+    there, later = (
+        each.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for each in (wall, wall.dt.offset_by("1h"))
+    )
+    return later if there.has_nulls() else there
+
+
+@dataclass(frozen=True)
+class Schedule:
+    #: Typed, and as numbers.
+    starts: pl.Series | None
+    windows: Sequence[Window]
+    #: Those from `since` on.
+    new: Sequence[Window]
+    #: Those that gates which need labels judge in this run, and all whose labels are due.
+    labelled: Sequence[Window]
+    ripe: Sequence[Window]
+    since: Window = None
+
+    @classmethod
+    def of(cls, clock: Clock | None, starts: pl.Series | None, since: Since | None) -> Schedule:
+        if clock and starts is not None:
+            return clock.schedule(starts, since)
+        need_clock(clock, since)
+        return cls(None, [None], [None], [None], [None])
+
+    def typed(self, windows: Sequence[Window]) -> pl.Series:
+        assert self.starts is not None
+        return pl.Series("window", windows, self.starts.to_physical().dtype).cast(self.starts.dtype)
+
+
+def need_clock(clock: Clock | None, since: Any) -> None:
+    if since is not None and clock is None:
+        raise InputError(
+            'since needs windows. Name the column of dates in the gate file as "time".'
+        )

@@ -1,0 +1,92 @@
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import polars_eval as pe
+from polars_eval.analyses import stability
+from polars_eval.analyses.drift import Distributions, Drift
+
+SHAPES = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "skewed": lambda rng, n: rng.lognormal(0, 3, n),
+    "tied": lambda rng, n: rng.integers(-3, 25, n),
+    "mostly the top": lambda rng, n: np.minimum(rng.normal(12, 1.5, n), 10),
+    "extreme": lambda rng, n: rng.choice([-np.inf, -1e308, -0.0, 0.0, 1e-310, 1e308, np.inf], n),
+    "float32": lambda rng, n: rng.random(n).astype("f4"),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("sizes", [(1, 3), (40, 25), (30_000, 9_000)])
+def test_bins_and_distance_are_exact(shape, sizes):
+    rng = np.random.default_rng(0)
+    old, new = (pl.DataFrame({"x": SHAPES[shape](rng, n)}) for n in sizes)
+    job = Drift.of(new, old, None, None, 10)
+    (found,) = Distributions.of(job, job.periods.source.rows().collect()).binned.values()
+    before, after = (each["x"].to_numpy().astype(float) for each in (old, new))
+    edges = stability.edges_of(*np.unique(before, return_counts=True))
+    assert np.unique(found.bins[0]).tolist() == edges.tolist()
+    for counts, values in [(found.reference, before), (found.counts, after)]:
+        places = np.searchsorted(found.bins[0].to_numpy(), values)
+        assert counts[0].tolist() == np.bincount(places, minlength=counts.shape[1]).tolist()
+    points = np.r_[before, after]
+    gaps = np.subtract(
+        *(np.searchsorted(np.sort(v), points, "right") / len(v) for v in (before, after))
+    )
+    assert found.ks[0] == pytest.approx(np.abs(gaps).max(), abs=1e-12)
+
+
+def test_psi_and_p_values_agree_with_their_formulas():
+    rng = np.random.default_rng(1)
+    old, new = (
+        pl.DataFrame(
+            {"x": rng.normal(shift, size=n), "c": rng.choice(["a", "b", None], n).tolist()}
+        )
+        for shift, n in [(0, 4000), (0.15, 3000)]
+    )
+    found = new.lazy().eval.drift(reference=old.lazy()).collect()
+    edges = np.quantile(old["x"], np.arange(1, 10) / 10, method="inverted_cdf")
+    tables = (
+        [np.bincount(np.searchsorted(edges, f["x"].to_numpy())) for f in (old, new)],
+        [f["c"].value_counts().sort("c")["count"].to_numpy() for f in (old, new)],
+    )
+    for row, table in zip(found.iter_rows(named=True), tables, strict=True):
+        a, b = (counts / counts.sum() for counts in table)
+        assert row["psi"] == pytest.approx(((a - b) * np.log(a / b)).sum())
+        test = stats.chi2_contingency(table, lambda_="log-likelihood")
+        assert row["p_value"] == pytest.approx(test.pvalue, rel=0.05)
+    assert found["ks"].to_list() == [
+        pytest.approx(stats.ks_2samp(old["x"], new["x"]).statistic),
+        None,
+    ]
+    assert found["drifted"].to_list() == [True, False]
+    assert found["p_adjusted"][0] == 2 * found["p_value"][0]
+
+
+def test_groups_nulls_dates_and_types():
+    day = pl.lit(dt.date(2024, 1, 1)) + pl.duration(days=pl.row_index() % 7)
+    old = pl.DataFrame({"g": ["a", "b", "gone"] * 200, "x": [1, 2, 3, 4, 5] * 120}).with_columns(
+        d=day, flag=pl.col("x") > 2
+    )
+    new = old.filter(pl.col("g") != "gone").with_columns(
+        pl.when((pl.col("g") == "a") | (pl.col("x") < 4))
+        .then(pl.col("x").cast(pl.Float32))
+        .otherwise(np.nan)
+        .alias("x"),
+        pl.col("g").cast(pl.Categorical),
+    )
+    with pytest.warns(pe.GuardWarning, match='g="gone"'):
+        found = new.eval.drift(reference=old, by="g")
+    assert found.filter("drifted").select("g", "column").rows() == [("b", "x")]
+    assert found.filter(g="a")["psi"].to_list() == [0, 0, 0]
+    assert found.filter(g="gone").select("psi", "flags").rows() == [(None, ["no_rows"])] * 3
+    assert new.clear().eval.drift(reference=old, guard="quiet")["psi"].null_count() == 4
+    with pytest.raises(pe.InputError, match="Cast both to one type"):
+        old.cast({"x": pl.String}).eval.drift(reference=old)
+    with pytest.raises(pe.InputError, match='In reference: There is no column "x"'):
+        old.eval.drift(reference=old.drop("x"), columns="x")
+    drawn = new.eval.plot.drift(reference=old, columns=["x", "g", "d"]).to_json()
+    assert '"bin": "null"' in drawn and "2024-01-07" in drawn
