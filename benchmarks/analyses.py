@@ -1,6 +1,7 @@
 """The benchmark cases of intervals, gates and the other analyses."""
 
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import polars as pl
@@ -47,7 +48,38 @@ def ndcg(frame, **units):
     return pe.on(frame).ndcg("y", "s", top=10, **units)["ndcg"].mean()
 
 
+def year():
+    random, rows = np.random.default_rng(0), ROWS // 30
+    frame = scores(3, rows).with_columns(day=pl.Series(random.integers(0, 365, rows)).cast(pl.Date))
+    return frame, pe.on(frame.filter(pl.col("day") < pl.date(1970, 2, 1))).baseline(NIGHTLY)
+
+
+def features():
+    random, rows = np.random.default_rng(0), ROWS // 5
+    return [pl.DataFrame(random.normal(shift, size=(rows, 20))) for shift in (0, 0.05)]
+
+
+def rapid_psi(frames):
+    psi = import_module("rapidstats.drift").psi
+    return np.mean([psi(old, new, bin_count=10) for old, new in zip(*frames, strict=True)])
+
+
+NIGHTLY = {"actual": "y", "predicted": "s", "time": "day", "by": "g"}
+NIGHTLY["gate"] = [{"metric": "roc_auc", "max_worsening": 0}]
 CASES = {
+    "Gate a year of nights in 3 groups, 330,000 rows": Case(
+        year,
+        {
+            US: lambda d: pe.on(d[0]).gate(NIGHTLY, baseline=d[1]).table["estimate"].mean(),
+            "our score": lambda d: pe.on(d[0]).roc_auc("y", "s", by=["day", "g"])["roc_auc"].mean(),
+        },
+    ),
+    # Each library has bins of its own, so the answers agree only roughly.
+    "Drift of 20 columns, 2M rows a side": Case(
+        features,
+        {US: lambda d: pe.on(d[1]).drift(reference=d[0])["psi"].mean(), "rapidstats": rapid_psi},
+        0.2,
+    ),
     "Interval of RMSE, 100 groups": interval("rmse", "w"),
     "Interval of R², 100 groups": interval("r2", "w"),
     "Interval of F-score, 100 groups": interval("f_score", cutoff=0.5),

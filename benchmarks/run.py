@@ -28,7 +28,7 @@ MODULES = {
     "imbalanced-learn": ["imblearn.over_sampling"],
     "polarbearings": ["polarbearings"],
     "polars-ds": ["polars_ds"],
-    "rapidstats": ["rapidstats.metrics"],
+    "rapidstats": ["rapidstats.metrics", "rapidstats.drift"],
 }
 
 

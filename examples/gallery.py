@@ -1,5 +1,6 @@
 """Draws every chart from the example data: python examples/gallery.py [FOLDER]"""
 
+import runpy
 import sys
 from pathlib import Path
 
@@ -27,7 +28,15 @@ folded = pe.on(pl.DataFrame(features).with_columns(y=target)).kfold(5)
 both = pe.on(folded).cross_validate(regressors, target="y", include_train=True)
 
 scores, amounts = ("actual", "score"), ("actual", "predicted")
+runpy.run_path(str(HERE / "deliveries.py"))
+log, nightly = pl.read_parquet("deliveries.parquet"), HERE / "nightly.toml"
+winter = log.filter(pl.col("date") < pl.date(2024, 4, 1))
+spring = log.filter(pl.col("date") >= pl.date(2024, 4, 1), depot="north")
+north = pe.on(winter.filter(depot="north")).baseline(nightly)
+lost = log.filter(date=pl.date(2024, 6, 12))
 CHARTS = {
+    "gates": pe.on(spring).gate(nightly, baseline=north).plot(),
+    "drift": pe.on(lost).plot.drift(reference=winter, columns=["hour", "score", "courier"]),
     "roc": pe.on(three).plot.roc(*scores, by="model", at_least={"sensitivity": 0.85}),
     "roc_folds": pe.on(three).plot.roc(*scores, by="model", fold="fold"),
     "roc_classes": pe.on(wines).plot.roc("actual", classes, facet="model", band=True),

@@ -1,15 +1,21 @@
-"""A nightly gate for each segment: it passes, and then fails on a broken segment."""
+"""A whole nightly job: a baseline once, and then a verdict each night."""
+
+import runpy
+from datetime import date, timedelta
 
 import polars as pl
 
 import polars_eval as pe
 
-accepted, tonight = (
-    pe.on(pl.read_csv("examples/data/digits.csv")).split((1, 1)).partition_by("split")
-)
-baseline = pe.on(accepted).baseline("examples/gates.toml")
-print(pe.on(tonight).gate("examples/gates.toml", baseline=baseline))
+runpy.run_path("examples/deliveries.py")
+SPEC, log = "examples/nightly.toml", pl.scan_parquet("deliveries.parquet")
 
-# A bad join gives the light digits each other's scores.
-score = pl.when(segment="light").then(pl.col("score").reverse()).otherwise("score")
-print(pe.on(tonight.with_columns(score)).gate("examples/gates.toml", baseline=baseline))
+# Once, when the model is accepted.
+pe.on(log.filter(pl.col("date") < date(2024, 4, 1))).baseline(SPEC).save("baseline.json")
+
+# Each night: the last month's rows, of which the newest have no labels yet.
+for tonight in (date(2024, 5, 19), date(2024, 5, 23), date(2024, 6, 12)):
+    rows = log.filter(pl.col("date").is_between(tonight - timedelta(30), tonight))
+    rows = rows.with_columns(pl.when(pl.col("date") <= tonight - timedelta(3)).then("late"))
+    result = pe.on(rows).gate(SPEC, baseline="baseline.json", since=tonight)
+    print(tonight, *str(result).splitlines()[: 1 if result else 2], sep="\n  ")

@@ -76,7 +76,7 @@ def test_code_blocks_run_and_show_their_output(page, clone):
     [
         ("choose_a_classifier", "held_out"),
         ("score_forecasts", "tied_with_best"),
-        ("nightly_gate", '(?s)PASSED 6 checks.*FAILED 2 of 6.*FAIL  segment="light"'),
+        ("nightly_gate", "(?s)PASSED.*FAIL  2024-05-20 .*roc_auc.*FAIL  2024-06-12 .*hour"),
         ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
         ("holdout_to_cutoff", r"cost +┆ 0.01"),
     ],

@@ -12,7 +12,7 @@ import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.cli import gating, pictures, scoring
+from polars_eval.cli import analyses, gating, pictures, scoring
 from polars_eval.core.errors import printable
 from polars_eval.reading.table import explained
 
@@ -82,6 +82,7 @@ for _command in (
     scoring.check,
     scoring.compare,
     scoring.metrics,
+    analyses.drift,
     gating.baseline,
     gating.gate,
     pictures.report,

@@ -137,6 +137,7 @@ class _Maker:
         if gate.column:
             stored = self.drift[gate.column]["groups"]
             counts = {tuple(group["group"]): len(group["windows"]["n"]) for group in stored}
+            counts = {key: count for key, count in counts.items() if key or not self.spec.by}
         else:
             counts = {key: history.windows for key, history in self._histories(gate).items()}
         few = {key: count for key, count in counts.items() if count < FEWEST_WINDOWS}

@@ -32,6 +32,7 @@ class Drifted:
 
 
 def _groups(batch: Batch, column: str) -> Iterator[tuple[Key, pl.DataFrame]]:
+    """Each group's values, and under the key () those of all together."""
     values, by = batch.values(column), list(batch.spec.by)
     if values[VALUE].dtype != pl.Float64:
         values = values.with_columns(as_text(values[VALUE].alias(column)).alias(VALUE))
@@ -41,6 +42,8 @@ def _groups(batch: Batch, column: str) -> Iterator[tuple[Key, pl.DataFrame]]:
     if values.height:
         firsts = pl.concat(part.select(names).head(1) for part in parts)
         yield from zip(keys_of(firsts, len(parts)), parts, strict=True)
+    if values.height and by:
+        yield (), values
 
 
 def _bins_of(values: pl.DataFrame) -> list[Any]:

@@ -41,7 +41,7 @@ class Judge:
     readings: Readings
     record: BaselineRecord | None
     schedule: Schedule
-    _trends: dict[tuple[int, Key], Trend | None] = field(default_factory=dict, init=False)
+    _trends: dict[tuple[Gate, Key], Trend | None] = field(default_factory=dict, init=False)
 
     @property
     def spec(self) -> Spec:
@@ -90,6 +90,16 @@ class Judge:
     def _usual_tests(self) -> int:
         return max(self._tests_among({k: float(np.median(v)) for k, v in self._usual.items()}), 1)
 
+    def _chance(self, gate: Gate, key: Key, tests: int) -> float:
+        """Of a false alarm, for one of a window's `tests`.
+
+        A broken input shifts every group a little, so half of a drift gate's share goes to a test
+        of all groups together.
+        """
+        if not (gate.column and self.spec.by):
+            return gate.alpha / tests
+        return gate.alpha / 2 / (tests if key else sum(map(self.spec.is_test, self.spec.gates)))
+
     @cached_property
     def _drifts(self) -> dict[str, dict[tuple[Window, Key], drift.Drifted]]:
         assert self.record is not None
@@ -136,15 +146,14 @@ class Judge:
             return None
         if isinstance(history, MetricHistory):
             tolerance = rules.tolerance_of(gate, history.definition, history.normal)
-        chances = gate.alpha / np.array([self._tests[window] for window in windows])
-        return Trend(
-            gate, history, windows, series, chances, gate.alpha / self._usual_tests, tolerance
-        )
+        chances = np.array([self._chance(gate, key, self._tests[window]) for window in windows])
+        usual = self._chance(gate, key, self._usual_tests)
+        return Trend(gate, history, windows, series, chances, usual, tolerance)
 
     def _against_history(self, gate: Gate, window: Window, key: Key) -> Outcome:
-        if (id(gate), key) not in self._trends:
-            self._trends[id(gate), key] = self._trend(gate, key)
-        trend = self._trends[id(gate), key]
+        if (gate, key) not in self._trends:
+            self._trends[gate, key] = self._trend(gate, key)
+        trend = self._trends[gate, key]
         return trend.outcome(window, self._name_of) if trend else _UNKNOWN
 
     def _name_of(self, window: Window) -> str:
@@ -153,7 +162,7 @@ class Judge:
     def _of_drift(self, gate: Gate, window: Window, key: Key) -> Outcome | None:
         if (found := self._drifts[gate.column or ""].get((window, key))) is None:
             return None
-        outcome = rules.drifted(gate, found, gate.alpha / self._tests[window])
+        outcome = rules.drifted(gate, found, self._chance(gate, key, self._tests[window]))
         if self.spec.clock:
             usual = self._against_history(gate, window, key)
             if gate.limit is None or not (outcome.reason or usual is _UNKNOWN):
@@ -248,7 +257,7 @@ class Judge:
 
     def _of_groups(self, window: Window) -> Iterator[Finding]:
         cells, is_new = self.readings.cells[window], self._is_due(window, needs_labels=False)
-        seen: set[tuple[int, Key]] = set()
+        seen: set[tuple[Gate, Key]] = set()
         for key in dict.fromkeys([*cells, *self._usual]):
             cell = cells.get(key)
             if is_new and (size := self._of_size(window, key, cell.rows if cell else 0)):
@@ -258,18 +267,31 @@ class Judge:
             if cell.rows >= self._strictest.skip_below:
                 yield from self._of_missing(window, key, cell)
             for gate in self.spec.gates:
-                if (id(gate), self._subject(gate, key)) not in seen:
-                    seen.add((id(gate), self._subject(gate, key)))
+                if (gate, self._subject(gate, key)) not in seen:
+                    seen.add((gate, self._subject(gate, key)))
                     yield from filter(None, [self._of_gate(gate, window, key, cell)])
 
     def _of_window(self, window: Window) -> list[Finding]:
         found, whole = list(self._of_groups(window)), replace(self._strictest, rule="rows")
         everything = presence.together(list(self.readings.cells[window].values()))
         # Groups that are too small to judge may still lose their values together.
-        said = {each.gate.name for each in found if each.outcome.reason}
+        said = {
+            each.gate.name
+            for each in found
+            if each.outcome.reason and each.outcome.status not in ("skip", "pending")
+        }
         for each in self._of_missing(window, None, everything):
             if each.outcome.reason and each.gate.name not in said:
                 found.append(each)
+        for gate in (
+            self.spec.gates if self.spec.by and self._is_due(window, needs_labels=False) else ()
+        ):
+            is_open = gate.column and gate.name not in said and everything.rows >= gate.skip_below
+            if is_open and self.spec.is_test(gate):
+                outcome = self._of_drift(replace(gate, limit=None), window, ())
+                if outcome and outcome.reason in ("drifted", "sustained"):
+                    outcome = outcome.saying(", in all groups together")
+                    found.append(Finding(window, None, gate, outcome, everything.rows))
         for needs_labels in (False, True):
             own = [
                 each.outcome.status
