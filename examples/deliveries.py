@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-random, rows = np.random.default_rng(0), 182 * 900
-day, hour = np.arange(rows) // 900, random.integers(6, 22, rows)
+random, rows = np.random.default_rng(0), 182 * 3000
+day, hour = np.arange(rows) // 3000, random.integers(6, 22, rows)
 courier = random.choice(["Alder", "Birch", "Cedar", "Larch"], rows)
 risk = (hour - 14) / 6 + random.normal(size=rows) - 1
-weather = random.normal(0, 0.3, 182)[day] + random.lognormal(0, 0.2, 182)[day] * risk
+weather = random.normal(0, 0.2, 182)[day] + random.lognormal(0, 0.08, 182)[day] * risk
 log = pl.DataFrame(
     {
         "date": pl.Series(day + 19723).cast(pl.Date),

@@ -7,7 +7,7 @@ from conftest import binary
 from test_catalog import FRAME, every_form, expression
 
 import polars_eval as pe
-from polars_eval.gates import readings
+from polars_eval.gates import batch
 from polars_eval.scoring.plan import Plan
 
 
@@ -86,7 +86,7 @@ LIMIT = {
     ],
 )
 def test_a_limit_is_refused_before_any_scoring(call, words, monkeypatch):
-    monkeypatch.setattr(readings, "MOST_GROUPS", 5000)
+    monkeypatch.setattr(batch, "MOST_GROUPS", 5000)
     monkeypatch.setattr(Plan, "tabulate", lambda *_: pytest.fail("the work was begun"))
     with pytest.raises(pe.InputError, match=words):
         call()

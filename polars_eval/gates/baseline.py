@@ -166,12 +166,14 @@ class _Maker:
         if weak and gate.must_detect is None and "small_sample" not in gate.allow:
             key, (normal, seen) = next(iter(weak.items()))
             caught = "no worsening" if np.isnan(seen) else f"only a worsening of {seen:.2g} or more"
+            remedy = (
+                " or larger groups" if gate.sustained else ", larger groups or sustained = true"
+            )
             yield (
                 f"The gate on {gate.name} is weak in {len(weak):,} of "
                 f"{counted(len(histories), 'group')}: from its normal {figure(normal)}"
                 f"{self._where(key)}, {caught} would as a rule be caught in one window.\n"
-                '  Use longer windows, larger groups or sustained = true; allow = "small_sample" '
-                "accepts it."
+                f'  Use longer windows{remedy}; allow = "small_sample" accepts it.'
             )
 
     def content(self) -> dict[str, Any]:
