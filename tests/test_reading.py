@@ -122,6 +122,11 @@ def test_types_come_from_every_row(score):
         ("shop,sold,sold,forecast\na,1,2,3\n", "both named"),
         (CLEAN.replace(",", "~"), "--separator"),
         (CLEAN + "Total,1213.5,1209.75\n", 'row 7: the first column has "Total", so it is a sum'),
+        (CLEAN.replace("3,2.5", "2.5"), "row 4, there are too few cells: 2 for 3 columns"),
+        (CLEAN + "NA,5", "row 7, there are too few cells"),
+        ('sold\tforecast\tshop\n1\t1\t"a\n2\t50\tb\n3\t9\tc"\n', "row 2, a quote opens"),
+        ('sold,forecast,shop\n1,1,a\n1,1,"a\n2,50,b\n', "row 3, a quote opens"),
+        (FRAME.write_ndjson() + '{"shop": "a", "sold":\n', "Row 6 is not JSON"),
         ("", "empty"),
         ("PAR1 and no more", "cannot be read"),
     ],
@@ -158,3 +163,54 @@ def test_labels_and_times(run):
     assert '--text "p"' in run("score", *words, "--metric", "accuracy").stderr
     kept = run("score", *words, "--metric", "accuracy", "--text", "p", "--text", "y")
     assert json.loads(kept.stdout)[0]["accuracy"] == 2 / 3
+
+
+def test_quotes_and_line_breaks_inside_cells_are_text(score):
+    Path("a.csv").write_text('sold,forecast,shop\n1,2,12" pizza\n1,4,"a\nb, c, d"\n1,3,9" pie\n')
+    assert score("a.csv") == [['12" pizza', 1, 1], ['9" pie', 1, 2], ["a\nb, c, d", 1, 3]]
+
+
+def test_the_cells_of_a_workbook_keep_their_types(score, run):
+    workbook({"a": [FRAME.columns, ["1.1", 1.125, "2,1250"], ["1.10", -1e-7, 0], [1.5, 1, 3]]})
+    found = score("a.xlsx", "--decimal", ",")
+    assert found == score("a.xlsx") == [["1.1", 1, 1], ["1.10", 1, 1e-7], ["1.5", 1, 2]]
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, cells in [(0, "ap"), (1, [1, 2]), (4, [1, 2])]:
+            sheet.write_row(row, 0, cells)
+        sheet.write_formula(2, 0, "=NA()", None, "#N/A")
+        sheet.write_formula(2, 1, "=1/0", None, "#DIV/0!")
+    found = run(*["score", "a.xlsx", "--actual", "a", "--predicted", "p", "--metric", "mae"])
+    assert "null or NaN in 1 row" in found.stderr
+
+
+def test_each_file_is_read_on_its_own_terms(score, run):
+    Path("a.csv").write_text("shop;sold;forecast\n1;2;1,5\n")
+    Path("b.csv").write_text("shop,sold,forecast\n1,1.625,1.125\n")
+    Path("c.csv").write_text("shop,sold,forecast\n")
+    assert score("a.csv", "b.csv", "c.csv") == [[1, 2, 0.5]]
+    for dtype in (pl.Float32, pl.Float64):
+        pl.DataFrame({"a": [1], "p": pl.Series([0.7], dtype=dtype)}).write_parquet(f"{dtype}.pq")
+    words = "score *.pq --actual a --predicted p --metric recall --cutoff 0.7"
+    assert "1.0000" in run(*words.split()).stdout
+
+
+def test_every_arrow_stream_is_read(score):
+    parts = (FRAME[:2], FRAME[2:].cast({"shop": pl.Categorical}))
+    streams = b"".join(part.write_ipc_stream(None, compression="zstd").getvalue() for part in parts)
+    assert score("-", input=streams) == EXPECTED
+    assert "follows its Arrow stream" in score("-", input=streams + CLEAN.encode()).stderr
+
+
+def test_json_as_python_writes_it(score):
+    rows = FRAME.fill_null(float("nan")).with_columns(note=pl.lit('a "NaN"')).to_dicts()
+    assert score("-", input="\n".join(map(json.dumps, rows))) == EXPECTED
+    assert score("-", input=json.dumps(rows)) == EXPECTED
+
+
+@pytest.mark.parametrize("log", ["metadata/v1.metadata.json", "_delta_log/0.json"])
+@pytest.mark.parametrize("given", ["table/data", "table/**/*.parquet"])
+def test_the_files_of_a_lake_table_are_refused(score, log, given):
+    FRAME.write_parquet("table/data/a.parquet", mkdir=True)
+    FRAME.write_parquet(f"table/{log}", mkdir=True)
+    assert "may hold deleted rows" in score(given).stderr

@@ -15,7 +15,7 @@ from polars_eval.analyses.periods import Periods
 from polars_eval.analyses.stability import BINS, MOST_CATEGORIES
 from polars_eval.core import plugin
 from polars_eval.core.columns import Column
-from polars_eval.core.errors import InputError, need_count, quote
+from polars_eval.core.errors import InputError, need_count
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import Columns, Flags, Frame, Guard
 from polars_eval.guards.report import Checks, Policy, own_check
@@ -38,14 +38,6 @@ _SIDES = ("reference", "count")
 def is_ordered(dtype: pl.DataType) -> bool:
     """Whether its values go in ranges, and not in categories."""
     return dtype.is_numeric() or dtype.is_temporal()
-
-
-def need_plain(column: Column, role: str) -> None:
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        raise InputError(
-            f"Column {quote(column.name)}, given as {role}, is {column.dtype}. Give numbers, "
-            "dates, text or Booleans, such as its length or one of its fields."
-        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +82,7 @@ class Drift:
         if not taken:
             raise InputError("There is no column to compare. Name some that both frames have.")
         for column in taken:
-            need_plain(column, "columns")
+            column.need_plain("columns")
         return cls(periods, list(dict.fromkeys(taken)), need_count("bins", bins, 2, 1000))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -21,6 +22,7 @@ _RATES = {"sensitivity": [1, 0], "specificity": [6, 3], "precision": [2, 2]}
 _CELLS = {"tn": (0, 0), "fp": (0, 1), "fn": (1, 0), "tp": (1, 1)}
 _CLASSES = ["negative", "positive"]
 _WIDTH = 380
+_SLIDERS = itertools.count()
 
 
 def _grid(scores: pl.Series) -> tuple[list[float], float]:
@@ -34,12 +36,12 @@ def _grid(scores: pl.Series) -> tuple[list[float], float]:
 
 
 def _panel(
-    table: pl.DataFrame, best: dict[str, Any], name: str, step: float
+    table: pl.DataFrame, best: dict[str, Any], name: str, step: float, handle: str
 ) -> tuple[Any, list[str]]:
     ends = alt.Scale(domain=[table["cutoff"][0], table["cutoff"][-1]], nice=False, zero=False)
     x = alt.X("cutoff:Q", title="Cutoff", scale=ends)
     colour = style.colours([table["series"][0]])[table["series"][0]]
-    moved = alt.Chart(pl.DataFrame({"one": [1]})).transform_calculate(cutoff="slider")
+    moved = alt.Chart(pl.DataFrame({"one": [1]})).transform_calculate(cutoff=handle)
     slider = moved.mark_rule(color=style.INK, strokeWidth=1.5).encode(x)
 
     long = table.unpivot(list(_RATES), index="cutoff", variable_name="rate")
@@ -78,7 +80,7 @@ def _panel(
     )
     cells = with_rates(cells.with_columns(sides), "cutoff").drop("cell")
     chosen = alt.Chart(style.data(cells, exact=True)).transform_filter(
-        f"abs(datum.cutoff - slider) < {step / 2!r}"
+        f"abs(datum.cutoff - {handle}) < {step / 2!r}"
     )
     curves = alt.VConcatChart(
         resolve=alt.Resolve(scale={"strokeDash": "independent"}),
@@ -133,8 +135,11 @@ def cutoffs(
     table = layout.label(table, keys_of(table, "cutoff"))
     found = {row["panel"]: row for row in best.drop_nulls("cutoff").iter_rows(named=True)}
 
+    # Charts that stand side by side share one space of names.
+    slider = f"slider{next(_SLIDERS)}"
+
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
-        return _panel(own, found[own["panel"][0]], chosen.name, step)
+        return _panel(own, found[own["panel"][0]], chosen.name, step, slider)
 
     notes = ["The matrix has the counts at the grey line.", *undrawn(best, "cutoff")]
     drawn = table.filter(pl.col("panel").is_in(list(found)))
@@ -143,5 +148,5 @@ def cutoffs(
         first = min(next(iter(found.values()))["cutoff"], grid[-1])
         start = min(grid, key=lambda cutoff: abs(cutoff - first))
         handle = alt.binding_range(min=grid[0], max=grid[-1], step=step, name="Cutoff ")
-        chart.params = [alt.VariableParameter(name="slider", value=start, bind=handle)]
+        chart.params = [alt.VariableParameter(name=slider, value=start, bind=handle)]
     return chart

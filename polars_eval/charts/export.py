@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import altair as alt
 import jinja2
 from markupsafe import Markup
 
@@ -24,6 +27,13 @@ FORMATS = (".png", ".svg", ".html")
 
 def converter() -> Any:
     return need_extra("vl_convert", "export", "Saving charts and reports")
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """Whatever the user has set for their own charts, ours hold their data and look the same."""
+    with alt.data_transformers.enable("default", max_rows=None), alt.theme.enable("default"):
+        yield
 
 
 def page(template: str, charts: list[Chart], **values: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import altair as alt
 import polars as pl
 
 from polars_eval.charts.style import Chart
-from polars_eval.core.columns import name_of
+from polars_eval.core.columns import name_of, named
 from polars_eval.core.errors import InputError, counted, printable, quote, suggest
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns
@@ -21,7 +22,27 @@ from polars_eval.statistics.table import aggregate
 
 MOST_PANELS, MOST_SERIES = 60, 500
 _NAMED = 8
+_CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
 Arguments = ParamSpec("Arguments")
+
+
+def _drawable(part: Any) -> Any:
+    """With control characters spelt out. SVG cannot hold them, and its renderer aborts on one."""
+    if isinstance(part, str):
+        return printable(part) if re.search(_CONTROLS, part) else part
+    if isinstance(part, pl.DataFrame):
+        for text in part.select(pl.selectors.string(include_categorical=True), pl.selectors.enum()):
+            if len(odd := (v := text.cast(pl.String)).filter(v.str.contains(_CONTROLS)).unique()):
+                part = part.with_columns(v.replace(odd, [*map(printable, odd)]))
+    elif isinstance(part, list | tuple):
+        return [*map(_drawable, part)]
+    elif isinstance(part, dict):
+        return {key: _drawable(value) for key, value in part.items()}
+    elif isinstance(part, alt.SchemaBase):
+        for key, value in part._kwds.items():  # noqa: SLF001
+            if value is not alt.Undefined:
+                part[key] = _drawable(value)
+    return part
 
 
 def unchecked(draw: Callable[Arguments, Chart]) -> Callable[Arguments, Chart]:
@@ -33,16 +54,23 @@ def unchecked(draw: Callable[Arguments, Chart]) -> Callable[Arguments, Chart]:
     @wraps(draw)
     def quick(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Chart:
         with alt.utils.schemapi.debug_mode(False):
-            return draw(*args, **kwargs)
+            chart: Chart = _drawable(draw(*args, **kwargs))
+            return chart
 
     return quick
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Duration):
+        return pl.Series(map(str, values.to_list()), dtype=pl.String)
+    return values.cast(pl.String)
 
 
 def in_words(names: Sequence[str], *, bare: bool = False) -> pl.Expr:
     """A group as text. A model goes by its name alone, and with `bare` so does everything."""
 
     def part(name: str) -> pl.Expr:
-        value = pl.col(name).cast(pl.String).fill_null("null")
+        value = named(name).map_batches(_as_text, pl.String).fill_null("null")
         return value if bare or name == "model" else pl.lit(f"{name} ") + value
 
     return pl.concat_str(map(part, names), separator=", ") if names else pl.lit("")
@@ -116,7 +144,8 @@ class Layout:
         series = in_words(rest, bare=len(rest) == 1) if rest else pl.lit(self.only)
         if not rest and "model" in keys:
             series = in_words(["model"])
-        return table.select(pl.exclude(keys), panel=in_words(facets), series=series)
+        others = (named(name) for name in table.columns if name not in keys)
+        return table.select(*others, panel=in_words(facets), series=series)
 
 
 def undrawn(groups: pl.DataFrame, value: str) -> list[str]:

@@ -20,6 +20,7 @@ from polars_eval.charts.layout import (
     undrawn,
 )
 from polars_eval.charts.style import Chart
+from polars_eval.core.columns import as_expr
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
 from polars_eval.formulas.catalog import IntoMetric, for_users
@@ -165,10 +166,22 @@ def folds(
             **options,
         )
     )
-    order = table.select(names).unique().sort(names).select(in_words(names, bare=True)).to_series()
+    order = (
+        table.select(as_expr(name, "fold") for name in names)
+        .unique()
+        .sort(pl.all())
+        .select(in_words(names, bare=True))
+        .to_series()
+    )
     keys = [name for name in keys_of(table, "n") if name not in names]
     table = layout.label(
-        table.select(*keys, "flags", fold=in_words(names, bare=True), value=chosen.name), keys
+        table.select(
+            *(as_expr(key, "by") for key in keys),
+            "flags",
+            fold=in_words(names, bare=True),
+            value=chosen.name,
+        ),
+        keys,
     )
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:

@@ -13,6 +13,7 @@ from polars_eval.charts import classes, cutoffs, errors, export, models, ranking
 from polars_eval.charts.gates import over_time
 from polars_eval.charts.layout import keys_of, unchecked
 from polars_eval.charts.style import Chart
+from polars_eval.core.columns import as_expr, named
 from polars_eval.core.errors import counted, quote, shown
 from polars_eval.core.files import IntoPath, write_text
 from polars_eval.formulas.definition import MetricSpec
@@ -73,15 +74,15 @@ class Report:
         """The frame, `actual` and `predicted` of the best few models."""
         names = ranked(self.board, self.metric)[:count]
         if self.model is not None:
-            column = pl.col(self.model) if isinstance(self.model, str) else self.model
+            column = as_expr(self.model, "model")
             return (
                 self.frame.filter(column.is_in(names, nulls_equal=True)),
                 self.actual,
                 self.predicted,
             )
         if isinstance(self.predicted, list):
-            named = {p if isinstance(p, str) else p.meta.output_name(): p for p in self.predicted}
-            return self.frame, self.actual, [named[name] for name in names]
+            given = {p if isinstance(p, str) else p.meta.output_name(): p for p in self.predicted}
+            return self.frame, self.actual, [given[name] for name in names]
         return self.frame, self.actual, self.predicted
 
     def _of_task(self) -> Iterator[Chart]:
@@ -113,7 +114,7 @@ class Report:
     def _charts(self) -> Iterator[Chart]:
         inputs = (self.frame, self.actual, self.predicted)
         own = {"metric": self.metric, "by": self.model, "guard": "quiet"}
-        groups = self.board.select(self._groups).n_unique() if self._groups else 1
+        groups = self.board.select(map(named, self._groups)).n_unique() if self._groups else 1
         if self.gates and self.gates.has_windows:
             yield over_time(self.gates)
         if groups <= _GROUPS:
@@ -139,13 +140,14 @@ class Report:
             "flags": "flags",
         }
         grid = _grid(
-            self.board.select(*self._groups, "model", *headings),
+            self.board.select(*map(named, self._groups), "model", *headings),
             self.board["tied_with_best"].to_list(),
         )
         for part in ("header", "numbers"):
             grid[part] = [headings.get(name, name) for name in grid[part]]
         return grid
 
+    @export.own_settings()
     def write(self, path: IntoPath, title: str) -> Path:
         methods = self.board["method"].drop_nulls().unique().sort()
         tests = " and ".join(_METHODS.get(method, method) for method in methods)

@@ -11,8 +11,8 @@ import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Files
 from polars_eval.cli.output import FORMATS, print_table
-from polars_eval.reading.cells import Role
 from polars_eval.reading.files import list_files
+from polars_eval.reading.opened import Role
 
 _format = options.output_format(*FORMATS)
 _reference = click.option(

@@ -12,13 +12,14 @@ import click
 import polars as pl
 
 import polars_eval as pe
+from polars_eval.cli.models import with_models
 from polars_eval.core.errors import need_extra
 from polars_eval.core.source import Source, as_list
 from polars_eval.formulas.catalog import spec_of
-from polars_eval.reading.cells import Role
 from polars_eval.reading.files import list_files
 from polars_eval.reading.formats import Format
-from polars_eval.reading.table import roles_of, scan, scan_file
+from polars_eval.reading.opened import Role
+from polars_eval.reading.table import joined, read_file, roles_of, scan, scan_file
 from polars_eval.scoring.defaults import infer_task, metric_options
 
 _KEYS = ("by", "per", "model", "id", "fold", "cluster", "facet", "segment", "split")
@@ -78,11 +79,10 @@ def with_task(
         or actual is predicted is None
     ):
         return keywords
-    source = Source(frame, may_peek=True)
-    return {
-        **keywords,
-        "task": infer_task(source, actual, predicted, metric_options(None, keywords)),
-    }
+    source, shared = Source(frame, may_peek=True), metric_options(None, keywords)
+    if infer_task(source, actual, predicted, shared) == "regression":
+        return keywords
+    return {**keywords, "task": "classification"}
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,13 @@ class Call:
         """The frame and the keywords. `defaults` are options that name a column by default."""
         roles = {**(also or {}), **self.roles}
         optional = [name for name in defaults if name not in self.keywords and name not in roles]
-        frame = self.files.scan({**dict.fromkeys(optional, "key"), **roles}, optional)
+        roles = {**dict.fromkeys(optional, "key"), **roles}
+        parts = [read_file(name, roles, self.files.how, optional) for name in self.files.names]
+        if "id" in defaults and "model" in optional and not isinstance(self.predicted, list):
+            parts = self._of_models(parts)
+        frame = joined(parts, roles)
         keywords, schema = dict(self.keywords), frame.collect_schema()
-        if "model" in optional and "model" not in schema:
+        if "id" in defaults and "model" in optional and "model" not in schema:
             keywords["model"] = None
         model = schema.get(keywords.get("model") or "model")
         if (
@@ -139,6 +143,16 @@ class Call:
         ):
             keywords["reference"] = int(keywords["reference"])
         return frame, keywords
+
+    def _of_models(self, parts: list[pl.LazyFrame]) -> list[pl.LazyFrame]:
+        schemas = [part.collect_schema() for part in parts]
+        if len(parts) == 1 or any("model" in schema for schema in schemas):
+            return parts
+        given = {"id": "id" if all("id" in each for each in schemas) else None, **self.keywords}
+        names = [given.get(k) for k in ("id", "per", "order_by")]
+        names += [given.get(k) for k in ("by", "fold", "cluster")] if any(names) else []
+        case = list(dict.fromkeys(name for each in names for name in as_list(each)))
+        return with_models(parts, self.files.names, case, self.actual) or parts
 
     def summary(self) -> pe.Summary:
         keywords = {k: v for k, v in self.keywords.items() if k not in ("allow", "facet")}

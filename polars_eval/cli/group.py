@@ -30,6 +30,9 @@ def _for_terminal(message: object, *, flags: bool) -> str:
         advice = rf'\b((?:[Pp]ass|with|as|or) )({_KEYWORDS})=(?:"(\w+)"|(\.\.\.|\d\.\d))'
         text = re.sub(advice, lambda m: f"{m[1]}--{m[2]} {m[3] or m[4]}", text)
         text = re.sub(r'pe\.metric\("\w+", (\w+)=\.\.\.\)', r"--option \1=...", text)
+        text = text.replace('add "model" to by', "pass --by model")
+        text = re.sub(r"Parse it first, as in .*, or write dates", "Write dates", text)
+        text = text.replace("Cast them to a number type", "Pass --task regression")
         text = text.replace("give predicted as {class: column}", "pass --probability CLASS=COLUMN")
     return "\n".join(map(printable, text.split("\n")))
 

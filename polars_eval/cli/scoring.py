@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
 from polars_eval.cli.output import FORMATS, echo, print_table
 from polars_eval.core.source import Source
+from polars_eval.guards.report import ADVICE
 from polars_eval.inference.wording import conclusions
 from polars_eval.scoring.defaults import choose_one, metric_options
 
@@ -44,27 +44,26 @@ def score(form: str, **given: Any) -> None:
     if call.files.streaming:
         table = call.summary().score(allow=call.keywords.get("allow"))
     else:
-        table = _run(call, "score")[0]
-    if table.is_empty():
-        warnings.warn("There are no rows to score. Check the job upstream.", stacklevel=1)
+        table = _run(call, "score", "model")[0]
     print_table(table, form)
 
 
 @click.command()
+@click.option("--advice", is_flag=True, help="Also list advice, which never changes the status.")
 @options.together(options.predictions, options.many_metrics, _format, options.files)
-def check(form: str, **given: Any) -> None:
+def check(form: str, advice: bool, **given: Any) -> None:
     """What the guards find. The status is 1 if they find anything.
 
     \b
     Example:
       polars-eval check sales.xlsx --actual sold --predicted forecast --metric mape
     """
-    findings = _run(Call.of(given), "check")[0]
+    findings = _run(Call.of({**given, "advice": advice or None}), "check", "model")[0]
     if findings.height or form != "table":
         print_table(findings, form)
     else:
         echo("The guards found nothing.")
-    raise click.exceptions.Exit(int(findings.height > 0))
+    raise click.exceptions.Exit(int(not findings["flag"].is_in(ADVICE).all()))
 
 
 @click.command()

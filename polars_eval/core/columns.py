@@ -24,6 +24,8 @@ class Fault:
     rows: pl.Expr
     #: A column and a closed range, where only a null or a value outside it can meet the condition.
     screen: tuple[Column, float, float] | None = None
+    #: Or else a cheaper condition that its rows also meet.
+    cheaper: pl.Expr | None = None
 
     def is_only_not_finite(self, columns: Collection[Column]) -> bool:
         """Whether it takes a null, a NaN or an infinity in one of `columns` to have this fault."""
@@ -75,6 +77,13 @@ class Column:
             raise InputError(
                 f"{role} must hold labels, but column {quote(self.name)} is {self.dtype}. "
                 "Cast it to Boolean, an integer type or String."
+            )
+
+    def need_plain(self, role: str) -> None:
+        if self.dtype.is_nested() or self.dtype in (pl.Binary, pl.Object):
+            raise InputError(
+                f"Column {quote(self.name)}, given as {role}, is {self.dtype}. Give numbers, "
+                "dates, text or Booleans, such as its length or one of its fields."
             )
 
     def need_complete(self, values: pl.Series, role: str) -> None:
@@ -149,10 +158,17 @@ def as_expr(value: object, role: str) -> pl.Expr:
         raise InputError(
             f"{role} must be a column name or an expression, not {type(value).__name__}.{hint}"
         )
-    # pl.col would take these names as patterns.
-    if value == "*" or (value.startswith("^") and value.endswith("$")):
-        return pl.col(f"^{pl.escape_regex(value)}$")
-    return pl.col(value)
+    return named(value)
+
+
+def is_pattern(name: str) -> bool:
+    """Whether Polars takes it for a choice of columns."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
+def named(name: str) -> pl.Expr:
+    """The column of a user's name."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if is_pattern(name) else name)
 
 
 def _asked(question: Callable[[], bool]) -> bool | None:

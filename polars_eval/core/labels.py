@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -53,30 +54,54 @@ def equals(column: Column, label: Any) -> pl.Expr:
         return column.raw if number else ~column.raw
     if column.dtype.is_integer() and isinstance(number, int):
         return column.raw == number
+    if isinstance(number, int) and 2**53 <= abs(number) < 2**127:
+        exact = column.exact if isinstance(column, _Parsed) else column.raw
+        return exact.cast(pl.Int128, strict=False).eq_missing(pl.lit(number, pl.Int128))
     return column.number == float(number)
+
+
+@dataclass(frozen=True)
+class _Parsed(Column):
+    #: As whole numbers, with the digits that a float would lose.
+    exact: pl.Expr = field(compare=False, repr=False)
 
 
 def text_as_numbers(column: Column) -> Column:
     """Text labels that meet numeric ones. What is not a number becomes NaN."""
     text = column.raw.cast(pl.String).str.to_lowercase().replace(_TRUTH)
     number = text.cast(pl.Float64, strict=False).fill_null(math.nan)
-    return Column(column.name, f"{column.slot} as numbers", pl.Float64(), number)
+    exact = pl.coalesce(each.cast(pl.Int128, strict=False) for each in (text, number))
+    return _Parsed(column.name, f"{column.slot} as numbers", pl.Float64(), number, exact)
 
 
-def comparable(column: Column) -> pl.Expr:
-    """Labels as String or Int64."""
+def whole_type(columns: Collection[Column]) -> pl.DataType:
+    """One that keeps all their whole numbers apart. UInt64 alone wraps round without a clash."""
+    types = [column.dtype for column in columns]
+    is_long = any(
+        dtype in (pl.Int128, pl.UInt128)
+        or (isinstance(dtype, pl.Decimal) and (dtype.precision or 38) - dtype.scale > 18)
+        for dtype in types
+    )
+    return pl.Int128() if is_long or (pl.UInt64 in types and len(set(types)) > 1) else pl.Int64()
+
+
+def comparable(column: Column, beside: Collection[Column] = ()) -> pl.Expr:
+    """Labels as String, or as integers of the same type as those of the columns `beside`."""
     if column.is_text:
         return column.raw.cast(pl.String)
+    dtype = whole_type([column, *beside])
     if column.is_whole:
-        return column.raw.cast(pl.Int64, wrap_numerical=True)
-    return column.number.cast(pl.Int64, strict=False)
+        return column.raw.cast(dtype, wrap_numerical=True)
+    return (column.exact if isinstance(column, _Parsed) else column.raw).cast(dtype, strict=False)
 
 
-def fractional(column: Column) -> pl.Expr | None:
+def fractional(column: Column, beside: Collection[Column] = ()) -> pl.Expr | None:
     if column.is_text or column.is_whole:
         return None
-    number = column.number
-    return number.is_finite() & ((number != number.floor()) | (number.abs() >= 2.0**63))
+    if column.dtype.is_decimal():
+        return column.raw != column.raw.floor()
+    is_long = comparable(column, beside).is_null()
+    return column.number.is_finite() & ((column.number != column.number.floor()) | is_long)
 
 
 def position(column: Column, labels: Sequence[Any], role: str) -> pl.Expr:
@@ -92,4 +117,11 @@ def position(column: Column, labels: Sequence[Any], role: str) -> pl.Expr:
     if len(set(keys)) < len(keys):
         raise InputError(f"{role} names a class twice: {listing(labels)}.")
     places = list(range(len(keys)))
-    return comparable(column).replace_strict(keys, places, default=None, return_dtype=pl.Int64)
+    own = column.raw if column.dtype == pl.UInt64 else comparable(column)
+    own = own if column.is_text else own.cast(pl.Int128)
+    return own.replace_strict(
+        pl.Series(keys, dtype=pl.String if column.is_text else pl.Int128),
+        places,
+        default=None,
+        return_dtype=pl.Int64,
+    )

@@ -17,6 +17,7 @@ from polars_eval.core.columns import (
 )
 from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.labels import plain
+from polars_eval.core.times import checked_times
 from polars_eval.core.types import Columns, Frame
 
 #: Below this many rows, starting the streaming engine costs more than it saves.
@@ -56,6 +57,7 @@ class Source:
         self.schema = frame.collect_schema()
         self._taken: list[tuple[Any, Column, pl.Expr]] = []
         self._by_name: dict[str, Column] = {}
+        self._ordered: set[Column] = set()
         self.keys: list[Column] = []
         for key in self.expand(by, "by"):
             self.add_key(key, "by")
@@ -87,6 +89,16 @@ class Source:
         return found
 
     def take(self, value: Any, role: str) -> Column:
+        column = self._take(value, role)
+        if role == "order_by" and column not in self._ordered:
+            self._ordered.add(column)
+            place = [each for _, each, _ in self._taken].index(column)
+            given, _, expr = self._taken[place]
+            expr = checked_times(expr, column.name, column.dtype)
+            self._taken[place] = given, column, expr.alias(column.slot)
+        return column
+
+    def _take(self, value: Any, role: str) -> Column:
         expr = as_expr(value, role)
         if not isinstance(value, str) and expr.meta.is_column():
             value = expr.meta.output_name()
@@ -140,6 +152,12 @@ class Source:
     def taken(self) -> dict[Column, Any]:
         """Each column taken so far, and the name or expression that gave it."""
         return {column: value for value, column, _ in self._taken}
+
+    @property
+    def read(self) -> list[str]:
+        """The frame's columns from which those are computed."""
+        names = ([v] if isinstance(v, str) else v.meta.root_names() for v, _, _ in self._taken)
+        return list(dict.fromkeys(name for each in names for name in each))
 
     def exprs(self, columns: Iterable[Column] | None = None) -> list[pl.Expr]:
         """What computes `columns`, or all that were taken, from the frame's own."""

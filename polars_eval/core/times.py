@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from polars_eval.core.errors import InputError, quote
@@ -43,3 +45,61 @@ def parsed(text: pl.Series, role: str, *, local: bool) -> pl.Series:
         f"Column {quote(text.name)}, given as {role}, has {quote(odd)}, which is no date or time "
         f"with the year first, written as the others are. {how_to_parse(text.name)}"
     )
+
+
+_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
+#: Names of months or days, a 12-hour clock, a year that is not first, or one of two digits.
+_NOT_YEAR_FIRST = (
+    rf"(?i)(^|[^a-z])({_NAMES})([a-z]*(ry|ch|il|st|er|day)|[ety])?([^a-z]|$)|\d ?[ap]\.?m\b"
+    r"|^\D*\d\d?\D+(\d\d?\D+)?(19|20)\d\d(\D|$)|^\d\d?[/.-]\d\d?[/.-]\d\d(\D|$)|^[01]\d{3}20\d\d$"
+)
+_DAYS = ("%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%m-%Y", "%Y-%m-%d")
+_DAYS_BY_NAME = ("%d-%b-%Y", "%b-%d-%Y", "%d-%b-%y", "%b-%Y", "%Y-%b", "%Y-%b-%d")
+
+
+def _readings(text: pl.Series) -> Iterator[pl.Series]:
+    """The times that all of it could stand for. Quarters and halves are read as months."""
+    plain = text.str.strip_chars().str.replace(r"^[QH](\d)", "$1").str.replace_all("[-/., ]+", "-")
+    for day in (*_DAYS, *_DAYS_BY_NAME):
+        for clock in ("", "-%H:%M", "-%H:%M:%S", "-%I:%M-%p", "-%I:%M:%S-%p"):
+            if plain.head(1).str.to_datetime(day + clock, strict=False).count():
+                found = plain.str.to_datetime(day + clock, strict=False)
+                yield from () if found.has_nulls() else (found,)
+
+
+def _sorts(text: pl.Series) -> bool:
+    """For distinct text in order: whether any times that it spells are in order too."""
+    if text.str.contains(_NOT_YEAR_FIRST).all():
+        return {each.is_sorted() for each in _readings(text)} == {True}
+    numbers = text.cast(pl.Float64, strict=False)
+    if not numbers.has_nulls() and not text.str.contains(r"^\d{4}\.\d\d?$").all():
+        return numbers.is_sorted()
+    if text.str.replace_all(r"\d+", "0").n_unique() > 1:
+        return not text.str.contains(r"^\d{4}-\d\d-\d\d.\d\d:").all()
+    padded = text.str.replace_all(r"\d+", "0" * 20 + "$0").str.replace_all(r"0*(\d{20})", "$1")
+    return padded.is_sorted() and text.str.extract(r":\d\d ?([+-][\d:]+)$").n_unique() == 1
+
+
+def in_time_order(name: str, values: pl.Series) -> pl.Series:
+    """Text that sorts as its times do: itself as a rule, or else those times in ISO form."""
+    text = values.cast(pl.String).alias(name)
+    distinct = text.drop_nulls().unique().sort()
+    try:
+        times = parsed(distinct, "order_by", local=False)
+    except InputError:
+        if len(distinct) < 2 or _sorts(distinct):
+            return values
+        raise InputError(
+            f"Column {quote(name)}, given as order_by, is text such as {quote(distinct[0])} and "
+            f"{quote(distinct[-1])}, which does not sort by time. {how_to_parse(name)}"
+        ) from None
+    if times.is_sorted() and times.n_unique() == len(times):
+        return values
+    return text.replace_strict(distinct, times.dt.to_string(), default=None).cast(values.dtype)
+
+
+def checked_times(values: pl.Expr, name: str, dtype: pl.DataType) -> pl.Expr:
+    """An Enum has the order that its author gave it."""
+    if dtype not in (pl.String, pl.Categorical):
+        return values
+    return values.map_batches(lambda text: in_time_order(name, text), dtype)

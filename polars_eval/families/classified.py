@@ -14,8 +14,8 @@ from polars_eval.formulas.family import Family
 from polars_eval.formulas.rules import BuiltIn, Rule, out_of_domain
 from polars_eval.statistics.faults import SeenLabels
 
-#: How far class probabilities may sum from 1: enough for values saved with four decimals.
-SUM_TOLERANCE = 1e-3
+#: How far any class probabilities may sum from 1, and what Float32 may add to that.
+SUM_TOLERANCE, _DUST = 1e-3, 1e-6
 
 
 class Classified(Family):
@@ -65,6 +65,13 @@ class Classified(Family):
         raise NotImplementedError
 
     @property
+    def all_classes(self) -> str:
+        """Ends a sentence with the way, if there is one, to have this metric cover every class."""
+        if self.metric.definition.multiclass is None:
+            return ""
+        return ", or to cover all classes give predicted as {class: column}."
+
+    @property
     def holds_probabilities(self) -> bool:
         return self.column_set is not None
 
@@ -81,17 +88,32 @@ class Classified(Family):
             if self.columns[role].is_text and not column.is_text:
                 yield unlike_labels(role)
             if self.two_class and self.positive is None:
-                yield not_binary(role)
+                yield not_binary(role, self.all_classes)
         if self.positive is not None:
             yield UNKNOWN_POSITIVE
+
+
+def _in_steps(array: pl.Expr, steps: int) -> pl.Expr:
+    value = pl.element() * steps
+    return array.arr.eval((value - value.round()).abs()).arr.max() < _DUST * steps / 5
 
 
 def _improbable(x: Classified) -> pl.Expr | Fault:
     if x.column_set is None:
         return x.columns["predicted"].outside(0, 1)
-    array = x.column_set.array
-    off = (x.column_set.total.raw - 1).abs() > SUM_TOLERANCE
-    return off | (array.arr.min() < 0) | (array.arr.max() > 1)
+    array, excess = x.column_set.array, x.column_set.total.raw - 1
+    off, outside = (
+        excess.abs() > SUM_TOLERANCE + _DUST,
+        (array.arr.min() < 0) | (array.arr.max() > 1),
+    )
+    # Rounding moves each value by up to half a step, and has not raised one that is 0.
+    raised = pl.sum_horizontal(column.number > 0 for column in x.column_set.columns)
+    moved = pl.when(excess > 0).then(raised).otherwise(len(x.column_set.columns))
+    rounded = [
+        _in_steps(array, steps) & (excess.abs() <= moved / (2 * steps) + _DUST)
+        for steps in (100, 1000, 10_000)
+    ]
+    return Fault((off & ~pl.any_horizontal(rounded)) | outside, cheaper=off | outside)
 
 
 NOT_PROBABILITIES = BuiltIn(
@@ -120,7 +142,7 @@ def not_labels(role: str) -> Rule:
     return BuiltIn(
         "not_labels",
         column=role,
-        rows=lambda x: labels.fractional(x.labels[role]),
+        rows=lambda x: labels.fractional(x.labels[role], x.labels.values()),
         cause="is not a whole number in {rows}",
         fix=fixes[role],
     )
@@ -145,20 +167,20 @@ def _beyond_binary(x: Classified, role: str) -> pl.Expr | Fault | None:
         return None
     if column.is_text:
         return column.raw.is_not_null()
-    fault, fraction = column.outside(0, 1), labels.fractional(column)
+    fault, fraction = column.outside(0, 1), labels.fractional(column, x.labels.values())
     return fault if fraction is None else Fault(fault.rows & ~fraction, fault.screen)
 
 
 @cache
-def not_binary(role: str) -> Rule:
+def not_binary(role: str, all_classes: str) -> Rule:
+    scores = " If these are scores, pass a cutoff." if role == "predicted" else ""
     return BuiltIn(
         "not_binary",
         column=role,
         rows=lambda x: _beyond_binary(x, role),
         whole_frame=True,
         cause="has labels other than 0 and 1 in {rows}",
-        fix="Name the class of interest with positive=..., or cover all classes with "
-        'average="macro" (for scores, also give predicted as {class: column}).',
+        fix=f"Name the class of interest with positive=...{all_classes}{scores}",
     )
 
 
@@ -166,7 +188,7 @@ def _unknown_positive(x: Classified) -> pl.Expr | None:
     seen, columns = x.seen_positive(), x.labels
     if not x.requests.registry.sees_frame:
         ends = [
-            x.extreme(labels.comparable(column), role, largest=largest)
+            x.extreme(labels.comparable(column, columns.values()), role, largest=largest)
             for role, column in columns.items()
             for largest in (False, True)
         ]

@@ -10,6 +10,8 @@ import polars as pl
 
 from polars_eval.core import labels
 from polars_eval.core.columns import Column
+from polars_eval.core.errors import is_number
+from polars_eval.families import codings
 from polars_eval.families.classified import Classified
 from polars_eval.formulas.counts import (
     ClassConfusion,
@@ -57,7 +59,8 @@ class Labels(Classified):
 
     @classmethod
     def possible_flags(cls, definition: Definition) -> Sequence[str]:
-        return [*cls.flags, "absent_class"] if definition.multiclass == "average" else cls.flags
+        averaged = ["absent_class"] if definition.multiclass == "average" else []
+        return [*cls.flags, "mismatched_labels", *averaged]
 
     def read(self) -> None:
         super().read()
@@ -85,7 +88,7 @@ class Labels(Classified):
         if self.order is None and options.get("weighting") and isinstance(actual.dtype, pl.Enum):
             self.order = actual.dtype.categories.to_list()
         self.actual, self.predicted = (
-            labels.comparable(column)
+            labels.comparable(column, self.labels.values())
             if self.order is None
             else labels.position(column, self.order, "order")
             for column in self.labels.values()
@@ -146,6 +149,34 @@ class Labels(Classified):
         yield from super().standard_rules()
         if term := averaged_term(self.metric):
             yield absent_class(term)
+        if self.metric.definition.ignores_predicted:
+            return
+        if is_number(cutoff := self.options.get("cutoff", "")) and not self.column_set:
+            yield from codings.cutoff_rules(cutoff)
+        elif self._may_differ:
+            yield from codings.TEXT_RULES if self.labels["actual"].is_text else codings.RULES
+
+    @property
+    def _may_differ(self) -> bool:
+        """Whether the columns could name their classes otherwise, with no other flag to say so."""
+        actual, predicted = self.labels["actual"], self.labels.get("predicted")
+        if predicted is None or self.column_set or (self.two_class and self.positive is None):
+            return False
+        return not (actual.dtype == predicted.dtype and actual.dtype in (pl.Enum, pl.Boolean))
+
+    @property
+    def classes(self) -> pl.Expr:
+        """A list with each label and its counts, whatever the formula makes of the labels."""
+        both = self.labels.values()
+        inputs = tuple(self.mask(labels.comparable(column, both)) for column in both)
+        wanted = ConfusionCells(inputs, self.weight, label="label pairs")
+        return self.requests.add(wanted).struct.field("classes")
+
+    @property
+    def all_classes(self) -> str:
+        if self.metric.definition.multiclass != "average":
+            return ""
+        return ', or cover all classes with average="macro".'
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         if self.two_class:

@@ -15,7 +15,7 @@ from polars_eval.core.errors import InputError, need_count
 from polars_eval.families.classified import Classified
 from polars_eval.formulas.definition import Definition
 from polars_eval.formulas.family import NaivePrediction, Role, naive_column
-from polars_eval.formulas.rules import BuiltIn, Rule
+from polars_eval.formulas.rules import BuiltIn, Rule, advice
 from polars_eval.statistics.base import Groups
 from polars_eval.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
 
@@ -73,6 +73,8 @@ class Scores(Classified):
             return Ranks((label, self.score.native), weight, label="score")
         inputs = (label, *(column.number for column in self.column_set.columns))
         if self.options.get("average") == "hand_till":
+            if self.options.get("max_fpr", 1) != 1:
+                return ClassRanks(inputs, weight, label="scores", pairing="pairs")
             return ClassRanks(inputs, weight, label="scores", pairing="balanced")
         pooled = self.options.get("average") == "micro"
         return ClassRanks(inputs, weight, label="scores", pairing="pooled" if pooled else "rest")
@@ -184,6 +186,26 @@ UNSEEN_CLASS = BuiltIn(
     keeps_value=True,
     cause="lacks a class that predicted has, so the average leaves that class out",
     fix="Use larger groups, or stratify the folds.",
+)
+
+
+def _is_below_chance(x: Scores) -> pl.Expr | None:
+    """By more than any of the frame's groups would be once in 500 frames of useless scores."""
+    if not x.two_class or x.options.get("max_fpr", 1) != 1:
+        return None
+    totals, shortfall = x.totals().struct, 0.5 - x.measure("area", 1.0)
+    share = totals.field("positives") / (totals.field("positives") + totals.field("negatives"))
+    variance = 1 / (12 * x.n * share * (1 - share))
+    reach = 2 * (500 * x.overall(x.n >= 0)).log()
+    return (shortfall.fill_nan(0) > 0.1) & (shortfall**2 > reach * variance)
+
+
+BELOW_CHANCE = advice(
+    "below_chance",
+    _is_below_chance,
+    column="predicted",
+    cause="ranks {rows} far worse than chance",
+    fix="Check that it is the score of the positive class, and that higher means likelier.",
 )
 CLIPPED = BuiltIn(
     "clipped",

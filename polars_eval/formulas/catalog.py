@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -23,6 +24,8 @@ BUILT_IN: dict[str, Definition] = {}
 USERS: dict[str, Definition] = {}
 #: A user's metric wins over one of ours that came later.
 DEFINITIONS = ChainMap(USERS, BUILT_IN)
+#: Columns of a default result that are a metric with options.
+_PRESETS = {"macro_f_score": ("f_score", {"average": "macro"})}
 
 
 def define(kind: str, direction: Direction, **traits: Any) -> Callable[[Formula], Formula]:
@@ -46,6 +49,8 @@ def define(kind: str, direction: Direction, **traits: Any) -> Callable[[Formula]
 def find(name: str) -> Definition:
     if name in DEFINITIONS:
         return DEFINITIONS[name]
+    if name in _PRESETS:
+        return BUILT_IN[_PRESETS[name][0]]
     theirs = {other: d.name for d in DEFINITIONS.values() for other in d.elsewhere if other}
     ours = theirs.get(name.lower())
     hint = f"Did you mean {quote(ours)}?" if ours else suggest(name, DEFINITIONS)
@@ -78,9 +83,10 @@ def spec_of(
     if isinstance(metric, Metric):
         metric = MetricSpec(metric._definition, metric.name, metric.options)  # noqa: SLF001
     if isinstance(metric, MetricSpec):
-        return MetricSpec(metric.definition, name or metric.name, {**metric.options, **options})
+        return replace(metric, name=name or metric.name, options={**metric.options, **options})
     if isinstance(metric, str):
-        return MetricSpec(find(metric), name or metric, options)
+        preset = _PRESETS[metric][1] if metric in _PRESETS and metric not in USERS else {}
+        return MetricSpec(find(metric), name or metric, {**preset, **options})
     if (key := getattr(metric, "_metric", None)) is None:
         raise InputError(
             f"A metric is a name or the result of pe.metric(...), not {type(metric).__name__}. "

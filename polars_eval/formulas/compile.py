@@ -117,31 +117,35 @@ def conditions(x: Family, *, nulling_only: bool = False) -> Iterator[tuple[Rule,
     Those that null the value come first, and among them those that others follow from.
     """
     definition = x.metric.definition
-    every = [*x.standard_rules(), *definition.rules]
+    every = [*x.standard_rules(), *definition.rules, *x.metric.advice]
     for rule in sorted(every, key=lambda rule: (rule.keeps_value, is_derived(rule))):
         if rule.flag in definition.waives or (nulling_only and rule.keeps_value):
             continue
         x.requests.scope = f"{rule.flag}/{rule.column}"
+        x.requests.optional = isinstance(rule, BuiltIn) and rule.optional
         given = x if isinstance(rule, BuiltIn) else x.for_users()
         if rule.rows and (rows := rule.rows(given)) is not None:
             rows = rows if isinstance(rule, BuiltIn) else own_term(x, rows)
             yield rule, rows if isinstance(rows, Fault) else Fault(rows)
         if rule.group and (condition := rule.group(given)) is not None:
             yield rule, condition
+    x.requests.optional = False
 
 
 def _check(x: Family, rule: Rule, count: pl.Expr, rows: pl.Expr | None = None) -> Check:
+    own = rule if isinstance(rule, BuiltIn) else None
     return Check(
         x.metric.name,
         rule.flag,
         rule.column,
-        x.columns.get(rule.column, x.first_column).name,
+        (own and own.about) or x.columns.get(rule.column, x.first_column).name,
         rule.cause.replace("{positive}", quote(x.options.get("positive"))),
         rule.fix,
         rule.keeps_value,
         count,
         rows,
-        rule.detail(x) if isinstance(rule, BuiltIn) and rule.detail else None,
+        own.detail(x) if own and own.detail else None,
+        advice=bool(own and own.advice),
     )
 
 

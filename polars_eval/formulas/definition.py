@@ -15,7 +15,7 @@ from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, quote, suggest
 from polars_eval.core.labels import plain
 from polars_eval.formulas.family import Family, Holds
-from polars_eval.formulas.rules import Rule
+from polars_eval.formulas.rules import BuiltIn, Rule
 
 Direction: TypeAlias = Literal["higher", "lower", "zero"]
 Multiclass: TypeAlias = Literal["average", "direct"]
@@ -99,9 +99,9 @@ class Definition:
 
     @cached_property
     def flags(self) -> list[str]:
-        """Those that it can raise, with any arguments."""
+        """Those that it can raise, with any arguments. Advice is not among them."""
         first = ["missing_values", "infinite_values", "negative_weights", "no_rows"]
-        own = [rule.flag for rule in self.rules]
+        own = [rule.flag for rule in self.rules if not (isinstance(rule, BuiltIn) and rule.advice)]
         last = [*self.family.possible_flags(self), "out_of_domain", "zero_denominator"]
         return list(dict.fromkeys([*first, *own, *last]))
 
@@ -125,6 +125,8 @@ class MetricSpec:
     definition: Definition
     name: str
     options: Mapping[str, Any]
+    #: Rules on the call, and not on the metric.
+    advice: tuple[Rule, ...] = ()
 
     def __post_init__(self) -> None:
         known = self.definition.options
@@ -176,6 +178,9 @@ class MetricSpec:
         merged = {**self.options, **options}
         return replace(self, options={k: v for k, v in merged.items() if v is not None})
 
+    def advised(self, rule: Rule) -> MetricSpec:
+        return replace(self, advice=(*self.advice, rule))
+
     def bound(self, take: Callable[[Any, str], Column]) -> MetricSpec:
         """With each option that names a column as that column."""
         takes = self.definition.takes_column
@@ -193,7 +198,7 @@ class MetricSpec:
         options = {k: v for k, v in {**options, **own}.items() if v is not None}
         if options.get("missing") == "flag":
             del options["missing"]
-        return MetricSpec(definition, self.name, _checked(definition, options))
+        return replace(self, options=_checked(definition, options))
 
 
 @dataclass(frozen=True)

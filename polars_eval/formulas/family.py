@@ -172,6 +172,8 @@ class Family:
         if "weight" in self.columns:
             yield rules.NEGATIVE_WEIGHTS
         yield rules.NO_ROWS
+        if "weight" in self.columns:
+            yield from (rules.HEAVY_WEIGHTS, rules.LIGHT_WEIGHTS)
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         """Rules to beat, likeliest first. `best` finds the metric's best constant in each group."""
@@ -239,6 +241,10 @@ class Family:
             n = n - self.requests.add(ViolationCount((rows,), label=label, suspect=fault))
             earlier = fault.rows if earlier is None else earlier | fault.rows
         return n
+
+    def overall(self, value: pl.Expr) -> pl.Expr:
+        """The sum of a group's figure over the frame. An expression sees one group."""
+        return value.sum() if self.requests.registry.sees_frame else value
 
     def offending(self, fault: Fault, *, complete: bool) -> pl.Expr:
         """The used rows that have a fault; with `complete`, only those that lack no value."""

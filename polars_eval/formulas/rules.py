@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -59,6 +60,19 @@ class BuiltIn(Rule):
     detail: Callable[[Any], pl.Expr] | None = field(default=None, kw_only=True)
     #: What summaries store its count under, where the flag and the column do not tell it apart.
     label: str | None = field(default=None, kw_only=True)
+    #: Whether it came after version 1 of summaries, so that a file may lack its statistics.
+    optional: bool = field(default=False, kw_only=True)
+    #: It warns, and never fails anything.
+    advice: bool = field(default=False, kw_only=True)
+    #: The column that its message names, where that is none of the metric's.
+    about: str | None = field(default=None, kw_only=True)
+
+
+def advice(flag: str, group: Callable[[Any], pl.Expr | None], **more: Any) -> Rule:
+    """For input that looks like a slip, but may be meant."""
+    return BuiltIn(
+        flag, group=group, keeps_value=True, derived=True, optional=True, advice=True, **more
+    )
 
 
 def is_derived(rule: Rule) -> bool:
@@ -115,4 +129,37 @@ NO_ROWS = BuiltIn(
     group=lambda x: x.n == 0,
     cause="has no rows to score, or none with any weight",
     fix="Check the filters and weights upstream.",
+)
+
+#: Past these, sums of weights overflow, or their products lose their digits.
+_LIGHTEST, _HEAVIEST = 1e-295, 1e295
+
+
+def _all_light(x: Any) -> pl.Expr | None:
+    weight = x.columns["weight"]
+    if weight.dtype != pl.Float64:
+        return None
+    light = x.violation_count(weight.outside(_LIGHTEST), "light weight")
+    return (light > 0) & (light == x.n)  # type: ignore[no-any-return]
+
+
+def _heavy(x: Any) -> Fault | None:
+    weight = x.columns["weight"]
+    return weight.outside(-math.inf, _HEAVIEST) if weight.dtype == pl.Float64 else None
+
+
+HEAVY_WEIGHTS = BuiltIn(
+    "out_of_domain",
+    column="weight",
+    rows=_heavy,
+    derived=True,
+    optional=True,
+    cause="is too large to add up in {rows}",
+    fix="Divide the weights by the largest of them.",
+)
+LIGHT_WEIGHTS = replace(
+    HEAVY_WEIGHTS,
+    rows=None,
+    group=_all_light,
+    cause="is too small to keep its digits in all {rows}",
 )

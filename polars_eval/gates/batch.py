@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.analyses.drift import is_ordered, need_plain
+from polars_eval.analyses.drift import is_ordered
 from polars_eval.core.columns import Column, as_expr
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, count_groups
@@ -49,7 +49,7 @@ def need_few_groups(count: int, *, windowed: bool = False) -> None:
 
 def coarse(column: Column, values: pl.Expr) -> pl.Expr:
     """The values whose counts show drift: rounded floats, or else as they are."""
-    need_plain(column, "drift")
+    column.need_plain("drift")
     if column.dtype in (pl.Date, pl.Datetime):
         values = values.dt.epoch("s")
     elif column.dtype == pl.Duration:
@@ -149,6 +149,8 @@ class RowBatch(Batch):
             return cls(spec, frame)
         if is_baseline:
             names += [k for k, v in frame.collect_schema().items() if might_be_dates(k, v)]
+        # The guards advise where it has several values.
+        names += {"model"} & set(frame.collect_schema())
         query = frame.lazy().select(as_expr(name, "a column") for name in dict.fromkeys(names))
         rows = Source(frame).collect(query)
         if spec.clock:

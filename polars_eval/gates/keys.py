@@ -31,7 +31,7 @@ def _text(values: pl.Series) -> pl.Series:
 
 def as_text(values: pl.Series) -> pl.Series:
     try:
-        text = _text(values)
+        text = _text(values.alias("")).alias(values.name)
     except pl.exceptions.PolarsError:
         text = None
     if text is None or text.n_unique() < values.n_unique():
@@ -48,7 +48,12 @@ def keys_of(groups: pl.DataFrame, rows: int) -> list[Key]:
 
 def restored(text: Sequence[str | None], known: pl.Series) -> pl.Series:
     """Keys in the type of the `known` ones, unless that cannot hold a group that is gone."""
-    wanted, dtype, known = pl.Series(known.name, text, pl.String), known.dtype, known.unique()
+    # The methods of a series fail where its name reads as a pattern.
+    return _restored(text, known.alias("")).alias(known.name)
+
+
+def _restored(text: Sequence[str | None], known: pl.Series) -> pl.Series:
+    wanted, dtype, known = pl.Series(text, dtype=pl.String), known.dtype, known.unique()
     places = {name: place for place, name in enumerate(as_text(known))}
     typed = known.gather(pl.Series([places.get(name) for name in text], dtype=pl.UInt32))
     if typed.null_count() == wanted.null_count():

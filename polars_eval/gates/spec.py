@@ -21,7 +21,7 @@ from polars_eval.formulas.reserved import GATE_KEYS
 from polars_eval.gates import formats
 from polars_eval.gates.windows import Clock
 from polars_eval.guards.report import allowed
-from polars_eval.reading.cells import Role
+from polars_eval.reading.opened import Role
 from polars_eval.reading.table import roles_of
 
 IntoSpec: TypeAlias = IntoPath | Mapping[str, Any]

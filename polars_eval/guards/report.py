@@ -26,11 +26,12 @@ from polars_eval.core.types import Flags, Guard
 from polars_eval.formulas.catalog import DEFINITIONS
 from polars_eval.formulas.compile import Check
 
-#: Flags of cutoffs and intervals, which no single metric lists.
-OTHER_FLAGS = (
-    *("unreachable", "small_sample", "heavy_tails", "undefined_fold", "undefined_units"),
-    *("no_interval", "pooled_lists"),
+ADVICE = (
+    *("no_interval", "pooled_lists", "pooled_models", "repeated_ids", "binary_actuals"),
+    *("label_codes", "scores_as_labels", "cutoff_scale", "below_chance"),
 )
+#: Flags of cutoffs and intervals, which no single metric lists.
+OTHER_FLAGS = ("unreachable", "small_sample", "heavy_tails", "undefined_fold", "undefined_units")
 FINDING = {
     "metric": pl.String,
     "flag": pl.String,
@@ -44,7 +45,7 @@ _SHOWN_FINDINGS = 12
 
 def known_flags() -> list[str]:
     flags = (flag for definition in DEFINITIONS.values() for flag in definition.flags)
-    return list(dict.fromkeys([*flags, *OTHER_FLAGS]))
+    return list(dict.fromkeys([*flags, *OTHER_FLAGS, *ADVICE]))
 
 
 def allowed(allow: Flags | None) -> frozenset[str]:
@@ -128,6 +129,11 @@ class Checks:
         return replace(self, by_column=fired)
 
     def _each(self, table: pl.DataFrame) -> Iterator[tuple[Check, pl.DataFrame]]:
+        if table.is_empty():
+            # Without rows there is no group to carry the flag.
+            nothing = table.clear(1).select(*self.keys, rows=0, detail=None)
+            empty = {c.metric: c for c in self.by_column.values() if c.flag == "no_rows"}
+            yield from ((check, nothing) for check in empty.values() if self.keys)
         for name, check in self.broken(table).by_column.items():
             detail = pl.col(f"{name} detail") if f"{name} detail" in table else pl.lit(None)
             found = table.filter(pl.col(name).is_not_null())
@@ -161,6 +167,8 @@ class Checks:
 
     def by_row(self, table: pl.DataFrame) -> list[tuple[int, str, str, str]]:
         """The number of the row, the metric, the flag and the message of each finding."""
+        if table.is_empty():
+            return []
         keys = {"row": "row", **({self.column_key: self.column_key} if self.column_key else {})}
         found = replace(self, keys=keys).findings(table.with_row_index("row"))
         return found.select("row", "metric", "flag", "message").rows()
@@ -171,7 +179,7 @@ class Checks:
         for check, found in self._each(table):
             cause = _cause(check, found["rows"].sum(), found["detail"][0])  # type: ignore[arg-type]
             text = f": {cause} ({check.flag})."
-            if self.keys:
+            if self.keys and table.height:
                 first = found.head(_SHOWN_GROUPS).select(*self.keys).rename(dict(self.keys))
                 groups = "; ".join(map(describe_group, first.iter_rows(named=True)))
                 text = f" for {found.height:,} of {counted(table.height, 'group')}{text}"

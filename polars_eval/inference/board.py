@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.core.columns import Column
+from polars_eval.core.columns import Column, named
 from polars_eval.core.errors import InputError, counted, quote, suggest
 from polars_eval.core.types import Label
 from polars_eval.formulas.compile import Check
@@ -67,6 +67,8 @@ class Boards:
     model: Column | None = None
     case: Sequence[Column] = ()
     reference: Label | None = None
+    #: What the caller has found, and is true of every row.
+    advice: Check | None = None
 
     @cached_property
     def _scored(self) -> Scored:
@@ -216,7 +218,7 @@ class Boards:
     def _board(self, number: int) -> list[dict[str, Any]]:
         setup, (sizes, flags), rows = self.design.setup, self._findings, []
         tested = self._tested(number) if self._scorable[number] else {}
-        advice = ["pooled_lists"] if self._advice else []
+        advice = list(self._advice)
         for name, entrant in self._entrants[number].items():
             places = [c * len(setup.plan.models) + entrant.predictor.model for c in entrant.cells]
             own, found = [flag for place in places for flag in flags[place]], tested.get(name, {})
@@ -232,9 +234,10 @@ class Boards:
         )
 
     @property
-    def _advice(self) -> Check | None:
+    def _advice(self) -> dict[str, Check]:
         setup = self.design.setup
-        return setup.pooled_lists(setup.sampled[0][0])
+        found = (setup.pooled_lists(setup.sampled[0][0]), self.advice)
+        return {check.flag: check for check in found if check}
 
     def _need_reference(self) -> None:
         names = list(dict.fromkeys(name for board in self._entrants for name in board))
@@ -247,9 +250,9 @@ class Boards:
     def _doubts(self, result: pl.DataFrame) -> tuple[Checks, pl.DataFrame]:
         plan, names = self.design.setup.plan, [*(key.name for key in self.by), "model"]
         checks = {flag: reliability_check(plan.compiled[0][0], flag) for flag in RELIABILITY_FLAGS}
-        checks |= {"pooled_lists": self._advice} if self._advice else {}
+        checks |= self._advice
         table = result.select(
-            *(pl.col(name).alias(f"key{i}") for i, name in enumerate(names)),
+            *(named(name).alias(f"key{i}") for i, name in enumerate(names)),
             *(
                 pl.when(pl.col("flags").list.contains(flag)).then("n").alias(flag)
                 for flag in checks

@@ -28,12 +28,19 @@ from polars_eval.guards.report import Policy
 from polars_eval.inference.board import MOST_MODELS, RESULT, Boards, need_few_models
 from polars_eval.inference.designs import Design
 from polars_eval.inference.estimates import method_of
-from polars_eval.inference.pairing import need_same_rows
+from polars_eval.inference.pairing import need_same_rows, repeated_ids
 from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.per import Per
 from polars_eval.scoring.plan import is_wide, make_plan
 from polars_eval.statistics.table import aggregate
+
+
+class _Default(str):
+    """Tells a name that was left out from the same name given."""
+
+
+ID = _Default("id")
 
 
 def compare(
@@ -43,7 +50,7 @@ def compare(
     *,
     metric: IntoMetric | None = None,
     model: IntoColumn | None = "model",
-    id: Columns | None = "id",
+    id: Columns | None = ID,
     by: Columns | None = None,
     per: Columns | None = None,
     per_weight: IntoColumn | None = None,
@@ -85,20 +92,22 @@ def compare(
     if is_wide(predicted):
         need_few_models(len(source.expand(predicted, "predicted")))
     long = None if model is None or is_wide(predicted) else source.add_key(model, "model")
+    if long:
+        long.need_plain("model")
     chosen = choose_one(source, actual, predicted, metric, task, options)
     scales = "order_by" in chosen.definition.own and "scale" not in chosen.options
     if order_by is not None and scales:
         chosen = replace(chosen, options={"order_by": order_by, **chosen.options})
     folds = [source.add_key(each, "fold") for each in source.expand(fold, "fold")]
     units = Per.of(source, per, per_weight)
-    plan = units.applied(make_plan(source, actual, predicted, [chosen]))
+    plan = units.applied(make_plan(source, actual, predicted, [chosen], pools=model is None))
     replace(plan, keys=groups, model_column="model").reserve(list(RESULT))
     setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
     method_of(setup.sampled[0][0], method, clustered=True)
     order = None if order_by is None else source.take(order_by, "order_by")
     if folds and method != "auto":
         raise InputError("With fold, the test is one over the folds. Leave method out.")
-    row_ids = source.ids(id)
+    row_ids = source.ids(str(id) if id is ID else id)
     ids = units.keys or row_ids
     case: Sequence[Column | None] = units.keys or (
         [*ids, order] if ids or not order else [setup.cluster, order]
@@ -126,9 +135,14 @@ def compare(
         if units.keys and not chosen.definition.ranks_list:
             within = [c for c in dict.fromkeys([*row_ids, order]) if c and c not in source.keys]
             need_same_rows(plan, rows, groups, long, [*folds, *units.keys], within)
+        advice = None
+        if row_ids and not (long or cluster is not None or units.keys):
+            advice = repeated_ids(
+                rows, row_ids, [*groups, *folds, order], chosen.name, id is not ID
+            )
         with Progress("Comparing") as progress:
             shown = replace(design, setup=setup.showing(progress))
-            return Boards(shown, rows, groups, long, keys, reference).table(policy)
+            return Boards(shown, rows, groups, long, keys, reference, advice).table(policy)
 
     return on_rows(frame, source, work, schema)
 

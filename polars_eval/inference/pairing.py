@@ -9,6 +9,8 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, quote
+from polars_eval.formulas.compile import Check
+from polars_eval.guards.report import own_check
 from polars_eval.inference.influence import GROUP
 from polars_eval.inference.units import partition
 from polars_eval.scoring.plan import Plan
@@ -42,6 +44,29 @@ def _need_unique(model: Any, keys: pl.DataFrame, names: str) -> None:
             f"Model {quote(model)} has {counted(repeats, 'duplicate id')} in {names}. Give each "
             "case one row for each model, or add what tells them apart to id, fold or by."
         )
+
+
+def repeated_ids(
+    rows: pl.DataFrame,
+    ids: Sequence[Column],
+    beside: Sequence[Column | None],
+    metric: str,
+    refuse: bool,
+) -> Check | None:
+    """For a wide frame, whose every row counts as a case of its own."""
+    named = rows.drop_nulls([column.slot for column in ids])
+    slots = list(dict.fromkeys(column.slot for column in [*ids, *beside] if column))
+    if not (repeats := named.height - named[slots].n_unique()):
+        return None
+    cause = f"has {counted(repeats, 'duplicate id')}, and each would count as a new case"
+    fix = (
+        "Drop the duplicates; or name what tells them apart in id, fold, order_by or by; or if "
+        "they belong together, give the id as cluster."
+    )
+    name = ", ".join(column.name for column in ids)
+    if refuse:
+        raise InputError(f"Column {quote(name)} {cause}. {fix}")
+    return own_check(metric, "repeated_ids", "id", name, cause, fix, advice=True)
 
 
 def need_paired(

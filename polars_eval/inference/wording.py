@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.core.columns import named
 from polars_eval.core.errors import counted, describe_group, listing, quote
 from polars_eval.formulas.definition import MetricSpec
 
@@ -50,7 +51,7 @@ def conclusions(board: pl.DataFrame, metric: MetricSpec) -> list[str]:
     groups = board.columns[: board.columns.index("model")]
     if not groups or board["estimate"].count() == 0:
         return [conclusion(board, metric.name)]
-    boards = board.partition_by(groups)
+    boards = [part for _, part in board.group_by(map(named, groups), maintain_order=True)]
     if len(boards) > _GROUPS:
         best = ranked(board, metric)[0]
         tied = board.filter(pl.col("model").eq_missing(best))["tied_with_best"].sum()
@@ -58,7 +59,7 @@ def conclusions(board: pl.DataFrame, metric: MetricSpec) -> list[str]:
             f"{quote(best)} has the best mean {metric.name} over {len(boards):,} groups, "
             f"and is best or tied with the best in {tied:,} of them."
         ]
-    names = (describe_group(each.select(groups).row(0, named=True)) for each in boards)
+    names = (describe_group(each[:, : len(groups)].row(0, named=True)) for each in boards)
     return [
         f"{name}: {conclusion(each, metric.name)}" for name, each in zip(names, boards, strict=True)
     ]

@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_eval.core.errors import need_count, need_number
 from polars_eval.families.amounts import Relevance
-from polars_eval.families.scores import Scores
+from polars_eval.families.scores import BELOW_CHANCE, Scores
 from polars_eval.formulas.catalog import define
 from polars_eval.formulas.rules import not_negative
 
@@ -20,6 +20,7 @@ from polars_eval.formulas.rules import not_negative
     range=(0, 1),
     multiclass="average",
     averages=["hand_till"],
+    rules=[BELOW_CHANCE],
     auc_slope=1,
     notation="P(a positive outscores a negative), ties half",
     elsewhere=("roc_auc_score", "roc_auc"),
@@ -65,6 +66,7 @@ def average_precision(x: Scores) -> pl.Expr:
     range=(-1, 1),
     multiclass="average",
     averages=["hand_till"],
+    rules=[BELOW_CHANCE],
     auc_slope=2,
     notation="2 roc_auc − 1",
     elsewhere=("", "gain_capture"),

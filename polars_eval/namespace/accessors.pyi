@@ -750,6 +750,7 @@ class FrameEval(Generic[Frame]):
         task: Task | None = None,
         guard: Guard = "quiet",
         allow: Flags | None = None,
+        advice: bool = False,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -759,7 +760,7 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """What the guards of `score` find: the groups, `metric`, `flag`, `column`, `rows`, `message`.
 
-        Flags in `allow` are left out."""
+        Flags in `allow` are left out, and so is advice unless `advice` is true."""
     def check_split(
         self,
         *,

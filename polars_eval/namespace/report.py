@@ -113,7 +113,7 @@ def report(
         sampling,
         board,
         score(rows, actual, predicted, guard="quiet", **arguments),  # type: ignore[arg-type]
-        check(rows, actual, predicted, **arguments),  # type: ignore[arg-type]
+        check(rows, actual, predicted, advice=True, **arguments),  # type: ignore[arg-type]
         None if spec is None else verdict_of(gate(rows, spec, baseline=baseline)),
         dropped_rows(rows, actual, predicted, chosen),
     ).write(path, title)

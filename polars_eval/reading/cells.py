@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
 
+from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError, quote
-from polars_eval.reading.formats import EXTRA, ROW, TOTAL
+from polars_eval.reading.opened import EXTRA, ROW, TOTAL, Role
 
-#: A key names a group; a label may be a number or text; a time has to sort; a value is a number
-#: only if all are.
-Role: TypeAlias = Literal["key", "label", "number", "time", "value"]
-FILE = "\0file"
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"]
 #: These could be classes, so they are missing only among numbers.
 _NO_NUMBER = ["None", "none", "na", "-", "."]
 _TRUTH = ["true", "false"]
 _MARKS = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'\u2019"
-_SORTS = r"^\d{4}(-\d\d(-\d\d([T ]\d\d.*)?)?|/\d\d/\d\d|-?Q\d|-?W\d\d)$"
+#: As a number, this October would be January.
+_TENTH_MONTH = r"^\d{4}\.10$"
 
 
 def _number(text: pl.Expr, mark: str) -> pl.Expr:
@@ -37,7 +35,7 @@ def _number(text: pl.Expr, mark: str) -> pl.Expr:
 
 
 def _present(name: str, role: Role) -> pl.Expr:
-    text = pl.col(name).str.strip_chars()
+    text = named(name).str.strip_chars()
     return pl.when(~text.is_in([""] if role == "key" else _MISSING)).then(text)
 
 
@@ -74,35 +72,27 @@ def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
         "money": numberless & odd.str.contains(r"^[-(]?\p{Sc}? ?-?\d[\d., ]*\p{Sc}?\)?$"),
     }
     if role == "time":
-        signs["no time"] = numberless & ~odd.str.contains(_SORTS)
+        signs["no number"] = numberless | text.str.contains(_TENTH_MONTH)
     return signs
 
 
 class _Survey:
-    def __init__(
-        self, rows: pl.LazyFrame, roles: Mapping[str, Role], file: Callable[[int], str]
-    ) -> None:
-        self.rows, self.file = rows, file
+    def __init__(self, rows: pl.LazyFrame, roles: Mapping[str, Role]) -> None:
+        self.rows = rows
         self.signs = {(n, k): e for n, role in roles.items() for k, e in _signs(n, role).items()}
         self.signs[EXTRA, "cells"] = pl.col(EXTRA).is_not_null()
         self.signs[TOTAL, "cells"] = pl.col(TOTAL).is_not_null()
         self.signs[TOTAL, "last"] = pl.col(TOTAL).last().is_not_null()
-        self.signs[FILE, "last"] = pl.col(FILE).last()
         counts = rows.select(sign.sum().alias(str(i)) for i, sign in enumerate(self.signs.values()))
         self.counts: dict[Any, int] = dict(zip(self.signs, counts.collect().row(0), strict=True))
-        self.files = self.counts[FILE, "last"] + 1
 
     def refuse(self, name: str, sign: str, cause: str) -> InputError:
-        first = self.rows.filter(self.signs[name, sign]).select(
-            FILE, ROW, pl.col(name).alias("cell")
-        )
-        file, row, cell = first.head(1).collect().row(0)
+        first = self.rows.filter(self.signs[name, sign]).select(ROW, named(name).alias("cell"))
+        row, cell = first.head(1).collect().row(0)
         places = {EXTRA: "a cell past the last column", TOTAL: "the first column"}
         where = places.get(name, f"column {quote(name)}")
         more = f" ({count:,} such cells in all)" if (count := self.counts[name, sign]) > 1 else ""
-        return InputError(
-            f"{self.file(file)}, row {row}: {where} has {quote(cell[:60])}{more}, {cause}"
-        )
+        return InputError(f"In row {row}: {where} has {quote(cell[:60])}{more}, {cause}")
 
     def mark(self, names: list[str], european: bool) -> str:
         """The decimal mark, from the cells that only one mark can read."""
@@ -125,10 +115,6 @@ class _Survey:
 
     def is_numeric(self, name: str, role: Role) -> bool:
         count = {sign: n for (column, sign), n in self.counts.items() if column == name}
-        if role == "time" and count["no time"]:
-            raise self.refuse(
-                name, "no time", "which does not sort by time. Write dates as 2024-01-31."
-            )
         if count["no number"] and (
             role in ("time", "value") or count["truth"] == count["cells"] - count["blank"]
         ):
@@ -147,18 +133,17 @@ class _Survey:
 def typed(
     rows: pl.LazyFrame,
     roles: Mapping[str, Role],
-    file: Callable[[int], str],
     decimal: str | None,
     european: bool,
 ) -> pl.LazyFrame:
     """`european` says that "1.234" may well be over a thousand."""
-    survey = _Survey(rows, roles, file)
+    survey = _Survey(rows, roles)
     if survey.counts[EXTRA, "cells"]:
         raise survey.refuse(
             EXTRA, "cells", "so its columns may have shifted. Quote cells that hold the separator."
         )
     # Only as a file's last row: a series or a shop may well be called "Total".
-    if survey.counts[TOTAL, "last"] and survey.counts[TOTAL, "cells"] <= survey.files:
+    if survey.counts[TOTAL, "last"] and survey.counts[TOTAL, "cells"] == 1:
         raise survey.refuse(TOTAL, "cells", "so it is a sum, not a case. Delete that row.")
     numeric = [
         name for name, role in roles.items() if role != "key" and survey.is_numeric(name, role)
@@ -171,7 +156,10 @@ def typed(
             raise survey.refuse(
                 name, f"only {_MARKS[mark]}", f"which is no number with --decimal {mark}"
             )
-        if cells and survey.counts[name, "truth"] == cells:
+        if not survey.counts[name, "cells"]:
+            # It takes the type that other files give it.
+            columns[name] = pl.lit(None)
+        elif cells and survey.counts[name, "truth"] == cells:
             columns[name] = text.str.to_lowercase().replace_strict(
                 _TRUTH, [True, False], default=None
             )

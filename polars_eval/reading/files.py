@@ -57,6 +57,29 @@ def _within(folder: Path) -> list[str]:
     return sorted(found)
 
 
+@cache
+def _table_around(folder: Path) -> tuple[str, Path] | None:
+    """The kind and the root of the lake table, if any, that a folder is part of."""
+    if (folder / "_delta_log").is_dir():
+        return "Delta", folder
+    if any((folder / "metadata").glob("*.metadata.json")):
+        return "Iceberg", folder
+    return None if folder.parent == folder else _table_around(folder.parent)
+
+
+def _need_no_table(names: Sequence[str]) -> None:
+    """A lake table keeps the files that it has deleted, and only its log says which they are."""
+    _table_around.cache_clear()
+    for name in names:
+        if table := _table_around(Path(os.path.abspath(name)).parent):
+            kind, root = table
+            raise InputError(
+                f"{quote(name)} is part of the {kind} table {quote(str(root))}, whose files may "
+                f"hold deleted rows. Read it with pl.scan_{kind.lower()} in Python, or export its "
+                "current rows."
+            )
+
+
 def list_files(given: IntoPath | Sequence[IntoPath]) -> list[str]:
     files: dict[str, str] = {}
     for name in (os.fspath(each) for each in as_list(given)):
@@ -68,6 +91,8 @@ def list_files(given: IntoPath | Sequence[IntoPath]) -> list[str]:
         ]
         if not found:
             raise InputError(f"There is no file at {quote(name)}. Check the path.")
+        if found != [name] or len(as_list(given)) > 1:
+            _need_no_table(found)
         files |= {os.path.abspath(file): file for file in found}
     if not files:
         raise InputError("There are no files to read. Name at least one.")

@@ -24,6 +24,11 @@ class Header:
     #: What it was found with: a separator, or a sheet.
     found_with: Any = None
 
+    @property
+    def width(self) -> int:
+        """Up to its last name."""
+        return max(i for i, name in enumerate(self.names, 1) if name.strip())
+
     def matches(self, wanted: Iterable[str]) -> int:
         return len({plain(name) for name in wanted} & {plain(name) for name in self.names})
 

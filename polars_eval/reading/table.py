@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import csv
+import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
+from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import as_list
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.reading import cells, files
-from polars_eval.reading.cells import FILE, Role
-from polars_eval.reading.formats import EXTRA, ROW, TOTAL, Format, Opened, open_file
+from polars_eval.reading.formats import Format, open_file
 from polars_eval.reading.headers import plain
+from polars_eval.reading.opened import EXTRA, ROW, TOTAL, Role
 from polars_eval.scoring.plan import held
 
-_UNREADABLE = (OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PolarsError)
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    csv.Error,
+    struct.error,
+    zlib.error,
+    UnicodeError,
+    pl.exceptions.PolarsError,
+)
 
 
 def roles_of(
@@ -64,39 +73,59 @@ def explained(error: BaseException) -> str:
     return text
 
 
-def _opened(name: str, wanted: Collection[str], optional: Collection[str], how: Format) -> Opened:
+def _read(
+    name: str, roles: Mapping[str, Role], optional: Collection[str], how: Format
+) -> pl.LazyFrame:
     in_path = {plain(column): value for column, value in files.partitions(name).items()}
-    given = {column: in_path[plain(column)] for column in wanted if plain(column) in in_path}
+    given = {column: in_path[plain(column)] for column in roles if plain(column) in in_path}
+    opened = open_file(files.local(name), roles, {*optional, *given}, how)
+    have = opened.rows.collect_schema()
+    rows = opened.rows.with_columns(
+        pl.lit(value, pl.String).alias(column)
+        for column, value in given.items()
+        if column not in have
+    )
+    meant = {*how.text, *(column for column in opened.text if roles.get(column) != "number")}
+    schema = rows.collect_schema()
+    open_ = {c: role for c, role in roles.items() if schema.get(c) == pl.String and c not in meant}
+    if open_ or opened.separator:
+        rows = cells.typed(rows, open_, how.decimal, european=opened.separator == ";")
+    return rows.drop(ROW, EXTRA, TOTAL)
+
+
+def read_file(
+    name: str, roles: Mapping[str, Role], how: Format, optional: Collection[str] = ()
+) -> pl.LazyFrame:
+    """Text is read here to settle its types; nothing is held. `optional` may be absent."""
     try:
-        opened = open_file(files.local(name), wanted, {*optional, *given}, how)
-        have = opened.rows.collect_schema()
+        return _read(name, roles, optional, how)
     except InputError as error:
         raise InputError(f"{_label(name)}: {error}") from None
-    except (*_UNREADABLE, UnicodeError) as error:
+    except _UNREADABLE as error:
         raise InputError(f"{_label(name)} cannot be read: {explained(error)}") from None
-    constants = {k: pl.lit(v, pl.String) for k, v in given.items() if k not in have}
-    return replace(opened, rows=opened.rows.with_columns(**constants))
+
+
+def joined(parts: Sequence[pl.LazyFrame], roles: Mapping[str, Role]) -> pl.LazyFrame:
+    schemas = [part.collect_schema() for part in parts]
+    doubles = {name for schema in schemas for name in schema if schema[name] == pl.Float64}
+
+    def widened(part: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
+        # By way of its digits, a Float32 0.7 is still not below a cutoff of 0.7.
+        singles = (named(name) for name in doubles if schema.get(name) == pl.Float32)
+        return part.with_columns(each.cast(pl.String).cast(pl.Float64) for each in singles)
+
+    rows = pl.concat(map(widened, parts, schemas), how="diagonal_relaxed")
+    blank = [name for name, dtype in rows.collect_schema().items() if dtype == pl.Null]
+    return rows.with_columns(
+        named(name).cast(pl.String if roles.get(name) == "key" else pl.Float64) for name in blank
+    )
 
 
 def scan(
     names: Sequence[str], roles: Mapping[str, Role], how: Format, optional: Collection[str] = ()
 ) -> pl.LazyFrame:
-    """Text is read once here, to settle its types; nothing is held. `optional` may be absent."""
-    opened = [_opened(name, roles, optional, how) for name in names]
-    parts = [each.rows.with_columns(pl.lit(i).alias(FILE)) for i, each in enumerate(opened)]
-    rows = pl.concat(parts, how="diagonal_relaxed")
-    meant = {*how.text, *(c for each in opened for c in each.text if roles.get(c) != "number")}
-    schema = rows.collect_schema()
-    open_ = {c: role for c, role in roles.items() if schema.get(c) == pl.String and c not in meant}
-    if open_ or any(each.separator for each in opened):
-        european = any(each.separator == ";" for each in opened)
-        try:
-            rows = cells.typed(rows, open_, lambda i: _label(names[i]), how.decimal, european)
-        except _UNREADABLE as error:
-            for name in names if len(names) > 1 else ():
-                scan([name], roles, how, optional)
-            raise InputError(f"{_label(names[0])} cannot be read: {explained(error)}") from None
-    return rows.drop(FILE, ROW, EXTRA, TOTAL)
+    """Each file is read on its own terms."""
+    return joined([read_file(name, roles, how, optional) for name in names], roles)
 
 
 def scan_file(roles: Mapping[str, Role], how: Format, name: str) -> pl.LazyFrame:

@@ -108,7 +108,11 @@ def _synthesize(
     def made(values: pl.Series) -> pl.Series:
         if spreads.get(values.name) is not None:
             return _between(values, start, end, steps)
-        return (_commonest(values, near) if values.name in spreads else values).gather(start)
+        return (
+            _commonest(values.alias(""), near).alias(values.name)
+            if values.name in spreads
+            else values
+        ).gather(start)
 
     return pl.DataFrame([made(values) for values in rows])
 

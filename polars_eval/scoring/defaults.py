@@ -12,15 +12,18 @@ from polars_eval.core.errors import InputError, need_choice, quote
 from polars_eval.core.source import Source
 from polars_eval.core.types import Task
 from polars_eval.families.amounts import Amounts
+from polars_eval.families.codings import FEW_LABELS
 from polars_eval.families.labels import Labels
 from polars_eval.families.scores import Scores
-from polars_eval.formulas.catalog import IntoMetric, Metrics, metric, resolve, spec_of
+from polars_eval.formulas.catalog import IntoMetric, Metrics, resolve, spec_of
 from polars_eval.formulas.definition import SHARED, MetricSpec
 from polars_eval.formulas.family import FAMILIES
 from polars_eval.scoring.plan import take_models
+from polars_eval.scoring.slips import BINARY_ACTUALS
 
 #: Those of the label metrics that need no positive class.
 _ANY_LABELS = ["accuracy", "naive_accuracy", "balanced_accuracy"]
+_PEEK = 1000
 
 
 def _ends(source: Source, column: Column) -> set[float]:
@@ -48,6 +51,8 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
         )
     column = source.take(actual, "actual")
     of_classes = any(options.get(name) is not None for name in ("positive", "cutoff", "average"))
+    if source.may_peek and not of_classes:
+        _need_no_numbers(source, column, predicted)
     if of_classes or column.is_text or column.dtype == pl.Boolean or isinstance(predicted, dict):
         return "classification"
     if not column.dtype.is_integer():
@@ -62,18 +67,51 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
     )
 
 
+def _are_whole_scores(source: Source, actual: Column, models: Sequence[Any]) -> bool:
+    """Percentages and scorecard points are whole numbers, as labels are."""
+    if not (source.may_peek and all(model.dtype.is_integer() for model in models)):
+        return False
+    if all(_ends(source, model) <= {0, 1} for model in models):
+        return False
+    counts = source.rows().select(
+        classes=actual.raw.drop_nulls().n_unique(),
+        values=pl.min_horizontal(model.raw.n_unique() for model in models),
+    )
+    classes, values = source.collect(counts).row(0)
+    return bool(classes == 2 and values > FEW_LABELS)
+
+
+def _need_no_numbers(source: Source, actual: Column, predicted: Any) -> None:
+    """Amounts that were saved as text would pass for labels that never match."""
+    calls = take_models(source, predicted).get(None)
+    if not (isinstance(calls, Column) and actual.dtype == calls.dtype == pl.String):
+        return
+    rows = source.collect(source.rows().head(_PEEK)).select(actual=actual.raw, calls=calls.raw)
+    rows = rows.drop_nulls()
+    if rows.cast(pl.Float64, strict=False).null_count().sum_horizontal().item():
+        return
+    strays = rows.filter(~pl.col("calls").is_in(pl.col("actual").implode()))["calls"]
+    if strays.n_unique() > FEW_LABELS and 2 * len(strays) > rows.height:
+        raise InputError(
+            f"Columns {quote(actual.name)} and {quote(calls.name)} hold numbers as text, such as "
+            f"{quote(strays[0])}. Cast them to a number type; or if they are classes, pass "
+            'task="classification".'
+        )
+
+
 def _for_classes(source: Source, actual: Any, predicted: Any, options: dict[str, Any]) -> list[Any]:
     models = take_models(source, predicted).values()
     open_set = options.get("positive") is None and options.get("average") is None
-    macro_f: IntoMetric = metric("f_score", average="macro", name="macro_f_score")
     if options.get("cutoff") is not None:
         return [*Scores.defaults, *Labels.defaults]
     if any(isinstance(model, ColumnSet) for model in models):
-        return [*Scores.defaults, *_ANY_LABELS, macro_f if open_set else "f_score", "mcc"]
+        return [*Scores.defaults, *_ANY_LABELS, "macro_f_score" if open_set else "f_score", "mcc"]
     if any(not (model.is_text or model.is_whole) for model in models):  # type: ignore[union-attr]
         return list(Scores.defaults)
+    if _are_whole_scores(source, source.take(actual, "actual"), list(models)):
+        return list(Scores.defaults)
     if open_set and source.take(actual, "actual").is_text:
-        return [*_ANY_LABELS, macro_f, "mcc"]
+        return [*_ANY_LABELS, "macro_f_score", "mcc"]
     return list(Labels.defaults)
 
 
@@ -102,6 +140,8 @@ def choose(
     if metrics is None:
         classes = (task or infer_task(source, actual, predicted, options)) == "classification"
         metrics = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
+        if not (classes or task):
+            return [each.advised(BINARY_ACTUALS) for each in resolve(metrics, options)]
     return resolve(metrics, options)
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_eval.core.columns import Column, ColumnSet, Fault, as_expr, name_of
 from polars_eval.core.errors import InputError
+from polars_eval.core.times import checked_times
 from polars_eval.formulas import audit, probe
 from polars_eval.formulas.compile import (
     apply_formula,
@@ -42,6 +43,8 @@ def with_types(
     def planned(typed: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
         raws = [raw.cast(pl.Float64) if dtype == pl.Null else raw for raw, dtype in typed]
         dtypes = [pl.Float64() if dtype == pl.Null else dtype for _, dtype in typed]
+        for i in (i for i, (_, role) in enumerate(inputs) if role == "order_by"):
+            raws[i] = checked_times(raws[i], names[i], dtypes[i])
         slots = [f"column{i}" for i in range(len(raws))]
         if not all(raw.meta.is_column() for raw in raws):
             # In one struct, a constant or an aggregate is repeated for every row.

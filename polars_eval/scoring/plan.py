@@ -18,6 +18,7 @@ from polars_eval.formulas.compile import Check, CompiledMetric, compile_metric
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Holds, Role
 from polars_eval.guards.report import Checks
+from polars_eval.scoring.slips import pooled_models
 from polars_eval.scoring.stacking import PLACE, stack, within_model
 from polars_eval.statistics.base import Groups, Statistic
 from polars_eval.statistics.registry import Registry, Window, union, with_windows
@@ -275,11 +276,21 @@ def _need_inputs(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> 
             raise InputError(f"{definition.name} needs predicted. Name its column.")
 
 
-def make_plan(source: Source, actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Plan:
+def make_plan(
+    source: Source,
+    actual: Any,
+    predicted: Any,
+    metrics: Sequence[MetricSpec],
+    *,
+    pools: bool = False,
+) -> Plan:
+    """`pools` says that a column "model" is left out on purpose."""
     _need_inputs(actual, predicted, metrics)
     column = None if actual is None else source.take(actual, "actual")
     models = take_models(source, actual if predicted is None else predicted)
     bound = tuple(metric.bound(source.take) for metric in metrics)
+    if not pools and None in models and (pooled := pooled_models(source)):
+        bound = tuple(metric.advised(pooled) for metric in bound)
     each = tuple(Model(label, predictions, bound) for label, predictions in models.items())
     # Where no metric reads an actual, any column will do.
     column = column or each[0].columns[0]
@@ -315,7 +326,7 @@ def reuse(plan: Plan) -> Plan:
 
     def of_metric(metric: MetricSpec) -> Any:
         options = tuple((name, type(value), value) for name, value in metric.options.items())
-        return metric.definition, metric.name, options
+        return metric.definition, metric.name, options, metric.advice
 
     # 1 and True are equal, but not as labels.
     models = tuple(

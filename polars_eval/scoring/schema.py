@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping
 from functools import partial, update_wrapper
 from typing import Any
@@ -11,14 +10,17 @@ import pandera.polars as pa
 import polars as pl
 from pandera.engines import polars_engine
 
+from polars_eval.core.columns import is_pattern
+from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Flags, IntoColumn, Predictions
 from polars_eval.formulas import reserved
 from polars_eval.formulas.catalog import Metrics, find_stored, resolve
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import allowed
-from polars_eval.scoring.plan import Plan, held, make_plan
-from polars_eval.statistics.table import attach
+from polars_eval.scoring.plan import held, make_plan
+from polars_eval.statistics.sums import RowCount
+from polars_eval.statistics.table import attach, tabulate
 
 
 @polars_engine.Engine.register_dtype(equivalents=["polars_eval.number"])
@@ -42,46 +44,30 @@ def _metric(record: Mapping[str, Any]) -> MetricSpec:
     return MetricSpec(definition, record["name"], record["options"]).with_shared({})
 
 
-class _Last:
-    """pandera runs checks one by one, and they all read the same table."""
-
-    seen: tuple[Any, Any, tuple[Plan, pl.LazyFrame, pl.DataFrame]] | None = None
-
-    @classmethod
-    def judged(
-        cls, frame: pl.LazyFrame, arguments: dict[str, Any]
-    ) -> tuple[Plan, pl.LazyFrame, pl.DataFrame]:
-        seen = cls.seen
-        if seen and seen[0]() is frame and seen[1] is arguments:
-            return seen[2]
-        source = Source(frame, arguments["by"])
-        metrics = [_metric(each) for each in arguments["metrics"]]
-        plan = make_plan(source, arguments["actual"], arguments["predicted"], metrics)
-        rows = source.rows()
-        result = plan, plan.grouped(rows).rows, plan.tabulate(rows).collect()
-        cls.seen = weakref.ref(frame, cls.forget), arguments, result
-        return result
-
-    @classmethod
-    def forget(cls, _: object) -> None:
-        cls.seen = None
-
-
 def polars_eval_guard(data: Any, *, flag: str, arguments: dict[str, Any]) -> bool | pl.LazyFrame:
-    """True where a row does not raise `flag`."""
-    plan, rows, table = _Last.judged(data.lazyframe, arguments)
+    """True where a row does not raise `flag`.
+
+    Each check computes only what it reads. Sharing more would risk a verdict on rows that have
+    since changed, as pandera does not say when one validation ends.
+    """
+    source, metrics = Source(data.lazyframe, arguments["by"]), map(_metric, arguments["metrics"])
+    plan = make_plan(source, arguments["actual"], arguments["predicted"], [*metrics], pools=True)
     checks = [c for compiled in plan.every_metric for c in compiled.checks if c.flag == flag]
-    fired = {f"fired{i}": check.count.is_not_null() for i, check in enumerate(checks)}
-    groups = table.with_columns(**fired).select(*plan.slots, *fired)
-    if not any(groups[name].any() for name in fired):
+    if not checks:
         return True
-    if flag == "no_rows":
-        return False
+    fired = {f"fired{i}": check.count.is_not_null() for i, check in enumerate(checks)}
+    read = {name for each in fired.values() for name in each.meta.root_names()}
+    rows = plan.grouped(source.rows())
+    wanted = [s for s in plan.statistics if s.name in read or isinstance(s, RowCount)]
+    groups = tabulate(rows, wanted).with_columns(**fired).select(*plan.slots, *fired).collect()
+    is_broken = any(groups[name].any() for name in fired)
+    if flag == "no_rows" or not is_broken:
+        return not (is_broken or (flag == "no_rows" and groups.is_empty()))
     faults = (
         pl.col(name) & (True if check.rows is None else check.rows.fill_null(False))
         for name, check in zip(fired, checks, strict=True)
     )
-    return attach(rows, groups.lazy(), plan.slots).select(~pl.any_horizontal(faults))
+    return attach(rows.rows, groups.lazy(), plan.slots).select(~pl.any_horizontal(faults))
 
 
 def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
@@ -105,6 +91,8 @@ def _columns(
     wanted += [(value, kind == "number") for value, kind in held(actual, predicted, metrics)]
     columns = {}
     for value, numeric in wanted:
+        if isinstance(value, str) and is_pattern(value):
+            raise InputError(f"pandera takes the name {quote(value)} for a pattern. Rename it.")
         if isinstance(value, str):
             dtype: Any = Number() if numeric else None
             columns[value] = pa.Column(dtype, nullable=True)

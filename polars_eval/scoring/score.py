@@ -27,11 +27,13 @@ def prepare(
     options: dict[str, Any],
     per: Columns | None = None,
     per_weight: IntoColumn | None = None,
+    *,
+    pools: bool = False,
 ) -> tuple[Source, Plan]:
     source = Source(frame, by)
     units = Per.of(source, per, per_weight)
     chosen = choose(source, actual, predicted, metrics, task, options)
-    return source, units.applied(make_plan(source, actual, predicted, chosen))
+    return source, units.applied(make_plan(source, actual, predicted, chosen, pools=pools))
 
 
 def named_values(plan: Plan) -> list[pl.Expr]:
@@ -130,11 +132,12 @@ def check(
     task: Task | None = None,
     guard: Guard = "quiet",
     allow: Flags | None = None,
+    advice: bool = False,
     **options: Any,
 ) -> Frame:
     """What the guards of `score` find: the groups, `metric`, `flag`, `column`, `rows`, `message`.
 
-    Flags in `allow` are left out.
+    Flags in `allow` are left out, and so is advice unless `advice` is true.
 
     >>> df = pl.DataFrame({"sales": [0.0, 5.0], "forecast": [1.0, 4.0]})
     >>> df.eval.check("sales", "forecast", metrics=["mape"]).drop("message").rows()
@@ -146,6 +149,7 @@ def check(
     checks = plan.checks.without(policy.allow)
     table = plan.scores(source.rows()).drop("^(value|n)[0-9]*$")
     table = reported(frame, source, table, checks, policy)
+    checks = checks if advice else checks.where(advice=False)
     if isinstance(frame, pl.DataFrame):
         return checks.findings(source.collect(table))
     groups = table.select(plan.named_groups()).collect_schema()

@@ -92,6 +92,19 @@ class StateLayout:
         every = union([*self.plan.statistics, *self.optional.values()])
         return [statistic for statistic in every if isinstance(statistic, Mergeable)]
 
+    def of_no_rows(self, key: str, bits: int) -> pl.Expr:
+        """The state that stands in for a statistic of a rule that a file is older than."""
+        statistic, every = self.needed[key], self.plan.every_metric
+        asked = (r for each in every for r in each.requests if r.statistic.name == statistic.name)
+        if not all(request.optional for request in asked):
+            raise KeyError(key)
+        columns = [c for each in every for c in each.inputs.columns.values()]
+        columns += [c for model in self.plan.models for c in model.columns]
+        groups = Groups(pl.LazyFrame(schema={c.slot: c.dtype for c in columns}), {})
+        assert isinstance(statistic, Mergeable)
+        state = side_by_side(groups, {statistic.name: statistic.state(groups, bits)}).collect()
+        return pl.lit(state.to_series()).gather(pl.repeat(0, pl.len()))
+
     def digests_of(self, metric: str) -> set[str]:
         """The keys of the terms that a metric's author did not label."""
         prefix = f"0/{metric}/"
@@ -139,7 +152,7 @@ class States:
                 # Integers, for one, have no count of infinities.
                 found.setdefault(statistic.name, pl.repeat(0.0, pl.len()))
             elif statistic.name not in found:
-                raise KeyError(key)
+                found[statistic.name] = layout.of_no_rows(key, bits)
             elif isinstance(statistic, SeenLabels):
                 found[statistic.name] = found[statistic.name].cast(pl.List(plan.actual.dtype))
         keys = [pl.col(slot).cast(dtype) for slot, dtype in plan.key_types.items()]

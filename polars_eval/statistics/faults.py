@@ -56,9 +56,10 @@ def suspicious(faults: Iterable[Fault]) -> pl.Expr:
             known = ranges.get(column, (-math.inf, math.inf))
             ranges[column] = (max(low, known[0]), min(high, known[1]))
         else:
-            alike = conditions.setdefault(tuple(fault.rows.meta.root_names()), [])
-            if not any(fault.rows.meta.eq(known) for known in alike):
-                alike.append(fault.rows)
+            rows = fault.rows if fault.cheaper is None else fault.cheaper
+            alike = conditions.setdefault(tuple(rows.meta.root_names()), [])
+            if not any(rows.meta.eq(known) for known in alike):
+                alike.append(rows)
     every = [condition for alike in conditions.values() for condition in alike]
     if ranges:
         options = {"ranges": [(float(low), float(high)) for low, high in ranges.values()]}

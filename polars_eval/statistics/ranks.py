@@ -96,7 +96,7 @@ class ClassRanks(Sorted):
 
     kind = "class_ranks"
     unmergeable = "it ranks many classes; name one with positive=..."
-    pairing: Literal["rest", "balanced", "pooled"] = field(kw_only=True)
+    pairing: Literal["rest", "balanced", "pairs", "pooled"] = field(kw_only=True)
 
     @property
     def options(self) -> dict[str, Any]:

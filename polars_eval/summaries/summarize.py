@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,9 +39,8 @@ class Request:
                 "A summary takes no per, since a unit's rows may lie in several parts. Give the "
                 "unit in by, or score each unit first and summarize those values with mean_score."
             )
-        source, plan = prepare(
-            frame, self.actual, self.predicted, self.metrics, self.by, self.task, dict(self.options)
-        )
+        given = (self.actual, self.predicted, self.metrics, self.by, self.task, dict(self.options))
+        source, plan = prepare(frame, *given, pools=True)
         return source, SummarySpec.of(source, plan, resolution)
 
 
@@ -49,19 +48,17 @@ class Request:
 class Summarizer:
     #: By part: what it is of, and the expressions that give its columns.
     specs: Mapping[str, tuple[SummarySpec, list[pl.Expr]]]
+    #: Those of the frame that it reads.
+    columns: Sequence[str]
 
     @classmethod
     def of(
         cls, frame: pl.DataFrame | pl.LazyFrame, requests: Mapping[str, Request], resolution: int
     ) -> Summarizer:
         planned = {name: each.planned(frame, resolution) for name, each in requests.items()}
-        return cls({name: (spec, source.exprs()) for name, (source, spec) in planned.items()})
-
-    @property
-    def columns(self) -> list[str]:
-        """Those of the frame that it reads."""
-        exprs = (expr for _, own in self.specs.values() for expr in own)
-        return list(dict.fromkeys(name for expr in exprs for name in expr.meta.root_names()))
+        specs = {name: (spec, source.exprs()) for name, (source, spec) in planned.items()}
+        read = (name for source, _ in planned.values() for name in source.read)
+        return cls(specs, list(dict.fromkeys(read)))
 
     def _of_batch(self, batch: pl.DataFrame) -> Parts:
         def own(exprs: list[pl.Expr]) -> pl.DataFrame:

@@ -100,6 +100,8 @@ def _addresses(owner: str, compiled: CompiledMetric) -> Iterator[tuple[Statistic
     asked: Counter[str] = Counter()
     for request in compiled.requests:
         statistic, number = request.statistic, None
+        if request.optional:
+            continue
         if isinstance(statistic, Ranks) and request.scope != "formula":
             continue  # A rule read the formula's sort without asking for it.
         asked[request.scope] += 1

@@ -18,6 +18,8 @@ enum Pairing {
     Rest,
     /// The same with every class given equal weight, which makes the mean area Hand and Till's.
     Balanced,
+    /// The mean of each class against each other one. A partial area needs this.
+    Pairs,
     /// One result, over every pair of a row and a class.
     Pooled,
 }
@@ -75,7 +77,7 @@ impl Kernel for ClassRanks {
             class_of.push(if known { class as usize } else { 0 });
             *weight = if known { *weight } else { 0.0 };
         }
-        let balanced = self.pairing == Pairing::Balanced;
+        let balanced = matches!(self.pairing, Pairing::Balanced | Pairing::Pairs);
         let scales = balanced.then(|| balance(&cases, &weights, &class_of, count));
         let pooled = self.pairing == Pairing::Pooled;
         let width = if pooled { 1 } else { count };
@@ -86,19 +88,31 @@ impl Kernel for ClassRanks {
                 false => super::ordered::sort(&cases, column + 1),
             }?;
             let results = cases.each(&weights, |result, group, weights| {
-                let mass = |item: &[u64; 2]| {
-                    let at = item[1] as usize;
-                    let (class, row) = if pooled {
-                        (at / rows, at % rows)
-                    } else {
-                        (column, at)
+                let against = |rival: Option<usize>| {
+                    let mass = |item: &[u64; 2]| {
+                        let at = item[1] as usize;
+                        let (class, row) = if pooled {
+                            (at / rows, at % rows)
+                        } else {
+                            (column, at)
+                        };
+                        let own = class_of[row];
+                        let counts = own == class || rival.is_none_or(|rival| own == rival);
+                        let scale = scales.as_ref().map_or(1.0, |all| all[result][own]);
+                        let weight = if counts { weights[row] * scale } else { 0.0 };
+                        by_label(&[u64::from(own == class)], weight)
                     };
-                    let scale = scales
-                        .as_ref()
-                        .map_or(1.0, |all| all[result][class_of[row]]);
-                    by_label(&[u64::from(class_of[row] == class)], weights[row] * scale)
+                    measure(&Path::new(&sorted, group, mass), &self.measures.all)
                 };
-                measure(&Path::new(&sorted, group, mass), &self.measures.all)
+                let is_rival = |&rival: &usize| {
+                    rival != column && scales.as_ref().is_some_and(|all| all[result][rival] > 0.0)
+                };
+                if self.pairing != Pairing::Pairs || !(0..count).any(|rival| is_rival(&rival)) {
+                    return against(None);
+                }
+                let pairs: Vec<_> = (0..count).filter(is_rival).map(Some).map(against).collect();
+                let mean = |i| pairs.iter().map(|pair| pair[i]).sum::<f64>() / pairs.len() as f64;
+                (0..pairs[0].len()).map(mean).collect()
             });
             for (result, values) in results.into_iter().enumerate() {
                 table[result * width + column] = values;

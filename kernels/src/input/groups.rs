@@ -154,6 +154,12 @@ fn of_text(key: &StringChunked) -> Codes {
 fn of_column(key: &Series) -> PolarsResult<Codes> {
     match key.dtype() {
         DataType::String => Ok(of_text(key.str()?)),
+        DataType::Int128 => {
+            let values: Vec<_> = key.i128()?.iter().collect();
+            Ok(by_hashing(values.len(), |block, out| {
+                out.extend_from_slice(&values[block])
+            }))
+        }
         dtype if dtype.is_integer() || dtype.is_bool() => of_integers(key),
         dtype => polars_bail!(ComputeError: "cannot group by {dtype}"),
     }

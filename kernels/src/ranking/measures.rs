@@ -63,7 +63,7 @@ fn share_below(limit: f64, from: f64, to: f64) -> f64 {
 }
 
 fn precision_step(a: &Point, b: &Point) -> f64 {
-    (b.tp - a.tp) * (b.tp / b.depth().max(f64::MIN_POSITIVE))
+    (b.tp - a.tp) * (b.tp / b.depth().max(f64::from_bits(1)))
 }
 
 impl Measure {
