@@ -90,3 +90,8 @@ def test_groups_nulls_dates_and_types():
         old.eval.drift(reference=old.drop("x"), columns="x")
     drawn = new.eval.plot.drift(reference=old, columns=["x", "g", "d"]).to_json()
     assert '"bin": "null"' in drawn and "2024-01-07" in drawn
+
+
+def test_a_narrower_float_is_no_drift():
+    old = pl.DataFrame({"x": [0.1, 0.2, 0.7] * 100})
+    assert old.cast(pl.Float32).eval.drift(reference=old).select("psi", "ks").row(0) == (0, 0)

@@ -293,7 +293,7 @@ def test_a_broken_model_leaves_the_others_alone():
 
 
 def test_fold_summary_never_averages_an_undefined_fold_away():
-    frame = binary().with_columns(fold=pl.int_range(400) % 4, other=1 - pl.col("score"))
+    frame = binary().with_columns(fold=pl.int_range(400) % 4, other=pl.col("score") / 2)
     each = [sk.roc_auc_score(p["actual"], p["score"]) for p in frame.partition_by("fold")]
     found = (
         frame.lazy().eval.fold_summary("actual", ["score", "other"], metrics="roc_auc").collect()

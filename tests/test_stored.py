@@ -67,6 +67,7 @@ def test_a_baseline_gives_its_figures_and_gates(version, name):
         score=0.98 - 0.96 * pl.col("label"),
         guess=pl.col("kind").replace({"x": "y", "y": "z", "z": "x"}),
     )
+    spec = {**spec, "allow": [*spec.get("allow", []), "below_chance"]}
     assert "worsened" in spoilt.eval.gate(spec, baseline=baseline).table["reason"]
 
 

@@ -14,6 +14,7 @@ from scipy import stats
 
 import polars_eval as pe
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*below_chance")
 START = dt.date(2024, 1, 1)
 
 
@@ -218,7 +219,7 @@ def test_scores_are_watched_while_labels_are_pending():
     new = new.with_columns(kind=pl.when(on(51, 0)).then(pl.lit("z")).otherwise("kind"))
     result = gated(inverted(new, on(44, 1)), rules, since=day(51))
     assert said(result) == [(day(44), 1, "worsened"), (day(51), 0, "drifted")]
-    assert "other values went from 0% to 100%" in str(result)
+    assert 'values such as "z" went from 0% to 100%' in str(result)
     assert said(result, "pending") == [(day(51), g, "labels_pending") for g in (0, 1)]
     assert "no_history" in gated(new.filter(on(50)), rules).table["reason"]
 
@@ -349,6 +350,57 @@ def test_the_command_line_replays_a_year_as_a_digest(run, tmp_path):
     assert "roc_auc, g=1" in (tmp_path / "g.svg").read_text()
     assert run(*command, "--streaming").output.splitlines()[0] == done.output.splitlines()[0]
     assert "in 1 of 1 window" in run(*command, "--since", "2024-04-09").output
+
+
+def test_a_collapse_of_many_categories_is_drift():
+    rules = spec({"drift": "kind"}, by=None)
+    old, new = (
+        each.with_columns(kind=pl.format("k{}", pl.col("score").hash() % 900))
+        for each in (OLD, NEW)
+    )
+    broken = new.with_columns(kind=pl.when(on(44)).then(pl.lit("UNKNOWN")).otherwise("kind"))
+    failed = gated(broken, {**rules, "confidence": 0.999}, old).table.filter(status="fail")
+    assert failed["window"].to_list() == [day(44)] and '"UNKNOWN"' in failed["message"][0]
+
+
+def test_a_baseline_names_its_bad_nights_and_the_digits_it_cannot_see():
+    for gate in (STEADY, {"drift": "score"}):
+        broken = OLD.with_columns(score=pl.when(on(9)).then(-pl.col("score")).otherwise("score"))
+        with pytest.warns(pe.GuardWarning, match='far worse in "2024-01-10" than'):
+            broken.eval.baseline(spec(gate))
+    with pytest.warns(pe.GuardWarning, match="past its first 5 digits"):
+        OLD.with_columns(pl.col("score") + 2_024_000).eval.baseline(spec({"drift": "score"}))
+
+
+def test_with_windows_the_files_confidence_tightens_no_limit():
+    gate = {"metric": "roc_auc", "min": 0.75}
+    assert NEW.eval.gate(spec(gate, confidence=0.997)).passed
+    assert not NEW.eval.gate(spec({**gate, "confidence": 0.997})).passed
+
+
+def test_labels_that_fall_due_at_a_weekend_are_judged_on_monday():
+    frame = nights(40, rows=2).filter(pl.col("date").dt.weekday() < 6)
+    rules, days, judged = (
+        spec({"metric": "mae", "max": 9}, by=None, label_delay="3d"),
+        frame["date"].unique().sort(),
+        [],
+    )
+    for today in days:
+        table = frame.filter(pl.col("date") <= today).eval.gate(rules, since=today).table
+        judged += table.filter(status="pass")["window"].to_list()
+    assert judged == days[:-3].to_list()
+
+
+def test_what_no_rule_sees_is_warned_of():
+    rules = spec(skip_below=5)
+    assert said(gated(NEW.filter(on(40)).head(20), rules), "warn") == [
+        (day(40), g, "too_few_rows") for g in (0, 1)
+    ]
+    misdated = NEW.with_columns(date=pl.when(on(51)).then(day(4000)).otherwise("date"))
+    assert said(gated(misdated, rules, since=day(51))) == [(day(4000), None, "far_ahead")]
+    grown = pl.concat([NEW.filter(on(40)), NEW.filter(on(40, 0)).with_columns(pl.col("g") + 9)])
+    found = gated(grown, spec(skip_below=50), with_rare(OLD, range(40)))
+    assert said(found) == [(day(40), 9, "new_group")]
 
 
 @needs_reference

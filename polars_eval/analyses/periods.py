@@ -23,6 +23,9 @@ def _common_type(new: Column, old: Column) -> pl.DataType:
         return new.dtype
     if new.is_text and old.is_text:
         return pl.String()
+    if set(both) == {pl.Float32(), pl.Float64()}:
+        # Widened, a Float32 0.1 is no longer the other frame's 0.1.
+        return pl.Float32()
     if new.is_number and old.is_number:
         empty = [pl.DataFrame(schema={"value": dtype}) for dtype in both]
         return pl.concat(empty, how="vertical_relaxed").dtypes[0]

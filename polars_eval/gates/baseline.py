@@ -12,17 +12,17 @@ import numpy as np
 import polars as pl
 
 from polars_eval.core import times
-from polars_eval.core.errors import InputError, counted, describe_group, quote
+from polars_eval.core.errors import InputError, counted, describe_group, listing, quote
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift, formats
-from polars_eval.gates.batch import Batch
-from polars_eval.gates.history import MetricHistory, series_of
-from polars_eval.gates.keys import Key
+from polars_eval.gates.batch import DIGITS, Batch
+from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
+from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.readings import GroupEstimate, Readings, read
 from polars_eval.gates.record import Baseline, BaselineEntry, sampling_of
 from polars_eval.gates.rules import THIN, figure
 from polars_eval.gates.spec import WORSENING, Gate, Spec
-from polars_eval.gates.windows import Schedule
+from polars_eval.gates.windows import Schedule, Window
 from polars_eval.guards.report import announce
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
 
@@ -53,6 +53,15 @@ def _many_days(batch: Batch) -> Iterator[str]:
                     "the gate file."
                 )
                 return
+
+
+def _blurred(batch: Batch) -> Iterator[str]:
+    for column in filter(batch.is_blurred, batch.spec.drifting):
+        yield (
+            f"Column {quote(column)}, given as drift, varies mostly past its first {DIGITS} "
+            "digits, which are all that a gate reads.\n"
+            "  Subtract its usual value first."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +114,12 @@ class _Maker:
         entry = _entry(self.pooled[key].estimates[place], noisy=noisy)
         if not (spec.clock and gates):
             return entry
+        return replace(entry, windows=series_of(self._kept(place, key).values(), stored=True))
+
+    def _kept(self, place: int, key: Key) -> dict[Window, GroupEstimate]:
         cells = self.windowed.of_group(key, self.schedule.ripe)
-        least = max(min(gate.skip_below for gate in gates), 1)
-        kept = (cell.estimates[place] for _, cell in cells if cell.estimates[place].n >= least)
-        return replace(entry, windows=series_of(kept, stored=True))
+        least = max(min(gate.skip_below for gate in self.spec.worsening_gates(place)), 1)
+        return {w: cell.estimates[place] for w, cell in cells if cell.estimates[place].n >= least}
 
     @cached_property
     def entries(self) -> list[dict[Key, BaselineEntry]]:
@@ -120,7 +131,7 @@ class _Maker:
         return found
 
     @cached_property
-    def drift(self) -> dict[str, dict[str, Any]]:
+    def drift(self) -> dict[str, tuple[dict[str, Any], dict[Key, list[Window]]]]:
         def least(column: str) -> int:
             return min(gate.skip_below for gate in self.spec.gates if gate.column == column)
 
@@ -135,7 +146,7 @@ class _Maker:
 
     def need_windows(self, gate: Gate) -> None:
         if gate.column:
-            stored = self.drift[gate.column]["groups"]
+            stored = self.drift[gate.column][0]["groups"]
             counts = {tuple(group["group"]): len(group["windows"]["n"]) for group in stored}
             counts = {key: count for key, count in counts.items() if key or not self.spec.by}
         else:
@@ -146,10 +157,36 @@ class _Maker:
             fix = "Use a longer stretch of time, or a shorter every."
             if len(few) < len(counts):
                 fix = "Use a longer stretch of time, or set skip_below to leave rare groups out."
+            elif gate.skip_below:
+                fix += f" Windows with under {gate.skip_below:,} rows (skip_below) do not count."
             raise InputError(
                 f"{gate.name} has a value in {counted(few.get(key, 0), 'window')}"
                 f"{self._where(key)}, and learning what is normal takes at least "
                 f"{FEWEST_WINDOWS}. {fix}"
+            )
+
+    def outliers(self, gate: Gate) -> Iterator[str]:
+        """A bad night in the baseline would make bad nights normal."""
+        histories: Mapping[Key, MetricHistory | DriftHistory]
+        if gate.column:
+            record, windows = self.drift[gate.column]
+            stored = ((tuple(g["group"]), g["counts"], g["windows"]) for g in record["groups"])
+            histories = {key: DriftHistory(np.array(counts), own) for key, counts, own in stored}
+        else:
+            histories = self._histories(gate)
+            windows = {key: list(self._kept(gate.metric or 0, key)) for key in histories}
+        odd = {
+            windows[key][place]
+            for key, history in histories.items()
+            if history.windows >= FEWEST_WINDOWS
+            for place in history.outliers
+        }
+        if odd:
+            names = listing(as_text(self.schedule.typed([*odd]).sort()))
+            yield (
+                f"{gate.name} is far worse in {names} than in the baseline's other windows, which "
+                "widens its normal band.\n"
+                "  If that was a fault, filter those rows out of the baseline."
             )
 
     def weakness(self, gate: Gate) -> Iterator[str]:
@@ -193,7 +230,7 @@ class _Maker:
             **sampling_of(self.spec),
             "groups": sizes,
             "metrics": metrics,
-            "drift": list(self.drift.values()),
+            "drift": [record for record, _ in self.drift.values()],
         }
 
 
@@ -213,10 +250,11 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
             )
         labelled = batch.until(schedule.ripe[-1] or 0)
     maker = _Maker(batch, labelled, readings, schedule, measures_all)
-    said = [*maker.complaints(), *_many_days(batch)]
+    said = [*maker.complaints(), *_many_days(batch), *_blurred(batch)]
     for gate in spec.gates if spec.clock else ():
         if gate.needs_baseline:
             maker.need_windows(gate)
+            said += maker.outliers(gate)
         if gate.rule in WORSENING:
             said += maker.weakness(gate)
     announce(list(dict.fromkeys(said)), "warn")

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from polars_eval.analyses.drift import is_ordered
+from polars_eval.analyses.stability import BINS
 from polars_eval.core.columns import Column, as_expr
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, count_groups
@@ -34,7 +35,7 @@ VALUE, COUNT = "\0value", "\0count"
 #: Text columns by these names are looked at for dates.
 DATE_NAMES = ("date", "day", "time", "timestamp", "ds")
 #: Drift is judged on this many significant digits, which keeps a summary small.
-_DIGITS = 5
+DIGITS = 5
 
 
 def need_few_groups(count: int, *, windowed: bool = False) -> None:
@@ -58,7 +59,7 @@ def coarse(column: Column, values: pl.Expr) -> pl.Expr:
         values = values.to_physical()
     elif not (is_ordered(column.dtype) or column.is_number):
         return values
-    return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300).round_sig_figs(_DIGITS)
+    return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300).round_sig_figs(DIGITS)
 
 
 def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
@@ -111,6 +112,10 @@ class Batch:
     def until(self, last: int) -> Batch:
         """Without the windows after that one."""
         raise NotImplementedError
+
+    def is_blurred(self, column: str) -> bool:
+        """Whether `coarse` is known to leave too few of a column's values to bin."""
+        return False
 
 
 def setup_of(
@@ -182,6 +187,11 @@ class RowBatch(Batch):
         value = coarse(Source(self._rows).take(column, "drift"), as_expr(column, "drift"))
         found = self._rows.group_by(*keys, value.alias(VALUE)).len(COUNT)
         return found.sort(keys) if keys else found
+
+    def is_blurred(self, column: str) -> bool:
+        exact = as_expr(column, "drift")
+        rounded = coarse(Source(self._rows).take(column, "drift"), exact).n_unique()
+        return bool(self._rows.select((rounded < BINS) & (exact.n_unique() > 2 * BINS)).item())
 
     def dates(self) -> pl.DataFrame:
         return pl.DataFrame([each for each in self._rows if might_be_dates(each.name, each.dtype)])

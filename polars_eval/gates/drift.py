@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from polars_eval.inference.units import Array
 
 #: A category with fewer rows in the baseline has no bin of its own.
 _FEWEST = 10
+#: Rare categories are dealt into this many bins. In one, a collapse to one value would not show.
+_OTHERS = 10
 
 
 @dataclass(frozen=True)
@@ -55,47 +58,60 @@ def _bins_of(values: pl.DataFrame) -> list[Any]:
     return totals[VALUE].filter(counts >= least).to_list()
 
 
-def _counts(values: pl.DataFrame, bins: Sequence[Any]) -> tuple[list[Window], Array]:
-    """By window and bin. The last two are for what lies past all `bins`, and for nulls."""
-    own = values[VALUE]
-    if own.dtype == pl.Float64 and own.count():
-        places = np.searchsorted(bins, own.to_numpy())
+def _places(values: pl.Series, bins: Sequence[Any], *, is_ordered: bool) -> tuple[Array, int]:
+    """Each value's bin, and the number of bins. The last is for nulls."""
+    if is_ordered:
+        places, count = np.searchsorted(bins, values.cast(pl.Float64).to_numpy()), len(bins) + 2
     else:
         known = {name: place for place, name in enumerate(bins)}
-        places = np.array([known.get(name, len(bins)) for name in own], int)
-    places[own.is_null().to_numpy()] = len(bins) + 1
+        dealt = (len(bins) + zlib.crc32(str(name).encode()) % _OTHERS for name in values)
+        places, count = np.array([*map(known.get, values, dealt)], int), len(bins) + _OTHERS + 1
+    places[values.is_null().to_numpy()] = count - 1
+    return places, count
+
+
+def _counts(values: pl.DataFrame, places: Array, bins: int) -> tuple[list[Window], Array, Array]:
+    """The windows; the counts by window and bin; and there, the row of the commonest value."""
     windows: list[Window] = [None]
-    rows = np.zeros(len(own), int)
+    rows = np.zeros(len(places), int)
     if WINDOW in values:
         distinct, rows = np.unique(values[WINDOW].to_physical().to_numpy(), return_inverse=True)
         windows = distinct.tolist()
-    counts = np.zeros((len(windows), len(bins) + 2))
+    counts, commonest = np.zeros((len(windows), bins)), np.full((len(windows), bins), -1)
     np.add.at(counts, (rows, places), values[COUNT].to_numpy())
-    return windows, counts
+    if values[VALUE].dtype == pl.String:
+        order = values.select(pl.arg_sort_by(COUNT, VALUE)).to_series().to_numpy()
+        commonest[rows[order], places[order]] = order
+    return windows, counts, commonest
 
 
 @np.errstate(all="ignore")
-def recorded(batch: Batch, column: str, skip_below: int) -> dict[str, Any]:
-    """What a baseline keeps of a column."""
-    groups, is_ordered = [], False
+def recorded(
+    batch: Batch, column: str, skip_below: int
+) -> tuple[dict[str, Any], dict[Key, list[Window]]]:
+    """What a baseline keeps of a column, and the windows behind each group's figures."""
+    groups, used, is_ordered = [], {}, False
     for key, values in _groups(batch, column):
         bins, is_ordered = _bins_of(values), values[VALUE].dtype == pl.Float64
-        counts = _counts(values, bins)[1]
+        windows, counts, _ = _counts(values, *_places(values[VALUE], bins, is_ordered=is_ordered))
         total, n = counts.sum(0), counts.sum(1)
         kept = (n >= skip_below) & (n < n.sum())
         psi = stability.psi(total - counts[kept], counts[kept])
         series = {"estimate": psi.tolist(), "n": n[kept].astype(int).tolist()}
         group = {"group": list(key), "bins": bins, "counts": total.astype(int).tolist()}
         groups.append({**group, "windows": series if batch.spec.clock else None})
-    return {"column": column, "ordered": is_ordered, "groups": groups}
+        used[key] = [windows[place] for place in np.flatnonzero(kept)]
+    return {"column": column, "ordered": is_ordered, "groups": groups}, used
 
 
-def _bin_name(bins: Sequence[Any], place: int, *, is_ordered: bool) -> str:
-    if place > len(bins):
+def _bin_name(bins: Sequence[Any], place: int, commonest: str | None, *, is_ordered: bool) -> str:
+    if place == len(bins) + (1 if is_ordered else _OTHERS):
         return "nulls"
     if is_ordered:
         return f"values {stability.bin_name(bins, place, '{:.5g}'.format)}"
-    return quote(bins[place]) if place < len(bins) else "other values"
+    if place < len(bins):
+        return quote(bins[place])
+    return "some rare values" if commonest is None else f"values such as {quote(commonest)}"
 
 
 @np.errstate(all="ignore")
@@ -112,13 +128,15 @@ def against(batch: Batch, record: Mapping[str, Any]) -> dict[tuple[Window, Key],
                 f"{kinds[record['ordered']]} in the baseline, and holds "
                 f"{kinds[not record['ordered']]} now. Cast it to match."
             )
-        bins = stored[key]["bins"]
-        windows, counts = _counts(values, bins)
+        bins, is_ordered = stored[key]["bins"], record["ordered"]
+        places = _places(values[VALUE], bins, is_ordered=is_ordered)
+        windows, counts, commonest = _counts(values, *places)
         old = np.broadcast_to(np.array(stored[key]["counts"], float), counts.shape)
         parts, p_values = stability.psi_by_bin(old, counts), stability.p_values(old, counts)
         for row, window in enumerate(windows):
             place, n = int(parts[row].argmax()), int(counts[row].sum())
             shares = f"{old[0, place] / old[0].sum():.0%} to {counts[row, place] / n:.0%}"
-            most = f"{_bin_name(bins, place, is_ordered=record['ordered'])} went from {shares}"
+            seen = values[VALUE][int(commonest[row, place])] if commonest[row, place] >= 0 else None
+            most = f"{_bin_name(bins, place, seen, is_ordered=is_ordered)} went from {shares}"
             found[window, key] = Drifted(float(parts[row].sum()), float(p_values[row]), n, most)
     return found

@@ -77,7 +77,7 @@ class SummaryBatch(Batch):
         groups, clock = part.groups, self.spec.clock
         part.need_keys([*self.spec.by, *([clock.time] if clock else [])])
         if clock:
-            groups = groups.with_columns(clock.windows(groups[clock.time]))
+            groups = groups.with_columns(clock.windows(groups[clock.time], "group"))
         if self.last is not None:
             kept = groups[WINDOW].to_physical() <= self.last
             part, groups = part.filter(kept), groups.filter(kept)

@@ -125,6 +125,11 @@ class MetricHistory:
         return self._fitted[0]
 
     @property
+    def outliers(self) -> list[int]:
+        """Their places in the series."""
+        return [int(place) for place in np.flatnonzero(self._known)[self.range.outliers]]
+
+    @property
     def normal(self) -> float:
         return float(self._back(self._link.inverse(np.array(self.range.centre))))
 
@@ -216,6 +221,10 @@ class DriftHistory:
     @cached_property
     def range(self) -> NormalRange:
         return NormalRange(*self._values(self.series))
+
+    @property
+    def outliers(self) -> list[int]:
+        return self.range.outliers
 
     @property
     def normal(self) -> float:

@@ -23,7 +23,8 @@ from polars_eval.gates.verdict import Finding, Verdict
 from polars_eval.gates.windows import Schedule, Since, Window
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
 
-_UNKNOWN = Outcome("This group has too few rows in the baseline", "small_group", "skip")
+_UNKNOWN = Outcome("The baseline has too few rows or windows of this group", "small_group", "skip")
+_STRAY = Outcome("This window lies far ahead of since: check its dates", "far_ahead", "warn")
 _PENDING = Outcome("The labels of this window are not due yet", "labels_pending", "pending")
 
 
@@ -64,6 +65,10 @@ class Judge:
             severity="fail" if any(gate.severity == "fail" for gate in gates) else "warn",
             skip_below=min(gate.skip_below for gate in gates),
         )
+
+    @property
+    def _whole(self) -> Gate:
+        return replace(self._strictest, rule="rows")
 
     def _subject(self, gate: Gate, key: Key) -> Key:
         """Drift is that of a group, whatever its models."""
@@ -215,6 +220,8 @@ class Judge:
             outcome = self._of_drift(gate, window, key)
         else:
             outcome = self._of_metric(gate, window, key, reading)
+        if outcome and outcome.message == _UNKNOWN.message and n >= 2 * gate.skip_below:
+            outcome = replace(outcome, reason="new_group", status="warn")
         if outcome and reading and reading.dropped:
             outcome = outcome.saying(f" ({counted(reading.dropped, 'incomplete row')} dropped)")
         estimate = reading.estimate if reading else None
@@ -228,9 +235,10 @@ class Judge:
         if key not in self._usual:
             new = Outcome("This group is not in the baseline", "new_group", "warn")
             return new if rows >= gate.skip_below else None
-        if rows >= max(gate.skip_below, 1):
-            return None
         usual: Sequence[float] = self._usual[key]
+        if rows >= max(gate.skip_below, 1):
+            is_low = self.spec.clock and 10 * rows < min(usual)
+            return replace(presence.collapse(rows, usual), status="warn") if is_low else None
         if not self.spec.clock:
             if not gate.skip_below:
                 return presence.collapse(rows, usual)
@@ -272,7 +280,7 @@ class Judge:
                     yield from filter(None, [self._of_gate(gate, window, key, cell)])
 
     def _of_window(self, window: Window) -> list[Finding]:
-        found, whole = list(self._of_groups(window)), replace(self._strictest, rule="rows")
+        found, whole = list(self._of_groups(window)), self._whole
         everything = presence.together(list(self.readings.cells[window].values()))
         # Groups that are too small to judge may still lose their values together.
         said = {
@@ -294,7 +302,7 @@ class Judge:
                     found.append(Finding(window, None, gate, outcome, everything.rows))
         for needs_labels in (False, True):
             own = [
-                each.outcome.status
+                "skip" if each.outcome.reason == "new_group" else each.outcome.status
                 for each in found
                 if (each.gate.column or each.gate.metric is not None)
                 and self.spec.needs_labels(each.gate) == needs_labels
@@ -331,21 +339,15 @@ class Judge:
             if w in cells and (w in self._turns[0] or w in self._turns[1])
         ]
         if is_empty:
-            gate = replace(self._strictest, rule="rows", severity="fail")
-            found.append(
-                Finding(
-                    self.schedule.since,
-                    None,
-                    gate,
-                    Outcome("There are no rows to judge", "no_rows"),
-                    0,
-                )
-            )
+            gate, empty = replace(self._whole, severity="fail"), "There are no rows to judge"
+            found.append(Finding(self.schedule.since, None, gate, Outcome(empty, "no_rows"), 0))
             due = due if self.spec.clock else []
         with Progress("Judging", len(due)) as progress:
             for window in due:
                 found += self._of_window(window)
                 progress.advance()
+        if self.schedule.stray is not None:
+            found.append(Finding(self.schedule.stray, None, self._whole, _STRAY, 0))
         return found if is_empty else [*found, *self._lacking_history()]
 
 

@@ -77,7 +77,7 @@ def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
     for is_advice in (False, True):
         for row, metric, flag, message in plan.checks.where(advice=is_advice).by_row(table):
             said.setdefault((row, metric, is_advice), {}).setdefault(flag, message)
-    levels = sorted({1 - 2 * gate.alpha for gate in spec.gates if gate.is_bounded})
+    levels = sorted({1 - 2 * gate.doubt for gate in spec.gates if gate.is_bounded})
     noises = [
         {place: MetricNoise(scored, model, place, levels, scores.rows) for place in places}
         for model in range(len(plan.models))

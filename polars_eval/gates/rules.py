@@ -56,13 +56,13 @@ def limit(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None and gate.limit is not None
     is_min, value, flags = gate.rule == "min", reading.estimate, list[str]()
     text = f"{gate.name} is {figure(value, gate.limit)}"
-    if gate.confidence:
-        lower, upper, flags = reading.noise.bounds(1 - 2 * gate.alpha)
+    if gate.demanded:
+        lower, upper, flags = reading.noise.bounds(1 - 2 * gate.doubt)
         end = lower if is_min else upper
         if end is None:
             return Outcome(f"{text}, from too little data to bound it", "underpowered")
         value, side = end, "at least" if is_min else "at most"
-        text += f" ({side} {figure(end, gate.limit)} with {gate.confidence * 100:g}% confidence)"
+        text += f" ({side} {figure(end, gate.limit)} with {gate.demanded * 100:g}% confidence)"
     if reading.bound:
         text += f", give or take {reading.bound:.1g} for binning"
         value += -reading.bound if is_min else reading.bound
@@ -75,7 +75,7 @@ def limit(gate: Gate, reading: GroupEstimate) -> Outcome:
 def naive(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None
     noise, text = reading.noise, f"{gate.name} is {figure(reading.estimate)}"
-    beats, naive = noise.against_naive(1 - gate.alpha)
+    beats, naive = noise.against_naive(1 - gate.doubt)
     if beats is None or naive is None:
         return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
     if beats:

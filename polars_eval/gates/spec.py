@@ -47,11 +47,13 @@ class Gate:
     sustained: bool = False
     #: That of a gate on drift.
     column: str | None = None
+    #: The confidence with which a limit, or the naive rule, must be beaten.
+    demanded: float | None = None
 
     @property
     def is_bounded(self) -> bool:
         """Whether it holds the end of an interval against its limit."""
-        return self.rule in ("min", "max") and self.confidence is not None
+        return self.rule in ("min", "max") and self.demanded is not None
 
     @property
     def needs_baseline(self) -> bool:
@@ -61,6 +63,11 @@ class Gate:
     def alpha(self) -> float:
         """The chance of a false alarm that all tests of a window share."""
         return 1 - (self.confidence or CONFIDENCE)
+
+    @property
+    def doubt(self) -> float:
+        """The chance that is left of a false pass."""
+        return 1 - (self.demanded or CONFIDENCE)
 
     def tolerance(self, normal: float) -> float:
         """The worsening that is allowed, in the metric's units."""
@@ -227,6 +234,8 @@ def _gates(
     }
     settings = {key: value for key, value in settings.items() if value is not None}
     settings["allow"] = allowed([*as_list(top.get("allow")), *as_list(table.get("allow"))])
+    # With windows, the file's confidence is there to make alarms rarer, and so tightens no limit.
+    settings["demanded"] = (table if "time" in top else settings).get("confidence")
     if settings.get("sustained") and "time" not in top:
         raise InputError('sustained needs windows. Name the column of dates as "time", at the top.')
     if "drift" in limits:

@@ -19,6 +19,8 @@ WINDOW = "\0window"
 Window: TypeAlias = int | None
 Since: TypeAlias = datetime.date | datetime.datetime | str | int
 
+#: In windows.
+_FAR = 31
 _STEPS = re.compile(r"[1-9]\d*i")
 _CALENDAR = re.compile(r"(\d+(d|w|mo|q|y))+")
 
@@ -78,13 +80,13 @@ class Clock:
             return times.parsed(values, role, local=self._is_calendar)
         return values
 
-    def windows(self, values: pl.Series) -> pl.Series:
+    def windows(self, values: pl.Series, noun: str = "row") -> pl.Series:
         if values.is_empty():
             return pl.Series(WINDOW, [], pl.Int64 if self.counts_steps else pl.Date)
         if values.has_nulls():
             raise InputError(
                 f"Column {quote(self.time)}, given as time, is null in "
-                f"{counted(values.null_count(), 'row')}. Fill those values, or filter them out."
+                f"{counted(values.null_count(), noun)}. Fill those values, or filter them out."
             )
         values = self._parsed(values.alias(self.time), "time").alias(WINDOW)
         return values.to_frame().select(self.start_of(pl.col(WINDOW), values.dtype)).to_series()
@@ -111,8 +113,13 @@ class Clock:
         numbers: list[int] = windows.to_physical().to_list()
         first = None if since is None else self._since(since, windows.dtype).to_physical().item()
         new = [number for number in numbers if first is None or number >= first]
+        stray = None
+        if first is not None and new:
+            before = self.windows(pl.Series([first - 1]).cast(windows.dtype)).to_physical().item()
+            steps = zip([first, *new], new, strict=False)
+            stray = next((b for a, b in steps if b - a > _FAR * (first - before)), None)
         if self.label_delay is None or not numbers:
-            return Schedule(windows, numbers, new, new, numbers, first)
+            return Schedule(windows, numbers, new, new, numbers, first, stray)
         if self.counts_steps:
             due = windows + int(self.label_delay[:-1])
         else:
@@ -126,12 +133,12 @@ class Clock:
             (number, turn) for number, turn in zip(numbers, turns, strict=True) if turn < newest
         ]
         if first is not None:
-            start = pl.Series([first - 1]).cast(windows.dtype)
-            previous = self.windows(start).to_physical().item()
+            # What fell due while there were no rows, as over a weekend, has had no run.
+            previous = max((number for number in numbers if number < first), default=first)
             judged = [number for number, turn in ripe if turn >= previous]
         else:
             judged = [number for number, _ in ripe]
-        return Schedule(windows, numbers, new, judged, [number for number, _ in ripe], first)
+        return Schedule(windows, numbers, new, judged, [number for number, _ in ripe], first, stray)
 
 
 def _in_zone(clock: pl.Series, zone: str | None) -> pl.Series:
@@ -155,6 +162,8 @@ class Schedule:
     labelled: Sequence[Window]
     ripe: Sequence[Window]
     since: Window = None
+    #: The first that lies so far past `since` and the others that its date may be wrong.
+    stray: Window = None
 
     @classmethod
     def of(cls, clock: Clock | None, starts: pl.Series | None, since: Since | None) -> Schedule:

@@ -7,7 +7,7 @@ is learnt from a few of them (Higgins, Thompson and Spiegelhalter 2009). Higher 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -140,6 +140,19 @@ class NormalRange:
         seen = float(residuals[1:] @ residuals[:-1]) / n
         correlation = min(_evident(seen + (1 + 4 * seen) / n, 1 / n), 0.9)
         return (1 + correlation) / (1 - correlation)
+
+    @property
+    def outliers(self) -> list[int]:
+        """The few worst windows, if they are beyond all doubt apart and add half to the spread."""
+        order, n = np.argsort(-self.values), len(self.values)
+        for count in range(1, n // 5 + 1):
+            worst, rest = order[:count], order[count:]
+            if self.values.std() > 1.5 * self.values[rest].std():
+                others = NormalRange(self.values[rest], self.errors[rest])
+                prediction = replace(others.predict(self.errors[worst]), skew=0.0)
+                if (prediction.scores(self.values[worst]) > -scipy.special.ndtri(1e-3 / n)).all():
+                    return sorted(worst.tolist())
+        return []
 
     def predict(self, errors: Array) -> Prediction:
         """For windows with that much noise of their own."""

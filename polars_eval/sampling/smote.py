@@ -108,11 +108,9 @@ def _synthesize(
     def made(values: pl.Series) -> pl.Series:
         if spreads.get(values.name) is not None:
             return _between(values, start, end, steps)
-        return (
-            _commonest(values.alias(""), near).alias(values.name)
-            if values.name in spreads
-            else values
-        ).gather(start)
+        # The methods of a series fail where its name reads as a pattern.
+        plain = _commonest(values.alias(""), near) if values.name in spreads else values.alias("")
+        return plain.gather(start).alias(values.name)
 
     return pl.DataFrame([made(values) for values in rows])
 
