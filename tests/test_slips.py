@@ -164,6 +164,11 @@ MISSORTED = [
     *([day.strftime(form) for day in DAYS] for form in ("%m/%d/%Y", "%d.%m.%y", "%d %b %Y")),
     *([day.strftime(form) for day in DAYS] for form in ("%B %d, %Y", "%m%d%Y")),
     ["Nov", "Dec", "Jan", "Feb"],
+    *(
+        text.split(",")
+        for text in ("3Q22,4Q22,1Q23", "Q3 FY22,Q4 FY22,Q1 FY23", "11-22,12-22,01-23")
+    ),
+    *(text.split(",") for text in ("30122022,31122022,01012023", "Summer 2022,Autumn 2022")),
     ["Q3 2023", "Q4 2023", "Q1 2024", "Q2 2024"],
     ["2024.8", "2024.9", "2024.10", "2024.11"],
     ["week 8", "week 9", "week 10", "week 11"],
@@ -332,3 +337,20 @@ def test_a_schema_remembers_no_pass(tmp_path):
         path.write_text("a,p\n0,3\n")
         with pytest.raises(SchemaError, match="zero_actuals"):
             schema.validate(rows)
+
+
+def test_a_stray_spelling_hides_no_other_and_is_advised_beside_scores():
+    frame = pl.DataFrame(
+        {"a": ["spam"] * 9 + ["ham"] * 9 + ["Ham"], "p": ["Spam"] * 9 + ["ham"] * 10}
+    )
+    assert "mismatched_labels" in scored(frame, metrics="accuracy")["flags"]
+    frame = frame.with_columns(p=pl.row_index() / 19)
+    assert "label_codes" in scored(frame, metrics="roc_auc", positive="ham")["flags"]
+
+
+def test_files_of_the_same_cases_are_not_pooled_in_silence(run):
+    for name in "xy":
+        binary().write_csv(f"{name}.csv")
+    given = ["x.csv", "y.csv", "--actual", "actual", "--predicted", "score"]
+    assert "as if each were a model" in run("score", *given).stderr
+    assert run("compare", *given, "--predicted", "w").exit_code == 2

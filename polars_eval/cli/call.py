@@ -12,7 +12,7 @@ import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.cli.models import with_models
+from polars_eval.cli.models import hold_same_cases, warn_of_pooling, with_models
 from polars_eval.core.errors import need_extra
 from polars_eval.core.source import Source, as_list
 from polars_eval.formulas.catalog import spec_of
@@ -130,6 +130,17 @@ class Call:
         parts = [read_file(name, roles, self.files.how, optional) for name in self.files.names]
         if "id" in defaults and "model" in optional and not isinstance(self.predicted, list):
             parts = self._of_models(parts)
+        elif "id" in defaults and "model" in optional and hold_same_cases(parts, self.actual):
+            raise pe.InputError(
+                "The files have the same actuals, as if each were a model, and --predicted names "
+                "several models too. Give one --predicted, or one file."
+            )
+        elif (
+            "id" not in defaults
+            and "model" not in parts[0].collect_schema()
+            and "by" not in self.keywords
+        ):
+            warn_of_pooling(parts, self.actual)
         frame = joined(parts, roles)
         keywords, schema = dict(self.keywords), frame.collect_schema()
         if "id" in defaults and "model" in optional and "model" not in schema:

@@ -11,6 +11,7 @@ import click
 import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Files
+from polars_eval.cli.models import warn_of_pooling
 from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, write_text
@@ -18,13 +19,19 @@ from polars_eval.gates.batch import DATE_NAMES
 from polars_eval.gates.spec import Spec, load_spec
 from polars_eval.namespace.gates import opened, verdict_of
 from polars_eval.reading.headers import plain
+from polars_eval.reading.opened import Role
+from polars_eval.reading.table import joined, read_file
 
 
 def _batch(files: Files, spec: Spec, optional: Collection[str] = ()) -> Any:
     """Something with the methods `baseline` and `gate`."""
     if files.streaming:
         return files.summarize(spec.roles, None, None, spec=spec)
-    return pe.on(files.scan({**dict.fromkeys(optional, "key"), **spec.roles}, optional))
+    roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
+    parts = [read_file(name, roles, files.how, optional) for name in files.names]
+    if not spec.by:
+        warn_of_pooling(parts, spec.actual)
+    return pe.on(joined(parts, roles))
 
 
 def _unjudged(report: str, message: str) -> None:

@@ -26,12 +26,14 @@ def _for_terminal(message: object, *, flags: bool) -> str:
     text = text.replace("df.eval.check", "polars-eval check").replace(
         "df.eval.baseline(spec) or ", ""
     )
+    text = re.sub(r"Parse it first, .* Or write dates(.*?\.).*", r"Write dates\1", text)
+    text = re.sub(r"Rename it, as in \w+=pl\.col.*", "Rename it in the file.", text)
     if flags:
         advice = rf'\b((?:[Pp]ass|with|as|or) )({_KEYWORDS})=(?:"(\w+)"|(\.\.\.|\d\.\d))'
         text = re.sub(advice, lambda m: f"{m[1]}--{m[2]} {m[3] or m[4]}", text)
         text = re.sub(r'pe\.metric\("\w+", (\w+)=\.\.\.\)', r"--option \1=...", text)
         text = text.replace('add "model" to by', "pass --by model")
-        text = re.sub(r"Parse it first, as in .*, or write dates", "Write dates", text)
+        text = text.replace("and order_by, the time", "and --option order_by=..., the time")
         text = text.replace("Cast them to a number type", "Pass --task regression")
         text = text.replace("give predicted as {class: column}", "pass --probability CLASS=COLUMN")
     return "\n".join(map(printable, text.split("\n")))

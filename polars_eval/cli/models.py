@@ -12,6 +12,8 @@ import polars as pl
 from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError
 
+_COMPARED, _CHANGES = 1000, 10
+
 
 def _names(files: Sequence[str]) -> list[str]:
     stems = [Path(name).name.removesuffix(".gz").rsplit(".", 1)[0] for name in files]
@@ -51,3 +53,22 @@ def with_models(
             )
         parts = [part.with_row_index("id") for part in parts]
     return [p.with_columns(model=pl.lit(n)) for p, n in zip(parts, _names(files), strict=True)]
+
+
+def hold_same_cases(parts: Sequence[pl.LazyFrame], actual: str | None) -> bool:
+    """Whether the first two files start with the same actuals, beyond what chance would give."""
+    if len(parts) < 2 or actual is None:
+        return False
+    first, second = (
+        part.select(named(actual)).head(_COMPARED).collect()[:, 0] for part in parts[:2]
+    )
+    return first.equals(second) and first.alias("").rle_id().n_unique() > _CHANGES
+
+
+def warn_of_pooling(parts: Sequence[pl.LazyFrame], actual: str | None) -> None:
+    if hold_same_cases(parts, actual):
+        warnings.warn(
+            "The files have the same actuals, as if each were a model, and are scored as one. For "
+            "a result for each, run them one at a time, or use polars-eval compare.",
+            stacklevel=1,
+        )

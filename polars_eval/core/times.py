@@ -15,8 +15,8 @@ _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 
 def how_to_parse(name: str) -> str:
     return (
-        f'Parse it first, as in pl.col({quote(name)}).str.to_date("%d/%m/%Y") or str.to_datetime, '
-        "or write dates as 2024-01-31."
+        f"Parse it first, with pl.col({quote(name)}).str.to_date and its own format: 31/01/2024 "
+        'is "%d/%m/%Y", and 01/31/2024 is "%m/%d/%Y". Or write dates as 2024-01-31.'
     )
 
 
@@ -51,16 +51,19 @@ _NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sa
 #: Names of months or days, a 12-hour clock, a year that is not first, or one of two digits.
 _NOT_YEAR_FIRST = (
     rf"(?i)(^|[^a-z])({_NAMES})([a-z]*(ry|ch|il|st|er|day)|[ety])?([^a-z]|$)|\d ?[ap]\.?m\b"
-    r"|^\D*\d\d?\D+(\d\d?\D+)?(19|20)\d\d(\D|$)|^\d\d?[/.-]\d\d?[/.-]\d\d(\D|$)|^[01]\d{3}20\d\d$"
+    r"|^\D*\d\d?\D+(\d\d?\D+)?(19|20)\d\d(\D|$)|^\d\d?[/.-]\d\d?[/.-]\d\d(\D|$)|^[0-3]\d{3}20\d\d$"
+    r"|^\d\d?[/-]\d\d$|^([QH]\d|\d[QH])\D*(\d\d){1,2}$"
 )
 _DAYS = ("%d-%m-%Y", "%m-%d-%Y", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%m-%Y", "%Y-%m-%d")
+_MONTHS = ("%m-%y", "%y-%m")
 _DAYS_BY_NAME = ("%d-%b-%Y", "%b-%d-%Y", "%d-%b-%y", "%b-%Y", "%Y-%b", "%Y-%b-%d")
 
 
 def _readings(text: pl.Series) -> Iterator[pl.Series]:
     """The times that all of it could stand for. Quarters and halves are read as months."""
-    plain = text.str.strip_chars().str.replace(r"^[QH](\d)", "$1").str.replace_all("[-/., ]+", "-")
-    for day in (*_DAYS, *_DAYS_BY_NAME):
+    plain = text.str.strip_chars().str.replace(r"^(?:[QH](\d)|(\d)[QH])\D*", "$1$2-")
+    plain = plain.str.replace_all("[-/., ]+", "-")
+    for day in (*_DAYS, *_MONTHS, *_DAYS_BY_NAME):
         for clock in ("", "-%H:%M", "-%H:%M:%S", "-%I:%M-%p", "-%I:%M:%S-%p"):
             if plain.head(1).str.to_datetime(day + clock, strict=False).count():
                 found = plain.str.to_datetime(day + clock, strict=False)
@@ -69,7 +72,9 @@ def _readings(text: pl.Series) -> Iterator[pl.Series]:
 
 def _sorts(text: pl.Series) -> bool:
     """For distinct text in order: whether any times that it spells are in order too."""
-    if text.str.contains(_NOT_YEAR_FIRST).all():
+    # Seasons, and months in any language.
+    words = text.str.extract(r"^(\pL+)\W+(?:19|20)\d\d$")
+    if text.str.contains(_NOT_YEAR_FIRST).all() or (words.n_unique() > 1 and not words.has_nulls()):
         return {each.is_sorted() for each in _readings(text)} == {True}
     numbers = text.cast(pl.Float64, strict=False)
     if not numbers.has_nulls() and not text.str.contains(r"^\d{4}\.\d\d?$").all():
@@ -91,7 +96,8 @@ def in_time_order(name: str, values: pl.Series) -> pl.Series:
             return values
         raise InputError(
             f"Column {quote(name)}, given as order_by, is text such as {quote(distinct[0])} and "
-            f"{quote(distinct[-1])}, which does not sort by time. {how_to_parse(name)}"
+            f"{quote(distinct[-1])}, which does not sort by time for certain. "
+            f"{how_to_parse(name)} For periods with names, use an Enum in their order."
         ) from None
     if times.is_sorted() and times.n_unique() == len(times):
         return values

@@ -10,6 +10,7 @@ import polars as pl
 from polars_eval.core import labels
 from polars_eval.core.columns import Column, ColumnSet, Fault
 from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.families.codings import RESPELT_POSITIVE
 from polars_eval.formulas.family import Family
 from polars_eval.formulas.rules import BuiltIn, Rule, out_of_domain
 from polars_eval.statistics.faults import SeenLabels
@@ -91,6 +92,8 @@ class Classified(Family):
                 yield not_binary(role, self.all_classes)
         if self.positive is not None:
             yield UNKNOWN_POSITIVE
+            if "predicted" not in self.labels:
+                yield RESPELT_POSITIVE
 
 
 def _in_steps(array: pl.Expr, steps: int) -> pl.Expr:

@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.core.columns import Fault
 from polars_eval.formulas.rules import BuiltIn, Rule, advice
 
 #: More values than this, against two classes, are scores.
@@ -42,15 +43,19 @@ class _Seen:
         weights = self.weights[role]
         return weights.filter(self._is_only(role)).sum() / weights.sum() / self.only(role).len()
 
-    @property
-    def has_twins(self) -> pl.Expr:
-        """Whether the actuals themselves tell labels apart by case or spaces."""
-        return _folded(self.of("actual")).n_unique() < self.of("actual").len()
+    def _has_twin(self, labels: pl.Expr) -> pl.Expr:
+        """Whether the actuals themselves spell it in several ways."""
+        folded = _folded(self.of("actual"))
+        return _folded(labels).is_in(folded.filter(folded.is_duplicated()).implode())
 
     def misspelt(self, role: str) -> pl.Expr:
-        """The labels that the other column has only in another spelling."""
-        other = self.of("predicted" if role == "actual" else "actual")
-        return self.only(role).filter(_folded(self.only(role)).is_in(_folded(other).implode()))
+        """The labels that the other column has only in another spelling.
+
+        Where the actuals have twins, they may mean them, and the doubt is theirs.
+        """
+        own, other = self.only(role), self.of("predicted" if role == "actual" else "actual")
+        is_theirs = self._has_twin(own) == (role == "actual")
+        return own.filter(_folded(own).is_in(_folded(other).implode()) & is_theirs)
 
     def pair(self, role: str) -> pl.Expr:
         """The first of those, and that spelling."""
@@ -78,11 +83,11 @@ def _matters(x: Any, labels: pl.Expr) -> pl.Expr:
 
 
 def _is_mismatched(x: Any) -> pl.Expr:
-    return _seen(x, lambda seen: _matters(x, seen.misspelt("predicted")) & ~seen.has_twins)
+    return _seen(x, lambda seen: _matters(x, seen.misspelt("predicted")))
 
 
 def _has_strays(x: Any) -> pl.Expr:
-    return _seen(x, lambda seen: _matters(x, seen.misspelt("actual")) & seen.has_twins)
+    return _seen(x, lambda seen: _matters(x, seen.misspelt("actual")))
 
 
 def _are_scores(seen: _Seen) -> pl.Expr:
@@ -132,6 +137,31 @@ _SCORES = advice(
     fix="If these are scores, pass a cutoff on their scale, or use roc_auc.",
 )
 RULES, TEXT_RULES = (_SCORES, _RECODED), (MISMATCHED, _STRAYS, _RECODED)
+
+
+def _respells_positive(x: Any) -> pl.Expr | None:
+    """Only the usual spellings are sought, since folding every row's label costs more than AUC."""
+    actual, label = x.columns["actual"], x.positive
+    if actual.dtype not in (pl.String, pl.Categorical) or not isinstance(label, str):
+        return None
+    others = {
+        label.lower(),
+        label.upper(),
+        label.capitalize(),
+        label.strip(),
+        f" {label}",
+        f"{label} ",
+    }
+    rows = pl.any_horizontal(actual.raw == each for each in sorted(others - {label}))
+    return x.violation_count(Fault(rows), "respelt positive") > 0  # type: ignore[no-any-return]
+
+
+RESPELT_POSITIVE = advice(
+    "label_codes",
+    _respells_positive,
+    cause="also has {positive} in another case or with spaces, which counts as negative",
+    fix="If they are one class, spell them alike.",
+)
 
 
 def _in_percent(x: Any) -> pl.Expr:

@@ -342,6 +342,15 @@ def false_negative_rate(c: Confusion) -> pl.Expr:
     return c.proportion(c.fn, c.tp)
 
 
+@define("labels", "higher", range=SHARE, notation="(TP + FP) / all", example=(0.5, {}))
+def selection_rate(c: Confusion) -> pl.Expr:
+    """The share of cases that are called positive.
+
+    It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`.
+    """
+    return c.proportion(c.tp + c.fp, c.fn + c.tn)
+
+
 @define(
     "labels",
     "lower",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from polars_eval.analyses import drift
+from polars_eval.analyses import change, drift, gaps, segments
 from polars_eval.curves import curves, cutoffs
 from polars_eval.formulas.definition import SHARED
 from polars_eval.inference import compare, folds, interval, overfit
@@ -21,6 +21,9 @@ for _function in (
     compare.compare,
     folds.fold_summary,
     overfit.overfit,
+    segments.weak_segments,
+    change.explain_change,
+    gaps.gaps,
     summary.summarize,
 ):
     add_method(FrameEval, _function, tuple(SHARED))

@@ -89,7 +89,7 @@ class _Survey:
     def refuse(self, name: str, sign: str, cause: str) -> InputError:
         first = self.rows.filter(self.signs[name, sign]).select(ROW, named(name).alias("cell"))
         row, cell = first.head(1).collect().row(0)
-        places = {EXTRA: "a cell past the last column", TOTAL: "the first column"}
+        places = {EXTRA: "a cell past the last column", TOTAL: "the first cell"}
         where = places.get(name, f"column {quote(name)}")
         more = f" ({count:,} such cells in all)" if (count := self.counts[name, sign]) > 1 else ""
         return InputError(f"In row {row}: {where} has {quote(cell[:60])}{more}, {cause}")
@@ -144,7 +144,11 @@ def typed(
         )
     # Only as a file's last row: a series or a shop may well be called "Total".
     if survey.counts[TOTAL, "last"] and survey.counts[TOTAL, "cells"] == 1:
-        raise survey.refuse(TOTAL, "cells", "so it is a sum, not a case. Delete that row.")
+        raise survey.refuse(
+            TOTAL,
+            "cells",
+            "so it looks like a sum. Delete that row; or if it is a case, move it up.",
+        )
     numeric = [
         name for name, role in roles.items() if role != "key" and survey.is_numeric(name, role)
     ]

@@ -1,0 +1,124 @@
+"""One metric in one group against the same in another.
+
+Each group's own interval allows for skew and for the ends of the range, and the two are combined by
+the method of variance estimates recovery (Zou and Donner 2008).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from polars_eval.core.errors import InputError
+from polars_eval.formulas.compile import CompiledMetric
+from polars_eval.inference.bounds import SIDES, critical
+from polars_eval.inference.estimates import Estimates
+from polars_eval.inference.scored import Scored
+from polars_eval.inference.units import Array, numbered
+from polars_eval.scoring.noise import has_influence, has_interval
+
+#: The normal deviates at which intervals are worked out. Others are interpolated.
+_DEVIATES = np.array([0, 1, 1.5, 1.96, 2.5, 3, 3.5, 4, 5, 6])
+_LEVELS = (1 - 2 * scipy.special.ndtr(-_DEVIATES[1:])).tolist()
+
+
+def need_interval(compiled: CompiledMetric, use: str) -> None:
+    if not has_interval(compiled):
+        raise InputError(
+            f"{use} needs a test, and none is valid for {compiled.metric.name}, which grows with "
+            "the number of rows. Use a metric such as mae or rmse."
+        )
+
+
+def combined_reach(one: Array, other: Array, correlation: Array) -> Array:
+    return np.asarray(np.sqrt((one**2 + other**2 - 2 * correlation * one * other).clip(0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """Its methods take two arrays of group numbers, and give NaN where there is no telling."""
+
+    scored: Scored
+    model: int
+    place: int
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return self.scored.estimates(self.model, self.place, _LEVELS, for_gates=True)
+
+    @cached_property
+    def _reaches(self) -> Array:
+        """How far each interval extends from its value: by deviate, side and group."""
+        value = self.estimates.value
+        found = [SIDES * (ends - value) for ends in self.estimates.bounds.values()]
+        return np.maximum.accumulate([found[0] * 0, *found])
+
+    def _reach(self, groups: Array, alpha: Array | float) -> Array:
+        deviates = np.broadcast_to(critical(alpha), groups.shape)
+        above = np.searchsorted(_DEVIATES, deviates).clip(1, len(_DEVIATES) - 1)
+        share = (deviates - _DEVIATES[above - 1]) / np.diff(_DEVIATES)[above - 1]
+        low, high = (self._reaches[step, :, groups].T for step in (above - 1, above))
+        return np.asarray(low + share * (high - low))
+
+    def _correlation(self, a: Array, b: Array) -> Array:
+        """Groups that share clusters err together."""
+        setup = self.scored.setup
+        compiled = setup.sampled[self.model][self.place]
+        if setup.cluster is None or not has_influence(compiled):
+            return np.zeros(len(a))
+        samples = self.scored.of_real_rows(compiled)
+        units, clusters = samples.units, np.zeros(samples.units.count, int)
+        clusters[units.of_row] = numbered(samples.rows, samples.cluster)
+        values = samples.influence(units)
+        scaled = np.nan_to_num(values / units.each(np.sqrt(units.total(values**2))))
+        shape = units.groups, clusters.max(initial=0) + 1
+        table = scipy.sparse.csr_array((scaled, (units.group, clusters)), shape)
+        return np.asarray((table[a] * table[b]).sum(1))
+
+    @np.errstate(all="ignore")
+    def difference(self, a: Array, b: Array, alpha: Array | float) -> Array:
+        """The lower and the upper ends of `a` minus `b`."""
+        value = self.estimates.value
+        reach = self._reach(a, alpha), self._reach(b, alpha)[::-1]
+        return np.asarray(
+            value[a] - value[b] + SIDES * combined_reach(*reach, self._correlation(a, b))
+        )
+
+    @np.errstate(all="ignore")
+    def ratio(self, a: Array, b: Array, alpha: Array | float) -> Array:
+        """The same for `a` over `b`, where neither is negative (Donner and Zou 2012)."""
+        value, correlation = self.estimates.value, self._correlation(a, b)
+
+        def least(top: Array, bottom: Array) -> Array:
+            down, up = self._reach(top, alpha)[0], self._reach(bottom, alpha)[1]
+            middle = value[top] * value[bottom] - correlation * down * up
+            own = (value[top] ** 2 - down**2).clip(0)
+            root = np.sqrt((middle**2 - own * (value[bottom] ** 2 - up**2)).clip(0))
+            return np.where(own == 0, 0, own / (middle + root))
+
+        ends = np.array([least(a, b), 1 / least(b, a)])
+        return np.where((value[a] >= 0) & (value[b] > 0), ends, np.nan)
+
+    @np.errstate(all="ignore")
+    def deviates(self, a: Array, b: Array) -> Array:
+        """How far the difference is from 0, as the normal deviate whose interval just holds 0."""
+        value, pairs = self.estimates.value, np.arange(len(a))
+        gap = np.where(np.isclose(value[a], value[b], 1e-12, 0), 0, np.abs(value[a] - value[b]))
+        high, low = np.where(value[a] > value[b], [a, b], [b, a])
+        reaches = combined_reach(
+            self._reaches[:, 0, high], self._reaches[:, 1, low], self._correlation(a, b)
+        )
+        above = (np.fmax.accumulate(reaches) < gap).sum(0).clip(1, len(_DEVIATES) - 1)
+        start, end = reaches[above - 1, pairs], reaches[above, pairs]
+        between = (
+            _DEVIATES[above - 1] + (gap - start) / (end - start) * np.diff(_DEVIATES)[above - 1]
+        )
+        found = np.where(gap > end, _DEVIATES[above] * gap / end, between)
+        return np.where((gap == 0) & ~np.isnan(end), 0, found)
+
+
+def p_values_of(deviates: Array) -> Array:
+    return np.asarray(2 * scipy.special.ndtr(-np.abs(deviates)))
