@@ -88,7 +88,8 @@ class _Explainer:
         for group, own in enumerate(scored.table.with_columns(flags=checks.flags())["flags"]):
             flags[places[group]] = [*own, *found.flags_of(group)]
         figures = spread(found.value, np.nan), spread(found.error, np.nan), spread(found.units)
-        period = Period(whole, *map(spread, _shares(scored)), *figures)
+        shares, errors = _shares(scored)
+        period = Period(whole, spread(shares), spread(errors), *figures)
         return period, spread(scored.table["n"].to_numpy()), flags
 
     def _rows(

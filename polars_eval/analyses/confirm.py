@@ -35,7 +35,7 @@ class Tested:
 
     def differs_from(self, other: Tested) -> bool:
         """Unless both are measured, it is taken to."""
-        (low, _, top, _), (high, bottom, _, _) = sorted([self.figures, other.figures])
+        (low, _, top, _), (high, bottom, _, _) = sorted(map(tuple, [self.figures, other.figures]))
         return not high - low <= math.hypot(top - low, high - bottom)
 
 
@@ -117,9 +117,9 @@ class Half:
         for parent in child.parents:
             added = parent.holds(self.places) & ~child.holds(self.places)
             beside = self._measured(added, level)
-            if not added.any() or (beside.deviate > 0 and not found.differs_from(beside)):
-                if (wider := self.tested(parent, level)).deviate >= least:
-                    return self.widened(parent, wider, level, least)
+            is_as_bad = not added.any() or (beside.deviate > 0 and not found.differs_from(beside))
+            if is_as_bad and (wider := self.tested(parent, level)).deviate >= least:
+                return self.widened(parent, wider, level, least)
         return child, found
 
     def _own_deviates(self, segments: Sequence[Segment]) -> Array:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from polars_eval.inference.bounds import critical
 from polars_eval.inference.contrasts import p_values_of
 from polars_eval.inference.units import Array
 
@@ -74,11 +75,11 @@ class Decomposition:
     def mix(self) -> Array:
         """Centred, so that a segment counts by how it differs from the whole."""
         excess = self._values.mean(0) - (self.before.whole + self.now.whole) / 2
-        return np.nan_to_num((self.now.share - self.before.share) * excess) + 0.0
+        return np.asarray(np.nan_to_num((self.now.share - self.before.share) * excess) + 0.0)
 
     @cached_property
     def within(self) -> Array:
-        return np.nan_to_num(self._shares * (self._values[1] - self._values[0])) + 0.0
+        return np.asarray(np.nan_to_num(self._shares * (self._values[1] - self._values[0])) + 0.0)
 
     @property
     def remainder(self) -> float:
@@ -89,6 +90,15 @@ class Decomposition:
             if abs(left) > 1e-9 * max(abs(self.now.whole), abs(self.before.whole))
             else 0.0
         )
+
+    def lies_between(self, alpha: float) -> bool:
+        """Whether the segments moved, on average, clearly less than half as far as the whole."""
+        moved, variance = self.now.value - self.before.value, self.now.variance + self.before.variance
+        shares = np.where(np.isnan(moved + variance), 0, self._shares)
+        mean = np.nansum(shares * moved) / shares.sum()
+        error = np.sqrt(np.nansum(shares**2 * variance)) / shares.sum()
+        is_clear = abs(self.change - mean) > critical(alpha) * error
+        return bool(is_clear and min(1 - mean / self.change, self.remainder / self.change) >= 0.5)
 
     def _within_deviates(self) -> Array:
         """A segment must have moved, and by more than the others did."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
+from polars_eval.charts.axes import WIDTH, metric_of, title_of, x_of, y_of
 from polars_eval.charts.layout import (
     Layout,
     assemble,
@@ -29,34 +29,7 @@ from polars_eval.inference import compare as comparing
 from polars_eval.inference import overfit as overfitting
 from polars_eval.inference.interval import interval
 from polars_eval.inference.wording import conclusion
-from polars_eval.scoring.defaults import choose_one, metric_options
 from polars_eval.scoring.score import score
-
-_WIDTH = 380
-_BETTER = {"higher": "higher", "lower": "lower", "zero": "nearer 0"}
-
-
-def _chosen(
-    frame: Any, actual: Any, predicted: Any, given: IntoMetric | None, options: dict[str, Any]
-) -> MetricSpec:
-    own = metric_options(given, options)
-    return choose_one(Source(frame), actual, predicted, given, options.get("task"), own)
-
-
-def _title(metric: MetricSpec) -> str:
-    return f"{style.plain(metric.name)} ({_BETTER[metric.definition.direction]} is better)"
-
-
-def _across(field: str, metric: MetricSpec) -> alt.X:
-    scale = alt.Scale(zero=False, padding=14)
-    return alt.X(f"{field}:Q", title=_title(metric), scale=scale, axis=alt.Axis(tickCount=6))
-
-
-def _down(field: str, names: Sequence[str], title: str | None = None) -> alt.Y:
-    axis = alt.Axis(labelLimit=240, ticks=False, domain=False, labelPadding=8)
-    return alt.Y(
-        f"{field}:N", title=title, scale=alt.Scale(domain=list(dict.fromkeys(names))), axis=axis
-    )
 
 
 def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str, str]:
@@ -70,7 +43,7 @@ def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str
 def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> Chart:
     keys = keys_of(board, "estimate")
     table = Layout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
-    x = _across("estimate", metric)
+    x = x_of("estimate", metric)
 
     def by_tie(tied: float, other: float) -> Any:
         return alt.when(alt.datum.tied).then(alt.value(tied)).otherwise(alt.value(other))
@@ -88,12 +61,12 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
             upper="To",
             tied="Tied with the best:",
         )
-        base = alt.Chart(style.data(shown)).encode(_down("series", names), colour, tooltip=tips)
+        base = alt.Chart(style.data(shown)).encode(y_of("series", names), colour, tooltip=tips)
         inside = alt.Fill("legend:N", scale=colour["scale"], legend=None)
         fill = alt.when(alt.datum.tied).then(inside).otherwise(alt.value("white"))
         layers = [
             base.mark_rule().encode(
-                _across("lower", metric), x2="upper:Q", strokeWidth=by_tie(3.5, 1)
+                x_of("lower", metric), x2="upper:Q", strokeWidth=by_tie(3.5, 1)
             ),
             base.mark_point(opacity=1).encode(x, fill=fill, size=by_tie(110, 45)),
         ]
@@ -105,7 +78,7 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
                 label.encode(text="text:N"),
             ]
         height = len(names) * (28 if len(names) <= 12 else 16)
-        return alt.LayerChart(layer=layers, width=_WIDTH, height=height), [
+        return alt.LayerChart(layer=layers, width=WIDTH, height=height), [
             conclusion(own, metric.name)
         ]
 
@@ -137,7 +110,7 @@ def compare(
     groups = Layout.of(frame, None, None, [k for k in keys if str(k) != str(model)]).by
     board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **options))
     return draw_board(
-        board, _chosen(frame, actual, predicted, metric, options), options.get("level", 0.95)
+        board, metric_of(frame, actual, predicted, metric, options), options.get("level", 0.95)
     )
 
 
@@ -155,7 +128,7 @@ def folds(
 ) -> Chart:
     """A line for each model across the folds. Other keywords are those of `score`."""
     layout, names = Layout.of(frame, predicted, by, facet), names_of(fold, "fold")
-    chosen = _chosen(frame, actual, predicted, metric, options)
+    chosen = metric_of(frame, actual, predicted, metric, options)
     table = eager(
         score(
             frame,
@@ -195,12 +168,12 @@ def folds(
                 scale=alt.Scale(domain=order.to_list()),
                 axis=alt.Axis(labelAngle=0, labelOverlap=True),
             ),
-            alt.Y("value:Q", title=_title(chosen), scale=alt.Scale(zero=False, padding=10)),
+            alt.Y("value:Q", title=title_of(chosen), scale=alt.Scale(zero=False, padding=10)),
             colour,
             detail="series:N",
             tooltip=style.tips(series="Model:", fold="Fold:", value=chosen.name),
         )
-        return alt.LayerChart(layer=[line], width=_WIDTH, height=240), []
+        return alt.LayerChart(layer=[line], width=WIDTH, height=240), []
 
     named = table.with_columns(series=pl.format("{}, fold {}", "series", "fold"))
     drawn = table.filter(pl.col("value").is_not_null().any().over("panel", "series"))
@@ -225,7 +198,7 @@ def segments(
 ) -> Chart:
     """Each model in each `segment`, with intervals. Other keywords are those of `interval`."""
     layout, names = Layout.of(frame, predicted, by, facet), names_of(segment, "segment")
-    chosen = _chosen(frame, actual, predicted, metric, options)
+    chosen = metric_of(frame, actual, predicted, metric, options)
     groups = [
         *as_list(segment),
         *(each for each in layout.by if names_of(each, "by")[0] not in names),
@@ -250,16 +223,16 @@ def segments(
             upper="To",
             n="Rows",
         )
-        rows = _down("row", own["row"].to_list(), ", ".join(names))
+        rows = y_of("row", own["row"].to_list(), ", ".join(names))
         rows["scale"].paddingInner = 0.35
         beside = alt.YOffset("series:N", scale=alt.Scale(domain=list(labels)))
         base = alt.Chart(style.data(shown)).encode(rows, colour, beside, tooltip=tips)
-        bars = base.mark_rule(strokeWidth=1.5).encode(_across("lower", chosen), x2="upper:Q")
+        bars = base.mark_rule(strokeWidth=1.5).encode(x_of("lower", chosen), x2="upper:Q")
         dots = base.mark_circle(size=60 if len(labels) <= 8 else 20, opacity=1).encode(
-            _across("estimate", chosen)
+            x_of("estimate", chosen)
         )
         height = own["row"].n_unique() * min(14 * len(labels) + 10, 200)
-        return alt.LayerChart(layer=[bars, dots], width=_WIDTH, height=height), []
+        return alt.LayerChart(layer=[bars, dots], width=WIDTH, height=height), []
 
     named = table.with_columns(series=pl.format("{} in {}", "series", "row"))
     notes = [
@@ -283,7 +256,7 @@ def overfit(
     """Each model on its training rows and on the holdout. Other keywords are those of `overfit`."""
     layout, chosen = (
         Layout.of(frame, predicted, by, facet),
-        _chosen(frame, actual, predicted, metric, options),
+        metric_of(frame, actual, predicted, metric, options),
     )
     table = eager(
         overfitting.overfit(
@@ -304,18 +277,18 @@ def overfit(
         shown, colour = style.coloured(shown, labels, legend=False)
         tips = style.tips(series="Model:", train="Train", holdout="Holdout", gap="Gap")
         base = alt.Chart(style.data(shown)).encode(
-            _down("series", list(labels)), colour, tooltip=tips
+            y_of("series", list(labels)), colour, tooltip=tips
         )
         compiled = base.transform_filter("datum.overfit").mark_text(
             text="overfit", dy=-8, fontSize=10
         )
         layers = [
-            base.mark_rule(strokeWidth=1.5).encode(_across("train", chosen), x2="holdout:Q"),
-            base.mark_point(size=70, opacity=1, fill="white").encode(_across("train", chosen)),
-            base.mark_circle(size=110, opacity=1).encode(_across("holdout", chosen)),
-            *[compiled.encode(_across("middle", chosen))] * own["overfit"].any(),
+            base.mark_rule(strokeWidth=1.5).encode(x_of("train", chosen), x2="holdout:Q"),
+            base.mark_point(size=70, opacity=1, fill="white").encode(x_of("train", chosen)),
+            base.mark_circle(size=110, opacity=1).encode(x_of("holdout", chosen)),
+            *[compiled.encode(x_of("middle", chosen))] * own["overfit"].any(),
         ]
-        return alt.LayerChart(layer=layers, width=_WIDTH, height=len(labels) * 28), []
+        return alt.LayerChart(layer=layers, width=WIDTH, height=len(labels) * 28), []
 
     notes = ['Hollow is training and solid is holdout. "overfit" marks a gap beyond noise.']
     notes += undrawn(table, "gap")

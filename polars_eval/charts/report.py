@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from polars_eval.charts import classes, cutoffs, errors, export, models, ranking, roc
+from polars_eval.analyses.gaps import gaps
+from polars_eval.analyses.segments import weak_segments
+from polars_eval.charts import classes, cutoffs, errors, export, models, ranking, roc, segments
 from polars_eval.charts.gates import over_time
 from polars_eval.charts.layout import keys_of, unchecked
 from polars_eval.charts.style import Chart
-from polars_eval.core.columns import as_expr, named
+from polars_eval.core.columns import as_expr, name_of, named
 from polars_eval.core.errors import counted, quote, shown
 from polars_eval.core.files import IntoPath, write_text
-from polars_eval.formulas.definition import MetricSpec
+from polars_eval.formulas.catalog import for_users
+from polars_eval.formulas.definition import SHARED, MetricSpec
 from polars_eval.gates.verdict import Verdict
 from polars_eval.inference.wording import conclusions, ranked
 
@@ -65,6 +69,8 @@ class Report:
     gates: Verdict | None
     #: The rows that `missing="drop"` left out, by the column that they lacked.
     dropped: Mapping[str, int]
+    features: list[Any]
+    across: list[Any]
 
     @property
     def _groups(self) -> list[str]:
@@ -84,6 +90,26 @@ class Report:
             given = {p if isinstance(p, str) else p.meta.output_name(): p for p in self.predicted}
             return self.frame, self.actual, [given[name] for name in names]
         return self.frame, self.actual, self.predicted
+
+    def _of_best(self, analysis: Callable[..., Any], *keys: str, **given: Any) -> pl.DataFrame:
+        own = {k: v for k, v in self.sampling.items() if k in ("cluster", "weight_kind", *keys)}
+        found: pl.DataFrame = analysis(
+            *self._first(1), by=self.by, level=self.level, guard="quiet", **own, **given
+        )
+        return found.drop("model") if isinstance(self.predicted, list) else found
+
+    @cached_property
+    def _weak(self) -> pl.DataFrame:
+        metric = for_users(self.metric)
+        return self._of_best(weak_segments, "seed", features=self.features, metric=metric)
+
+    @cached_property
+    def _gaps(self) -> pl.DataFrame:
+        """A cutoff makes decisions, and those have their own measures of fairness."""
+        if self.metric.definition.kind == "labels" or self.options.get("cutoff") is not None:
+            shared = {k: v for k, v in self.options.items() if k in SHARED}
+            return self._of_best(gaps, across=self.across, **shared)
+        return self._of_best(gaps, across=self.across, metrics=for_users(self.metric))
 
     def _of_task(self) -> Iterator[Chart]:
         kind, every = self.metric.definition.kind, (self.frame, self.actual, self.predicted)
@@ -124,6 +150,11 @@ class Report:
         if self.fold is not None:
             units = {k: v for k, v in self.sampling.items() if k in ("per", "per_weight")}
             yield models.folds(*inputs, fold=self.fold, **(own | units))
+        if self.features and groups <= _GROUPS and self._weak["segment"].count():
+            yield unchecked(segments.draw_weak)(self._weak, self.metric)
+        if self.across and groups <= _GROUPS and self._gaps.height <= _ROWS:
+            names = [name_of(each, "across") for each in self.across]
+            yield unchecked(segments.draw_gaps)(self._gaps, names, self.level)
         if self.frame.height:
             yield from self._of_task()
 
@@ -180,6 +211,10 @@ class Report:
             scores=_grid(self.scores),
             findings=_grid(self.findings),
             gates=gates,
+            best=ranked(self.board, self.metric)[:1] if self.board["model"].n_unique() > 1 else [],
+            metric=self.metric.name,
+            weak=self.features and _grid(self._weak),
+            gaps=self.across and _grid(self._gaps.drop("lower", "upper")),
         )
         write_text(path, page)
         return Path(path)

@@ -22,7 +22,7 @@ from polars_eval.reading.opened import Role
 from polars_eval.reading.table import joined, read_file, roles_of, scan, scan_file
 from polars_eval.scoring.defaults import infer_task, metric_options
 
-_KEYS = ("by", "per", "model", "id", "fold", "cluster", "facet", "segment", "split")
+_KEYS = ("by", "per", "model", "id", "fold", "cluster", "facet", "segment", "split", "across")
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,8 @@ class Call:
         named = as_list(self.keywords.get("metrics") or self.keywords.get("metric"))
         metrics = [spec_of(name, **_own(name, self.keywords)) for name in named]
         keys = [name for option in _KEYS for name in as_list(self.keywords.get(option))]
-        return roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
+        features: dict[str, Role] = dict.fromkeys(self.keywords.get("features", ()), "value")
+        return features | roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
 
     def opened(
         self, *defaults: str, also: Mapping[str, Role] | None = None
@@ -147,7 +148,7 @@ class Call:
             keywords["model"] = None
         model = schema.get(keywords.get("model") or "model")
         if (
-            "reference" in keywords
+            isinstance(keywords.get("reference"), str)
             and model
             and model.is_integer()
             and keywords["reference"].isdigit()

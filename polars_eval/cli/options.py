@@ -84,7 +84,7 @@ files = together(
     click.option("--sheet", help="The sheet of a workbook, where several fit."),
     column("--text", "Read this column as text, though it looks like numbers.", multiple=True),
 )
-predictions = together(
+_inputs = together(
     column("--actual", "What happened. Only mean_score and mean_loss do without."),
     column(
         "--predicted", "The prediction or score. Repeat it for a column per model.", multiple=True
@@ -97,8 +97,8 @@ predictions = together(
         help="In place of --predicted: the probability of each class.",
     ),
     column("--by", "A result for each value. Repeatable.", multiple=True),
-    column("--per", "Score each query, user or series, and take the mean.", multiple=True),
-    column("--per-weight", "Weights the mean of --per."),
+)
+_shared = together(
     click.option("--positive", metavar="LABEL", help="The class of interest."),
     click.option(
         "--cutoff", metavar="NUMBER", callback=_cutoff, help="Scores from here up are positive."
@@ -118,6 +118,27 @@ predictions = together(
         help="Any other argument of the Python method, such as beta=2.",
     ),
 )
+predictions = together(
+    _inputs,
+    column("--per", "Score each query, user or series, and take the mean.", multiple=True),
+    column("--per-weight", "Weights the mean of --per."),
+    _shared,
+)
+#: For what divides rows, and so takes no units.
+predictions_by_row = together(_inputs, _shared)
+cluster = column("--cluster", "Rows that belong together, such as a customer's.")
+level = click.option("--level", type=float, help="Of the intervals. The default is 0.95.")
+
+
+def features(**more: Any) -> Decorator:
+    help = "A column that describes a case. Repeatable."
+    return click.option("--feature", "features", metavar="COLUMN", help=help, multiple=True, **more)
+
+
+def across(**more: Any) -> Decorator:
+    return column("--across", "Compare the groups of this column.", multiple=True, **more)
+
+
 many_metrics = click.option(
     "--metric", metavar="NAME", multiple=True, help="Repeatable. The default suits the task."
 )
@@ -128,11 +149,11 @@ pairing = together(
     column("--fold", "Gives means over folds, and the corrected t-test.", multiple=True),
     column("--order-by", "The time of a forecast, for the Diebold-Mariano test."),
     click.option("--horizon", type=int, help="How many steps ahead the forecasts are."),
-    column("--cluster", "Rows that belong together, such as a customer's."),
+    cluster,
     click.option(
         "--reference", metavar="MODEL", help="Compare with this model, not with the best."
     ),
-    click.option("--level", type=float, help="Of the intervals. The default is 0.95."),
+    level,
     click.option("--seed", type=int, help="Of the bootstrap. The default is 0."),
 )
 streaming = together(

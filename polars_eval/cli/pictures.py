@@ -36,6 +36,7 @@ CHARTS = (
 @click.command()
 @options.together(options.predictions, options.pairing, options.output_file("The page, as HTML."))
 @click.option("--title", help="The page's heading.")
+@options.together(options.features(), options.across())
 @click.option("--spec", metavar="PATH", help="A gate file, whose result the page then shows.")
 @click.option("--baseline", metavar="PATH", help="The baseline of those gates.")
 @options.files

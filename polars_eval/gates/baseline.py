@@ -14,7 +14,7 @@ import polars as pl
 from polars_eval.core import times
 from polars_eval.core.errors import InputError, counted, describe_group, listing, quote
 from polars_eval.core.progress import Progress
-from polars_eval.gates import drift, formats
+from polars_eval.gates import drift, explain, formats
 from polars_eval.gates.batch import DIGITS, Batch
 from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
 from polars_eval.gates.keys import Key, as_text
@@ -37,7 +37,7 @@ def _entry(reading: GroupEstimate, *, noisy: bool) -> BaselineEntry:
 
 def _many_days(batch: Batch) -> Iterator[str]:
     spec = batch.spec
-    if spec.clock or not any(map(spec.is_test, spec.gates)):
+    if spec.clock or not any(spec.is_test(gate) for gate in spec.gates if gate.needs_baseline):
         return
     for values in batch.dates():
         with suppress(InputError):
@@ -215,10 +215,13 @@ class _Maker:
 
     def content(self) -> dict[str, Any]:
         cells, metrics = self.windowed.cells, []
-        for metric, entries in zip(self.spec.metrics, self.entries, strict=True):
+        every = zip(self.spec.metrics, self.entries, explain.recorded(self.labelled), strict=True)
+        for metric, entries, segments in every:
             which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
             groups = [{"group": list(key), **asdict(entry)} for key, entry in entries.items()]
-            metrics.append({**which, "options": metric.settings, "groups": groups})
+            metrics.append(
+                {**which, "options": metric.settings, "groups": groups, "segments": segments}
+            )
         keys = dict.fromkeys([*self.pooled, *(key for each in cells.values() for key in each)])
         sizes = [
             {"group": list(key), "rows": [c[key].rows if key in c else 0 for c in cells.values()]}
@@ -248,7 +251,7 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
                 f"label_delay leaves {counted(len(schedule.ripe), 'window')} with labels, and "
                 f"learning what is normal takes at least {FEWEST_WINDOWS}. Use a longer stretch."
             )
-        labelled = batch.until(schedule.ripe[-1] or 0)
+        labelled = batch.during(schedule.ripe)
     maker = _Maker(batch, labelled, readings, schedule, measures_all)
     said = [*maker.complaints(), *_many_days(batch), *_blurred(batch)]
     for gate in spec.gates if spec.clock else ():

@@ -12,10 +12,10 @@ import polars as pl
 from polars_eval.analyses.drift import is_ordered
 from polars_eval.analyses.stability import BINS
 from polars_eval.core.columns import Column, as_expr
-from polars_eval.core.errors import InputError, counted
+from polars_eval.core.errors import InputError, counted, listing
 from polars_eval.core.source import Source, count_groups
 from polars_eval.gates.spec import Spec
-from polars_eval.gates.windows import WINDOW
+from polars_eval.gates.windows import WINDOW, Window, is_during
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.setup import InferenceSetup
 from polars_eval.scoring.missing import missing_counts
@@ -38,11 +38,13 @@ DATE_NAMES = ("date", "day", "time", "timestamp", "ds")
 DIGITS = 5
 
 
-def need_few_groups(count: int, *, windowed: bool = False) -> None:
+def need_few_groups(count: int, *, windowed: bool = False, within: Sequence[str] = ()) -> None:
     most = MOST_CELLS if windowed else MOST_GROUPS
     if count > most:
+        cause = "time and by make" if windowed else "by makes"
+        cause = f"Dividing by {listing(within)} makes" if within else cause
         raise InputError(
-            f"{'time and by make' if windowed else 'by makes'} {counted(count, 'group')}, and "
+            f"{cause} {counted(count, 'group')}, and "
             f"gates take at most {most:,}. Gate on coarser segments"
             f"{', or fewer windows' if windowed else ''}."
         )
@@ -74,6 +76,8 @@ def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
         "cluster": [spec.cluster],
         "time": [spec.clock and spec.clock.time],
         "drift": spec.drifting,
+        "explain": spec.explaining(),
+        "across": [name for gate in spec.gates for name in gate.across],
     }
     yield from ((name, key) for key, names in named.items() for name in names if name is not None)
 
@@ -97,8 +101,8 @@ class Batch:
     def keys(self, *, pooled: bool = False) -> list[str]:
         return [WINDOW, *self.spec.by] if self.spec.clock and not pooled else list(self.spec.by)
 
-    def scores(self, *, pooled: bool = False) -> Scores:
-        """`pooled` takes all windows together."""
+    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
+        """`pooled` takes all windows together. `within` divides each group by those columns."""
         raise NotImplementedError
 
     def values(self, column: str) -> pl.DataFrame:
@@ -109,8 +113,8 @@ class Batch:
         """Any columns that might have been given as `time`."""
         raise NotImplementedError
 
-    def until(self, last: int) -> Batch:
-        """Without the windows after that one."""
+    def during(self, windows: Sequence[Window]) -> Batch:
+        """Without the other windows."""
         raise NotImplementedError
 
     def is_blurred(self, column: str) -> bool:
@@ -166,8 +170,8 @@ class RowBatch(Batch):
     def _rows(self) -> pl.DataFrame:
         return self.frame.lazy().collect()
 
-    def scores(self, *, pooled: bool = False) -> Scores:
-        keys = self.keys(pooled=pooled)
+    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
+        keys = [*self.keys(pooled=pooled), *within]
         source, setup = setup_of(self.frame, self.spec, keys)
         plan, rows, places = setup.plan, source.rows(), range(len(self.spec.metrics))
         counts = union(s for each in plan.every_metric for s in missing_counts(each).statistics)
@@ -177,9 +181,8 @@ class RowBatch(Batch):
             return Scores(Scored(setup, table), places, None, counted_rows)
         own = source.collect(rows)
         if own.height * len(plan.models) > MOST_GROUPS:
-            need_few_groups(
-                count_groups(own, plan.slots) * len(plan.models), windowed=WINDOW in keys
-            )
+            count = count_groups(own, plan.slots) * len(plan.models)
+            need_few_groups(count, windowed=WINDOW in keys, within=within)
         return Scores(Scored.of_rows(setup, own), places, own, source.collect(census))
 
     def values(self, column: str) -> pl.DataFrame:
@@ -196,5 +199,5 @@ class RowBatch(Batch):
     def dates(self) -> pl.DataFrame:
         return pl.DataFrame([each for each in self._rows if might_be_dates(each.name, each.dtype)])
 
-    def until(self, last: int) -> Batch:
-        return RowBatch(self.spec, self._rows.filter(pl.col(WINDOW).to_physical() <= last))
+    def during(self, windows: Sequence[Window]) -> Batch:
+        return RowBatch(self.spec, self._rows.filter(is_during(self._rows[WINDOW], windows)))

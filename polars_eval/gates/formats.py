@@ -60,12 +60,16 @@ DEFAULTS = {
     "skip_below": _WHOLE,
     "sustained": _SWITCH,
 }
+#: These too, but only some rules read them.
+COLUMNS = {"explain": _NAMES, "across": _NAMES}
 RULES = {
     "min": _NUMBER,
     "max": _NUMBER,
     "max_worsening": _AMOUNT,
     "max_relative_worsening": _kind("a share of at least 0, such as 0.05", "number", minimum=0),
     "beats_naive": _SWITCH,
+    "max_gap": _AMOUNT,
+    "min_ratio": _kind("a ratio from 0 to 1, such as 0.8", "number", minimum=0, maximum=1),
     "min_rows": _WHOLE,
 }
 OWN = {
@@ -75,6 +79,7 @@ OWN = {
     **RULES,
     "must_detect": _kind("a number above 0", "number", exclusiveMinimum=0),
     **DEFAULTS,
+    **COLUMNS,
 }
 
 
@@ -108,6 +113,7 @@ def gate_schema() -> dict[str, Any]:
             additionalProperties=_SHARE,
         ),
         **DEFAULTS,
+        **COLUMNS,
         "min_rows": RULES["min_rows"],
         "gate": _kind("one or more [[gate]] tables", "array", items=gate, minItems=1),
     }
@@ -149,7 +155,13 @@ def baseline_schema(version: int = BASELINE_VERSION) -> dict[str, Any]:
             "a table of lists, or null", "object", "null", additionalProperties=many(figure)
         )
         group |= {"rarest": figure, "windows": lists}
-        metric |= {"built_in": _SWITCH, "groups": many(whole(group))}
+        figures = dict.fromkeys(["weight", "estimate", "error", "units"], many(figure))
+        segments = many(whole({"group": many(name), "value": many(name), **figures}))
+        metric |= {
+            "built_in": _SWITCH,
+            "groups": many(whole(group)),
+            "segments": _kind("a table, by column", "object", additionalProperties=segments),
+        }
         bins = _kind("a list of edges or of categories", "array")
         binned = {"group": many(name), "bins": bins, "counts": many(_WHOLE), "windows": lists}
         drift = {"column": _TEXT, "ordered": _SWITCH, "groups": many(whole(binned))}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +25,7 @@ from polars_eval.gates.batch import (
     need_few_groups,
 )
 from polars_eval.gates.spec import Spec
-from polars_eval.gates.windows import WINDOW
+from polars_eval.gates.windows import WINDOW, Window, is_during
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.setup import InferenceSetup, draws_of
 from polars_eval.summaries.results import judged
@@ -35,6 +37,10 @@ def _need_no_rows(spec: Spec) -> None:
     if spec.cluster or spec.per:
         key = "cluster" if spec.cluster else "per"
         raise InputError(f"{key} needs the rows, not a summary. Gate the frame itself.")
+
+
+def _part_of(within: Sequence[str]) -> str:
+    return f"within {json.dumps([*within])}"
 
 
 def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, Request]:
@@ -56,32 +62,33 @@ def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, Req
         )
 
     main = Request(spec.actual, spec.predicted, spec.metrics, keys) if spec.metrics else counting()
-    return {MAIN: main} | {
-        f"drift {name}": counting(
-            coarse(source.take(name, "drift"), as_expr(name, "drift")).alias(VALUE)
-        )
-        for name in spec.drifting
-    }
+    parts = {MAIN: main}
+    for name in spec.drifting:
+        value = coarse(source.take(name, "drift"), as_expr(name, "drift"))
+        parts[f"drift {name}"] = counting(value.alias(VALUE))
+    for names in spec.divisions:
+        parts[_part_of(names)] = replace(main, by=[*keys, *names])
+    return parts
 
 
 @dataclass(frozen=True, eq=False)
 class SummaryBatch(Batch):
     spec: Spec
     parts: Parts
-    last: int | None = None
+    windows: Sequence[Window] | None = None
 
     def _keys(
-        self, part: SummaryState, *, pooled: bool = False
+        self, part: SummaryState, *, pooled: bool = False, within: Sequence[str] = ()
     ) -> tuple[SummaryState, pl.DataFrame]:
-        """The part without any windows after the last, and its groups under the spec's keys."""
+        """The part in the chosen windows, and its groups under the spec's keys."""
         groups, clock = part.groups, self.spec.clock
-        part.need_keys([*self.spec.by, *([clock.time] if clock else [])])
+        part.need_keys([*self.spec.by, *within, *([clock.time] if clock else [])])
         if clock:
             groups = groups.with_columns(clock.windows(groups[clock.time], "group"))
-        if self.last is not None:
-            kept = groups[WINDOW].to_physical() <= self.last
+        if self.windows is not None:
+            kept = is_during(groups[WINDOW], self.windows)
             part, groups = part.filter(kept), groups.filter(kept)
-        return part, pl.DataFrame([groups[name] for name in self.keys(pooled=pooled)])
+        return part, pl.DataFrame([groups[name] for name in (*self.keys(pooled=pooled), *within)])
 
     def _places(self, part: SummaryState) -> list[int]:
         spec, plan, places = self.spec, part.plan, []
@@ -108,11 +115,13 @@ class SummaryBatch(Batch):
             places.append(known.index(wanted))
         return places
 
-    def scores(self, *, pooled: bool = False) -> Scores:
+    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
         _need_no_rows(self.spec)
-        whole, keys = self._keys(self.parts[MAIN], pooled=pooled)
+        stored = self.parts.get(_part_of(within), self.parts[MAIN])
+        whole, keys = self._keys(stored, pooled=pooled, within=within)
         part = whole.regrouped(keys)
-        need_few_groups(part.states.table.height * len(part.plan.models), windowed=WINDOW in keys)
+        count = part.states.table.height * len(part.plan.models)
+        need_few_groups(count, windowed=WINDOW in keys, within=within)
         setup = InferenceSetup(
             part.plan, None, self.spec.weight_kind, draws_of(RESAMPLES, self.spec.seed)
         )
@@ -140,5 +149,5 @@ class SummaryBatch(Batch):
         groups = self.parts[MAIN].groups
         return pl.DataFrame([each for each in groups if might_be_dates(each.name, each.dtype)])
 
-    def until(self, last: int) -> Batch:
-        return replace(self, last=last)
+    def during(self, windows: Sequence[Window]) -> Batch:
+        return replace(self, windows=windows)

@@ -12,11 +12,14 @@ from polars_eval.core.errors import InputError, counted
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift, presence, rules
 from polars_eval.gates.batch import Batch
+from polars_eval.gates.explain import with_causes
+from polars_eval.gates.gaps import Gaps
 from polars_eval.gates.history import DriftHistory, MetricHistory, Series, series_of
 from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.readings import Cell, GroupEstimate, Readings, read
 from polars_eval.gates.record import Baseline, BaselineEntry, BaselineRecord
 from polars_eval.gates.rules import Outcome
+from polars_eval.gates.segments import Segmented
 from polars_eval.gates.spec import WORSENING, Gate, Spec
 from polars_eval.gates.trends import Trend
 from polars_eval.gates.verdict import Finding, Verdict
@@ -29,10 +32,11 @@ _PENDING = Outcome("The labels of this window are not due yet", "labels_pending"
 
 
 def need_baseline(spec: Spec, baseline: Baseline | None) -> None:
-    if baseline is None and any(gate.needs_baseline for gate in spec.gates):
+    if baseline is None and any(gate.needs_baseline or gate.explain for gate in spec.gates):
         raise InputError(
-            "A gate on worsening or drift needs a baseline. Make one from a batch that you trust, "
-            "with df.eval.baseline(spec) or polars-eval baseline, and pass it as baseline."
+            "A gate on worsening or drift needs a baseline, as does explain. Make one from a batch "
+            "that you trust, with df.eval.baseline(spec) or polars-eval baseline, and pass it as "
+            "baseline."
         )
 
 
@@ -75,25 +79,26 @@ class Judge:
         return key[: len(self.spec.by)] if gate.column else key
 
     def _tests_among(self, sizes: Mapping[Key, float]) -> int:
-        return sum(
-            len({self._subject(g, k) for k, rows in sizes.items() if rows >= max(g.skip_below, 1)})
-            for g in self.spec.gates
-            if self.spec.is_test(g)
-        )
+        tests = {
+            (place, self._subject(gate, key))
+            for place, gate in enumerate(self.spec.gates)
+            if self.spec.is_test(gate)
+            for key, rows in sizes.items()
+            if rows >= max(gate.skip_below, 1) and (gate.across or key in self._usual)
+        }
+        return max(len(tests), 1)
 
     @cached_property
     def _tests(self) -> dict[Window, int]:
         """By window. Labels play no part, so a rerun with more of them counts the same."""
         return {
-            window: max(
-                self._tests_among({k: c.rows for k, c in own.items() if k in self._usual}), 1
-            )
+            window: self._tests_among({key: cell.rows for key, cell in own.items()})
             for window, own in self.readings.cells.items()
         }
 
     @cached_property
     def _usual_tests(self) -> int:
-        return max(self._tests_among({k: float(np.median(v)) for k, v in self._usual.items()}), 1)
+        return self._tests_among({k: float(np.median(v)) for k, v in self._usual.items()})
 
     def _chance(self, gate: Gate, key: Key, tests: int) -> float:
         """Of a false alarm, for one of a window's `tests`.
@@ -111,6 +116,12 @@ class Judge:
         return {
             name: drift.against(self.batch, self.record.drift[name]) for name in self.spec.drifting
         }
+
+    @cached_property
+    def _gaps(self) -> dict[Gate, Gaps]:
+        divided = {names: Segmented(self.batch, names) for names in self.spec.divisions}
+        gates = (gate for gate in self.spec.gates if gate.across)
+        return {gate: Gaps(gate, divided[gate.across], self._tests) for gate in gates}
 
     def _entry(self, gate: Gate, key: Key) -> BaselineEntry | None:
         return self.record.entries.get(gate.metric or 0, {}).get(key) if self.record else None
@@ -183,6 +194,8 @@ class Judge:
             return Outcome(text, "one_class", "skip")
         if unfit := rules.unfit(gate, reading):
             return unfit
+        if gate.across:
+            return self._gaps[gate].outcome(window, key)
         if gate.rule not in WORSENING:
             return (rules.naive if gate.rule == "beats_naive" else rules.limit)(gate, reading)
         if key not in self._usual:
@@ -355,4 +368,7 @@ def judged(batch: Batch, baseline: Baseline | None, since: Since | None) -> Verd
     readings, spec = read(batch), batch.spec
     record = BaselineRecord.of(baseline, spec) if baseline else None
     schedule = Schedule.of(spec.clock, readings.starts, since)
-    return Verdict.of(spec, readings, schedule, Judge(batch, readings, record, schedule).findings())
+    findings = Judge(batch, readings, record, schedule).findings()
+    if record and spec.explaining():
+        findings = with_causes(findings, batch, readings, record)
+    return Verdict.of(spec, readings, schedule, findings)

@@ -16,8 +16,11 @@ from polars_eval.inference.estimates import Estimates
 from polars_eval.inference.influence import GROUP
 from polars_eval.inference.noise import Noise
 from polars_eval.inference.scored import Scored, needs_rows
+from polars_eval.inference.units import Array
 from polars_eval.scoring.plan import reuse
 
+#: The labels of statistics that add up to a group's weight. Other metrics go by their rows.
+_TOTALS = ("used", "tp", "fp", "fn", "tn")
 #: Whether a model beats the naive rule, and that rule's value.
 Contest = tuple[bool | None, float | None]
 
@@ -41,6 +44,15 @@ class MetricNoise:
     def sample(self) -> Noise:
         """As far as it is known without resampling."""
         return self.scored.noise(self.model, self.place)
+
+    @cached_property
+    def weights(self) -> Array:
+        """What each group counts for in a mean over all of them."""
+        scored, compiled = self.scored, self.scored.setup.plan.compiled[self.model][self.place]
+        totals = [each.name for each in compiled.statistics if each.label in _TOTALS]
+        if totals and scored.statistics is not None:
+            return scored.statistics[totals].cast(pl.Float64).sum_horizontal().to_numpy()
+        return scored.of_model(f"n{self.place}", self.model)
 
     @cached_property
     def intervals(self) -> Estimates:
@@ -92,6 +104,10 @@ class GroupNoise:
     @property
     def units(self) -> float:
         return float(self.of.sample.units[self.group])
+
+    @property
+    def weight(self) -> float:
+        return float(self.of.weights[self.group])
 
     @property
     def rarest(self) -> float | None:

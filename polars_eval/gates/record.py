@@ -130,7 +130,7 @@ class BaselineRecord:
         # Drift is that of the frame's own groups, whatever its models.
         if record.content["by"] != [*spec.by, "model"]:
             _need_same("by", record.content["by"], ours["by"])
-        assert record.entries is not None and record.drift is not None
+        assert None not in (record.entries, record.drift, record.segments)
         return record
 
     @cached_property
@@ -174,6 +174,21 @@ class BaselineRecord:
         return entries
 
     @cached_property
+    def segments(self) -> dict[tuple[int, str], dict[Key, Mapping[str, Any]]]:
+        """By the place of a metric and a column that explains it: each group's figures."""
+        found = {}
+        for place, metric in enumerate(self.spec.metrics):
+            stored = (self._stored(metric) or {}).get("segments", {})
+            for column in self.spec.explaining(place):
+                if column not in stored:
+                    raise InputError(
+                        f"The baseline has no {metric.describe()} by {quote(column)}, which "
+                        f"explain needs. {_AGAIN}"
+                    )
+                found[place, column] = {tuple(each["group"]): each for each in stored[column]}
+        return found
+
+    @cached_property
     def drift(self) -> dict[str, Mapping[str, Any]]:
         stored = {each["column"]: each for each in self.content["drift"]}
         for column in self.spec.drifting:
@@ -207,6 +222,7 @@ def _from_version_1(content: dict[str, Any], damaged: str) -> dict[str, Any]:
             **metric,
             "built_in": metric["metric"] in reserved.METRICS,
             "groups": [{**group, "rarest": None, "windows": None} for group in metric["groups"]],
+            "segments": {},
         }
         for metric in content["metrics"]
     ]

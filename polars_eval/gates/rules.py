@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from polars_eval.core.errors import InputError, counted
@@ -12,6 +12,7 @@ from polars_eval.gates.drift import Drifted
 from polars_eval.gates.readings import GroupEstimate
 from polars_eval.gates.record import BaselineEntry
 from polars_eval.gates.spec import Gate
+from polars_eval.gates.windows import Window
 from polars_eval.gates.worsening import Measured, Worsening
 
 #: Without `must_detect`, a group is thin if this share of its baseline value could go unseen.
@@ -33,6 +34,8 @@ class Outcome:
     #: "warn", "skip" or "pending", where the gate's severity does not decide.
     status: str | None = None
     figures: Mapping[str, float | None] = field(default_factory=dict)
+    #: The windows, where several failed together.
+    run: Sequence[Window] = ()
 
     def saying(self, more: str) -> Outcome:
         return replace(self, message=f"{self.message}{more}")

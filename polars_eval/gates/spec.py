@@ -28,6 +28,7 @@ IntoSpec: TypeAlias = IntoPath | Mapping[str, Any]
 MOST_BYTES = 1 << 20
 CONFIDENCE = 0.95
 WORSENING = ("max_worsening", "max_relative_worsening")
+GAPS = ("max_gap", "min_ratio")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Gate:
     column: str | None = None
     #: The confidence with which a limit, or the naive rule, must be beaten.
     demanded: float | None = None
+    #: The columns by which a failure is explained, and those whose groups are compared.
+    explain: tuple[str, ...] = ()
+    across: tuple[str, ...] = ()
 
     @property
     def is_bounded(self) -> bool:
@@ -98,6 +102,17 @@ class Spec:
     def drifting(self) -> list[str]:
         return list(dict.fromkeys(gate.column for gate in self.gates if gate.column))
 
+    def explaining(self, metric: int | None = None) -> list[str]:
+        """The columns that explain one metric, or any."""
+        own = (gate for gate in self.gates if metric in (None, gate.metric))
+        return list(dict.fromkeys(name for gate in own for name in gate.explain))
+
+    @property
+    def divisions(self) -> list[tuple[str, ...]]:
+        """Each set of columns by which groups are divided further."""
+        across = (gate.across for gate in self.gates if gate.across)
+        return list(dict.fromkeys([*across, *((name,) for name in self.explaining())]))
+
     @property
     def roles(self) -> dict[str, Role]:
         """What each column of a file must hold."""
@@ -107,12 +122,13 @@ class Spec:
             roles[self.clock.time] = "time"
         if not self.metrics:
             return roles | dict.fromkeys(self.by, "key")
+        keys += [name for names in self.divisions for name in names if name not in roles]
         return roles | roles_of(self.actual, self.predicted, self.metrics, options, keys)
 
     @property
     def needs_rows(self) -> bool:
         """Whether anything is asked beyond one pass for the values."""
-        return bool(self.clock) or any(
+        return bool(self.clock or self.divisions) or any(
             gate.is_bounded or gate.needs_baseline or gate.skip_below or gate.rule == "beats_naive"
             for gate in self.gates
         )
@@ -122,9 +138,8 @@ class Spec:
 
     def is_test(self, gate: Gate) -> bool:
         """Whether it can raise a false alarm, and so shares their chance."""
-        return gate.needs_baseline and not (
-            gate.column and gate.limit is not None and not self.clock
-        )
+        is_plain_limit = gate.column and gate.limit is not None and not self.clock
+        return gate.rule in GAPS or (gate.needs_baseline and not is_plain_limit)
 
     def worsening_gates(self, metric: int) -> list[Gate]:
         return [gate for gate in self.gates if gate.metric == metric and gate.rule in WORSENING]
@@ -179,8 +194,11 @@ def _need_in_range(definition: Definition, rule: str, limit: float) -> None:
         "min": not low <= limit <= high,
         "max": not low <= limit <= high,
         "max_worsening": limit > high - low,
+        "max_gap": limit > high - low,
         "max_relative_worsening": falls_to_zero and limit > 1,
     }
+    if rule == "min_ratio" and low < 0:
+        raise InputError(f"{definition.name} can be negative, so it has no ratio. Use max_gap.")
     if is_past.get(rule):
         raise InputError(
             f"{rule} is {limit:g}, but {definition.name} runs from {low:g} to {high:g}. "
@@ -192,6 +210,10 @@ def _rules(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, fl
     rules = {rule: table[rule] for rule in formats.RULES if table.get(rule, False) is not False}
     if "must_detect" in table and not set(rules) & set(WORSENING):
         raise InputError("must_detect goes with max_worsening or max_relative_worsening. Add one.")
+    if "across" in table and not set(rules) & set(GAPS):
+        raise InputError("across goes with max_gap or min_ratio. Add one.")
+    if "explain" in table and ("drift" in table or set(rules) <= {*GAPS, "min_rows"}):
+        raise InputError("explain goes with a metric's limit or its worsening. Remove it.")
     if "drift" in table:
         if other := [
             *(k for k in ("metric", *formats.RULES) if k in table and k != "max"),
@@ -213,6 +235,18 @@ def _rules(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, fl
     for rule in rules if "metric" in table else ():
         _need_in_range(find(table["metric"]), rule, rules[rule])
     return limits
+
+
+def _columns(rule: str, table: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """`across` or `explain`, for the rules that read them."""
+    key, fixed = "across" if rule in GAPS else "explain", [*as_list(top.get("by")), top.get("time")]
+    given = dict.fromkeys(as_list(table.get(key, top.get(key))))
+    names = tuple(name for name in given if name not in fixed)
+    if key == "across" and not given:
+        raise InputError(f'{rule} compares groups. Name their column, as in across = "sex".')
+    if key == "across" and len(names) < len(given):
+        raise InputError("A column of across is also time or in by. Give it one part.")
+    return {} if rule == "min_rows" else {key: names}
 
 
 def _gates(
@@ -244,7 +278,10 @@ def _gates(
             Gate(f"{label} of {column}", None, "drift", limits["drift"], column=column, **settings)
             for column in dict.fromkeys(as_list(table["drift"]))
         ]
-    return [Gate(table.get("name", name), place, *each, **settings) for each in limits.items()]
+    return [
+        Gate(table.get("name", name), place, rule, limit, **settings, **_columns(rule, table, top))
+        for rule, limit in limits.items()
+    ]
 
 
 def _need_numbers(table: Mapping[str, Any]) -> None:
@@ -325,6 +362,8 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
             gates += _gates(table, top, metrics)
     if not metrics and not any(gate.column for gate in gates):
         raise InputError(f"{where} names no metric. Add a [[gate]] with one, or with drift.")
+    if "across" in top and not any(gate.across for gate in gates):
+        raise InputError(f"{where} sets across, and no gate has max_gap or min_ratio. Add one.")
     _need_whole(top, metrics, where)
     return Spec(
         top.get("actual"),

@@ -79,7 +79,7 @@ class Trend:
         if (start := self._run_starts[place]) >= 0:
             text += f", and has been worse than its normal {figure(normal)} over the "
             text += f"{place - start + 1} windows since {name_of(self.windows[start])}"
-            return Outcome(text, "sustained", None, figures)
+            return Outcome(text, "sustained", None, figures, self.windows[start : place + 1])
         where = "within" if lower <= value <= upper else "better than"
         passed = Outcome(f"{text}, {where} {band}", figures=figures)
         return undetectable(gate, passed, normal) or passed

@@ -141,6 +141,11 @@ class Clock:
         return Schedule(windows, numbers, new, judged, [number for number, _ in ripe], first, stray)
 
 
+def is_during(starts: pl.Series, windows: Sequence[Window]) -> pl.Series:
+    numbers = starts.to_physical()
+    return numbers.is_in(pl.Series(windows, dtype=numbers.dtype).implode())
+
+
 def _in_zone(clock: pl.Series, zone: str | None) -> pl.Series:
     """Where clocks skip that time, the hour after it."""
     wall = clock.dt.replace_time_zone(None)

@@ -51,6 +51,8 @@ def report(
     model: IntoColumn | None = "model",
     by: Columns | None = None,
     fold: Columns | None = None,
+    features: Columns | None = None,
+    across: Columns | None = None,
     spec: IntoSpec | None = None,
     baseline: IntoBaseline | None = None,
     task: Task | None = None,
@@ -60,8 +62,9 @@ def report(
     """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
     The page has the conclusion, the leaderboard by `metric`, a table of `metrics`, the guard
-    findings, the charts that suit the task, and with `spec` the result of those gates. `cost_fp`
-    and `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
+    findings, the charts that suit the task, and with `spec` the result of those gates. `features`
+    adds the best model's weak segments, and `across` its gaps between groups. `cost_fp` and
+    `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
     with no column "model" is one model. A lazy frame is read now.
     """
     from polars_eval.charts.export import converter
@@ -83,6 +86,8 @@ def report(
     arguments = {"by": [*groups, *([] if model is None else [model])], "allow": allow}
     sampling = {name: options[name] for name in _SAMPLING if name in options and name not in own}
     arguments |= {name: sampling.get(name) for name in ("per", "per_weight")}
+    if sampling.get("per") and not (features is None and across is None):
+        raise InputError("features and across divide rows, not units. Leave them or per out.")
     family = chosen.definition.family
     if metrics is None and not family.reads_actual():
         metrics = [for_users(chosen)]
@@ -116,4 +121,6 @@ def report(
         check(rows, actual, predicted, advice=True, **arguments),  # type: ignore[arg-type]
         None if spec is None else verdict_of(gate(rows, spec, baseline=baseline)),
         dropped_rows(rows, actual, predicted, chosen),
+        source.expand(features, "features"),
+        source.expand(across, "across"),
     ).write(path, title)

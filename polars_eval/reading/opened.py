@@ -45,6 +45,7 @@ def of_cells(cells: pl.LazyFrame, header: Header, places: Mapping[str, int]) -> 
     beyond = [cell.replace("", None) for cell in every[len(header.names) :]]
     rows = cells.with_row_index(ROW, header.end + 1).filter(filled & ~repeats)
     columns = {name: every[i] for name, i in places.items()}
-    first = every[next(i for i, name in enumerate(header.names) if name.strip())]
+    start = next(i for i, name in enumerate(header.names) if name.strip())
+    first = pl.coalesce(cell.replace("", None) for cell in every[start : start + 3])
     columns[TOTAL] = pl.when(first.str.contains(_TOTALS)).then(first)
     return rows.select(ROW, pl.coalesce(*beyond, pl.lit(None, pl.String)).alias(EXTRA), **columns)

@@ -1,0 +1,64 @@
+"""The readings of a batch, with each group divided by further columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from polars_eval.analyses.features import identifier, literal
+from polars_eval.gates.batch import Batch
+from polars_eval.gates.keys import Key
+from polars_eval.gates.readings import GroupEstimate, Readings, gather
+from polars_eval.gates.windows import Window
+
+
+@dataclass(frozen=True)
+class Segment:
+    #: Its value in each of the columns, and that in words.
+    key: Key
+    condition: str
+    reading: GroupEstimate
+
+    @property
+    def value(self) -> float:
+        return math.nan if self.reading.estimate is None else self.reading.estimate
+
+
+@dataclass(frozen=True, eq=False)
+class Segmented:
+    batch: Batch
+    columns: Sequence[str]
+    #: Whether all windows are taken together.
+    pooled: bool = False
+
+    @cached_property
+    def _readings(self) -> Readings:
+        return gather(self.batch.scores(pooled=self.pooled, within=self.columns), self.batch.spec)
+
+    def condition(self, key: Key) -> str:
+        def one(column: str, value: str | None) -> str:
+            if value is None:
+                return f"{identifier(column)} IS NULL"
+            dtype = self._readings.groups.schema[column]
+            is_bare = dtype.is_numeric() or dtype == pl.Boolean
+            return f"{identifier(column)} = {value if is_bare else literal(value)}"
+
+        return " AND ".join(map(one, self.columns, key))
+
+    def of_metric(self, place: int) -> dict[tuple[Window, Key], list[Segment]]:
+        """By window and group: the segments that have rows."""
+        start = len(self.batch.spec.by)
+        end, names = start + len(self.columns), dict[Key, str]()
+        found: dict[tuple[Window, Key], list[Segment]] = {}
+        for window, cells in self._readings.cells.items():
+            for key, cell in cells.items():
+                if (own := key[start:end]) not in names:
+                    names[own] = self.condition(own)
+                if cell.estimates[place].n:
+                    segment = Segment(own, names[own], cell.estimates[place])
+                    found.setdefault((window, key[:start] + key[end:]), []).append(segment)
+        return found
