@@ -64,6 +64,34 @@ def rapid_psi(frames):
     return np.mean([psi(old, new, bin_count=10) for old, new in zip(*frames, strict=True)])
 
 
+def errors(rows):
+    """20 features of 8 values, and a rate of 10% that is 30% in one pair of values."""
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({f"f{i}": random.integers(0, 8, rows) for i in range(20)})
+    rate = np.where((frame["f3"] == 1) & (frame["f7"] == 5), 0.3, 0.1)
+    names = pl.all().cast(pl.String)
+    return frame.select(names, zero=0.0, error=pl.Series(random.random(rows) < rate).cast(float))
+
+
+def weakest(frame):
+    features = pl.selectors.starts_with("f")
+    given = {"features": features, "metric": "mae", "guard": "quiet"}
+    return pe.on(frame).weak_segments("zero", "error", **given)["n"][0]
+
+
+def weakest_known(frame):
+    table = pe.on(frame).mae("zero", "error", by=["f3", "f7"], guard="quiet")
+    return table.sort("mae")["n"][-1]
+
+
+def sliceline(frame):
+    finder = import_module("sliceline").Slicefinder(
+        alpha=0.95, k=1, max_l=2, min_sup=50, verbose=False
+    )
+    finder.fit(frame.drop("zero", "error").cast(int).to_numpy(), frame["error"].to_numpy())
+    return finder.top_slices_statistics_[0]["slice_size"]
+
+
 NIGHTLY = {"actual": "y", "predicted": "s", "time": "day", "by": "g"}
 NIGHTLY["gate"] = [{"metric": "roc_auc", "max_worsening": 0}]
 CASES = {
@@ -79,6 +107,13 @@ CASES = {
         features,
         {US: lambda d: pe.on(d[1]).drift(reference=d[0])["psi"].mean(), "rapidstats": rapid_psi},
         0.2,
+    ),
+    "Weak segments, 200,000 rows of 20 features": Case(
+        partial(errors, ROWS // 50), {US: weakest, "sliceline": sliceline}
+    ),
+    "Weak segments, 2M rows of 20 features": Case(
+        partial(errors, ROWS // 5),
+        {US: weakest, "our score by the pair": weakest_known},
     ),
     "Interval of RMSE, 100 groups": interval("rmse", "w"),
     "Interval of R², 100 groups": interval("r2", "w"),

@@ -27,6 +27,7 @@ MODULES = {
     "scikit-learn": ["sklearn.metrics", "sklearn.model_selection"],
     "imbalanced-learn": ["imblearn.over_sampling"],
     "polarbearings": ["polarbearings"],
+    "sliceline": ["sliceline"],
     "polars-ds": ["polars_ds"],
     "rapidstats": ["rapidstats.metrics", "rapidstats.drift"],
 }

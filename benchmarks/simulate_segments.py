@@ -54,7 +54,11 @@ def false_findings(frame, earlier, inputs, metric, features, across, **given):
     gaps = pe.on(frame).gaps(*inputs, across=across, metrics=metric, **given)
     change = pe.on(frame).explain_change(*inputs, reference=earlier, **searched)
     weak = pe.on(frame).weak_segments(*inputs, **searched)
-    return weak.height > 0, (gaps["p_adjusted"] <= 0.05).any(), change["cause"].count() > 0
+    spec = {"actual": inputs[0], "predicted": inputs[1], "across": across}
+    spec |= {"cluster": given["cluster"]} if given.get("cluster") else {}
+    gate = pe.on(frame).gate({**spec, "gate": [{"metric": metric, "max_gap": 0}]})
+    differs, has_cause = (gaps["p_adjusted"] <= 0.05).any(), change["cause"].count() > 0
+    return weak["segment"].count() > 0, has_cause, differs, not gate.passed
 
 
 def simulated(metric, clustered):
@@ -82,6 +86,17 @@ def real(cluster):
         )
 
 
+def uneven(metric):
+    """Twenty groups of 3 to 1,000 rows."""
+    sizes = np.geomspace(3, 1000, 20).astype(int)
+    for run in range(RUNS):
+        frame, earlier = (
+            sample(2 * run + i, rows=sizes.sum()).with_columns(group=np.repeat(range(20), sizes))
+            for i in (0, 1)
+        )
+        yield false_findings(frame, earlier, METRICS[metric], metric, ["group"], "group")
+
+
 def show(case, found):
     print(f"| {case} | {' | '.join(f'{rate:.1%}' for rate in np.mean([*found], 0))} |", flush=True)
 
@@ -94,12 +109,13 @@ def is_found(run):
 
 if __name__ == "__main__":
     print(f"The planted segment comes first in {np.mean([*map(is_found, range(RUNS))]):.1%}.\n")
-    print(
-        "| Pure noise | `weak_segments` | `gaps` | `explain_change` |\n| --- | ---: | ---: | ---: |"
-    )
+    print("| Pure noise | `weak_segments` | `explain_change` | `gaps` | `max_gap = 0` |")
+    print("| --- | ---: | ---: | ---: | ---: |")
     for clustered in (False, True):
         for metric in METRICS:
             show(f"{metric}{', clustered' * clustered}", simulated(metric, clustered))
+    for metric in METRICS:
+        show(f"{metric}, groups of 3 to 1,000 rows", uneven(metric))
     if FLIGHTS.exists():
         show('Flights, `cluster="date"`', real("date"))
         show("Flights, without `cluster`", real(None))

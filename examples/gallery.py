@@ -34,7 +34,13 @@ winter = log.filter(pl.col("date") < pl.date(2024, 4, 1))
 spring = log.filter(pl.col("date") >= pl.date(2024, 4, 1), depot="north")
 north = pe.on(winter.filter(depot="north")).baseline(nightly)
 lost = log.filter(date=pl.date(2024, 6, 12))
+turned, columns = log.filter(date=pl.date(2024, 5, 20)), ["courier", "depot"]
 CHARTS = {
+    "weak_segments": pe.on(turned).plot.weak_segments("late", "score", features=columns),
+    "explain_change": pe.on(turned).plot.explain_change(
+        "late", "score", reference=winter, features=columns
+    ),
+    "gaps": pe.on(turned).plot.gaps("late", "score", across="courier", cutoff=0.5),
     "gates": pe.on(spring).gate(nightly, baseline=north).plot(),
     "drift": pe.on(lost).plot.drift(reference=winter, columns=["hour", "score", "courier"]),
     "roc": pe.on(three).plot.roc(*scores, by="model", at_least={"sensitivity": 0.85}),

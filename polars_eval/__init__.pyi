@@ -93,6 +93,7 @@ __all__ = [
     "rmsse",
     "roc_auc",
     "schema",
+    "selection_rate",
     "sensitivity",
     "sklearn_cv",
     "sklearn_scorer",
@@ -636,6 +637,19 @@ def roc_auc(
     false-positive rate, with McClish's correction so that 0.5 is still chance; a score far worse
     than chance then stays above 0. Class probabilities give the mean of each class against the
     rest, or of all pairs with `average="hand_till"`. It is undefined with one class."""
+
+def selection_rate(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    cutoff: float | IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The share of cases that are called positive.
+
+    It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`."""
 
 def sensitivity(
     actual: IntoColumn,

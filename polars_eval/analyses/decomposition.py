@@ -93,7 +93,10 @@ class Decomposition:
 
     def lies_between(self, alpha: float) -> bool:
         """Whether the segments moved, on average, clearly less than half as far as the whole."""
-        moved, variance = self.now.value - self.before.value, self.now.variance + self.before.variance
+        moved, variance = (
+            self.now.value - self.before.value,
+            self.now.variance + self.before.variance,
+        )
         shares = np.where(np.isnan(moved + variance), 0, self._shares)
         mean = np.nansum(shares * moved) / shares.sum()
         error = np.sqrt(np.nansum(shares**2 * variance)) / shares.sum()

@@ -485,6 +485,18 @@ class ExprEval:
         false-positive rate, with McClish's correction so that 0.5 is still chance; a score far worse
         than chance then stays above 0. Class probabilities give the mean of each class against the
         rest, or of all pairs with `average="hand_till"`. It is undefined with one class."""
+    def selection_rate(
+        self,
+        predicted: Prediction,
+        *,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The share of cases that are called positive.
+
+        It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`."""
     def sensitivity(
         self,
         predicted: Prediction,
@@ -958,6 +970,34 @@ class FrameEval(Generic[Frame]):
         dates, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is a value.
         By default it takes every column that both frames have. The test takes rows to be independent;
         to allow for how nights differ, use a gate with `drift` and `time`."""
+    def explain_change(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Prediction | None = None,
+        *,
+        reference: pl.DataFrame | pl.LazyFrame,
+        features: Columns,
+        metric: IntoMetric | None = None,
+        by: Columns | None = None,
+        level: float = 0.95,
+        cluster: IntoColumn | None = None,
+        weight_kind: WeightKind = "case",
+        task: Task | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Frame:
+        """Splits the change since the frame `reference` by each of `features`, likeliest cause first.
+
+        It gives the groups, `feature`, `segment` as SQL, `share_before`, `share`, the metric `before`
+        and its `estimate` now, what the segment adds by a shift in the `mix` and by a change `within`
+        it, `p_adjusted`, which of the two is a `cause`, `n` and `flags`. Each feature's `mix` and
+        `within` add up to the change, with a row "(remainder)" where the metric is no mean."""
     def explained_variance(
         self,
         actual: IntoColumn,
@@ -1087,6 +1127,35 @@ class FrameEval(Generic[Frame]):
         """The groups, `cutoff`, the `share` of cases and the `gain` of positives above it, and `lift`.
 
         Its options are those of `roc_curve`."""
+    def gaps(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
+        *,
+        across: Columns,
+        metrics: Metrics | None = None,
+        reference: Any = None,
+        by: Columns | None = None,
+        level: float = 0.95,
+        cluster: IntoColumn | None = None,
+        weight_kind: WeightKind = "case",
+        task: Task | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Frame:
+        """Each group of the columns `across` against the `reference` group, by default the largest.
+
+        It gives the groups, `metric`, `estimate`, `lower`, `upper`, the `difference` and the `ratio`,
+        each with `_lower` and `_upper`, `p_adjusted`, `n` and `flags`. The bounds of differences and
+        ratios hold for all groups and metrics at once. `reference` is a value, or one for each column.
+        For decisions, the default metrics are `selection_rate`, `sensitivity` and
+        `false_positive_rate`."""
     def gate(
         self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
     ) -> GateResult:
@@ -1616,6 +1685,8 @@ class FrameEval(Generic[Frame]):
         model: IntoColumn | None = "model",
         by: Columns | None = None,
         fold: Columns | None = None,
+        features: Columns | None = None,
+        across: Columns | None = None,
         spec: IntoSpec | None = None,
         baseline: IntoBaseline | None = None,
         task: Task | None = None,
@@ -1630,8 +1701,9 @@ class FrameEval(Generic[Frame]):
         """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
         The page has the conclusion, the leaderboard by `metric`, a table of `metrics`, the guard
-        findings, the charts that suit the task, and with `spec` the result of those gates. `cost_fp`
-        and `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
+        findings, the charts that suit the task, and with `spec` the result of those gates. `features`
+        adds the best model's weak segments, and `across` its gaps between groups. `cost_fp` and
+        `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
         with no column "model" is one model. A lazy frame is read now."""
     def require(
         self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
@@ -1755,6 +1827,24 @@ class FrameEval(Generic[Frame]):
         Without `metrics` it uses the default set of `task`, which it infers from the column types.
         `per` scores each query, user or series, and gives their mean, weighted by `per_weight`; `n`
         then counts those units. Other keywords go to the metrics that take them."""
+    def selection_rate(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The share of cases that are called positive.
+
+        It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`."""
     def sensitivity(
         self,
         actual: IntoColumn,
@@ -1921,6 +2011,40 @@ class FrameEval(Generic[Frame]):
         """Total absolute error as a fraction of the total of the actuals.
 
         Choose it for demand with zeros. It is undefined only if every actual is 0."""
+    def weak_segments(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
+        *,
+        features: Columns,
+        metric: IntoMetric | None = None,
+        depth: int = 2,
+        min_rows: int = 50,
+        max_segments: int = 10,
+        reference: str | None = None,
+        by: Columns | None = None,
+        level: float = 0.95,
+        cluster: IntoColumn | None = None,
+        weight_kind: WeightKind = "case",
+        seed: int = 0,
+        task: Task | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Frame:
+        """The segments, of up to `depth` conditions on `features`, where the metric is worse.
+
+        It gives the groups, `segment` as SQL, its `n` and `share` of the rows, `estimate`, `lower`,
+        `upper`, `rest`, `p_adjusted` and `flags`, the clearest first. No rows means that nothing held
+        up. One random half of the rows is searched, and the figures come from the other.
+
+        With several models and one as `reference`, it finds where each other is worse than that one,
+        and the figures are of their difference."""
     def youden_j(
         self,
         actual: IntoColumn,

@@ -13,6 +13,7 @@ from polars_eval.core.types import (
     IntoColumn,
     Label,
     Missing,
+    Prediction,
     Predictions,
 )
 from polars_eval.formulas.catalog import IntoMetric
@@ -115,6 +116,22 @@ class FramePlot:
         allow: Flags | None = None,
     ) -> Chart:
         """The share of rows in each bin, beside the reference's, with the largest drift first."""
+    def explain_change(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Prediction | None = None,
+        *,
+        reference: pl.DataFrame | pl.LazyFrame,
+        features: Columns,
+        metric: IntoMetric | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Chart:
+        """What each segment adds to the change. Other keywords are those of `explain_change`."""
     def folds(
         self,
         actual: IntoColumn | None = None,
@@ -147,6 +164,20 @@ class FramePlot:
         **options: Any,
     ) -> Chart:
         """The share of positives found among each share of the highest scores."""
+    def gaps(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
+        *,
+        across: Columns,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Chart:
+        """Each group's difference from the reference. Other keywords are those of `gaps`."""
     def overfit(
         self,
         actual: IntoColumn | None = None,
@@ -234,3 +265,18 @@ class FramePlot:
         **options: Any,
     ) -> Chart:
         """Each model in each `segment`, with intervals. Other keywords are those of `interval`."""
+    def weak_segments(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
+        *,
+        features: Columns,
+        metric: IntoMetric | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Chart:
+        """Each weak segment beside the rest. Other keywords are those of `weak_segments`."""
