@@ -236,13 +236,29 @@ def test_group_estimates_agree_with_fairlearn(weight):
         assert (row["estimate"], row["difference"], row["ratio"]) == expected
 
 
-def test_the_interval_of_a_difference_is_newcombes():
-    """56 of 70 against 48 of 80 is his example (1998, table II, method 10)."""
+def test_the_interval_of_a_difference_combines_those_of_its_shares():
     called = [1] * 56 + [0] * 14 + [1] * 48 + [0] * 32
     frame = pl.DataFrame({"g": ["a"] * 70 + ["b"] * 80, "y": [0, 1] * 75, "called": called})
     found = frame.eval.gaps("y", "called", across="g", metrics="selection_rate")
     bounds = found.select("difference_lower", "difference_upper").row(0)
-    assert bounds == pytest.approx((0.0524, 0.3339), abs=1e-4)
+    (a_low, a_high), (b_low, b_high) = (
+        stats.beta.interval(0.95, *n) for n in [(56.5, 14.5), (48.5, 32.5)]
+    )
+    lower = 0.2 - np.hypot(0.8 - a_low, b_high - 0.6)
+    assert bounds == pytest.approx((lower, 0.2 + np.hypot(a_high - 0.8, 0.6 - b_low)), abs=1e-5)
+
+
+def test_small_groups_with_skewed_errors_seldom_differ():
+    sizes = np.geomspace(3, 1000, 20).astype(int)
+
+    def differs(seed, worse=None):
+        frame = cases(sizes.sum(), seed).with_columns(g=np.repeat(range(20), sizes))
+        frame = frame.with_columns(pl.col("error") * (1 + pl.col("g").eq_missing(worse)))
+        found = frame.eval.gaps("zero", "error", across="g", metrics="rmse", guard="quiet")
+        return found.filter(pl.col("p_adjusted") < 0.05)["g"].to_list()
+
+    assert sum(bool(differs(seed)) for seed in range(20)) <= 2
+    assert differs(0, worse=10) == [10]
 
 
 def test_equal_groups_seldom_differ():

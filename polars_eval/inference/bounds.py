@@ -28,6 +28,14 @@ def freedom_of(noise: Noise) -> Array:
     return np.asarray(np.fmin(noise.units - 1, carried).clip(1))
 
 
+def jeffreys(share: Array, cases: Array, level: float) -> Array:
+    """For a share of 0 or 1, the exact bound (Brown, Cai and DasGupta 2001)."""
+    hits, misses, tails = share * cases, (1 - share) * cases, (1 + SIDES * level) / 2
+    ends = scipy.special.betaincinv(hits + 0.5, misses + 0.5, tails)
+    exact = tails[0] ** (1 / cases)
+    return np.where(share == 0, [share, 1 - exact], np.where(share == 1, [exact, share], ends))
+
+
 def wilson(share: Array, cases: Array, level: float) -> Array:
     spread = critical(1 - level) ** 2 / cases
     centre = (share + spread / 2) / (1 + spread)

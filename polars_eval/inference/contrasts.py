@@ -14,7 +14,7 @@ import scipy
 
 from polars_eval.core.errors import InputError
 from polars_eval.formulas.compile import CompiledMetric
-from polars_eval.inference.bounds import SIDES, critical
+from polars_eval.inference.bounds import SIDES, critical, jeffreys
 from polars_eval.inference.estimates import Estimates
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.units import Array, numbered
@@ -23,6 +23,8 @@ from polars_eval.scoring.noise import has_influence, has_interval
 #: The normal deviates at which intervals are worked out. Others are interpolated.
 _DEVIATES = np.array([0, 1, 1.5, 1.96, 2.5, 3, 3.5, 4, 5, 6])
 _LEVELS = (1 - 2 * scipy.special.ndtr(-_DEVIATES[1:])).tolist()
+#: The degrees of freedom that a borrowed variance counts for.
+_BORROWED = 10
 
 
 def need_interval(compiled: CompiledMetric, use: str) -> None:
@@ -50,17 +52,40 @@ class Contrasts:
         return self.scored.estimates(self.model, self.place, _LEVELS, for_gates=True)
 
     @cached_property
-    def _reaches(self) -> Array:
+    def _own_reaches(self) -> Array:
         """How far each interval extends from its value: by deviate, side and group."""
-        value = self.estimates.value
-        found = [SIDES * (ends - value) for ends in self.estimates.bounds.values()]
-        return np.maximum.accumulate([found[0] * 0, *found])
+        found, cases = self.estimates, self.scored.noise(self.model, self.place).cases
+        ends = np.array([*found.bounds.values()])
+        if cases is not None:
+            # Wilson's tails are lopsided, which tells at the levels that many groups call for.
+            even = np.array([jeffreys(found.value, cases, level) for level in _LEVELS])
+            ends = np.where(found.method == "wilson", even, ends)
+        reaches = (SIDES * (ends - found.value)).clip(0)
+        return np.maximum.accumulate([reaches[0] * 0, *reaches])
 
-    def _reach(self, groups: Array, alpha: Array | float) -> Array:
-        deviates = np.broadcast_to(critical(alpha), groups.shape)
+    def _reaches(self, groups: Array, others: Array) -> Array:
+        """A small group that missed its rare large errors looks both good and steady.
+
+        So its variance is drawn toward that of the other of its pair, by how little its own rows
+        could show of tails like those (Smyth 2004).
+        """
+        found = self.estimates
+        scale = found.units[groups] / found.units[others]
+        excess = found.error[others] ** 2 / scale - found.error[groups] ** 2
+        added = excess * _BORROWED / (_BORROWED + found.freedom[others] * scale)
+        added = np.where((added > 0) & (found.method[groups] != "wilson"), added, 0)
+        return np.asarray(
+            np.hypot(self._own_reaches[:, :, groups], _DEVIATES[:, None, None] * np.sqrt(added))
+        )
+
+    def _reach(self, groups: Array, others: Array, alpha: Array | float) -> Array:
+        deviates, reaches = (
+            np.broadcast_to(critical(alpha), groups.shape),
+            self._reaches(groups, others),
+        )
         above = np.searchsorted(_DEVIATES, deviates).clip(1, len(_DEVIATES) - 1)
         share = (deviates - _DEVIATES[above - 1]) / np.diff(_DEVIATES)[above - 1]
-        low, high = (self._reaches[step, :, groups].T for step in (above - 1, above))
+        low, high = (reaches[step, :, np.arange(len(groups))].T for step in (above - 1, above))
         return np.asarray(low + share * (high - low))
 
     def _correlation(self, a: Array, b: Array) -> Array:
@@ -82,7 +107,7 @@ class Contrasts:
     def difference(self, a: Array, b: Array, alpha: Array | float) -> Array:
         """The lower and the upper ends of `a` minus `b`."""
         value = self.estimates.value
-        reach = self._reach(a, alpha), self._reach(b, alpha)[::-1]
+        reach = self._reach(a, b, alpha), self._reach(b, a, alpha)[::-1]
         return np.asarray(
             value[a] - value[b] + SIDES * combined_reach(*reach, self._correlation(a, b))
         )
@@ -93,7 +118,7 @@ class Contrasts:
         value, correlation = self.estimates.value, self._correlation(a, b)
 
         def least(top: Array, bottom: Array) -> Array:
-            down, up = self._reach(top, alpha)[0], self._reach(bottom, alpha)[1]
+            down, up = self._reach(top, bottom, alpha)[0], self._reach(bottom, top, alpha)[1]
             middle = value[top] * value[bottom] - correlation * down * up
             own = (value[top] ** 2 - down**2).clip(0)
             root = np.sqrt((middle**2 - own * (value[bottom] ** 2 - up**2)).clip(0))
@@ -109,7 +134,7 @@ class Contrasts:
         gap = np.where(np.isclose(value[a], value[b], 1e-12, 0), 0, np.abs(value[a] - value[b]))
         high, low = np.where(value[a] > value[b], [a, b], [b, a])
         reaches = combined_reach(
-            self._reaches[:, 0, high], self._reaches[:, 1, low], self._correlation(a, b)
+            self._reaches(high, low)[:, 0], self._reaches(low, high)[:, 1], self._correlation(a, b)
         )
         above = (np.fmax.accumulate(reaches) < gap).sum(0).clip(1, len(_DEVIATES) - 1)
         start, end = reaches[above - 1, pairs], reaches[above, pairs]
