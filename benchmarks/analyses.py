@@ -92,6 +92,44 @@ def sliceline(frame):
     return finder.top_slices_statistics_[0]["slice_size"]
 
 
+def competition():
+    """30,000 series of 200 steps, with 3 origins, 28 horizons and 5 models."""
+    random, series = np.random.default_rng(0), ROWS * 3 // 1000
+    history = pl.DataFrame({"unique_id": [f"item {i}" for i in range(series)]}).join(
+        pl.DataFrame({"step": range(200)}), how="cross"
+    )
+    day = (pl.col("step") + 19000).cast(pl.Date)
+    history = history.with_columns(ds=day, y=random.gamma(4, 5, history.height))
+    forecasts = history.filter(pl.col("step") >= 116).with_columns(
+        cutoff=((pl.col("step") - 116) // 28 * 28 + 19115).cast(pl.Date)
+    )
+    models = {f"m{i}": pl.col("y") + random.normal(0, 5 + i, forecasts.height) for i in range(5)}
+    return forecasts.with_columns(**models).drop("step"), history.drop("step")
+
+
+def backtest(frames):
+    given = {"history": frames[1], "season": 7, "metrics": ["mase", "rmsse", "mae", "rmse"]}
+    return pe.on(frames[0]).backtest("y", guard="quiet", **given)["estimate"].mean()
+
+
+def utilsforecast(frames):
+    losses = import_module("utilsforecast.losses")
+    scaled = [partial(each, seasonality=7) for each in (losses.mase, losses.rmsse)]
+    evaluate = import_module("utilsforecast.evaluation").evaluate
+    found = evaluate(frames[0], [*scaled, losses.mae, losses.rmse], train_df=frames[1])
+    return found.select(pl.mean_horizontal(pl.col(pl.Float64).mean())).item()
+
+
+def ensembles():
+    random, rows = np.random.default_rng(0), ROWS // 50
+    return pl.DataFrame({"y": random.normal(size=rows), "draws": random.normal(size=(rows, 100))})
+
+
+def scoringrules(frame):
+    score = import_module("scoringrules").crps_ensemble
+    return score(frame["y"].to_numpy(), frame["draws"].to_numpy(), estimator="pwm").mean()
+
+
 NIGHTLY = {"actual": "y", "predicted": "s", "time": "day", "by": "g"}
 NIGHTLY["gate"] = [{"metric": "roc_auc", "max_worsening": 0}]
 CASES = {
@@ -114,6 +152,16 @@ CASES = {
     "Weak segments, 2M rows of 20 features": Case(
         partial(errors, ROWS // 5),
         {US: weakest, "our score by the pair": weakest_known},
+    ),
+    "Backtest of 30,000 series, 5 models and 4 metrics": Case(
+        competition, {US: backtest, "utilsforecast": utilsforecast}
+    ),
+    "CRPS, 200,000 rows of 100 draws": Case(
+        ensembles,
+        {
+            US: lambda f: pe.on(f).crps("y", pe.samples("draws")).item(),
+            "scoringrules": scoringrules,
+        },
     ),
     "Interval of RMSE, 100 groups": interval("rmse", "w"),
     "Interval of R², 100 groups": interval("r2", "w"),

@@ -69,7 +69,7 @@ def sample(case, design, units, rng):
 
     signal, outcome, shared = normal(), normal(), normal()
     noise = [(shared + normal()) / 2**0.5 for _ in "ab"]
-    if case.kind in ("numbers", "relevance", "marks"):
+    if case.kind in ("numbers", "relevance", "marks", "distributions"):
         actual = 20 * np.exp(0.2 * signal + 0.05 * outcome)
         offsets = case.shape.get("offsets", (0.5, 0.5))
         models = [actual + e + offset for e, offset in zip(noise, offsets, strict=True)]
@@ -86,11 +86,22 @@ def sample(case, design, units, rng):
     return pl.DataFrame({"unit": unit, "y": actual, "a": models[0], "b": models[1], "w": weights})
 
 
+def model(case, name):
+    if case.kind != "distributions":
+        return name
+    columns = {0.1: pl.col(name) - 1.3, 0.5: name, 0.9: pl.col(name) + 1.3}
+    if case.metric == "crps":
+        return pe.samples(pl.concat_list(list(columns.values())), name=name)
+    columns[0.9] = pl.col(name) * 1.065
+    return pe.quantiles(columns, name=name)
+
+
 def cell(case, design, frame, truth, units, runs):
     given = {**case.options, **DESIGNS[design], "by": "run", "guard": "quiet", "resamples": 400}
+    a, b = model(case, "a"), model(case, "b")
     rows = frame.filter(pl.col("unit") < units * runs).with_columns(run=pl.col("unit") // units)
-    found = pe.on(rows).interval("y", "a", metrics=case.metric, **given).drop_nulls("estimate")
-    board = pe.on(rows).compare("y", ["a", "b"], metric=case.metric, **given)
+    found = pe.on(rows).interval("y", a, metrics=case.metric, **given).drop_nulls("estimate")
+    board = pe.on(rows).compare("y", [a, b], metric=case.metric, **given)
     if case.kind == "relevance" and design != "per":
         truth = found["estimate"].mean()  # One list's value depends on its length.
     flagged = pl.col("flags").list.eval(pl.element().is_in(DOUBTS)).list.any()
@@ -119,7 +130,8 @@ def audit(case, design, runs=RUNS, population=1_000_000):
     """The cells of one case and design. There are none if the metric has no interval."""
     rng = np.random.default_rng(zlib.crc32(f"{case.name} {design}".encode()))
     frame, given = sample(case, design, population, rng), {**case.options, **DESIGNS[design]}
-    trial = pe.on(frame[:5000]).interval("y", "a", metrics=case.metric, guard="quiet", **given)
+    a = model(case, "a")
+    trial = pe.on(frame[:5000]).interval("y", a, metrics=case.metric, guard="quiet", **given)
     if "no_interval" in trial["flags"][0]:
         return []
     if trial["method"][0] == "bootstrap":
@@ -129,9 +141,7 @@ def audit(case, design, runs=RUNS, population=1_000_000):
             if units in runs
         }
     given.pop("cluster", None)
-    truth = pe.on(frame).score("y", "a", metrics=case.metric, guard="quiet", **given)[case.metric][
-        0
-    ]
+    truth = pe.on(frame).score("y", a, metrics=case.metric, guard="quiet", **given)[case.metric][0]
     truth = truth if case.truth is None or design == "per" else case.truth
     return [cell(case, design, frame, truth, *each) for each in runs.items()]
 

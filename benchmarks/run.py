@@ -28,6 +28,8 @@ MODULES = {
     "imbalanced-learn": ["imblearn.over_sampling"],
     "polarbearings": ["polarbearings"],
     "sliceline": ["sliceline"],
+    "scoringrules": ["scoringrules"],
+    "utilsforecast": ["utilsforecast.evaluation"],
     "polars-ds": ["polars_ds"],
     "rapidstats": ["rapidstats.metrics", "rapidstats.drift"],
 }

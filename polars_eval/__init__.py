@@ -6,6 +6,7 @@ The names in `__all__` and the `.eval` namespace are public. Other submodules ar
 import importlib as _importlib
 from typing import Any as _Any
 
+from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError
 from polars_eval.formulas.catalog import metric
 from polars_eval.formulas.counts import Counts
@@ -38,7 +39,7 @@ _ON_FIRST_USE = {
 }
 
 __all__ = ["Counts", "InputError", "Inputs", "Metric", "Rule", "catalog", "define_metric"]
-__all__ += ["metric", "on", *_ON_FIRST_USE, *_FUNCTIONS]
+__all__ += ["metric", "on", "quantiles", "samples", *_ON_FIRST_USE, *_FUNCTIONS]
 globals().update(_FUNCTIONS)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 import polars as pl
 
 from polars_eval import distributed
+from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError
 from polars_eval.core.types import (
     Average,
@@ -54,6 +55,8 @@ __all__ = [
     "class_weights",
     "cohen_kappa",
     "cost",
+    "coverage",
+    "crps",
     "define_metric",
     "distributed",
     "explained_variance",
@@ -62,6 +65,8 @@ __all__ = [
     "false_positive_rate",
     "gini",
     "huber_loss",
+    "interval_score",
+    "interval_width",
     "jaccard",
     "ks",
     "lift",
@@ -86,12 +91,15 @@ __all__ = [
     "pinball_loss",
     "precision",
     "precision_at",
+    "quantile_loss",
+    "quantiles",
     "r2",
     "recall",
     "rmse",
     "rmsle",
     "rmsse",
     "roc_auc",
+    "samples",
     "schema",
     "selection_rate",
     "sensitivity",
@@ -101,6 +109,7 @@ __all__ = [
     "specificity",
     "tweedie_deviance",
     "wape",
+    "wis",
     "youden_j",
 ]
 
@@ -240,6 +249,30 @@ def cost(
 
     Each is a number or a column. Choose it whenever the costs are known, even roughly."""
 
+def coverage(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    nominal: float | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The share of actuals within the central interval `nominal`, which is also its best value.
+
+    `nominal` is by default the widest interval given. An interval can cover rightly and still be
+    of no use, so rank models by `interval_score`."""
+
+def crps(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The continuous ranked probability score of `pe.samples`, in the units of the actuals.
+
+    It has the fair form, so a model gains nothing by giving more draws."""
+
 def explained_variance(
     actual: IntoColumn,
     predicted: Prediction,
@@ -319,6 +352,28 @@ def huber_loss(
     """Squared error up to `delta`, and absolute error beyond it.
 
     Choose it when a few outliers should count, but not decide."""
+
+def interval_score(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    nominal: float | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The width of the central interval `nominal`, plus a penalty for each miss (Winkler).
+
+    Choose it to rank intervals: no model gains by stating one too narrow or too wide."""
+
+def interval_width(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    nominal: float | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The mean width of the central interval `nominal`. Read it beside `coverage`."""
 
 def jaccard(
     actual: IntoColumn,
@@ -558,6 +613,18 @@ def precision_at(
     at the edge each count in part. Choose it when only so many cases can be followed up. It is
     undefined with one class."""
 
+def quantile_loss(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    levels: Sequence[float] | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The mean pinball loss over `levels`, by default all that are given.
+
+    Choose it to rank models of quantiles. With many levels, it is about half of `crps`."""
+
 def r2(
     actual: IntoColumn,
     predicted: Prediction,
@@ -649,7 +716,8 @@ def selection_rate(
 ) -> pl.Expr:
     """The share of cases that are called positive.
 
-    It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`."""
+    It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`.
+    It does not read `actual`, so cases without a label count too."""
 
 def sensitivity(
     actual: IntoColumn,
@@ -713,6 +781,18 @@ def wape(
     """Total absolute error as a fraction of the total of the actuals.
 
     Choose it for demand with zeros. It is undefined only if every actual is 0."""
+
+def wis(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    levels: Sequence[float] | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The weighted interval score (Bracher et al. 2021), which is twice `quantile_loss`.
+
+    It needs the median, and both ends of each central interval."""
 
 def youden_j(
     actual: IntoColumn,

@@ -168,7 +168,7 @@ def metric_table():
                     code([name, *d.aliases]),
                     d.notation,
                     " to ".join(map(end, d.range)),
-                    d.direction.replace("zero", "nearer 0"),
+                    d.better,
                     code([*d.own, *({"average"} & set(d.shared))]),
                     code(flag for flag in d.flags if flag not in common + of_classes),
                     "yes" if d.streams else "no",

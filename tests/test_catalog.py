@@ -12,8 +12,10 @@ import polars_eval as pe
 
 CATALOG = {row["name"]: row for row in pe.catalog().iter_rows(named=True)}
 NEEDS = {"adjusted_r2": {"predictors": 2}, "mase": {"scale": "size"}, "rmsse": {"scale": "size"}}
-KEEPING = {"mixed_sign", "class_imbalance", "absent_class", "clipped"}
+KEEPING = {"mixed_sign", "class_imbalance", "absent_class", "clipped", "crossed_quantiles"}
 CLASSES = {"a": "pa", "b": "pb", "c": "pc"}
+QUANTILES = pe.quantiles({0.1: "low", 0.5: "forecast", 0.9: "high"})
+DRAWS = pe.samples(pl.concat_list("low", "forecast", "high"))
 
 
 def forms():
@@ -21,6 +23,8 @@ def forms():
         kind, options = row["kind"], NEEDS.get(name, {})
         if kind in ("numbers", "relevance"):
             yield name, "amount", "forecast", options
+        elif kind == "distributions":
+            yield name, "amount", DRAWS if name == "crps" else QUANTILES, options
         elif kind == "marks":
             yield name, None, "forecast", options
         elif kind == "labels":
@@ -38,6 +42,8 @@ def forms():
     yield "lift", "label", "score", {"top": 7}
     yield "cost", "label", "called", {"cost_fp": "size", "cost_fn": 3}
     yield "cohen_kappa", "kind", "guess", {"weighting": "linear", "order": ["b", "a", "c"]}
+    yield "coverage", "amount", DRAWS, {"nominal": 0.5}
+    yield "rmse", "amount", DRAWS, {}
     yield "tweedie_deviance", "amount", "forecast", {"power": 1.5}
 
 
@@ -67,7 +73,7 @@ def sample(n=150, seed=0):
             "size": rng.random(n) + 0.5,
             "count": rng.integers(0, 4, n),
         }
-    )
+    ).with_columns(low=pl.col("forecast") * 0.7, high=pl.col("forecast") * 1.3)
 
 
 FRAME = sample()
@@ -135,13 +141,15 @@ def test_whole_weights_equal_repeated_rows(form):
 
 @every_form
 def test_dropped_rows_are_absent(form):
-    column = "pa" if form[2] is CLASSES else form[2]
+    column = "pa" if form[2] is CLASSES else form[2] if isinstance(form[2], str) else "forecast"
     hole = pl.int_range(pl.len()) % 5
     holed = FRAME.with_columns(
         pl.when(hole != 0).then(column), pl.when(hole != 1).then(form[1] or "label")
     )
     ignored = form[0] == "naive_accuracy" and "cutoff" not in form[3]
-    expected = method(FRAME.filter(hole > int(form[1] is not None)), form, by="g")
+    expected = method(
+        FRAME.filter(hole > int(form[1] is not None and form[0] != "selection_rate")), form, by="g"
+    )
     same(method(holed, form, by="g", missing="drop"), expected)
     same(holed.group_by("g").agg(expression(form, missing="drop")).sort("g"), expected)
     assert ignored or method(holed, form).item() is None

@@ -165,3 +165,41 @@ def test_gaps_share_the_false_alarms_of_a_window():
 def test_what_cannot_be_meant_is_refused(gate, cause):
     with pytest.raises(pe.InputError, match=cause):
         cases().eval.gate({**MAE, "by": "c", "gate": [gate]})
+
+
+def test_a_change_in_several_segments_is_not_called_even():
+    found = message(cases(seed=1, worse="hour < 6", by=4), cases())
+    assert 'Most of the change is in 6 values of "hour", led by hour = ' in found
+
+
+def test_a_few_wild_rows_are_located_without_a_test():
+    wild = (pl.col("a") == "x") & (pl.row_index() < 20)
+    new = cases(seed=1).with_columns(error=pl.when(wild).then(900).otherwise("error"))
+    assert message(new, cases(), {**EXPLAINED, "explain": "a"}).endswith("no test confirms that.")
+
+
+def test_a_limit_that_was_never_met_has_no_change_to_explain():
+    spec = {**EXPLAINED, "gate": [{"metric": "mae", "max": 0.5}]}
+    for seed in (1, 2, 3):
+        assert message(cases(seed=seed), cases(), spec).endswith("above max 0.5.")
+
+
+def test_a_group_without_a_value_is_named():
+    spec = parity(max_gap=0.1, metric="precision")
+    row = hired(a=0.0, b=0.5, c=0.5).eval.gate(spec).table.row(0, named=True)
+    assert (row["status"], row["reason"]) == ("warn", "null_group")
+    assert "null for g = 'a' (zero_denominator)" in row["message"]
+
+
+@pytest.mark.parametrize("options", [{}, {"cutoff": 0.5}, {"cutoff": 0.5, "positive": "repaid"}])
+def test_cases_without_labels_count_toward_the_selection_rate(options):
+    frame = hired(a=0.2, b=0.5).with_columns(
+        pl.col("called").cast(float), y=pl.when("called").then("y")
+    )
+    for actual in ("y", None):
+        found = frame.eval.gaps(
+            actual, "called", across="g", metrics="selection_rate", missing="drop", **options
+        )
+        assert found["estimate"].to_list() == [0.2, 0.5]
+    spec = {**parity(min_ratio=0.8), **options, "time": "day", "every": "1i", "label_delay": "5i"}
+    assert frame.with_columns(day=1).eval.gate(spec).table["status"].to_list() == ["fail"]

@@ -317,3 +317,35 @@ def test_the_commands_agree_with_python(run, tmp_path):
             expected["p_adjusted"].to_list()
         )
         assert plot.stat().st_size
+
+
+def test_the_command_keeps_codes_and_reads_dates(run, tmp_path):
+    frame = cases(worse="a = 'x' AND hour >= 12").with_columns(
+        zip=pl.col("a").replace_strict([*"vwxyz"], ["7", "NA", "007", "010", "12"]),
+        day=(pl.col("hour") + 19723).cast(pl.Date),
+    )
+    frame.write_csv(path := tmp_path / "codes.csv")
+    words = ["--actual", "zero", "--predicted", "error", "--feature", "zip", "--feature", "day"]
+    found = run("weak-segments", path, *words, "--task", "regression").stdout
+    assert "zip = '007' AND day >= DATE '2024-01-13'" in found
+
+
+def test_too_few_clusters_find_nothing_and_say_so():
+    frame, given = cases(worse="a = 'x'"), {**ERROR, "cluster": "b", "features": "a"}
+    with pytest.warns(pe.GuardWarning, match="needs 10 clusters"):
+        assert frame.eval.weak_segments("zero", "error", **given)["segment"].to_list() == [None]
+    with pytest.warns(pe.GuardWarning, match="under 10 clusters"):
+        found = frame.filter(b="v").eval.explain_change("zero", "error", reference=cases(), **given)
+    assert (found["segment"][0], found["cause"].count()) == ("a = 'x'", 0)
+
+
+def test_two_clusters_do_not_cancel_their_noise():
+    frame = cases().with_columns(half=pl.col("hour") < 12)
+    found = frame.eval.gaps("y", "score", across="a", cluster="half", guard="quiet")
+    assert found["p_adjusted"].min() > 0.05
+
+
+def test_a_missing_reference_is_flagged():
+    frame = cases().filter((pl.col("a") != "x") | (pl.col("b") != "v"))
+    found = frame.eval.gaps("zero", "error", across="a", by="b", reference="x")
+    assert found.filter(pl.col("difference").is_null())["flags"].to_list() == [["no_reference"]] * 4

@@ -26,7 +26,8 @@ from polars_eval.core.types import (
     WeightKind,
 )
 from polars_eval.formulas.catalog import IntoMetric
-from polars_eval.guards.report import Checks, Policy
+from polars_eval.formulas.compile import Check
+from polars_eval.guards.report import Checks, Policy, own_check
 from polars_eval.inference.contrasts import need_interval
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.setup import InferenceSetup, need_level
@@ -42,6 +43,7 @@ RESULT: dict[str, Any] = {
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
+_FEWEST_CLUSTERS = 10
 REMAINDER = "(remainder)"
 _BIN = Column("segment", "bin", pl.UInt8(), pl.col("bin"))
 
@@ -57,11 +59,22 @@ def _shares(scored: Scored) -> tuple[Array, Array]:
         clusters = np.zeros(units.count, int)
         clusters[units.of_row] = numbered(samples.rows, samples.cluster)
         whole = np.bincount(clusters, weights)
-        sizes, squares = whole[clusters], (whole**2).sum()
+        sizes, squares = whole[clusters], (whole**2).sum() if len(whole) > 1 else np.nan
     else:
         squares = Units(1, units.group * 0, None, counts).total(weights**2)[0]
     variance = units.total(weights**2) - 2 * shares * units.total(weights * sizes)
     return shares, np.sqrt((variance + shares**2 * squares).clip(0)) / total
+
+
+def _few_clusters(rows: pl.DataFrame, cluster: Column | None) -> int | None:
+    return rows.height if cluster and 0 < rows[cluster.slot].n_unique() < _FEWEST_CLUSTERS else None
+
+
+def _few_check(metric: str, cluster: Column | None) -> Check:
+    cause = f"has under {_FEWEST_CLUSTERS} clusters in {{rows}}, so a cause will seldom hold up"
+    fix = "The parts still add up. To ask only where the change lies, leave cluster out."
+    name = cluster.name if cluster else ""
+    return own_check(metric, "small_sample", "cluster", name, cause, fix, kept=True)
 
 
 @dataclass(frozen=True)
@@ -139,6 +152,8 @@ class _Explainer:
         rows = rows.with_columns(
             pl.Series(f"bin of {c.slot}", f.codes) for c, f in features.items()
         )
+        checks = replace(plan.checks, keys={**plan.groups, "period": "rows"})
+        checks = checks.adding("few", _few_check(plan.metrics[0].name, self.setup.cluster))
         alone, flagged = reuse(replace(plan, keys=())), []
         for group in partition(rows, plan.slots):
             keys = {key.name: group[key.slot][0] for key in plan.keys}
@@ -148,9 +163,11 @@ class _Explainer:
                 *(group[slot].head(1).new_from_index(0, 2) for slot in plan.slots),
                 period=pl.Series(["reference", "frame"]),
             )
+            few = [_few_clusters(part, self.setup.cluster) for part in parts]
+            scores = scores.with_columns(few=pl.Series(few, dtype=pl.Int64))
             flagged.append(scores)
             said = scores.select(
-                flags=plan.checks.flags().explode().drop_nulls().unique(maintain_order=True)
+                flags=checks.flags().explode().drop_nulls().unique(maintain_order=True)
             )
             flags = [*said["flags"], *(["id_feature"] if ids else [])]
             if scores["value0"].has_nulls() or not features:
@@ -160,7 +177,6 @@ class _Explainer:
                 found += [
                     {**keys, **row, "flags": [*dict.fromkeys(flags + row["flags"])]} for row in own
                 ]
-        checks = replace(plan.checks, keys={**plan.groups, "period": "rows"})
         policy.report(
             *[(checks, pl.concat(flagged))] if flagged else [],
             (Checks(ids, {}), pl.DataFrame({slot: [rows.height] for slot in ids})),

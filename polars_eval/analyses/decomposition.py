@@ -68,7 +68,7 @@ class Decomposition:
         return np.where(np.isnan(both), both[::-1], both)
 
     @property
-    def _shares(self) -> Array:
+    def shares(self) -> Array:
         return np.asarray((self.before.share + self.now.share) / 2)
 
     @cached_property
@@ -79,7 +79,7 @@ class Decomposition:
 
     @cached_property
     def within(self) -> Array:
-        return np.asarray(np.nan_to_num(self._shares * (self._values[1] - self._values[0])) + 0.0)
+        return np.asarray(np.nan_to_num(self.shares * (self._values[1] - self._values[0])) + 0.0)
 
     @property
     def remainder(self) -> float:
@@ -97,7 +97,7 @@ class Decomposition:
             self.now.value - self.before.value,
             self.now.variance + self.before.variance,
         )
-        shares = np.where(np.isnan(moved + variance), 0, self._shares)
+        shares = np.where(np.isnan(moved + variance), 0, self.shares)
         mean = np.nansum(shares * moved) / shares.sum()
         error = np.sqrt(np.nansum(shares**2 * variance)) / shares.sum()
         is_clear = abs(self.change - mean) > critical(alpha) * error
@@ -110,7 +110,7 @@ class Decomposition:
             self.now.variance + self.before.variance,
         )
         moved = np.where(np.isclose(self.now.value, self.before.value, 1e-12, 0), 0, moved)
-        others, their_variance = _of_others(moved, variance, self._shares)
+        others, their_variance = _of_others(moved, variance, self.shares)
         units = np.minimum(self.now.units, self.before.units)
         own = _deviates(moved, variance, units)
         excess = _deviates(moved - others, variance + their_variance, units)
@@ -120,7 +120,7 @@ class Decomposition:
         """A segment's share must have moved, and its value must differ from the others'."""
         before, now, excesses = self.before, self.now, []
         spread = now.share_error**2 + before.share_error**2
-        units = np.full(len(spread), min(now.units.sum(), before.units.sum()))
+        units = np.full(len(spread), min(now.units.max(), before.units.max()))
         shift = _deviates(now.share - before.share, spread, units)
         for period in (before, now):
             others, variance = _of_others(period.value, period.variance, period.share)
@@ -156,7 +156,7 @@ class Causes:
         adjusted = np.minimum(p_values_of(deviates) * (~np.isnan(deviates)).sum(), 1)
         holds, parts = adjusted <= alpha, np.nan_to_num(parts).clip(-1, 1)
         # A shift that is measured precisely may yet be too small to matter.
-        merits = np.nan_to_num(deviates) * parts
+        merits = np.nan_to_num(deviates, nan=1e-9) * parts
         chosen = (
             np.where(holds[0] == holds[1], merits[1] >= merits[0], holds[1]).astype(int),
             np.arange(parts.shape[1]),

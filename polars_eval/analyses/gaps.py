@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, listing, quote
-from polars_eval.core.source import Source, as_list, on_rows
+from polars_eval.core.source import Source, as_list, need_free_names, on_rows
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -24,7 +24,7 @@ from polars_eval.core.types import (
 )
 from polars_eval.formulas.catalog import Metrics, built_in, resolve
 from polars_eval.formulas.definition import MetricSpec
-from polars_eval.guards.report import Policy
+from polars_eval.guards.report import Policy, flag_list
 from polars_eval.inference.contrasts import Contrasts, need_interval, p_values_of
 from polars_eval.inference.interval import intervals
 from polars_eval.inference.scored import Scored
@@ -45,6 +45,12 @@ RESULT: dict[str, Any] = {
 _OF_DECISIONS = ("selection_rate", "sensitivity", "false_positive_rate")
 
 
+def _is_named(value: Any, given: Any) -> bool:
+    """The command line has only text."""
+    text = str(given).capitalize() if isinstance(value, bool) else str(given)
+    return bool(value == given or str(value) == text)
+
+
 @dataclass(frozen=True)
 class _Gaps:
     scored: Scored
@@ -56,6 +62,11 @@ class _Gaps:
     def _groups(self) -> pl.DataFrame:
         return self.scored.table.gather_every(len(self.scored.setup.plan.models))
 
+    @property
+    def _sizes(self) -> Array:
+        counts_cases = self.scored.setup.weight_kind == "frequency"
+        return self.scored.noise(0, 0).units if counts_cases else self._groups["n"].to_numpy()
+
     def _named(self, reference: Any) -> Array:
         """Whether each group is the one that the user named."""
         names = [column.name for column in self.across]
@@ -63,9 +74,9 @@ class _Gaps:
             [*map(reference.get, names)] if isinstance(reference, Mapping) else as_list(reference)
         )
         groups = self._groups.select(column.slot for column in self.across).rows()
-        # The command line has only text.
-        wanted = [*map(str, given)]
-        found = np.array([[*row] == given or [*map(str, row)] == wanted for row in groups], bool)
+        found = np.array(
+            [len(row) == len(given) and all(map(_is_named, row, given)) for row in groups], bool
+        )
         if groups and not found.any():
             known = dict.fromkeys(row if len(row) > 1 else row[0] for row in groups)
             raise InputError(
@@ -77,7 +88,7 @@ class _Gaps:
     def _pairs(self, reference: Any) -> tuple[Array, Array]:
         """For each group: its reference, or -1 if that is absent, and how many others share it."""
         boards = numbered(self._groups, [key.slot for key in self.by])
-        merit = self._groups["n"].to_numpy() if reference is None else self._named(reference)
+        merit = self._sizes if reference is None else self._named(reference)
         places, others = np.arange(len(boards)), np.zeros(len(boards), int)
         against = np.full(len(boards), -1)
         for own in places_of(boards, int(boards.max(initial=-1)) + 1):
@@ -108,6 +119,10 @@ class _Gaps:
         figures = np.stack(every, 2).reshape(len(_CONTRASTS) + 1, -1)
         columns = map(pl.Series, [*_CONTRASTS, "p_adjusted"], figures)
         found = found.with_columns(column.fill_nan(None) for column in columns)
+        is_alone = pl.col("estimate").is_not_null() & pl.col("difference").is_null()
+        has_no_ratio = (pl.col("estimate") == pl.col("difference")) & pl.col("ratio").is_null()
+        more = flag_list({"no_reference": is_alone, "zero_denominator": has_no_ratio})
+        found = found.with_columns(flags=pl.concat_list("flags", more))
         return found.select(*plan.named_groups(), *RESULT)
 
 
@@ -159,6 +174,7 @@ def gaps(
     else:
         chosen = resolve(metrics, options)
     plan = make_plan(source, actual, predicted, chosen)
+    need_free_names(groups, RESULT, "across")
     plan.reserve(list(RESULT))
     setup = InferenceSetup.of(source, plan, cluster, weight_kind)
     for compiled in plan.compiled[0]:

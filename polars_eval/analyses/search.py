@@ -81,6 +81,11 @@ class Search:
         # The largest square that chance gives among so many, which a longer condition must repay.
         self._penalties = [2 * math.log(max(count, 1)) for count in tried]
 
+    def divides(self, rows: Array, fewest: int) -> bool:
+        """Whether any condition holds for so many rows, and fails for as many."""
+        sizes = (f.members @ np.bincount(f.codes[rows], minlength=f.bins) for f in self._features)
+        return any(((n >= fewest) & (len(rows) - n >= fewest)).any() for n in sizes)
+
     def _tables(self, rows: Array, *weights: Array | None) -> Iterator[list[Array]]:
         codes = {feature: feature.codes[rows] for feature in self._features}
         for each in self._combinations:

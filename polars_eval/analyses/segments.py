@@ -46,8 +46,8 @@ RESULT: dict[str, Any] = {
 }
 #: The fewest segments that a search proposes.
 _PROPOSED = 10
-#: With fewer, one of the halves could not measure its noise.
-_FEWEST_CLUSTERS = 4
+#: With fewer, the half that tests could confirm nothing.
+_FEWEST_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class _Finder:
     #: The place of the model that the others are set against.
     reference: int | None
 
-    def _halves(self, rows: pl.DataFrame, places: Array, models: Sequence[int]) -> list[Half]:
+    def _halves(
+        self, rows: pl.DataFrame, places: Array, models: Sequence[int], search: Search
+    ) -> list[Half]:
         """Each cluster goes whole to one. There are none if the rows are too few."""
         plan, cluster = self.setup.plan, self.setup.cluster
         for used in (plan.compiled[model][0].inputs.used for model in models):
@@ -74,7 +76,8 @@ class _Finder:
             cluster.need_complete(rows[cluster.slot][places], "cluster")
             units = numbered(rows[[cluster.slot]][places], [cluster.slot])
         count = int(units.max(initial=-1)) + 1
-        if len(places) < 2 * self.min_rows or count < _FEWEST_CLUSTERS:
+        is_divided = len(models) == 2 or search.divides(places, self.min_rows)
+        if len(places) < 2 * self.min_rows or count < _FEWEST_CLUSTERS or not is_divided:
             return []
         first = (np.random.RandomState(self.setup.draws.seed % 2**32).permutation(count) % 2 == 0)[
             units
@@ -117,7 +120,10 @@ class _Finder:
     def _too_few(self) -> Checks:
         plan = self.setup.plan
         cause = "has too little to search in {rows}"
-        fix = f"A search needs twice min_rows, and {_FEWEST_CLUSTERS} clusters. Use larger groups."
+        fix = (
+            f"A search needs {_FEWEST_CLUSTERS} clusters, and a feature that leaves min_rows both "
+            "in a segment and outside it. Use larger groups, or a smaller min_rows."
+        )
         check = own_check(
             plan.metrics[0].name, "small_sample", "actual", plan.actual.name, cause, fix
         )
@@ -145,7 +151,9 @@ class _Finder:
                     continue
                 if scores["value0"][cells].has_nulls():
                     found.append({"row": row, "n": scores["n"][row], "flags": said})
-                elif halves := self._halves(own, np.arange(own.height)[groups[group]], models):
+                elif halves := self._halves(
+                    own, np.arange(own.height)[groups[group]], models, search
+                ):
                     segments = self._found(search, *halves)
                     found += [{**s, "row": row, "flags": said + s["flags"]} for s in segments]
                 else:

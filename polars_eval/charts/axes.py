@@ -14,7 +14,6 @@ from polars_eval.formulas.definition import MetricSpec
 from polars_eval.scoring.defaults import choose_one, metric_options
 
 WIDTH = 380
-_BETTER = {"higher": "higher", "lower": "lower", "zero": "nearer 0"}
 
 
 def metric_of(
@@ -25,7 +24,7 @@ def metric_of(
 
 
 def title_of(metric: MetricSpec) -> str:
-    return f"{style.plain(metric.name)} ({_BETTER[metric.definition.direction]} is better)"
+    return f"{style.plain(metric.name)} ({metric.definition.better} is better)"
 
 
 def x_of(field: str, metric: MetricSpec | str) -> alt.X:

@@ -58,7 +58,8 @@ def draw_weak(found: pl.DataFrame, metric: MetricSpec, reference: str | None = N
 
     drawn = table.drop_nulls("segment")
     note = "Solid is the segment, with its interval. Hollow is all other rows."
-    notes = [note if drawn.height else "No weak segment held up.", *undrawn(table, "segment")]
+    notes = [note] if drawn.height else [] if table.height else ["No weak segment held up."]
+    notes += undrawn(table.with_columns(series=pl.lit("the search")), "segment")
     return assemble(drawn, panel, "Weak segments", notes, columns=1, shared="x")
 
 

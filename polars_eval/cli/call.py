@@ -95,14 +95,17 @@ class Call:
     @classmethod
     def of(cls, given: dict[str, Any]) -> Call:
         columns, classes = given.pop("predicted"), given.pop("probability")
-        if bool(columns) == bool(classes):
-            raise click.UsageError("Give either --predicted, or a --probability for each class.")
+        levels = given.pop("quantile")
+        if sum(map(bool, (columns, classes, levels))) != 1:
+            raise click.UsageError(
+                "Give either --predicted, or a --probability for each class, or a --quantile for "
+                "each level."
+            )
         predicted = classes or (columns[0] if len(columns) == 1 else list(columns))
+        predicted = pe.quantiles(levels) if levels else predicted
         files, actual, more = Files.of(given), given.pop("actual"), given.pop("option")
         named = as_list(given.get("metric"))
-        if actual is None and (
-            not named or any(spec_of(m).definition.family.reads_actual() for m in named)
-        ):
+        if actual is None and (not named or any(spec_of(m).definition.needs_labels for m in named)):
             raise click.UsageError("Missing option '--actual'.")
         if isinstance(given.get("metric"), tuple):
             given["metrics"] = given.pop("metric")
@@ -118,7 +121,7 @@ class Call:
         named = as_list(self.keywords.get("metrics") or self.keywords.get("metric"))
         metrics = [spec_of(name, **_own(name, self.keywords)) for name in named]
         keys = [name for option in _KEYS for name in as_list(self.keywords.get(option))]
-        features: dict[str, Role] = dict.fromkeys(self.keywords.get("features", ()), "value")
+        features: dict[str, Role] = dict.fromkeys(self.keywords.get("features", ()), "feature")
         return features | roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
 
     def opened(

@@ -12,7 +12,7 @@ import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.cli import analyses, gating, pictures, scoring
+from polars_eval.cli import analyses, forecasts, gating, pictures, scoring
 from polars_eval.core.errors import printable
 from polars_eval.reading.table import explained
 
@@ -34,6 +34,8 @@ def _for_terminal(message: object, *, flags: bool) -> str:
         text = re.sub(r'pe\.metric\("\w+", (\w+)=\.\.\.\)', r"--option \1=...", text)
         text = text.replace('add "model" to by', "pass --by model")
         text = text.replace("and order_by, the time", "and --option order_by=..., the time")
+        text = text.replace("Cast both to one type", "If it holds codes, pass --text with its name")
+        text = re.sub(r"pass (series|origin)=None", r'pass --\1 ""', text)
         text = text.replace("Cast them to a number type", "Pass --task regression")
         text = text.replace("give predicted as {class: column}", "pass --probability CLASS=COLUMN")
     return "\n".join(map(printable, text.split("\n")))
@@ -86,6 +88,7 @@ for _command in (
     scoring.score,
     scoring.check,
     scoring.compare,
+    forecasts.backtest,
     scoring.metrics,
     analyses.drift,
     analyses.weak_segments,

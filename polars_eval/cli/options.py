@@ -84,6 +84,24 @@ files = together(
     click.option("--sheet", help="The sheet of a workbook, where several fit."),
     column("--text", "Read this column as text, though it looks like numbers.", multiple=True),
 )
+quantile = click.option(
+    "--quantile",
+    metavar="LEVEL=COLUMN",
+    multiple=True,
+    callback=_pairs,
+    help="In place of --predicted: each predicted quantile, as in 0.9=high.",
+)
+missing = click.option(
+    "--missing", type=click.Choice(["flag", "drop"]), help="For rows with a null or NaN."
+)
+allow = click.option("--allow", metavar="FLAG", multiple=True, help="Do not report this flag.")
+option = click.option(
+    "--option",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="Any other argument of the Python method, such as beta=2.",
+)
 _inputs = together(
     column("--actual", "What happened. Only mean_score and mean_loss do without."),
     column(
@@ -96,6 +114,7 @@ _inputs = together(
         callback=_pairs,
         help="In place of --predicted: the probability of each class.",
     ),
+    quantile,
     column("--by", "A result for each value. Repeatable.", multiple=True),
 )
 _shared = together(
@@ -105,18 +124,10 @@ _shared = together(
     ),
     click.option("--average", type=click.Choice(["macro", "weighted", "micro", "hand_till"])),
     column("--weight", "Case weights."),
-    click.option(
-        "--missing", type=click.Choice(["flag", "drop"]), help="For rows with a null or NaN."
-    ),
+    missing,
     click.option("--task", type=click.Choice(["classification", "regression"])),
-    click.option("--allow", metavar="FLAG", multiple=True, help="Do not report this flag."),
-    click.option(
-        "--option",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=_pairs,
-        help="Any other argument of the Python method, such as beta=2.",
-    ),
+    allow,
+    option,
 )
 predictions = together(
     _inputs,

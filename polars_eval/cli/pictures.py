@@ -28,6 +28,7 @@ CHARTS = (
     "confusion",
     "cutoffs",
     *_OF_METRICS,
+    "coverage",
     "residuals",
     "actual_vs_predicted",
 )
@@ -72,7 +73,7 @@ def plot(chart: str, output: str, **given: Any) -> None:
     """Saves one chart.
 
     CHART is one of roc, pr, gains, calibration, confusion, cutoffs, compare, folds, overfit,
-    segments, residuals and actual_vs_predicted.
+    segments, coverage, residuals and actual_vs_predicted.
 
     \b
     Example:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
@@ -15,6 +15,8 @@ from polars_eval.core.errors import InputError, counted, quote
 from polars_eval.core.plugin import NATIVE
 
 LARGEST = sys.float_info.max
+#: What the labels of a model's columns are: classes or roles, levels, or the one word "draws".
+Form: TypeAlias = Literal["classes", "quantiles", "samples"]
 
 
 @dataclass(frozen=True)
@@ -120,16 +122,17 @@ class Column:
 
 @dataclass(frozen=True)
 class ColumnSet:
-    """The several columns of one model: a probability for each class, or a column for each role."""
+    """The several columns of one model: a probability for each class, or a distribution."""
 
     labels: tuple[Any, ...]
     columns: tuple[Column, ...]
+    form: Form = "classes"
 
     @cached_property
     def total(self) -> Column:
-        """The sum of the probabilities, which is missing where any one is."""
+        """Their sum, which is missing where any one is."""
         total = pl.sum_horizontal([c.number for c in self.columns], ignore_nulls=False)
-        return Column(self.name, "total", pl.Float64(), total)
+        return Column(self.name, " + ".join(c.slot for c in self.columns), pl.Float64(), total)
 
     @cached_property
     def array(self) -> pl.Expr:
@@ -147,6 +150,7 @@ class ModelColumns:
 
     name: str
     columns: Mapping[Any, str | pl.Expr]
+    form: Form = "classes"
 
 
 def as_expr(value: object, role: str) -> pl.Expr:

@@ -34,12 +34,14 @@ def as_list(value: Any) -> list[Any]:
 def column_set(
     given: Mapping[Any, Any] | ModelColumns, take: Callable[[Any, str], Column]
 ) -> ColumnSet:
-    mapping = given.columns if isinstance(given, ModelColumns) else given
-    if len(mapping) < 2:
+    model = given if isinstance(given, ModelColumns) else ModelColumns("", given)
+    mapping = model.columns
+    if len(mapping) < 2 and model.form == "classes":
         raise InputError("predicted as a mapping needs a column for each of at least two classes.")
     return ColumnSet(
         tuple(plain(label, "a class in predicted") for label in mapping),
         tuple(take(column, "predicted") for column in mapping.values()),
+        model.form,
     )
 
 

@@ -7,12 +7,14 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import polars as pl
 
+from polars_eval.core.columns import ModelColumns
+
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 IntoColumn: TypeAlias = str | pl.Expr
 Columns: TypeAlias = IntoColumn | Sequence[IntoColumn]
 Label: TypeAlias = bool | int | float | str
-Prediction: TypeAlias = IntoColumn | Mapping[Any, IntoColumn]
-Predictions: TypeAlias = Prediction | Sequence[IntoColumn]
+Prediction: TypeAlias = IntoColumn | Mapping[Any, IntoColumn] | ModelColumns
+Predictions: TypeAlias = Prediction | Sequence[IntoColumn | ModelColumns]
 Average: TypeAlias = Literal["macro", "weighted", "micro", "hand_till"]
 Missing: TypeAlias = Literal["flag", "drop"]
 Guard: TypeAlias = Literal["warn", "raise", "quiet"]

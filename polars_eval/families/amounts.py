@@ -45,7 +45,8 @@ class Amounts(Family):
     example: ClassVar = {"actual": [3, 5, 2, 8], "predicted": [2.5, 5.0, 4.0, 7.0]}
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
-        yield NaivePrediction(naive_column(), best().to_frame("naive"))
+        if self.metric.definition.chance is None:
+            yield NaivePrediction(naive_column(), best().to_frame("naive"))
 
     def checking(self, statistic: Statistic) -> CheckingSum | None:
         if not isinstance(statistic, Sum) or statistic.weight is not None:

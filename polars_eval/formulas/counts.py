@@ -35,7 +35,11 @@ class Counts:
 
     def proportion(self, part: pl.Expr, rest: pl.Expr) -> pl.Expr:
         """`part / (part + rest)`. A metric that returns this gets Wilson's interval."""
-        return (part / (part + rest)).alias(_PROPORTION)
+        return proportion(part, rest)
+
+
+def proportion(part: pl.Expr, rest: pl.Expr) -> pl.Expr:
+    return (part / (part + rest)).alias(_PROPORTION)
 
 
 def cases_of(value: pl.Expr) -> pl.Expr | None:

@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, TypeAlias
 
 import polars as pl
@@ -49,6 +49,7 @@ class Definition:
     streams: bool = True
     aliases: Sequence[str] = ()
     ignores_predicted: bool = False
+    ignores_actual: bool = False
     #: Spares `compare` a search for the naive rule's prediction.
     best_constant: Literal["mean", "median"] | None = None
     #: The value of a useless model, where that of a constant one is undefined.
@@ -61,6 +62,8 @@ class Definition:
     ranks_list: bool = False
     #: The best value, where the direction is "zero".
     target: float = 0.0
+    #: The option that states it, where a call does.
+    target_option: str | None = None
     #: Flags of standard rules that do not apply.
     waives: Sequence[str] = ()
     #: For the docs: the formula in words, and the names in scikit-learn and yardstick.
@@ -74,8 +77,13 @@ class Definition:
         return self.family.kind
 
     @property
+    def is_of_amounts(self) -> bool:
+        """Whether one wild row can move it without limit."""
+        return self.kind == "numbers" or (self.kind == "distributions" and self.range != (0, 1))
+
+    @property
     def needs_labels(self) -> bool:
-        return self.family.reads_actual()
+        return self.family.reads_actual() and not self.ignores_actual
 
     @property
     def doc(self) -> str:
@@ -105,6 +113,17 @@ class Definition:
         last = [*self.family.possible_flags(self), "out_of_domain", "zero_denominator"]
         return list(dict.fromkeys([*first, *own, *last]))
 
+    @property
+    def better(self) -> str:
+        """In words."""
+        if self.direction != "zero":
+            return self.direction
+        return (
+            f"nearer {self.target:g}"
+            if self.target or not self.target_option
+            else f"nearer {self.target_option}"
+        )
+
     def merit(self, value: Any) -> Any:
         """A value, array or expression, turned so that higher is better."""
         return {"higher": value, "lower": -value, "zero": -abs(value - self.target)}[self.direction]
@@ -116,6 +135,11 @@ class Definition:
     def holds(self, option: str) -> Holds:
         """What the column of an option has in it."""
         return "time" if option == "order_by" else "number"
+
+
+@cache
+def _aimed_at(definition: Definition, target: float) -> Definition:
+    return replace(definition, target=target)
 
 
 @dataclass(frozen=True)
@@ -136,6 +160,9 @@ class MetricSpec:
                     f"{self.definition.name} has no option {quote(option)}. "
                     + suggest(option, known)
                 )
+        target = self.options.get(self.definition.target_option or "")
+        if target is not None and is_number(target) and target != self.definition.target:
+            object.__setattr__(self, "definition", _aimed_at(self.definition, float(target)))
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -177,6 +204,10 @@ class MetricSpec:
         """With other options. None takes one away."""
         merged = {**self.options, **options}
         return replace(self, options={k: v for k, v in merged.items() if v is not None})
+
+    def for_models(self, predicted: Any) -> MetricSpec:
+        models = predicted if isinstance(predicted, list | tuple) else [predicted]
+        return self.definition.family.settled(self, models)
 
     def advised(self, rule: Rule) -> MetricSpec:
         return replace(self, advice=(*self.advice, rule))

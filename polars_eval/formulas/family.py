@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import polars as pl
 
 from polars_eval.core.columns import Column, ColumnSet, Fault
+from polars_eval.core.distributions import quantile_of
 from polars_eval.core.errors import InputError, listing, need_number
 from polars_eval.core.types import Task
 from polars_eval.formulas import rules
@@ -63,6 +64,16 @@ def naive_column(slot: str = "naive", dtype: pl.DataType | None = None) -> Colum
     return Column("the naive rule", slot, dtype or pl.Float64(), pl.col(slot))
 
 
+def _stand_in(metric: MetricSpec, predicted: Column | ColumnSet) -> Column:
+    """Actuals that break no rule, for a metric that only counts calls."""
+    if isinstance(predicted, Column) and metric.options.get("cutoff") is None:
+        return predicted
+    column = predicted if isinstance(predicted, Column) else predicted.columns[0]
+    label = metric.options.get("positive", True if column is predicted else predicted.labels[0])  # type: ignore[union-attr]
+    always = pl.when(column.raw.is_null()).then(pl.lit(label)).otherwise(pl.lit(label))
+    return Column(column.name, f"label of {column.slot}", pl.Series([label]).dtype, always)
+
+
 class Family:
     """The class describes the family. An instance is one model's columns, as a formula sees them.
 
@@ -104,6 +115,7 @@ class Family:
         self.column_set = predicted if isinstance(predicted, ColumnSet) else None
         named = {k: v for k, v in metric.options.items() if isinstance(v, Column)}
         #: Every column that the metric reads, by role.
+        actual = _stand_in(metric, predicted) if metric.definition.ignores_actual else actual
         self.columns = {"actual": actual} if self.reads_actual() else {}
         self.columns |= {**self.model_columns(predicted), **named}
         for option, column in named.items():
@@ -132,8 +144,20 @@ class Family:
     def possible_flags(cls, definition: Definition) -> Sequence[str]:
         return cls.flags
 
+    @classmethod
+    def settled(cls, metric: MetricSpec, models: Sequence[Any]) -> MetricSpec:
+        """With the options whose defaults follow from the models, as a caller names them."""
+        return metric
+
     def model_columns(self, predicted: Column | ColumnSet) -> Mapping[str, Column]:
         roles = self.model_roles()
+        if isinstance(predicted, ColumnSet) and predicted.form != "classes":
+            if self.task != "regression":
+                raise InputError(
+                    f"{self.metric.definition.name} is about classes, but predicted is "
+                    f"{predicted.form}. Use a metric such as quantile_loss, crps or mae."
+                )
+            predicted = quantile_of(predicted, 0.5, self.metric.definition.name)
         if isinstance(predicted, Column) and len(roles) == 1:
             return {roles[0]: predicted}
         if isinstance(predicted, ColumnSet) and set(predicted.labels) == set(roles):

@@ -109,7 +109,9 @@ class _Maker:
         spec, gates = self.spec, self.spec.worsening_gates(place)
         own = [gate for gate in spec.gates if gate.metric == place]
         noisy = (
-            bool(gates) or (self.measures_all and not spec.clock) or any(g.skip_below for g in own)
+            bool(gates)
+            or (self.measures_all and not spec.clock)
+            or any(g.skip_below or g.explain for g in own)
         )
         entry = _entry(self.pooled[key].estimates[place], noisy=noisy)
         if not (spec.clock and gates):

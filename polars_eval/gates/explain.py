@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -31,6 +32,7 @@ Table: TypeAlias = Mapping[str, Sequence[Any]]
 
 
 def _table(segments: Sequence[Segment]) -> dict[str, list[Any]]:
+    segments = [each for each in segments if each.reading.n]
     readings = [each.reading for each in segments]
     return {
         "value": [each.key[0] for each in segments],
@@ -85,11 +87,14 @@ class _Split:
     def share_of(self, amounts: Array | float) -> float:
         return float(np.sum(amounts) / self.parts.change)
 
-    def within(self, place: int, metric: str) -> str:
-        old, new = self.parts.before.value[place], self.parts.now.value[place]
+    def within(self, places: Sequence[int], metric: str) -> str:
+        first = max(places, key=lambda place: self.share_of(self.parts.within[place]))
+        old, new = self.parts.before.value[first], self.parts.now.value[first]
+        many = f"{len(places)} values of {quote(self.column)}, led by " if len(places) > 1 else ""
         return (
-            f"{_how_much(self.share_of(self.parts.within[place]))} in {self.conditions[place]}, "
-            f"where {metric} went from {figure(old, new)} to {figure(new, old)}"
+            f"{_how_much(self.share_of(self.parts.within[list(places)]))} in {many}"
+            f"{self.conditions[first]}, where {metric} went from {figure(old, new)} to "
+            f"{figure(new, old)}"
         )
 
     def mix(self, place: int) -> str:
@@ -99,24 +104,47 @@ class _Split:
             f"{self.conditions[place]} went from {old:.0%} to {new:.0%} of the cases"
         )
 
+    def untested(self, metric: str) -> tuple[float, str]:
+        """The part of the change that is most out of proportion to its size, and that in words."""
+        parts = self.parts
+        excess = parts.within / parts.change - parts.shares
+        if (mix := self.share_of(parts.mix)) >= 0.5:
+            return mix, self.mix(int((parts.now.share - parts.before.share).argmax()))
+        return float(excess.max()), self.within([int(excess.argmax())], metric)
+
 
 def _how_much(part: float) -> str:
     return "Most of the change is" if part >= 0.5 else f"About {part:.0%} of the change is"
 
 
-def _in_words(splits: Sequence[_Split], metric: str, alpha: float) -> str:
+def _confirmed(splits: Sequence[_Split], metric: str, alpha: float) -> Iterator[str]:
+    """The causes that hold up, likeliest first."""
     causes = Causes.of([each.parts for each in splits], alpha)
     segments = [(each, place) for each in splits for place in range(len(each.conditions))]
+    within: dict[str, list[int]] = {each.column: [] for each in splits}
     for rank in causes.order:
-        (split, place), kind = segments[int(rank)], causes.kind[rank]
-        if kind == "within" and causes.part[rank] >= _NOTABLE:
-            return split.within(place, metric)
-        if kind == "mix" and causes.part[rank] > 0 and split.share_of(split.parts.mix) >= _NOTABLE:
-            return split.mix(place)
+        (split, place), kind, part = segments[int(rank)], causes.kind[rank], causes.part[rank]
+        if kind == "within" and part > 0:
+            within[split.column].append(place)
+        if kind == "within" and part >= _NOTABLE:
+            yield split.within([place], metric)
+        if kind == "mix" and part > 0 and split.share_of(split.parts.mix) >= _NOTABLE:
+            yield split.mix(place)
+    for split in splits:
+        if split.share_of(split.parts.within[within[split.column]]) >= 0.5:
+            yield split.within(within[split.column], metric)
     # A ranking also suffers where the scores of one segment move against those of the others.
     if between := [each for each in splits if each.parts.lies_between(alpha / len(splits))]:
         column = quote(max(between, key=lambda each: each.share_of(each.parts.remainder)).column)
-        return f"Most of the change lies between the values of {column}, and not within them"
+        yield f"Most of the change lies between the values of {column}, and not within them"
+
+
+def _in_words(splits: Sequence[_Split], metric: str, alpha: float) -> str:
+    if confirmed := next(_confirmed(splits, metric, alpha), None):
+        return confirmed
+    excess, text = max(each.untested(metric) for each in splits)
+    if excess >= 0.5:
+        return f"{text}, though no test confirms that"
     columns = listing(each.column for each in splits)
     return f"The change is spread evenly over {columns}, as far as these rows show"
 
@@ -136,7 +164,7 @@ class _Explainer:
         return self._cells[column, place]
 
     def _splits(self, finding: Finding) -> Iterator[_Split]:
-        """There are none unless the metric is worse than in the baseline."""
+        """There are none unless the metric is worse than in the baseline, beyond noise."""
         place, key, windows = finding.gate.metric or 0, finding.key or (), _windows(finding)
         old, merit = (
             self.record.entries[place].get(key),
@@ -147,6 +175,9 @@ class _Explainer:
             np.average([e.estimate or 0 for e in now], weights=[e.noise.weight for e in now])
         )
         if old is None or old.estimate is None or merit(whole) >= merit(old.estimate):
+            return
+        noise = math.hypot(old.standard_error or 0, now[-1].noise.error or 0)
+        if not finding.gate.needs_baseline and abs(whole - old.estimate) < 2 * noise:
             return
         for column in finding.gate.explain:
             before = self.record.segments[place, column][key]

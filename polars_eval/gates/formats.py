@@ -95,6 +95,13 @@ def gate_schema() -> dict[str, Any]:
             "a column, a list of columns, or a table of class = column",
             *("string", "array", "object"),
             items=_TEXT,
+            properties={
+                "quantiles": _kind(
+                    'a table such as {"0.1" = "lo", "0.9" = "hi"}, with its levels in quotes',
+                    *("object", "string"),
+                    additionalProperties=_kind("a column, with its level in quotes", "string"),
+                )
+            },
             additionalProperties=_TEXT,
         ),
         "by": _NAMES,

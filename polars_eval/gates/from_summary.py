@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_eval.core.columns import as_expr
 from polars_eval.core.errors import InputError, listing, quote
-from polars_eval.core.source import Source, as_list
+from polars_eval.core.source import Source
 from polars_eval.formulas.catalog import built_in
 from polars_eval.gates.batch import (
     COUNT,
@@ -28,6 +28,7 @@ from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window, is_during
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.setup import InferenceSetup, draws_of
+from polars_eval.scoring.plan import held as held_by
 from polars_eval.summaries.results import judged
 from polars_eval.summaries.state import MAIN, Parts, SummaryState
 from polars_eval.summaries.summarize import Request
@@ -92,9 +93,7 @@ class SummaryBatch(Batch):
 
     def _places(self, part: SummaryState) -> list[int]:
         spec, plan, places = self.spec, part.plan, []
-        given = (
-            spec.predicted.values() if isinstance(spec.predicted, dict) else as_list(spec.predicted)
-        )
+        given = [name for name, _ in held_by(None, spec.predicted, ())]
         held = [column.name for model in plan.models for column in model.columns]
         if any(metric.definition.needs_labels for metric in spec.metrics):
             given, held = [spec.actual, *given], [plan.actual.name, *held]

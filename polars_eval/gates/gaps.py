@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,16 +31,20 @@ class Gaps:
     tests: Mapping[Window, int]
 
     @cached_property
+    def _segments(self) -> dict[tuple[Window, Key], list[Segment]]:
+        return self.segmented.of_metric(self.gate.metric or 0)
+
+    @cached_property
     def _compared(self) -> dict[tuple[Window, Key], list[Segment]]:
         """Those that have a value, the lowest first."""
         gate, found = self.gate, {}
-        for cell, segments in self.segmented.of_metric(gate.metric or 0).items():
+        for cell, segments in self._segments.items():
             if len(segments) > MOST_GROUPS:
                 raise InputError(
                     f"{listing(gate.across)}, given as across, makes {len(segments):,} groups, and "
                     f"a gate compares at most {MOST_GROUPS}. Pool the rare ones, or bin numbers."
                 )
-            kept = [s for s in segments if not np.isnan(s.value) and s.reading.n >= gate.skip_below]
+            kept = [s for s in segments if not np.isnan(s.value) and s.rows >= gate.skip_below]
             found[cell] = sorted(kept, key=lambda each: each.value)
         return found
 
@@ -74,6 +78,17 @@ class Gaps:
         return found
 
     def outcome(self, window: Window, key: Key) -> Outcome:
+        found, segments = self._of_pairs(window, key), self._segments.get((window, key), [])
+        lacking = [s for s in segments if np.isnan(s.value) and s.rows >= self.gate.skip_below]
+        if not lacking:
+            return found
+        flag = next(iter(lacking[0].reading.findings), "no_rows")
+        more = f" and {counted(len(lacking) - 1, 'other group')}" * (len(lacking) > 1)
+        found = found.saying(f". It is null for {lacking[0].condition} ({flag}){more}")
+        is_failed = found.reason and not found.status
+        return found if is_failed else replace(found, reason="null_group", status="warn")
+
+    def _of_pairs(self, window: Window, key: Key) -> Outcome:
         gate, segments = self.gate, self._compared.get((window, key), [])
         if len(segments) < 2:
             text = f"{gate.name} has a value in {counted(len(segments), 'group')} of "
@@ -101,5 +116,7 @@ class Gaps:
             return Outcome(f"{text}, which meets {rule}", figures=figures)
         flags = {*low.reading.noise.flags, *high.reading.noise.flags} - gate.allow
         if "small_sample" in flags:
-            return Outcome(f"{past}, but on too few rows to tell", "underpowered", "warn", figures)
+            return Outcome(
+                f"{past}, but on too few rows or clusters to tell", "underpowered", "warn", figures
+            )
         return Outcome(f"{past}, but within noise", figures=figures)

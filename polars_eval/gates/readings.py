@@ -98,6 +98,8 @@ def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
             compiled = plan.compiled[model][place]
             own, name = missing_counts(compiled), compiled.metric.name
             for role, dropped in own.dropped.items():
+                if role == "actual" and compiled.definition.ignores_actual:
+                    continue
                 # A summary of version 1 has only the one count.
                 lacking = counts.get(own.missing[role].name, counts[dropped.name])
                 missing[role] = compiled.inputs.columns[role].name, lacking

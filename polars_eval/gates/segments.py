@@ -21,6 +21,7 @@ class Segment:
     #: Its value in each of the columns, and that in words.
     key: Key
     condition: str
+    rows: int
     reading: GroupEstimate
 
     @property
@@ -58,7 +59,6 @@ class Segmented:
             for key, cell in cells.items():
                 if (own := key[start:end]) not in names:
                     names[own] = self.condition(own)
-                if cell.estimates[place].n:
-                    segment = Segment(own, names[own], cell.estimates[place])
-                    found.setdefault((window, key[:start] + key[end:]), []).append(segment)
+                segment = Segment(own, names[own], cell.rows, cell.estimates[place])
+                found.setdefault((window, key[:start] + key[end:]), []).append(segment)
         return found

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from polars_eval.core.columns import ModelColumns
+from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError, listing, need_number, quote
 from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.source import as_list
@@ -163,6 +165,8 @@ def _read(path: IntoPath) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, ModelColumns):
+        return {value.form: value.columns["draws"] if value.form == "samples" else value.columns}
     if hasattr(value, "tolist"):
         return value.tolist()
     raise InputError(
@@ -257,10 +261,9 @@ def _gates(
     if "metric" in table:
         chosen = spec_of(table["metric"], **options)
         shared = {"missing": "drop"} if "max_missing" in top else {}
-        place = _place(
-            chosen.with_shared(shared | {k: top[k] for k in formats.SHARED if k in top}), metrics
-        )
         name = chosen.describe() if options else table["metric"]
+        chosen = chosen.with_shared(shared | {k: top[k] for k in formats.SHARED if k in top})
+        place = _place(chosen.for_models(top.get("predicted")), metrics)
     if table.get("sustained") and not set(limits) & {*WORSENING, "drift"}:
         raise InputError("sustained goes with max_worsening, max_relative_worsening or drift.")
     settings: dict[str, Any] = {
@@ -291,6 +294,15 @@ def _need_numbers(table: Mapping[str, Any]) -> None:
             _need_numbers(value)
         elif any(each != each for each in as_list(value) if isinstance(each, float)):
             raise InputError(f"{key} must be a finite number, not nan.")
+
+
+def _model(table: dict[str, Any]) -> Any:
+    """A table of one key is a distribution, as classes come at least in pairs."""
+    if isinstance(table.get("quantiles"), dict) and len(table) > 1:
+        raise InputError("predicted has quantiles and something else. Keep one.")
+    if list(table) == ["quantiles"]:
+        return quantiles(table["quantiles"])
+    return samples(table["samples"]) if list(table) == ["samples"] else table
 
 
 def _clock(top: Mapping[str, Any]) -> Clock | None:
@@ -353,6 +365,8 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
     with _located(where):
         _need_numbers(top)
         clock = _clock(top)
+        if isinstance(top.get("predicted"), dict):
+            top["predicted"] = _model(top["predicted"])
     metrics: list[MetricSpec] = []
     gates = []
     rows = [{"min_rows": top["min_rows"]}] if "min_rows" in top else []

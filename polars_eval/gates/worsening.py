@@ -57,7 +57,7 @@ class Worsening:
     def _noise(self, error: float) -> float:
         """The standard error of the change, given tonight's own."""
         old, old_units, units = self.baseline.error, self.baseline.units, self.tonight.units
-        if self.definition.kind == "numbers" and old > 0:
+        if self.definition.is_of_amounts and old > 0:
             error = min(error, _MOST_SPREAD * self._usual_error)
         # A small sample that did well by luck also looks steady; the pooled spread sees past that.
         pooled = math.hypot(

@@ -29,9 +29,20 @@ from polars_eval.formulas.compile import Check
 ADVICE = (
     *("no_interval", "pooled_lists", "pooled_models", "repeated_ids", "binary_actuals"),
     *("label_codes", "scores_as_labels", "cutoff_scale", "below_chance", "id_feature"),
+    "shared_scale",
 )
 #: Flags of cutoffs and intervals, which no single metric lists.
-OTHER_FLAGS = ("unreachable", "small_sample", "heavy_tails", "undefined_fold", "undefined_units")
+OTHER_FLAGS = (
+    "unreachable",
+    "small_sample",
+    "heavy_tails",
+    "undefined_fold",
+    "undefined_units",
+    "time_gaps",
+    "few_origins",
+    "dropped_forecasts",
+    "no_reference",
+)
 FINDING = {
     "metric": pl.String,
     "flag": pl.String,

@@ -101,7 +101,9 @@ class Contrasts:
         scaled = np.nan_to_num(values / units.each(np.sqrt(units.total(values**2))))
         shape = units.groups, clusters.max(initial=0) + 1
         table = scipy.sparse.csr_array((scaled, (units.group, clusters)), shape)
-        return np.asarray((table[a] * table[b]).sum(1))
+        # Two clusters always give 1, and the noise of one group would then cancel the other's.
+        most = (1 - 2 / np.minimum(units.cases[a], units.cases[b])).clip(0)
+        return np.asarray(np.minimum((table[a] * table[b]).sum(1), most))
 
     @np.errstate(all="ignore")
     def difference(self, a: Array, b: Array, alpha: Array | float) -> Array:

@@ -177,7 +177,7 @@ class Design:
             in_time,
             covariance=max(in_time.covariance, clusters.covariance, key=np.trace),
             tested=[times + clusters.covariance - both, times, clusters.covariance],
-            freedom=min(in_time.freedom, clusters.freedom),
+            freedom=np.minimum(in_time.freedom, clusters.freedom),
         )
 
     def _repeats(self, lead: Entrant) -> float:

@@ -119,7 +119,7 @@ def narrowed(compiled: CompiledMetric) -> Definition:
 
 def _is_like_a_share(definition: Definition) -> bool:
     """Whether a perfect value could be luck. One of our errors that is 0 is simply exact."""
-    return definition.kind != "numbers" or not definition.built_in
+    return not (definition.is_of_amounts and definition.built_in)
 
 
 def within_range(ends: Array, value: Array, compiled: CompiledMetric) -> Array:

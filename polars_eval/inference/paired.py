@@ -28,7 +28,8 @@ class Paired:
     estimates: Array
     #: Of the estimates, as they would vary on new rows.
     covariance: Array
-    freedom: float = math.inf
+    #: One for all, or one for each pair.
+    freedom: float | Array = math.inf
     #: Covariances for the tests to use in its place. Each variance is the largest that they give.
     tested: Sequence[Array] = ()
     #: A factor on the variance of each difference.
@@ -45,14 +46,19 @@ class Paired:
         return self.definition.direction == "zero"
 
     @cached_property
+    def offsets(self) -> Array:
+        """The estimates, from any target."""
+        return self.estimates - self.definition.target
+
+    @cached_property
     def size_covariance(self) -> Array:
         """That of what is compared: the estimates, or their distances from 0 where 0 is best."""
-        signs = np.where(self._is_best_at_zero & (self.estimates < 0), -1, 1)
+        signs = np.where(self._is_best_at_zero & (self.offsets < 0), -1, 1)
         return np.asarray(self.covariance * signs * signs[:, None])
 
     def _combined(self, sign: int) -> tuple[Array, Array]:
         """Each pair's difference or sum, and its standard error."""
-        values = self.estimates[:, None] + sign * self.estimates
+        values = self.offsets[:, None] + sign * self.offsets
         values = np.where(np.abs(values) <= 1e-13 * np.abs(self.estimates), 0.0, values)
         variances = np.max([pair_variances(c, sign) for c in self.tested or [self.covariance]], 0)
         rescale = 1 if self.rescale is None else self.rescale
@@ -96,7 +102,7 @@ class Paired:
 
     def bounds(self, j: int, alpha: float) -> Array:
         """The lower and the upper ends of each model minus model `j`."""
-        reach = critical(alpha, self.freedom)
+        reach = critical(alpha, np.broadcast_to(self.freedom, self.covariance.shape)[:, j])
         ends = [
             np.array([values[:, j] - reach * errors[:, j], values[:, j] + reach * errors[:, j]])
             for values, errors in self._contrasts

@@ -116,7 +116,9 @@ class SimultaneousTests:
             columns["beats_naive"] = better & (holm(p_values[:, count]) <= alpha)
             columns["naive"] = np.full(count, paired.estimates[count])
         top = paired.estimates[best]
-        worse = {"higher": -1, "lower": 1, "zero": np.sign(top)}[definition.direction]
+        worse = {"higher": -1, "lower": 1, "zero": np.sign(paired.offsets[best])}[
+            definition.direction
+        ]
         corrected = float(np.clip(top + worse * self.optimism(), *definition.range))
         columns["selection_corrected"] = np.where(
             np.arange(count) == best, corrected, np.array(None)

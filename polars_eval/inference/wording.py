@@ -34,6 +34,8 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
         text = f"{name} is best ({figure}), ahead of every other model by more than noise"
     if best["beats_naive"] is False:
         text += f", and it does not clearly beat the naive rule ({best['naive']:.4g})"
+    if "few_origins" in best["flags"]:
+        text += "; with so few origins, that may hold for this period alone"
     if unscored := board.height - scored.height:
         text += f"; {counted(unscored, 'model')} could not be scored"
     return f"{text}."

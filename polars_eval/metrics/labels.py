@@ -342,11 +342,19 @@ def false_negative_rate(c: Confusion) -> pl.Expr:
     return c.proportion(c.fn, c.tp)
 
 
-@define("labels", "higher", range=SHARE, notation="(TP + FP) / all", example=(0.5, {}))
+@define(
+    "labels",
+    "higher",
+    range=SHARE,
+    ignores_actual=True,
+    notation="(TP + FP) / all",
+    example=(0.5, {}),
+)
 def selection_rate(c: Confusion) -> pl.Expr:
     """The share of cases that are called positive.
 
     It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`.
+    It does not read `actual`, so cases without a label count too.
     """
     return c.proportion(c.tp + c.fp, c.fn + c.tn)
 

@@ -158,6 +158,24 @@ class ExprEval:
         """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
         Each is a number or a column. Choose it whenever the costs are known, even roughly."""
+    def coverage(
+        self,
+        predicted: Prediction,
+        *,
+        nominal: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The share of actuals within the central interval `nominal`, which is also its best value.
+
+        `nominal` is by default the widest interval given. An interval can cover rightly and still be
+        of no use, so rank models by `interval_score`."""
+    def crps(
+        self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
+    ) -> pl.Expr:
+        """The continuous ranked probability score of `pe.samples`, in the units of the actuals.
+
+        It has the fair form, so a model gains nothing by giving more draws."""
     def explained_variance(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -228,6 +246,26 @@ class ExprEval:
         """Squared error up to `delta`, and absolute error beyond it.
 
         Choose it when a few outliers should count, but not decide."""
+    def interval_score(
+        self,
+        predicted: Prediction,
+        *,
+        nominal: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The width of the central interval `nominal`, plus a penalty for each miss (Winkler).
+
+        Choose it to rank intervals: no model gains by stating one too narrow or too wide."""
+    def interval_width(
+        self,
+        predicted: Prediction,
+        *,
+        nominal: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The mean width of the central interval `nominal`. Read it beside `coverage`."""
     def jaccard(
         self,
         predicted: Prediction,
@@ -423,6 +461,17 @@ class ExprEval:
         `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
         at the edge each count in part. Choose it when only so many cases can be followed up. It is
         undefined with one class."""
+    def quantile_loss(
+        self,
+        predicted: Prediction,
+        *,
+        levels: Sequence[float] | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The mean pinball loss over `levels`, by default all that are given.
+
+        Choose it to rank models of quantiles. With many levels, it is about half of `crps`."""
     def r2(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -496,7 +545,8 @@ class ExprEval:
     ) -> pl.Expr:
         """The share of cases that are called positive.
 
-        It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`."""
+        It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`.
+        It does not read `actual`, so cases without a label count too."""
     def sensitivity(
         self,
         predicted: Prediction,
@@ -547,6 +597,17 @@ class ExprEval:
         """Total absolute error as a fraction of the total of the actuals.
 
         Choose it for demand with zeros. It is undefined only if every actual is 0."""
+    def wis(
+        self,
+        predicted: Prediction,
+        *,
+        levels: Sequence[float] | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The weighted interval score (Bracher et al. 2021), which is twice `quantile_loss`.
+
+        It needs the median, and both ends of each central interval."""
     def youden_j(
         self,
         predicted: Prediction,
@@ -619,6 +680,34 @@ class FrameEval(Generic[Frame]):
 
         Choose it when positives are rare and the top of the list matters. It is undefined with one
         class."""
+    def backtest(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions | None = None,
+        *,
+        history: pl.DataFrame | pl.LazyFrame | None = None,
+        series: str | Sequence[str] | None = "unique_id",
+        time: str = "ds",
+        origin: str | None = "cutoff",
+        season: int = 1,
+        metrics: Metrics | None = None,
+        by: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        reference: str | None = None,
+        level: float = 0.95,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Frame:
+        """A leaderboard for each metric: the groups, `metric`, the columns of `compare`, and `skill`.
+
+        Each metric is taken for each series and `origin`, the last time that a forecast had seen, and
+        then averaged. The models are by default all other columns of numbers, with any ends such as
+        "ets-lo-80"; or the values of a column "model". `history` has the columns of the series, the
+        time and the actual. It gives the scales of `mase` and `rmsse`, and the naive rule, which
+        repeats the last `season`. `by="horizon"` takes the steps since the origin."""
     def balanced_accuracy(
         self,
         actual: IntoColumn,
@@ -911,6 +1000,24 @@ class FrameEval(Generic[Frame]):
         """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
         Each is a number or a column. Choose it whenever the costs are known, even roughly."""
+    def coverage(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        nominal: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The share of actuals within the central interval `nominal`, which is also its best value.
+
+        `nominal` is by default the widest interval given. An interval can cover rightly and still be
+        of no use, so rank models by `interval_score`."""
     def cross_validate(
         self,
         models: Mapping[str, Any],
@@ -934,6 +1041,22 @@ class FrameEval(Generic[Frame]):
         function of its rows. `include_train` adds the training rows and a column `split`, for
         `overfit`. `id` is by default the column of that name, or else the row's number. A lazy frame is
         read now."""
+    def crps(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The continuous ranked probability score of `pe.samples`, in the units of the actuals.
+
+        It has the fair form, so a model gains nothing by giving more draws."""
     def cutoff_table(
         self,
         actual: IntoColumn,
@@ -1104,13 +1227,16 @@ class FrameEval(Generic[Frame]):
         stratify: Columns | None = None,
         cluster: Columns | None = None,
         order_by: IntoColumn | None = None,
+        gap: int | str = 0,
         key: Columns | None = None,
         seed: int = 0,
     ) -> Frame:
         """Repeated or rolling-origin folds: `row`, `repeat`, `fold`, and `role`, "train" or "test".
 
         `row` counts the frame's rows from 0. With `order_by`, time is cut into `k + 1` blocks, and each
-        fold tests one block after training on all earlier ones. Otherwise the first repeat is `kfold`."""
+        fold tests one block after training on all earlier ones. `gap` leaves the last of those out
+        of training: a number of distinct times, or a duration such as "7d". Without `order_by`, the
+        first repeat is `kfold`."""
     def gains_curve(
         self,
         actual: IntoColumn,
@@ -1229,6 +1355,38 @@ class FrameEval(Generic[Frame]):
         on the metric. The bootstrap serves for rough metrics, such as a median, and small groups. What
         was sampled is the row, the `cluster`, or the unit of `per`. `small_sample` and `heavy_tails`
         flag an interval that may cover less often than `level`."""
+    def interval_score(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        nominal: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The width of the central interval `nominal`, plus a penalty for each miss (Winkler).
+
+        Choose it to rank intervals: no model gains by stating one too narrow or too wide."""
+    def interval_width(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        nominal: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The mean width of the central interval `nominal`. Read it beside `coverage`."""
     def jaccard(
         self,
         actual: IntoColumn,
@@ -1637,6 +1795,23 @@ class FrameEval(Generic[Frame]):
         `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
         at the edge each count in part. Choose it when only so many cases can be followed up. It is
         undefined with one class."""
+    def quantile_loss(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        levels: Sequence[float] | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The mean pinball loss over `levels`, by default all that are given.
+
+        Choose it to rank models of quantiles. With many levels, it is about half of `crps`."""
     def r2(
         self,
         actual: IntoColumn,
@@ -1844,7 +2019,8 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The share of cases that are called positive.
 
-        It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`."""
+        It says nothing of quality. Choose it to compare how often groups are selected, with `gaps`.
+        It does not read `actual`, so cases without a label count too."""
     def sensitivity(
         self,
         actual: IntoColumn,
@@ -2045,6 +2221,23 @@ class FrameEval(Generic[Frame]):
 
         With several models and one as `reference`, it finds where each other is worse than that one,
         and the figures are of their difference."""
+    def wis(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        levels: Sequence[float] | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The weighted interval score (Bracher et al. 2021), which is twice `quantile_loss`.
+
+        It needs the median, and both ends of each central interval."""
     def youden_j(
         self,
         actual: IntoColumn,

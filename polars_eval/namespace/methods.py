@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from polars_eval.analyses import change, drift, gaps, segments
+from polars_eval.backtests.backtest import backtest
 from polars_eval.curves import curves, cutoffs
 from polars_eval.formulas.definition import SHARED
 from polars_eval.inference import compare, folds, interval, overfit
@@ -27,6 +28,7 @@ for _function in (
     summary.summarize,
 ):
     add_method(FrameEval, _function, tuple(SHARED))
+add_method(FrameEval, backtest, ("weight", "missing"))
 add_method(FrameEval, report.report, tuple(SHARED), passes_to=compare.compare)
 for _function in (classes.confusion_matrix, classes.class_report):
     add_method(FrameEval, _function, ("weight", "positive", "cutoff", "missing"))

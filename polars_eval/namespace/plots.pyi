@@ -85,6 +85,18 @@ class FramePlot:
         **options: Any,
     ) -> Chart:
         """A confusion matrix for each group: actual in rows, with counts and shares of the row."""
+    def coverage(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions | None = None,
+        *,
+        by: Columns | None = None,
+        facet: Columns | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Chart:
+        """Stated against observed coverage of each interval. Other keywords are those of `interval`."""
     def cutoffs(
         self,
         actual: IntoColumn,
@@ -149,6 +161,19 @@ class FramePlot:
         **options: Any,
     ) -> Chart:
         """A line for each model across the folds. Other keywords are those of `score`."""
+    def forecast(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions | None = None,
+        *,
+        time: IntoColumn = "ds",
+        origin: IntoColumn | None = "cutoff",
+        by: Columns | None = None,
+        nominal: float | None = None,
+    ) -> Chart:
+        """A series with each model's band, by default its widest. `by` gives a panel to each series.
+
+        A frame with no column "cutoff" has one origin."""
     def gains(
         self,
         actual: IntoColumn,

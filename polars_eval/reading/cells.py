@@ -71,6 +71,10 @@ def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
         "no number": numberless,
         "money": numberless & odd.str.contains(r"^[-(]?\p{Sc}? ?-?\d[\d., ]*\p{Sc}?\)?$"),
     }
+    if role in ("value", "feature"):
+        signs["day"] = text.str.to_date("%Y-%m-%d", strict=False).is_not_null()
+    if role == "feature":
+        signs["no number"] = numberless | text.str.contains(r"^0\d+$")
     if role == "time":
         signs["no number"] = numberless | text.str.contains(_TENTH_MONTH)
     return signs
@@ -116,7 +120,8 @@ class _Survey:
     def is_numeric(self, name: str, role: Role) -> bool:
         count = {sign: n for (column, sign), n in self.counts.items() if column == name}
         if count["no number"] and (
-            role in ("time", "value") or count["truth"] == count["cells"] - count["blank"]
+            role in ("time", "value", "feature")
+            or count["truth"] == count["cells"] - count["blank"]
         ):
             return False
         if (
@@ -172,6 +177,8 @@ def typed(
         elif name in numeric:
             binary = cells and survey.counts[name, "zero or one"] == cells
             columns[name] = _number(text, mark).cast(pl.Int64 if binary else pl.Float64)
+        elif cells and survey.counts.get((name, "day")) == cells:
+            columns[name] = text.str.to_date("%Y-%m-%d", strict=False)
         else:
-            columns[name] = text
+            columns[name] = _present(name, "key") if role == "feature" else text
     return rows.with_columns(**columns)

@@ -10,6 +10,8 @@ from polars_eval.core.errors import InputError, quote, suggest
 
 #: How far down a header is looked for.
 ROWS = 100
+#: Among the wanted names, it stands for all the others.
+OTHERS = "\0others"
 
 
 def plain(name: str) -> str:
@@ -32,9 +34,13 @@ class Header:
     def matches(self, wanted: Iterable[str]) -> int:
         return len({plain(name) for name in wanted} & {plain(name) for name in self.names})
 
-    def places(self, wanted: Iterable[str], optional: Collection[str]) -> dict[str, int]:
+    def places(self, wanted: Collection[str], optional: Collection[str]) -> dict[str, int]:
         """An exact name wins over one that differs in case or spaces."""
         places = {}
+        if OTHERS in wanted:
+            taken = {plain(name) for name in wanted} | {""}
+            others = (own.strip() for own in self.names if plain(own) not in taken)
+            wanted = [*(name for name in wanted if name != OTHERS), *others]
         for name in wanted:
             found = [i for i, own in enumerate(self.names) if own.strip() == name] or [
                 i for i, own in enumerate(self.names) if plain(own) == plain(name)

@@ -13,8 +13,8 @@ import polars as pl
 from polars_eval.reading.headers import Header
 
 #: A key names a group; a label may be a number or text; a time has to sort; a value is a number
-#: only if all are.
-Role: TypeAlias = Literal["key", "label", "number", "time", "value"]
+#: only if all are, and else may be a date; a feature is a value that keeps its codes, such as 007.
+Role: TypeAlias = Literal["key", "label", "number", "time", "value", "feature"]
 #: Beside the wanted columns: the row's number in its file, what lay beyond the header, and a
 #: first cell such as "Total".
 ROW, EXTRA, TOTAL = "\0row", "\0extra", "\0total"

@@ -16,7 +16,7 @@ from polars_eval.core.source import as_list
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.reading import cells, files
 from polars_eval.reading.formats import Format, open_file
-from polars_eval.reading.headers import plain
+from polars_eval.reading.headers import OTHERS, plain
 from polars_eval.reading.opened import EXTRA, ROW, TOTAL, Role
 from polars_eval.scoring.plan import held
 
@@ -80,6 +80,9 @@ def _read(
     given = {column: in_path[plain(column)] for column in roles if plain(column) in in_path}
     opened = open_file(files.local(name), roles, {*optional, *given}, how)
     have = opened.rows.collect_schema()
+    if OTHERS in roles:
+        others = (column for column in have if column not in (ROW, EXTRA, TOTAL))
+        roles = {**dict.fromkeys(others, roles[OTHERS]), **roles}
     rows = opened.rows.with_columns(
         pl.lit(value, pl.String).alias(column)
         for column, value in given.items()

@@ -83,7 +83,7 @@ def workbook(
         # Only a number cell can be read as a Boolean. As text, it is cut to nine decimals.
         fraction = pl.when(truths[:, i].is_not_null() & (numbers[:, i] % 1 != 0))
         exact = fraction.then(numbers[:, i]).cast(pl.String)
-        if wanted[name] != "key" and name not in as_text:
+        if wanted.get(name) != "key" and name not in as_text:
             exact = _unmistakable(exact)
         text = text.with_columns(pl.coalesce(exact, pl.nth(i)).alias(text.columns[i]))
     rows = of_cells(text[header.end :].lazy(), header, places)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, describe_group, need_count, need_number
+from polars_eval.core.columns import Column
+from polars_eval.core.errors import InputError, describe_group, need_count, need_number, quote
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import Columns, Frame, IntoColumn
 from polars_eval.guards.report import announce
@@ -149,6 +151,23 @@ def kfold(
     return added(frame, source, "fold", work, pl.Int64())
 
 
+def _before_gap(order: Column, gap: int | str) -> Callable[[pl.Expr], pl.Expr]:
+    """From which rows are tested, those whose `time` is more than the gap before all of them."""
+    if not isinstance(gap, str):
+        steps, count = pl.col("time").rank("dense").cast(pl.Int64), need_count("gap", gap, 0)
+        return lambda tested: steps < steps.filter(tested).min() - count
+    if order.dtype not in (pl.Date, pl.Datetime) or not re.fullmatch(
+        r"(\d+(ms|mo|[smhdwqy]))+", gap
+    ):
+        raise InputError(
+            f'gap is a number of times, or for dates a duration such as "7d"; here it is '
+            f"{quote(gap)}, and column {quote(order.name)} is {order.dtype}."
+        )
+    return lambda tested: (
+        pl.col("time") < pl.col("time").filter(tested).min().dt.offset_by(f"-{gap}")
+    )
+
+
 def folds(
     frame: Frame,
     k: int = 5,
@@ -157,13 +176,16 @@ def folds(
     stratify: Columns | None = None,
     cluster: Columns | None = None,
     order_by: IntoColumn | None = None,
+    gap: int | str = 0,
     key: Columns | None = None,
     seed: int = 0,
 ) -> Frame:
     """Repeated or rolling-origin folds: `row`, `repeat`, `fold`, and `role`, "train" or "test".
 
     `row` counts the frame's rows from 0. With `order_by`, time is cut into `k + 1` blocks, and each
-    fold tests one block after training on all earlier ones. Otherwise the first repeat is `kfold`.
+    fold tests one block after training on all earlier ones. `gap` leaves the last of those out
+    of training: a number of distinct times, or a duration such as "7d". Without `order_by`, the
+    first repeat is `kfold`.
 
     >>> pl.DataFrame({"day": [1, 2, 3]}).eval.folds(2, order_by="day").drop("repeat").rows()
     [(0, 0, 'train'), (1, 0, 'test'), (0, 1, 'train'), (1, 1, 'train'), (2, 1, 'test')]
@@ -174,6 +196,9 @@ def folds(
     rolls = dealer.order is not None
     if need_count("repeats", repeats, 1, MOST_PARTS) > 1 and rolls:
         raise InputError("Folds in time order would repeat exactly. Leave repeats out.")
+    if gap and not rolls:
+        raise InputError("gap lies between training and test in time. Name the time in order_by.")
+    early = _before_gap(dealer.order, gap) if dealer.order and gap else None
     source.take(pl.int_range(pl.len()).alias("row"), "row")
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
@@ -183,6 +208,14 @@ def folds(
             dealt = pl.DataFrame({"row": places, "block": blocks})
             for fold in range(k):
                 used = dealt.filter(pl.col("block") <= fold) if rolls else dealt
+                if early is not None and dealer.order:
+                    used = used.with_columns(time=rows[dealer.order.slot].gather(used["row"]))
+                    used = used.filter((pl.col("block") == fold) | early(pl.col("block") == fold))
+                    if used["block"].min() == fold:
+                        raise InputError(
+                            f"A gap of {gap} leaves fold {fold} nothing to train on. Use a smaller "
+                            "gap, or fewer folds."
+                        )
                 role = (
                     pl.when(pl.col("block") == fold).then(pl.lit("test")).otherwise(pl.lit("train"))
                 )

@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core.columns import Column, ColumnSet, ModelColumns
+from polars_eval.core.distributions import central_intervals
 from polars_eval.core.errors import InputError, need_choice, quote
-from polars_eval.core.source import Source
+from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Task
 from polars_eval.families.amounts import Amounts
 from polars_eval.families.codings import FEW_LABELS
@@ -50,6 +51,8 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
             'metric: "mean_score" if higher is better, and "mean_loss" if lower is.'
         )
     column = source.take(actual, "actual")
+    if any(getattr(model, "form", "classes") != "classes" for model in as_list(predicted)):
+        return "regression"
     of_classes = any(options.get(name) is not None for name in ("positive", "cutoff", "average"))
     if source.may_peek and not of_classes:
         _need_no_numbers(source, column, predicted)
@@ -115,9 +118,24 @@ def _for_classes(source: Source, actual: Any, predicted: Any, options: dict[str,
     return list(Labels.defaults)
 
 
+def _for_distributions(models: Sequence[Any]) -> list[str]:
+    given = [set(m.columns) for m in models if getattr(m, "form", None) == "quantiles"]
+    if not given:
+        return ["crps", "mae"]
+    levels = set.intersection(*given)
+    has_interval = bool(central_intervals(levels))
+    return [
+        "quantile_loss",
+        *["coverage", "interval_width"] * has_interval,
+        *["mae"] * (0.5 in levels),
+    ]
+
+
 def _by_roles(predicted: Any) -> Sequence[str] | None:
     """The defaults of the family, if any, whose roles are what names a model's columns."""
     model = predicted[0] if isinstance(predicted, list | tuple) and predicted else predicted
+    if isinstance(model, ModelColumns) and model.form != "classes":
+        return _for_distributions(as_list(predicted))
     columns = model.columns if isinstance(model, ModelColumns) else model
     if not isinstance(columns, Mapping):
         return None
@@ -142,7 +160,7 @@ def choose(
         metrics = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
         if not (classes or task):
             return [each.advised(BINARY_ACTUALS) for each in resolve(metrics, options)]
-    return resolve(metrics, options)
+    return [each.for_models(predicted) for each in resolve(metrics, options)]
 
 
 def choose_one(

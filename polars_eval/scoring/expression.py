@@ -151,6 +151,8 @@ def expression(metric: MetricSpec, actual: Any, predicted: Any) -> pl.Expr:
             f"df.eval.{metric.name}(actual, [...]), or write an expression for each."
         )
 
+    metric = metric.for_models(predicted)
+
     def taken(take: Callable[[Any, str], Any]) -> tuple[MetricSpec, Any, Any]:
         column, bound = take(actual, "actual"), metric.bound(take)
         return bound, column, take_model(actual if predicted is None else predicted, take)

@@ -25,7 +25,7 @@ from polars_eval.statistics.table import attach
 _BY_NATURE = ("one_class", "zero_denominator", "constant_actuals", "no_rows")
 #: True of some small unit in any data, and so reported only where it is true of most.
 _OF_MOST = ("class_imbalance",)
-_WEIGHT = "unit weight"
+UNIT_WEIGHT = "unit weight"
 
 
 @dataclass(frozen=True)
@@ -130,10 +130,10 @@ class PerPlan(Plan):
         counts = {f"per{j}": count for j, (_, count) in enumerate(self._unit_faults())}
         if self.per.weight:
             units = rows.group_by(slots).agg(
-                self.per.weight.number.first().alias(_WEIGHT), **counts
+                self.per.weight.number.first().alias(UNIT_WEIGHT), **counts
             )
         else:
-            table = table.with_columns(pl.lit(1.0).alias(_WEIGHT))
+            table = table.with_columns(pl.lit(1.0).alias(UNIT_WEIGHT))
             unnamed = rows.filter(pl.any_horizontal(key.missing.rows for key in self.per.keys))
             units = unnamed.group_by(slots).agg(**counts)
         places = range(len(self.metrics))
@@ -145,8 +145,8 @@ class PerPlan(Plan):
         own = {k: c for k, c in self._unit_checks.items() if c.metric == self.metrics[i].name}
         bad = [k for k, c in own.items() if not c.keeps_value and c.flag not in _BY_NATURE]
         is_bad = pl.any_horizontal(pl.col(name).is_not_null() for name in bad).any()
-        value, counts = pl.col(f"value{i}"), pl.col(_WEIGHT) != 0
-        weight = pl.col(_WEIGHT) * value.is_not_null() / pl.col(_WEIGHT).max()
+        value, counts = pl.col(f"value{i}"), pl.col(UNIT_WEIGHT) != 0
+        weight = pl.col(UNIT_WEIGHT) * value.is_not_null() / pl.col(UNIT_WEIGHT).max()
         units, undefined = (value.is_not_null() & counts).sum(), (value.is_null() & counts).sum()
         has_value = ~is_bad & (units > 0)
         yield pl.when(has_value).then((value * weight).sum() / weight.sum()).alias(f"value{i}")
@@ -191,7 +191,7 @@ class PerPlan(Plan):
             for model in range(models)
             for i in range(len(self.metrics))
         )
-        found = units.select(pl.col(*slots, _WEIGHT).gather_every(models), *values)
+        found = units.select(pl.col(*slots, UNIT_WEIGHT).gather_every(models), *values)
         carried = {column: role for column, role in carried.items() if column.slot not in slots}
         if not carried:
             return found
@@ -223,8 +223,9 @@ class PerPlan(Plan):
                 listed=False,
                 range=own.range,
                 chance=own.chance,
+                target=own.target,
             )
-            options = {"weight": column(_WEIGHT)} if self.per.weight else {}
+            options = {"weight": column(UNIT_WEIGHT)} if self.per.weight else {}
             return MetricSpec(definition, metric.name, options)
 
         return tuple(

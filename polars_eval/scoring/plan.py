@@ -18,7 +18,7 @@ from polars_eval.formulas.compile import Check, CompiledMetric, compile_metric
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Holds, Role
 from polars_eval.guards.report import Checks
-from polars_eval.scoring.slips import pooled_models
+from polars_eval.scoring.slips import pooled_models, with_one_scale
 from polars_eval.scoring.stacking import PLACE, stack, within_model
 from polars_eval.statistics.base import Groups, Statistic
 from polars_eval.statistics.registry import Registry, Window, union, with_windows
@@ -257,7 +257,8 @@ def held(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Iterator
     for model in [predicted] if isinstance(predicted, Mapping) else as_list(predicted):
         if isinstance(model, Mapping | ModelColumns):
             columns = model.columns if isinstance(model, ModelColumns) else model
-            yield from ((column, "number") for column in columns.values())
+            is_listed = isinstance(model, ModelColumns) and model.form == "samples"
+            yield from ((each, "label" if is_listed else "number") for each in columns.values())
         else:
             yield model, kind([role for role in roles if role.per_model])
     for metric in metrics:
@@ -269,7 +270,7 @@ def held(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> Iterator
 def _need_inputs(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> None:
     for definition in (metric.definition for metric in metrics):
         reads_actual = definition.family.reads_actual()
-        if actual is None and reads_actual:
+        if actual is None and definition.needs_labels:
             raise InputError(f"{definition.name} needs actual, the column of what happened.")
         either = definition.ignores_predicted or not reads_actual
         if predicted is None and (actual is None or not either):
@@ -288,7 +289,7 @@ def make_plan(
     _need_inputs(actual, predicted, metrics)
     column = None if actual is None else source.take(actual, "actual")
     models = take_models(source, actual if predicted is None else predicted)
-    bound = tuple(metric.bound(source.take) for metric in metrics)
+    bound = with_one_scale([m.for_models(predicted).bound(source.take) for m in metrics])
     if not pools and None in models and (pooled := pooled_models(source)):
         bound = tuple(metric.advised(pooled) for metric in bound)
     each = tuple(Model(label, predictions, bound) for label, predictions in models.items())

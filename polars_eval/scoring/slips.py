@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.source import Source
+from polars_eval.formulas.catalog import BUILT_IN
+from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Family
 from polars_eval.formulas.rules import Rule, advice
 
@@ -54,3 +58,23 @@ BINARY_ACTUALS = advice(
     cause="is 0 or 1 in all {rows}, but is of a float type, and so was scored as amounts",
     fix='For classes, pass task="classification"; for amounts, pass task="regression".',
 )
+
+
+_SHARED_SCALE = advice(
+    "shared_scale",
+    lambda x: x.n > 0,
+    column="scale",
+    cause="scales both mase and rmsse in {rows}",
+    fix="mase takes the naive mean absolute error, and rmsse its root mean square: give each its "
+    "own, with pe.metric(..., scale=...).",
+)
+
+
+def with_one_scale(metrics: Sequence[MetricSpec]) -> tuple[MetricSpec, ...]:
+    """With advice on any `rmsse` that has the scale of a `mase`."""
+
+    def scale(metric: MetricSpec, name: str) -> Any:
+        return metric.options.get("scale") if metric.definition is BUILT_IN[name] else None
+
+    scales = [found for metric in metrics if (found := scale(metric, "mase"))]
+    return tuple(m.advised(_SHARED_SCALE) if scale(m, "rmsse") in scales else m for m in metrics)

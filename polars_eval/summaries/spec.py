@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
-from polars_eval.core.columns import Column, ColumnSet, is_elementwise
+from polars_eval.core.columns import Column, ColumnSet, Form, is_elementwise
 from polars_eval.core.errors import InputError, need_count, quote
 from polars_eval.core.source import Source
 from polars_eval.formulas import probe
@@ -66,7 +66,7 @@ class SummarySpec:
         def predictions(given: Column | ColumnSet) -> dict[str, Any]:
             if isinstance(given, Column):
                 return {"column": given.slot}
-            return {"classes": list(given.labels), "columns": [c.slot for c in given.columns]}
+            return {given.form: list(given.labels), "columns": [c.slot for c in given.columns]}
 
         settings = {
             "columns": {c.slot: {"name": c.name, "from": str(v)} for c, v in source.taken.items()},
@@ -98,19 +98,16 @@ class SummarySpec:
             raise changed_formula(definition.name)
         return metric
 
+    def _predicted(self, record: Mapping[str, Any]) -> Column | ColumnSet:
+        if "column" in record:
+            return self.column(record["column"])
+        form = next(form for form in get_args(Form) if form in record)
+        return ColumnSet(tuple(record[form]), tuple(map(self.column, record["columns"])), form)
+
     @cached_property
     def plan(self) -> Plan:
         metrics = [self._metric(record) for record in self.settings["metrics"]]
-        models = [
-            Model(
-                each["model"],
-                self.column(each["column"])
-                if "column" in each
-                else ColumnSet(tuple(each["classes"]), tuple(map(self.column, each["columns"]))),
-                metrics,
-            )
-            for each in self.settings["models"]
-        ]
+        models = [Model(m["model"], self._predicted(m), metrics) for m in self.settings["models"]]
         keys = [self.column(slot) for slot in self.settings["by"]]
         model_column = None if models[0].label is None else "model"
         return reuse(Plan(keys, self.column(self.settings["actual"]), models, model_column))

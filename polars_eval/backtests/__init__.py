@@ -1,0 +1,1 @@
+"""Many forecasts of many series, judged from each origin."""

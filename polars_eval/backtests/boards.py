@@ -1,0 +1,226 @@
+"""The leaderboards of a backtest, from each metric of each model on each unit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.backtests.units import HORIZON, Names, Units
+from polars_eval.formulas.compile import Check
+from polars_eval.formulas.definition import Definition
+from polars_eval.guards.report import Checks, own_check
+from polars_eval.inference.bounds import SIDES, critical
+from polars_eval.inference.estimates import FEW_UNITS, reliability_check
+from polars_eval.inference.paired import Paired
+from polars_eval.inference.panel import Panel
+from polars_eval.inference.selection import SimultaneousTests
+from polars_eval.inference.units import Array, numbered, places_of
+from polars_eval.scoring.per import UNIT_WEIGHT, PerPlan
+from polars_eval.scoring.plan import MODEL_COLUMN
+from polars_eval.statistics.table import aggregate
+
+#: The label of the naive rule among the models.
+NAIVE_RULE = "\0naive"
+#: Stretches of time that share no forecast. With fewer, their spread is known too roughly.
+FEW_STRETCHES = 8
+_NOTES = {
+    "undefined_units": (
+        "has {units}, each a series from one origin, that are left out for every model",
+        "The metric is undefined there: as a rule the history is flat, or no longer than the "
+        'season. If that is expected, pass allow="undefined_units".',
+    ),
+    "time_gaps": (
+        "has gaps up to the origin, or between the forecasts, in {units}",
+        "Only values that lie a whole season apart count toward the scale and the naive rule. If "
+        "a missing time means 0, fill it in.",
+    ),
+    "few_origins": (
+        "has too few origins whose forecasts do not overlap, among {units}",
+        "Shocks that the series share are then measured roughly or not at all, so a winner may "
+        f"hold for this period alone. Use {FEW_STRETCHES} origins or more, a horizon apart.",
+    ),
+}
+
+
+def _skill(definition: Definition, values: Array, naive: float) -> Array:
+    """The share of the naive rule's distance from a perfect value that a model makes up."""
+    best = {"higher": definition.range[1], "lower": definition.range[0], "zero": np.nan}
+    return np.asarray(
+        1 - (values - best[definition.direction]) / (naive - best[definition.direction])
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Boards:
+    """Any naive rule is the last of the plan's models."""
+
+    plan: PerPlan
+    rows: pl.DataFrame
+    units: Units
+    names: Names
+    level: float
+    reference: str | None
+    #: The name of the column that holds `HORIZON`.
+    horizon: str
+
+    @cached_property
+    def _unit_scores(self) -> pl.DataFrame:
+        return self.plan.unit_scores(self.rows.lazy()).collect()
+
+    @cached_property
+    def _models(self) -> list[str]:
+        return [model.label for model in self.plan.models if model.label != NAIVE_RULE]
+
+    @cached_property
+    def _means(self) -> pl.DataFrame:
+        own = self._unit_scores.lazy().filter(pl.col(MODEL_COLUMN) != NAIVE_RULE)
+        means = self.plan.means(own).filter(pl.col(MODEL_COLUMN) != NAIVE_RULE)
+        return means.collect(engine="in-memory")
+
+    @cached_property
+    def _checks(self) -> Checks:
+        return self.plan.checks.without(frozenset(["undefined_units"])).broken(self._means)
+
+    def _standings(
+        self, definition: Definition, panel: Panel, values: Array, names: Sequence[str]
+    ) -> dict[str, Any]:
+        """Any row of `values` beyond the names is the naive rule's."""
+        count, found = len(names), panel.paired(definition, values)
+        estimates = np.average(values, 1, panel.weight)
+        paired = (
+            found[0] if found else Paired("", definition, estimates, np.zeros([len(values)] * 2))
+        )
+        reference = names.index(self.reference) if self.reference in names else None
+        columns: dict[str, Any] = SimultaneousTests(paired, count, 0).standings(
+            reference, self.level
+        )
+        if found:
+            half = critical(1 - self.level, found[1]) * paired.own_errors
+            columns["lower"], columns["upper"] = (estimates + SIDES * half).clip(*definition.range)[
+                :, :count
+            ]
+        else:
+            columns = {k: v for k, v in columns.items() if k in ("estimate", "difference", "naive")}
+        if reference is None and self.reference is not None:
+            columns = {k: v for k, v in columns.items() if not k.startswith(("difference", "p_"))}
+        if len(values) > count:
+            columns["skill"] = _skill(definition, estimates[:count], estimates[count])
+        return columns
+
+    def _columns(
+        self,
+        definition: Definition,
+        panel: Panel,
+        values: Array,
+        naive: Array,
+        names: Sequence[str],
+    ) -> dict[str, Any]:
+        """The naive rule is met on the units where history gives it."""
+        is_known = ~np.isnan(naive)
+        if is_known.all():
+            return self._standings(definition, panel, np.vstack([values, naive]), names)
+        columns = self._standings(definition, panel, values, names)
+        if is_known.any():
+            both = np.vstack([values, naive])[:, is_known]
+            part = self._standings(definition, panel[is_known], both, names)
+            columns |= {k: v for k, v in part.items() if k in ("beats_naive", "naive", "skill")}
+        return columns
+
+    @cached_property
+    def _cells(self) -> pl.DataFrame:
+        return self._unit_scores.gather_every(len(self.plan.models))
+
+    @cached_property
+    def _horizons(self) -> list[int]:
+        """The longest of each group."""
+        slots = self.plan.slots
+        found = aggregate(self.rows.lazy(), slots, [pl.max(self.horizon).alias(HORIZON)])
+        return (found.sort(slots) if slots else found).collect()[HORIZON].to_list()
+
+    def _board(
+        self, place: int, group: int, cells: Array, every: Array
+    ) -> Iterator[dict[str, Any]]:
+        """`every` has a row for each model of the plan, and a column for each of `cells`."""
+        metric, count = self.plan.metrics[place], len(self._models)
+        means = self._means[group * count : (group + 1) * count]
+        flags = means.with_columns(flags=self._checks.flags(metric.name))["flags"].to_list()
+        scorable = np.flatnonzero(means[f"value{place}"].is_not_null().to_numpy())
+        weight, units = (
+            self._cells[name].to_numpy()[cells]
+            for name in (UNIT_WEIGHT, self.plan.per.keys[0].slot)
+        )
+        kept = ~np.isnan(every[scorable]).any(0) & (weight > 0)
+        rows = [
+            {"model": name, "n": 0, "flags": own}
+            for name, own in zip(self._models, flags, strict=True)
+        ]
+        if len(scorable):
+            notes = {"undefined_units": int((~kept & (weight > 0)).sum())}
+            notes["time_gaps"], columns = int(self.units.gaps[units].sum()), {}
+            if kept.any():
+                used = units[kept]
+                periods = self.units.periods(used, self._horizons[group])
+                panel = Panel(self.units.series[used], *periods, weight[kept])
+                naive = every[count][kept] if len(every) > count else np.full(len(used), np.nan)
+                names = [self._models[i] for i in scorable]
+                columns = self._columns(
+                    metric.definition, panel, every[scorable][:, kept], naive, names
+                )
+                notes["few_origins"] = len(used) * (panel.stretches < FEW_STRETCHES - 0.5)
+                notes["small_sample"] = len(used) * (
+                    len(used) < FEW_UNITS and not notes["few_origins"]
+                )
+            said = {flag: int(n) for flag, n in notes.items() if n}
+            for i, model in enumerate(scorable):
+                rows[model] |= {name: values[i] for name, values in columns.items()}
+                rows[model] |= {"n": int(kept.sum()), "flags": [*flags[model], *said], **said}
+        merit = metric.definition.merit
+        rows.sort(key=lambda row: -merit(row["estimate"]) if "estimate" in row else np.inf)
+        return ({"group": group, "metric": metric.name, **row} for row in rows)
+
+    def found(self) -> Iterator[dict[str, Any]]:
+        """The rows, with the number of their `group`, and for each note the units it concerns."""
+        groups, models = numbered(self._cells, self.plan.slots), len(self.plan.models)
+        every = np.arange(len(groups))
+        places = [every[own] for own in places_of(groups, len(self._horizons))]
+        for place in range(len(self.plan.metrics)):
+            values = self._unit_scores[f"value{place}"].to_numpy().reshape(-1, models).T
+            for group, cells in enumerate(places):
+                yield from self._board(place, group, cells, values[:, cells])
+
+    @property
+    def groups(self) -> pl.DataFrame:
+        """A row for each, under the slots of its keys."""
+        return self._means.gather_every(len(self._models)).select(self.plan.slots)
+
+    def reports(self, found: Sequence[dict[str, Any]]) -> list[tuple[Checks, pl.DataFrame]]:
+        columns = {"undefined_units": ", ".join(self.names.series) or self.names.time}
+        columns |= {
+            "time_gaps": self.names.time,
+            "few_origins": self.names.origin or self.names.time,
+        }
+        checks: dict[str, Check] = {}
+        counts: dict[str, list[int | None]] = {}
+        for metric, compiled in zip(self.plan.metrics, self.plan.compiled[0], strict=True):
+            own = {
+                k: own_check(metric.name, k, "series", columns[k], *v, kept=True)
+                for k, v in _NOTES.items()
+            }
+            for flag, check in (
+                own | {"small_sample": reliability_check(compiled, "small_sample")}
+            ).items():
+                name = f"{flag} {metric.name}"
+                checks[name], counts[name] = check, [None] * len(self._horizons)
+        for row in found:
+            for flag in row.keys() & {*_NOTES, "small_sample"}:
+                counts[f"{flag} {row['metric']}"][row["group"]] = row[flag]
+        table = pl.DataFrame(
+            [*self.groups, *(pl.Series(k, v, pl.Int64) for k, v in counts.items())]
+        )
+        keys = {key.slot: key.name for key in self.plan.keys}
+        return [(self._checks, self._means), (Checks(checks, keys), table)]

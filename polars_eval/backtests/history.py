@@ -1,0 +1,104 @@
+"""What was known of each series at each origin: its scales, and its seasonal naive forecast."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_eval.core.errors import InputError, counted
+from polars_eval.inference.units import Array
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Numbers each series and step, so that all series lie on one line, with room between."""
+
+    first: int
+    step: int
+    span: int
+
+    def places(self, series: Array, ticks: Array) -> Array:
+        return np.asarray(series * self.span + (ticks - self.first) // self.step)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    #: Rising, on a `Timeline`. Values that are missing or infinite are not there.
+    places: Array
+    values: Array
+    span: int
+    season: int
+
+    def at(self, places: Array) -> Array:
+        """NaN where there is no value."""
+        if not len(self.places):
+            return np.full(len(places), np.nan)
+        found = np.searchsorted(self.places, places).clip(0, len(self.places) - 1)
+        return np.where(self.places[found] == places, self.values[found], np.nan)
+
+    @cached_property
+    def _changes(self) -> Array:
+        """From a season earlier."""
+        lag, places, found = self.season, self.places, np.full(len(self.places), np.nan)
+        np.subtract(self.values[lag:], self.values[:-lag], out=found[lag:])
+        broken = np.r_[
+            : min(lag, len(places)), np.flatnonzero(places[lag:] - places[:-lag] != lag) + lag
+        ]
+        found[broken] = self.values[broken] - self.at(places[broken] - lag)
+        return found
+
+    def scales(self, origins: Array) -> pl.DataFrame:
+        """For rising origins: `absolute` and `squared`, the naive errors up to each, and `gaps`.
+
+        Each series is summed apart, so that neither another's size nor the future can round it.
+        """
+        series = origins // self.span
+        starts = np.searchsorted(self.places, series * self.span)
+        ends = np.searchsorted(self.places, origins, "right")
+        # Each origin adds what came after the one before it.
+        lows = np.where(np.r_[False, series[1:] == series[:-1]], np.roll(ends, 1), starts)
+        is_known = ~np.isnan(self._changes)
+        sizes = np.r_[np.abs(np.where(is_known, self._changes, 0)), 0]
+
+        def added(values: Array) -> Array:
+            sums = np.add.reduceat(values, np.c_[lows, ends].ravel(), dtype=float)[::2]
+            return np.where(ends > lows, sums, 0)
+
+        parts = {
+            "count": added(np.r_[is_known, False]),
+            "sum": added(sizes),
+            "squares": added(sizes**2),
+        }
+        totals = pl.DataFrame({"series": series, **parts}).select(
+            pl.col(*parts).cum_sum().over("series")
+        )
+        first = np.r_[self.places, 0][starts]
+        return totals.select(
+            absolute=(pl.col("sum") / pl.col("count")).fill_nan(0),
+            squared=(pl.col("squares") / pl.col("count")).sqrt().fill_nan(0),
+            gaps=pl.Series(np.where(ends > starts, origins - first + 1 > ends - starts, False)),
+        )
+
+    def naive(self, origins: Array, unit: Array, horizons: Array) -> Array:
+        """For each forecast, the last value at its origin from the same point of the season."""
+        season = self.at((origins[:, None] + np.arange(1 - self.season, 1)).ravel())
+        return np.asarray(season[unit * self.season + (horizons - 1) % self.season])
+
+
+def in_order(series: Array, ticks: Array, values: Array) -> tuple[Array, Array, Array, Array]:
+    """Sorted by series and time; and the strides between the neighbouring times of a series."""
+    is_same, strides = series[1:] == series[:-1], np.diff(ticks)
+    if (series[1:] < series[:-1]).any() or (is_same & (strides < 0)).any():
+        table = pl.DataFrame({"series": series, "ticks": ticks, "values": values})
+        series, ticks, values = (each.to_numpy() for each in table.sort("series", "ticks"))
+        is_same, strides = series[1:] == series[:-1], np.diff(ticks)
+    strides = strides[is_same]
+    if repeats := len(strides) - np.count_nonzero(strides):
+        raise InputError(
+            f"history repeats the series and time of {counted(int(repeats), 'row')}. Keep one row "
+            "for each, or name all the columns of a series in series."
+        )
+    return series, ticks, values, strides

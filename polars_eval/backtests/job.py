@@ -1,0 +1,148 @@
+"""From the rows of a backtest to its leaderboards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.backtests.boards import NAIVE_RULE, Boards
+from polars_eval.backtests.forecasts import Forecaster, side_by_side
+from polars_eval.backtests.metrics import is_spread, naive_spread
+from polars_eval.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, Units
+from polars_eval.core.distributions import of_draws
+from polars_eval.core.errors import InputError, quote, suggest
+from polars_eval.core.source import Source, need_free_names
+from polars_eval.core.types import IntoColumn
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.guards.report import Checks, Policy, own_check
+from polars_eval.inference import board
+from polars_eval.scoring.per import Per, PerPlan
+from polars_eval.scoring.plan import make_plan
+
+RESULT: dict[str, Any] = {
+    "metric": pl.String,
+    "model": pl.String,
+    **board.RESULT,
+    "skill": pl.Float64,
+}
+MOST_BOARDS = 10_000
+_ABSENT = "\0absent"
+
+
+@dataclass(frozen=True)
+class Backtest:
+    actual: IntoColumn
+    models: Sequence[Forecaster]
+    is_long: bool
+    history: pl.LazyFrame | None
+    names: Names
+    season: int
+    metrics: Sequence[MetricSpec]
+    by: Sequence[Any]
+    per_weight: IntoColumn | None
+    reference: str | None
+    level: float
+
+    def _plans(
+        self, rows: pl.DataFrame, models: Sequence[Forecaster]
+    ) -> Iterator[tuple[Source, PerPlan]]:
+        """One for each kind of metric, since not every model has every kind of forecast."""
+
+        def kind(metric: MetricSpec) -> str:
+            is_drawn = is_spread(metric) and not metric.definition.own
+            return "draws" if is_drawn else "quantiles" if is_spread(metric) else "points"
+
+        for which in dict.fromkeys(map(kind, self.metrics)):
+            metrics = [metric for metric in self.metrics if kind(metric) == which]
+            given: list[Any] = [m.spread for m in models if m.spread]
+            if which == "points":
+                given = [m.point for m in models]
+            if self.history is not None and which != "draws":
+                given.append(NAIVE if which == "points" else naive_spread(metrics, self.season))
+            source = Source(rows, self.by)
+            units = Per.of(source, UNIT, self.per_weight)
+            plan = units.applied(make_plan(source, self.actual, given, metrics, pools=True))
+            names = [m.name for m in models if which == "points" or m.spread]
+            labelled = zip(plan.models, [*names, NAIVE_RULE], strict=False)
+            assert isinstance(plan, PerPlan)
+            source.take(HORIZON, "horizon")
+            yield source, replace(plan, models=tuple(replace(m, label=n) for m, n in labelled))
+
+    def schema(self, given: Mapping[str, pl.DataType]) -> dict[str, Any]:
+        """That of the result. A bad call fails here."""
+        added = dict.fromkeys([NAIVE, *SCALES.values()], pl.Float64)
+        empty = pl.DataFrame(schema={**given, UNIT: pl.Int64, HORIZON: pl.Int64, **added})
+        plans = self._plans(self._with_horizon(empty), self.models)
+        keys, *_ = (plan.checked().keys for _, plan in plans)
+        need_free_names(keys, RESULT)
+        return {**{key.name: key.dtype for key in keys}, **RESULT}
+
+    def _with_horizon(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if "horizon" in rows else rows.with_columns(horizon=HORIZON)
+
+    def _on_same_rows(self, rows: pl.DataFrame, models: Sequence[Forecaster]) -> pl.DataFrame:
+        """With `_ABSENT`: whether any model lacks the row's forecast."""
+        source = Source(rows)
+        columns = [source.take(each, "predicted") for model in models for each in model.columns]
+        absent = (
+            of_draws(c, "reach").is_nan() if c.dtype.is_nested() else c.missing.rows
+            for c in columns
+        )
+        return rows.with_columns(
+            source.rows().select(pl.any_horizontal(absent).alias(_ABSENT)).collect()
+        )
+
+    @np.errstate(all="ignore")
+    def table(self, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+        models, reports = self.models, []
+        if rows.is_empty():
+            raise InputError("There are no forecasts to judge. Check the filters upstream.")
+        if self.is_long:
+            rows, models = side_by_side(rows, models[0], self.names.case, self.actual)
+        if self.reference not in (None, *(names := [model.name for model in models])):
+            raise InputError(
+                f"reference is {quote(self.reference)}, which is no model here. "
+                + suggest(self.reference or "", names)
+            )
+        history = None if self.history is None else self.history.collect()
+        units = Units.of(rows, history, self.names, self.season)
+        rows, dropped = self._with_horizon(units.rows), 0
+        if any(metric.options.get("missing") == "drop" for metric in self.metrics):
+            rows = self._on_same_rows(rows, models)
+            if dropped := int(rows[_ABSENT].sum()):
+                rows = rows.filter(~pl.col(_ABSENT))
+                reports.append(_dropped(dropped, models))
+        parts = []
+        for source, plan in self._plans(rows, models):
+            own = source.collect(source.rows())
+            if own.height > MOST_BOARDS and plan.slots and own.n_unique(plan.slots) > MOST_BOARDS:
+                raise InputError(f"by makes over {MOST_BOARDS:,} leaderboards. Use coarser groups.")
+            horizon = source.take(HORIZON, "horizon").slot
+            boards = Boards(plan, own, units, self.names, self.level, self.reference, horizon)
+            found = list(boards.found())
+            reports += boards.reports(found)
+            table = pl.DataFrame(found, {"group": pl.Int64, **RESULT})
+            keys = (
+                boards.groups[key.slot].gather(table["group"]).alias(key.name) for key in plan.keys
+            )
+            parts.append(pl.DataFrame([*keys, table["group"].alias("\0"), *table[list(RESULT)]]))
+        policy.report(*reports)
+        order = pl.col("metric").cast(pl.Enum([metric.name for metric in self.metrics]))
+        result = pl.concat(parts).sort("\0", order, maintain_order=True).drop("\0")
+        flags = (
+            pl.col("flags").list.set_union(["dropped_forecasts"]) if dropped else pl.col("flags")
+        )
+        figures = pl.col("lower", "upper", "skill")
+        return result.with_columns(flags, pl.when(figures.is_finite()).then(figures))
+
+
+def _dropped(count: int, models: Sequence[Forecaster]) -> tuple[Checks, pl.DataFrame]:
+    column = ", ".join(model.name for model in models[:3]) + ", ..." * (len(models) > 3)
+    cause = "lacks a forecast in {rows}, so those are left out for every model"
+    fix = "A model that fails on hard cases looks better for it: check which rows they are."
+    check = own_check("backtest", "dropped_forecasts", "predicted", column, cause, fix, kept=True)
+    return Checks({"dropped": check}, {}), pl.DataFrame({"dropped": [count]})

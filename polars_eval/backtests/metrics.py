@@ -1,0 +1,72 @@
+"""The metrics of a backtest, with the options that its models and its history settle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import polars as pl
+import scipy
+
+from polars_eval.backtests.boards import NAIVE_RULE
+from polars_eval.backtests.forecasts import Forecaster
+from polars_eval.backtests.units import HORIZON, NAIVE, SCALES
+from polars_eval.core.columns import ModelColumns
+from polars_eval.core.distributions import central_intervals, level_of
+from polars_eval.core.errors import InputError
+from polars_eval.core.source import as_list
+from polars_eval.families.distributions import Distributions
+from polars_eval.formulas.catalog import built_in
+from polars_eval.formulas.definition import MetricSpec
+
+
+def is_spread(metric: MetricSpec) -> bool:
+    return metric.definition.family is Distributions
+
+
+def default_metrics(models: Sequence[Forecaster], has_history: bool) -> list[MetricSpec]:
+    names = ["mase", "rmsse", "mae"] if has_history else ["mae", "rmse"]
+    spreads = [model.spread for model in models if model.spread]
+    if not all(each.form == "samples" or 0.5 in each.columns for each in spreads):
+        names = []
+    if spreads and all(each.form == "samples" for each in spreads):
+        names.append("crps")
+    elif spreads:
+        levels = set.intersection(*(set(s.columns) for s in spreads if s.form == "quantiles"))
+        has_interval = bool(central_intervals(levels))
+        names += ["quantile_loss", *["coverage"] * has_interval]
+    return [built_in(name) for name in names]
+
+
+def settled(metric: MetricSpec, models: Sequence[Forecaster], has_history: bool) -> MetricSpec:
+    name = metric.definition.name
+    if metric.definition.built_in and name in SCALES and "scale" not in metric.options:
+        if not has_history:
+            raise InputError(f"{name} needs history, the frame of each series' past. Pass it.")
+        return metric.changed(scale=SCALES[name])
+    if not is_spread(metric):
+        return metric
+    if not (spreads := [model for model in models if model.spread]):
+        raise InputError(
+            f'{name} needs intervals, and no model has columns such as "a-lo-80" and "a-hi-80". '
+            "Add them, or give predicted as pe.quantiles or pe.samples."
+        )
+    if (
+        name == "quantile_loss"
+        and "levels" not in metric.options
+        and all(m.stated for m in spreads)
+    ):
+        # A point forecast is as a rule a mean, and no quantile.
+        metric = metric.changed(
+            levels=sorted(set.intersection(*({*m.stated} for m in spreads))) or None
+        )
+    return metric.for_models([model.spread for model in spreads])
+
+
+def naive_spread(metrics: Sequence[MetricSpec], season: int) -> ModelColumns:
+    """Normal errors that grow with each season ahead (Hyndman and Athanasopoulos 2021)."""
+    levels = {level_of(level) for m in metrics for level in as_list(m.options.get("levels"))}
+    nominal = [m.options["nominal"] for m in metrics if "nominal" in m.options]
+    levels |= {level_of((1 + side * each) / 2) for each in nominal for side in (-1, 1)}
+    spread = pl.col(SCALES["rmsse"]) * ((pl.col(HORIZON) - 1) // season + 1).sqrt()
+    columns = {p: pl.col(NAIVE) + spread * scipy.special.ndtri(p) for p in sorted(levels)}
+    return ModelColumns(NAIVE_RULE, columns, "quantiles")

@@ -1,0 +1,289 @@
+import datetime as dt
+import json
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import REFERENCE, needs_reference
+from polars.testing import assert_frame_equal
+from scipy import stats
+from utilsforecast import losses
+from utilsforecast.evaluation import evaluate
+
+import polars_eval as pe
+
+CASE = ["unique_id", "ds", "cutoff"]
+
+
+def competition(series=12, origins=9, horizon=4, seed=0, shared=0.0):
+    """Forecasts and history, with times that count steps."""
+    rng = np.random.default_rng(seed)
+    steps = 20 + origins * horizon
+    history = pl.DataFrame({"unique_id": [f"s{i:02}" for i in range(series)]})
+    history = history.join(pl.DataFrame({"ds": range(steps)}), how="cross")
+    history = history.with_columns(y=rng.gamma(9, 2, history.height))
+    rows = history.filter(pl.col("ds") >= 20)
+    rows = rows.with_columns(cutoff=(pl.col("ds") - 20) // horizon * horizon + 19)
+
+    def errors():
+        return rng.normal(size=rows.height) + shared * rng.normal(size=steps)[rows["ds"]]
+
+    rows = rows.with_columns(a=pl.col("y") + errors(), b=pl.col("y") + errors())
+    return rows.with_columns(
+        **{"a-lo-80": pl.col("a") - 1.3, "a-hi-80": pl.col("a") + 1.3}
+    ), history
+
+
+ROWS, HISTORY = competition()
+
+
+def backtest(rows=ROWS, history=HISTORY, **given):
+    return rows.eval.backtest("y", **{"history": history, "season": 3, **given})
+
+
+@needs_reference
+def test_m3_agrees_with_utilsforecast():
+    rows, history = (
+        pl.read_parquet(REFERENCE / f"data/m3_{n}.parquet") for n in ("backtest", "history")
+    )
+    with pytest.warns(pe.GuardWarning, match="few_origins"):
+        board = rows.eval.backtest("y", history=history, season=12)
+    scaled = [partial(each, seasonality=12) for each in (losses.mase, losses.rmsse)]
+    theirs = evaluate(
+        rows, [*scaled, losses.mae, losses.mqloss, losses.coverage], train_df=history, level=[80]
+    )
+    theirs = theirs.with_columns(
+        pl.col("metric").replace({"mqloss": "quantile_loss", "coverage_level80": "coverage"})
+    )
+    assert board.height == 25
+    for row in board.iter_rows(named=True):
+        own = theirs.filter(metric=row["metric"])
+        expected = own[row["model"]].mean(), own["SeasonalNaive"].mean()
+        assert (row["estimate"], row["naive"]) == pytest.approx(expected, rel=1e-9)
+    poor = board.filter(metric="mase", model="HistoricAverage").row(0, named=True)
+    assert not poor["beats_naive"] and poor["skill"] == pytest.approx(1 - 1.3004 / 0.6769, abs=1e-3)
+
+
+def by_hand(rows, history, season=3):
+    """MASE of model "a" and of the naive rule, for each unit that has a scale."""
+    for (name, origin), own in rows.group_by("unique_id", "cutoff"):
+        past = dict(
+            history.filter(pl.col("ds") <= origin, unique_id=name).drop_nulls()["ds", "y"].rows()
+        )
+        changes = [abs(y - past[t - season]) for t, y in past.items() if t - season in past]
+        naive = [
+            past.get(origin - season + 1 + (t - origin - 1) % season, np.nan) for t in own["ds"]
+        ]
+        if any(changes):
+            yield [
+                np.abs(np.array(p) - own["y"].to_numpy()).mean() / np.mean(changes)
+                for p in (own["a"], naive)
+            ]
+
+
+def test_gaps_and_flat_histories_are_counted():
+    flat = pl.when(unique_id="s01").then(5.0).otherwise("y")
+    history = HISTORY.with_columns(y=pl.when(pl.col("ds") != 7).then(flat))
+    history = history.filter(
+        pl.col("unique_id") != "s02", (pl.col("ds") != 23) | (pl.col("unique_id") > "s05")
+    )
+    with pytest.warns(pe.GuardWarning, match=r"(?s)has 18 units.*undefined_units.*time_gaps"):
+        board = backtest(
+            history=history.sample(fraction=1, shuffle=True, seed=0), metrics=["mase", "mae"]
+        )
+    own, naive = np.array([*by_hand(ROWS, history)]).T
+    row = board.filter(metric="mase", model="a").row(0, named=True)
+    assert (row["n"], row["estimate"], row["naive"]) == pytest.approx(
+        (90, own.mean(), np.nanmean(naive))
+    )
+    assert row["skill"] == pytest.approx(1 - own[~np.isnan(naive)].mean() / np.nanmean(naive))
+    assert board.filter(metric="mae")["n"].to_list() == [108, 108]
+
+
+def test_the_future_changes_nothing():
+    later = HISTORY.with_columns(y=pl.when(pl.col("ds") > 31).then(1e300).otherwise("y"))
+    given = {"by": "cutoff", "guard": "quiet"}
+    boards = [
+        backtest(history=h, **given).filter(pl.col("cutoff") <= 31)
+        for h in (HISTORY, later, later.filter(pl.col("ds") <= 31))
+    ]
+    assert boards[0].height and boards[0].equals(boards[1]) and boards[0].equals(boards[2])
+
+
+START = dt.datetime(2024, 3, 1)
+CALENDARS = {
+    "days": lambda t: (t + 19800).cast(pl.Date),
+    "text": lambda t: (t + 19800).cast(pl.Date).cast(pl.String),
+    "years": lambda t: t + 1950,
+    "month ends": lambda t: pl.date(2020 + t // 12, t % 12 + 1, 1).dt.month_end(),
+    "quarters": lambda t: pl.date(2000 + t // 4, t % 4 * 3 + 1, 1),
+    "weeks": lambda t: (t * 7 + pl.col("unique_id").str.tail(1).cast(int) % 3).cast(pl.Date),
+    "working days": lambda t: pl.date(2024, 1, 1).dt.add_business_days(t),
+    "local days": lambda t: (START + pl.duration(days=t)).dt.replace_time_zone("Europe/Paris"),
+    "hours": lambda t: (
+        (START + pl.duration(hours=t + 690))
+        .dt.replace_time_zone("UTC")
+        .dt.convert_time_zone("Europe/Paris")
+    ),
+}
+
+
+@pytest.mark.parametrize("calendar", CALENDARS)
+def test_a_step_is_a_step_in_any_calendar(calendar):
+    def dated(frame):
+        return frame.with_columns(
+            CALENDARS[calendar](pl.col(c)).alias(c) for c in ("ds", "cutoff") if c in frame
+        )
+
+    assert_frame_equal(backtest(dated(ROWS), dated(HISTORY), by="horizon"), backtest(by="horizon"))
+
+
+def test_long_lazy_and_shuffled_frames_agree():
+    expected = backtest(ROWS.drop("^a-.*$"))
+    long = ROWS.unpivot(["a", "b"], index=[*CASE, "y"], variable_name="model")
+    assert_frame_equal(backtest(long.sample(fraction=1, shuffle=True, seed=0)), expected)
+    lazy = backtest(long.lazy().cast({"unique_id": pl.Categorical}), HISTORY.lazy())
+    assert lazy.collect_schema() == expected.schema
+    assert_frame_equal(lazy.collect(), expected)
+
+
+def test_horizons_and_weights():
+    rows = ROWS.with_columns(w=pl.col("unique_id").rank("dense"))
+    board = backtest(rows, metrics="mae", by="horizon", per_weight="w", reference="b")
+    errors = ((pl.col("a") - pl.col("y")).abs() * pl.col("w")).sum() / pl.sum("w")
+    expected = (
+        rows.group_by(horizon=pl.col("ds") - pl.col("cutoff")).agg(estimate=errors).sort("horizon")
+    )
+    assert_frame_equal(board.filter(model="a")["horizon", "estimate"], expected)
+    assert board.filter(model="b")["difference"].to_list() == [0] * 4
+
+
+def test_missing_forecasts_are_never_skipped_silently():
+    rows = ROWS.with_columns(b=pl.when(pl.col("ds") % 5 > 0).then("b"))
+    with pytest.warns(pe.GuardWarning, match='"b" is null or NaN in 96 rows'):
+        board = backtest(rows, metrics="mae")
+    assert board.select("model", pl.col("estimate").is_null(), "flags").rows() == [
+        ("a", False, []),
+        ("b", True, ["missing_values"]),
+    ]
+    with pytest.warns(pe.GuardWarning, match="lacks a forecast in 96 rows"):
+        board = backtest(rows, metrics="mae", missing="drop")
+    assert_frame_equal(
+        board.drop("flags"), backtest(rows.drop_nulls(), metrics="mae", guard="quiet").drop("flags")
+    )
+    assert board["flags"].to_list() == [["dropped_forecasts"]] * 2
+
+
+def test_one_series_gets_the_t_test_over_origins():
+    rows, _ = competition(series=1, origins=40)
+    board = rows.eval.backtest("y", metrics="mae", series=None, reference="b")
+    means = rows.group_by("cutoff").agg((pl.col("a", "b") - pl.col("y")).abs().mean())
+    expected = stats.ttest_rel(means["a"], means["b"]).pvalue
+    assert board.filter(model="a").select("p_value", "method").row(0) == (
+        pytest.approx(expected),
+        "diebold_mariano",
+    )
+
+
+def test_one_origin_gets_the_t_test_over_series_and_a_flag():
+    rows, history = competition(series=40, origins=1)
+    with pytest.warns(pe.GuardWarning, match="few_origins"):
+        board = backtest(rows.drop("cutoff"), history, origin=None, metrics="mae", reference="b")
+    means = rows.group_by("unique_id").agg((pl.col("a", "b") - pl.col("y")).abs().mean())
+    expected = stats.ttest_rel(means["a"], means["b"]).pvalue
+    assert board.filter(model="a").select("p_value", "method").row(0) == (
+        pytest.approx(expected),
+        "paired_t",
+    )
+
+
+def test_shared_shocks_do_not_make_winners():
+    runs = [competition(40, seed=seed, shared=1)[0].with_columns(run=seed) for seed in range(100)]
+    board = pl.concat(runs).eval.backtest(
+        "y", ["a", "b"], series=["run", "unique_id"], by="run", metrics="mae"
+    )
+    assert set(board["method"]) == {"two_way"}
+    assert (~board["tied_with_best"]).sum() <= stats.binom.ppf(0.99, 100, 0.05)
+
+
+def test_overlapping_origins_count_for_less():
+    rows = pl.concat(ROWS.with_columns(pl.col("cutoff") - back) for back in (0, 1, 2))
+    assert backtest(rows, metrics="mae", guard="quiet")["flags"].to_list() == [["few_origins"]] * 2
+
+
+def test_distributions_in_a_backtest():
+    rows = ROWS.with_columns(draws=pl.concat_list("a", "b", "a-lo-80"))
+    board = backtest(rows, predicted=[pe.samples("draws"), "b"])
+    assert board.filter(metric="crps").select("model", "estimate").rows() == [
+        ("draws", pytest.approx(rows.eval.crps("y", pe.samples("draws")).item()))
+    ]
+    given = pe.quantiles({0.1: "a-lo-80", 0.5: "a", 0.9: "a-hi-80"})
+    assert backtest(metrics="wis")["estimate"][0] == pytest.approx(ROWS.eval.wis("y", given).item())
+
+
+def test_the_command_agrees(run):
+    for name, frame in {"rows": ROWS, "history": HISTORY}.items():
+        frame.with_columns((pl.col("^(ds|cutoff)$") + 19000).cast(pl.Date)).write_csv(
+            f"{name}.csv", separator=";"
+        )
+    words = ["backtest", "rows.csv", "--actual", "y", "--history", "history.csv", "--season", 3]
+    found, expected = json.loads(run(*words, "--format", "json").stdout), backtest()
+    assert [row["estimate"] for row in found] == pytest.approx(expected["estimate"].to_list())
+    assert "but the data cannot tell it from" in run(*words).stdout
+    assert run(*words, "--by", "horizon").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"rows": pl.concat([ROWS, ROWS[:2]])}, '"cutoff" of 2 rows'),
+        ({"history": pl.concat([HISTORY, HISTORY[:1]])}, "history repeats"),
+        ({"rows": ROWS.with_columns(pl.col("cutoff") + 1)}, "not after its"),
+        ({"rows": ROWS.drop("cutoff")}, "pass origin=None"),
+        ({"history": HISTORY.cast({"ds": pl.Date})}, "of two kinds"),
+        ({"history": HISTORY.with_columns(pl.col("unique_id").str.to_uppercase())}, "none of the"),
+        ({"history": HISTORY.drop("y")}, "a column of history"),
+        ({"history": None, "metrics": "mase"}, "needs history"),
+        ({"rows": ROWS.drop("^a-.*$"), "metrics": "coverage"}, "needs intervals"),
+        ({"reference": "c"}, "no model here"),
+        (
+            {
+                "rows": ROWS.with_columns(
+                    pl.col("ds") * 10 + pl.col("ds") % 3, pl.col("cutoff") * 10
+                ),
+                "history": None,
+            },
+            "not evenly",
+        ),
+    ],
+)
+def test_what_cannot_be_judged_is_refused(given, cause):
+    with pytest.raises(pe.InputError, match=cause):
+        backtest(**given)
+
+
+@pytest.mark.parametrize("metric", ["mase", "rmsse"])
+def test_a_scaled_error_must_beat_one(metric):
+    """A constant for all series is far worse than the naive forecast, and no test."""
+    rows = ROWS.with_columns(pl.col("y", "a", "b") + 1000 * pl.col("unique_id").rank("dense"))
+    for scale, beats in [(0.5, False), (2, True)]:
+        board = rows.eval.compare(
+            "y", ["a", "b"], metric=metric, scale=scale, per="unique_id", guard="quiet"
+        )
+        assert board.select("naive", "beats_naive").rows() == [(1, beats)] * 2
+
+
+def test_one_scale_for_both_gets_advice():
+    with pytest.warns(pe.GuardWarning, match="scales both mase and rmsse"):
+        ROWS.eval.score("y", "a", metrics=["mase", "rmsse"], scale="y")
+
+
+@pytest.mark.parametrize("gap", [2, "2d"])
+def test_folds_leave_a_gap(gap):
+    frame = pl.DataFrame({"day": np.repeat(np.arange(12), 2)[::-1]}).cast(pl.Date)
+    folds = frame.eval.folds(2, order_by="day", gap=gap).with_columns(day=11 - pl.col("row") // 2)
+    days = folds.group_by("fold", "role").agg(pl.col("day").unique().sort()).sort("fold", "role")
+    assert days["day"].to_list() == [[4, 5, 6, 7], [0, 1], [8, 9, 10, 11], [0, 1, 2, 3, 4, 5]]
+    with pytest.raises(pe.InputError, match="nothing to train on"):
+        frame.eval.folds(5, order_by="day", gap=gap)
