@@ -35,7 +35,15 @@ spring = log.filter(pl.col("date") >= pl.date(2024, 4, 1), depot="north")
 north = pe.on(winter.filter(depot="north")).baseline(nightly)
 lost = log.filter(date=pl.date(2024, 6, 12))
 turned, columns = log.filter(date=pl.date(2024, 5, 20)), ["courier", "depot"]
+runpy.run_path(str(HERE / "sales.py"))
+sales = pl.read_parquet("forecasts.parquet")
+bands = [
+    pe.quantiles({p / 10: pl.col(name) * (1 + 0.07 * (p - 5)) for p in range(1, 10)}, name=name)
+    for name in ("weekly", "level")
+]
 CHARTS = {
+    "coverage": pe.on(sales).plot.coverage("y", bands),
+    "forecast": pe.on(sales.filter(unique_id="shop 1").tail(35)).plot.forecast("y"),
     "weak_segments": pe.on(turned).plot.weak_segments("late", "score", features=columns),
     "explain_change": pe.on(turned).plot.explain_change(
         "late", "score", reference=winter, features=columns

@@ -1,14 +1,16 @@
-"""Four forecasts of 200 series, where about half of the actuals are 0."""
+"""Which forecast of 60 shops is best, how far ahead, and do its intervals hold?"""
+
+import runpy
 
 import polars as pl
 
 import polars_eval as pe
 
-df = pl.read_csv("examples/data/demand.csv")
-forecasts = ["mean", "recent", "last", "zero"]
-print(pe.on(df).rmsse("sold", forecasts, scale="scale", by="item"))
-print(pe.on(df).score("sold", forecasts, metrics=["wape", "rmsse", "bias"], scale="scale"))
+runpy.run_path("examples/sales.py")
+history, forecasts = pl.read_parquet("sales.parquet"), pl.read_parquet("forecasts.parquet")
 
-# The weeks of one item belong together, so whole items are resampled.
-board = pe.on(df).compare("sold", forecasts, metric="rmsse", scale="scale", cluster="item")
-print(board.select("model", "estimate", "lower", "upper", "tied_with_best"))
+board = pe.on(forecasts).backtest("y", history=history, season=7)
+print(board.select("metric", "model", "estimate", "tied_with_best", "skill"))
+
+ahead = pe.on(forecasts).backtest("y", history=history, season=7, metrics="mase", by="horizon")
+print(ahead.pivot("model", index="horizon", values="estimate"))

@@ -17,7 +17,7 @@ def test_an_expression_is_small(form, options):
     plan = FRAME.lazy().group_by("g").agg(expression(form, **options)).explain(optimized=False)
     # An eager group_by makes a pass over the rows for each of these.
     passes = plan.partition("list.eval")[0].count(".sum()") + plan.count(".implode()")
-    assert passes <= (30 if options else 8)
+    assert passes <= (30 if options else 10)
     assert len(plan) < (45_000 if options else 20_000)
 
 

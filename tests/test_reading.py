@@ -121,7 +121,10 @@ def test_types_come_from_every_row(score):
         (CLEAN.replace("sold", "sale"), 'no column "sold"'),
         ("shop,sold,sold,forecast\na,1,2,3\n", "both named"),
         (CLEAN.replace(",", "~"), "--separator"),
-        (CLEAN + "Total,1213.5,1209.75\n", 'row 7: the first column has "Total", so it is a sum'),
+        (
+            CLEAN + "Total,1213.5,1209.75\n",
+            'row 7: the first cell has "Total", so it looks like a sum',
+        ),
         (CLEAN.replace("3,2.5", "2.5"), "row 4, there are too few cells: 2 for 3 columns"),
         (CLEAN + "NA,5", "row 7, there are too few cells"),
         ('sold\tforecast\tshop\n1\t1\t"a\n2\t50\tb\n3\t9\tc"\n', "row 2, a quote opens"),

@@ -347,5 +347,5 @@ def test_two_clusters_do_not_cancel_their_noise():
 
 def test_a_missing_reference_is_flagged():
     frame = cases().filter((pl.col("a") != "x") | (pl.col("b") != "v"))
-    found = frame.eval.gaps("zero", "error", across="a", by="b", reference="x")
+    found = frame.eval.gaps("zero", "error", across="a", by="b", reference="x", metrics="mae")
     assert found.filter(pl.col("difference").is_null())["flags"].to_list() == [["no_reference"]] * 4

@@ -161,7 +161,7 @@ def gaps(
     >>> df = df.with_columns(hired=pl.Series([1] * 20 + [0] * 80 + [1, 0] * 100))
     >>> found = df.eval.gaps("y", "hired", across="sex", metrics="selection_rate")
     >>> found.select("sex", "ratio", pl.col("ratio_upper").round(2)).rows()
-    [('f', 0.4, 0.6), ('m', 1.0, 1.0)]
+    [('f', 0.4, 0.59), ('m', 1.0, 1.0)]
     """
     policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
     keys = list(source.keys)

@@ -78,7 +78,16 @@ class Boards:
 
     @cached_property
     def _means(self) -> pl.DataFrame:
-        own = self._unit_scores.lazy().filter(pl.col(MODEL_COLUMN) != NAIVE_RULE)
+        """Only for its flags and nulls, so one sound unit of each group stands for all others."""
+        table = self._unit_scores
+        checks = [
+            name for name in self.plan.checks.by_column if name in table and table[name].count()
+        ]
+        is_sound = pl.all_horizontal(
+            pl.col(UNIT_WEIGHT) != 0, *(pl.col(c).is_null() for c in checks)
+        )
+        is_first = pl.struct(*self.plan.groups, is_sound.alias("sound")).is_first_distinct()
+        own = table.filter(is_first | ~is_sound, pl.col(MODEL_COLUMN) != NAIVE_RULE).lazy()
         means = self.plan.means(own).filter(pl.col(MODEL_COLUMN) != NAIVE_RULE)
         return means.collect(engine="in-memory")
 

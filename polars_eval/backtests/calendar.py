@@ -17,7 +17,7 @@ _WEEKS = 2
 
 
 def as_times(values: pl.Series, role: str) -> pl.Series:
-    """Whole numbers, or times in microseconds."""
+    """Whole numbers, dates, or times in microseconds."""
     name = values.name
     if values.has_nulls():
         raise InputError(
@@ -28,7 +28,9 @@ def as_times(values: pl.Series, role: str) -> pl.Series:
         values = times.parsed(values, role, local=False)
     if values.dtype.is_integer():
         return values.cast(pl.Int64)
-    if values.dtype not in (pl.Date, pl.Datetime):
+    if values.dtype == pl.Date:
+        return values
+    if values.dtype != pl.Datetime:
         raise InputError(
             f"Column {quote(name)}, given as {role}, is {values.dtype}. Cast it to Date, Datetime "
             "or, if it counts steps, an integer type."
@@ -38,8 +40,7 @@ def as_times(values: pl.Series, role: str) -> pl.Series:
 
 def _ticks(distinct: pl.Series) -> Array:
     """Months, working days, days on the clock, or else the times themselves."""
-    if distinct.dtype.is_integer():
-        return distinct.to_numpy()
+    distinct = distinct.cast(pl.Datetime("us")) if distinct.dtype == pl.Date else distinct
     wall = distinct.dt.replace_time_zone(None)
     if wall.dt.time().n_unique() > 1:
         return distinct.to_physical().to_numpy()
@@ -56,6 +57,8 @@ def _ticks(distinct: pl.Series) -> Array:
 
 def ticks_of(columns: Sequence[pl.Series]) -> list[Array]:
     """On one scale, in which a step is always as long."""
+    if any(each.dtype == pl.Datetime for each in columns):
+        columns = [c.cast(pl.Datetime("us")) if c.dtype == pl.Date else c for c in columns]
     for other in columns[1:]:
         if other.dtype != columns[0].dtype:
             raise InputError(
@@ -64,7 +67,9 @@ def ticks_of(columns: Sequence[pl.Series]) -> list[Array]:
             )
     if columns[0].dtype.is_integer():
         return [each.to_numpy() for each in columns]
-    distinct = pl.concat([each.unique().alias("") for each in columns]).unique().sort()
+    distinct = (
+        pl.concat([each.unique(maintain_order=True).alias("") for each in columns]).unique().sort()
+    )
     ticks, known = _ticks(distinct), distinct.to_physical().to_numpy()
     if len(known) > 1 and np.ptp(np.diff(known)) == 0 == np.ptp(np.diff(ticks)):
         return [each.to_physical().to_numpy() for each in columns]

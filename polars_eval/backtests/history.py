@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -21,7 +20,10 @@ class Timeline:
     span: int
 
     def places(self, series: Array, ticks: Array) -> Array:
-        return np.asarray(series * self.span + (ticks - self.first) // self.step)
+        found = np.subtract(ticks, self.first, dtype=np.int64)
+        found //= self.step
+        found += series * self.span
+        return np.asarray(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +41,17 @@ class History:
         found = np.searchsorted(self.places, places).clip(0, len(self.places) - 1)
         return np.where(self.places[found] == places, self.values[found], np.nan)
 
-    @cached_property
-    def _changes(self) -> Array:
-        """From a season earlier."""
-        lag, places, found = self.season, self.places, np.full(len(self.places), np.nan)
-        np.subtract(self.values[lag:], self.values[:-lag], out=found[lag:])
+    def _changes(self) -> tuple[Array, Array]:
+        """The size of each from a season earlier, and then a 0. Also where there is none."""
+        lag, places, found = self.season, self.places, np.zeros(len(self.places) + 1)
+        np.subtract(self.values[lag:], self.values[:-lag], out=found[lag:-1])
         broken = np.r_[
             : min(lag, len(places)), np.flatnonzero(places[lag:] - places[:-lag] != lag) + lag
         ]
         found[broken] = self.values[broken] - self.at(places[broken] - lag)
-        return found
+        unknown = broken[np.isnan(found[broken])]
+        found[unknown] = 0
+        return np.abs(found, out=found), unknown
 
     def scales(self, origins: Array) -> pl.DataFrame:
         """For rising origins: `absolute` and `squared`, the naive errors up to each, and `gaps`.
@@ -60,17 +63,16 @@ class History:
         ends = np.searchsorted(self.places, origins, "right")
         # Each origin adds what came after the one before it.
         lows = np.where(np.r_[False, series[1:] == series[:-1]], np.roll(ends, 1), starts)
-        is_known = ~np.isnan(self._changes)
-        sizes = np.r_[np.abs(np.where(is_known, self._changes, 0)), 0]
+        sizes, unknown = self._changes()
 
         def added(values: Array) -> Array:
-            sums = np.add.reduceat(values, np.c_[lows, ends].ravel(), dtype=float)[::2]
+            sums = np.add.reduceat(values, np.c_[lows, ends].ravel())[::2]
             return np.where(ends > lows, sums, 0)
 
         parts = {
-            "count": added(np.r_[is_known, False]),
+            "count": ends - lows - np.searchsorted(unknown, ends) + np.searchsorted(unknown, lows),
             "sum": added(sizes),
-            "squares": added(sizes**2),
+            "squares": added(np.square(sizes, out=sizes)),
         }
         totals = pl.DataFrame({"series": series, **parts}).select(
             pl.col(*parts).cum_sum().over("series")

@@ -73,7 +73,7 @@ class Units:
         heads = pl.DataFrame({"series": series[starts], "origin": origins[starts]})
         if (is_same & (times[1:] < times[:-1])).any() or heads.n_unique() < heads.height:
             keys = pl.DataFrame({"series": series, "origin": origins, "time": times})
-            order = keys.select(pl.arg_sort_by(pl.all()))[:, 0].to_numpy()
+            order = keys.select(pl.arg_sort_by(keys.columns))[:, 0].to_numpy()
             rows, series, origins, times = rows[order], series[order], origins[order], times[order]
             is_same = (series[1:] == series[:-1]) & (origins[1:] == origins[:-1])
             starts = np.flatnonzero(np.r_[True, ~is_same])
@@ -90,7 +90,9 @@ class Units:
             min(t.min(initial=times[0]) for t in ticks),
             max(t.max(initial=times[0]) for t in ticks),
         )
-        line = Timeline(first - (season + 1) * step, step, (last - first) // step + season + 2)
+        line = Timeline(
+            int(first) - (season + 1) * step, step, int(last - first) // step + season + 2
+        )
         at = line.places(series[starts], origins[starts] if names.origin else times[starts] - step)
         order, sizes = np.argsort(at), np.diff(starts, append=len(times))
         unit, at = np.repeat(np.argsort(order), sizes), at[order]

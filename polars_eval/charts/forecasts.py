@@ -98,6 +98,10 @@ def coverage(
     return assemble(table.drop_nulls("estimate"), panel, "Coverage", notes)
 
 
+def _on_the_clock(times: pl.Series) -> pl.Series:
+    return (times if times.dtype == pl.Date else times.dt.replace_time_zone(None)).dt.epoch("ms")
+
+
 def _band(model: ColumnSet, nominal: float) -> dict[str, pl.Expr]:
     levels = {"lower": (1 - nominal) / 2, "upper": (1 + nominal) / 2}
     levels |= {"middle": 0.5} if model.form == "samples" or 0.5 in model.labels else {}
@@ -151,9 +155,7 @@ def forecast(
         )
     times = as_times(table["time"].alias(name_of(time, "time")), "time")
     is_dated = times.dtype.is_temporal()
-    table = table.with_columns(
-        time=times.dt.replace_time_zone(None).dt.epoch("ms") if is_dated else times
-    )
+    table = table.with_columns(time=_on_the_clock(times) if is_dated else times)
     scale = alt.Scale(type="utc") if is_dated else alt.Scale(zero=False)
     x = alt.X(f"time:{'T' if is_dated else 'Q'}", title=None, scale=scale)
 

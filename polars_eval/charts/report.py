@@ -12,13 +12,25 @@ import polars as pl
 
 from polars_eval.analyses.gaps import gaps
 from polars_eval.analyses.segments import weak_segments
-from polars_eval.charts import classes, cutoffs, errors, export, models, ranking, roc, segments
+from polars_eval.charts import (
+    classes,
+    cutoffs,
+    errors,
+    export,
+    forecasts,
+    models,
+    ranking,
+    roc,
+    segments,
+)
 from polars_eval.charts.gates import over_time
 from polars_eval.charts.layout import keys_of, unchecked
 from polars_eval.charts.style import Chart
-from polars_eval.core.columns import as_expr, name_of, named
+from polars_eval.core.columns import ModelColumns, as_expr, name_of, named
+from polars_eval.core.distributions import central_intervals
 from polars_eval.core.errors import counted, quote, shown
 from polars_eval.core.files import IntoPath, write_text
+from polars_eval.core.source import as_list
 from polars_eval.formulas.catalog import for_users
 from polars_eval.formulas.definition import SHARED, MetricSpec
 from polars_eval.gates.verdict import Verdict
@@ -87,7 +99,10 @@ class Report:
                 self.predicted,
             )
         if isinstance(self.predicted, list):
-            given = {p if isinstance(p, str) else p.meta.output_name(): p for p in self.predicted}
+            given = {
+                p.name if isinstance(p, ModelColumns) else name_of(p, "predicted"): p
+                for p in self.predicted
+            }
             return self.frame, self.actual, [given[name] for name in names]
         return self.frame, self.actual, self.predicted
 
@@ -116,6 +131,15 @@ class Report:
         own = {k: v for k, v in self.options.items() if k in ("weight", "missing")}
         own |= {"by": self.model, "guard": "quiet"}
         if kind == "marks":
+            return
+        given = as_list(self.predicted)
+        if any(isinstance(model, ModelColumns) for model in given):
+            if all(
+                isinstance(m, ModelColumns)
+                and (m.form == "samples" or central_intervals(m.columns))
+                for m in given
+            ):
+                yield forecasts.coverage(*every, **own)
             return
         if kind in ("numbers", "relevance"):
             yield errors.actual_vs_predicted(*self._first(_PANELS), **own)

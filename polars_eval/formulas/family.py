@@ -112,6 +112,11 @@ class Family:
         self, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet, requests: Requests
     ) -> None:
         self.metric, self.options, self.requests = metric, metric.with_defaults, requests
+        if self.task != "regression" and getattr(predicted, "form", "classes") != "classes":
+            raise InputError(
+                f"{metric.definition.name} is about classes, but predicted is a distribution. "
+                "Use a metric such as quantile_loss, crps or mae."
+            )
         self.column_set = predicted if isinstance(predicted, ColumnSet) else None
         named = {k: v for k, v in metric.options.items() if isinstance(v, Column)}
         #: Every column that the metric reads, by role.
@@ -152,11 +157,6 @@ class Family:
     def model_columns(self, predicted: Column | ColumnSet) -> Mapping[str, Column]:
         roles = self.model_roles()
         if isinstance(predicted, ColumnSet) and predicted.form != "classes":
-            if self.task != "regression":
-                raise InputError(
-                    f"{self.metric.definition.name} is about classes, but predicted is "
-                    f"{predicted.form}. Use a metric such as quantile_loss, crps or mae."
-                )
             predicted = quantile_of(predicted, 0.5, self.metric.definition.name)
         if isinstance(predicted, Column) and len(roles) == 1:
             return {roles[0]: predicted}

@@ -221,7 +221,15 @@ def _caller_level() -> int:
     """The `stacklevel` of the first frame outside this package."""
     package = f"{Path(__file__).parents[1]}{os.sep}"
     frame, level = inspect.currentframe(), 0
-    while frame and frame.f_back and frame.f_code.co_filename.startswith(package):
+    # NumPy's errstate wraps some of our functions.
+    while (
+        frame
+        and frame.f_back
+        and (
+            frame.f_code.co_filename.startswith(package)
+            or frame.f_globals.get("__package__") == "numpy._core"
+        )
+    ):
         frame, level = frame.f_back, level + 1
     return level
 

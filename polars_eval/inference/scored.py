@@ -23,9 +23,10 @@ from polars_eval.inference.estimates import (
     resample,
 )
 from polars_eval.inference.influence import GROUP
-from polars_eval.inference.noise import Noise, of_moments
+from polars_eval.inference.noise import Noise, of_moments, unbiased
 from polars_eval.inference.samples import Samples
 from polars_eval.inference.setup import InferenceSetup
+from polars_eval.inference.smooth import evaluated
 from polars_eval.inference.units import Array, numbered
 from polars_eval.scoring.noise import has_interval, is_counted, moments_of, positives_of
 from polars_eval.scoring.per import PerPlan
@@ -180,6 +181,14 @@ class Scored:
     def noise(self, model: int, place: int) -> Noise:
         return self._noise(model, place)[0]
 
+    def _with_cases(self, compiled: CompiledMetric, noise: Noise) -> Noise:
+        """For a share of all rows: the number of unweighted cases that would vary as much."""
+        if compiled.cases is None or self.statistics is None:
+            return noise
+        share = evaluated(compiled.formula, self.statistics)
+        cases = share * (1 - share) / noise.variance * unbiased(noise.units)
+        return replace(noise, cases=np.where(cases > 0, np.fmin(cases, noise.units), noise.units))
+
     def _measured(self, compiled: CompiledMetric, n: Array) -> tuple[Noise, Samples | None]:
         """From states where they serve, since those take one pass and merge."""
         setup, has_rows = self.setup, self.states is None
@@ -188,7 +197,8 @@ class Scored:
         ):
             moments = moments_of(compiled, setup.weight_kind)
             if moments and (states := self._states([moments])) is not None:
-                return of_moments(compiled, moments, states[:, 0], self._positives(compiled)), None
+                noise = of_moments(compiled, moments, states[:, 0], self._positives(compiled))
+                return self._with_cases(compiled, noise), None
             if found := self.stand_ins(compiled):
                 own = found[0].plan.compiled[0][0]
                 samples = Samples.of(own, found[1], self.groups, frequency=stand_ins.CASES)
