@@ -46,6 +46,7 @@ __all__ = [
     "adjust_priors",
     "adjusted_r2",
     "average_precision",
+    "average_precision_at",
     "balanced_accuracy",
     "bias",
     "brier",
@@ -64,6 +65,7 @@ __all__ = [
     "false_negative_rate",
     "false_positive_rate",
     "gini",
+    "hit_rate",
     "huber_loss",
     "interval_score",
     "interval_width",
@@ -95,6 +97,8 @@ __all__ = [
     "quantiles",
     "r2",
     "recall",
+    "recall_at",
+    "reciprocal_rank",
     "rmse",
     "rmsle",
     "rmsse",
@@ -152,6 +156,18 @@ def average_precision(
 
     Choose it when positives are rare and the top of the list matters. It is undefined with one
     class."""
+
+def average_precision_at(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    top: int | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The mean precision at a list's relevant items, where those past its `top` count as 0.
+
+    Its mean over queries is trec_eval's MAP. It is undefined when nothing is relevant."""
 
 def balanced_accuracy(
     actual: IntoColumn,
@@ -340,6 +356,16 @@ def gini(
     """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
     It is undefined with one class."""
+
+def hit_rate(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    top: int | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """Whether any relevant item is among a list's `top`; over queries, how often one is."""
 
 def huber_loss(
     actual: IntoColumn,
@@ -547,13 +573,14 @@ def ndcg(
     predicted: Prediction,
     *,
     top: int | None = None,
+    gain: Literal["linear", "exponential"] = "linear",
     weight: IntoColumn | None = None,
     missing: Missing = "flag",
 ) -> pl.Expr:
     """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-    `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
-    places. It is undefined when nothing is relevant."""
+    `actual` is each item's relevance; name the query in `per` or `by`. The gain is that grade, or
+    2 to its power less 1. Tied items share their places. It is undefined when nothing is relevant."""
 
 def npv(
     actual: IntoColumn,
@@ -610,8 +637,7 @@ def precision_at(
     """The share of positives among the highest scores.
 
     `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-    at the edge each count in part. Choose it when only so many cases can be followed up. It is
-    undefined with one class."""
+    at the edge each count in part. Choose it when only so many cases can be followed up."""
 
 def quantile_loss(
     actual: IntoColumn,
@@ -650,6 +676,30 @@ def recall(
     """The share of positives that are found; also called recall.
 
     Choose it where misses cost most. It is undefined without positives."""
+
+def recall_at(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    top: int | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The share of a list's relevant items that are among its `top`.
+
+    Choose it for a stage that finds candidates. It is undefined when nothing is relevant."""
+
+def reciprocal_rank(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    top: int | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """One over the place of a list's first relevant item, or 0 with none in its `top`.
+
+    Choose it where one good answer is enough. Its mean over queries is MRR."""
 
 def rmse(
     actual: IntoColumn,

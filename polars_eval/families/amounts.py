@@ -1,4 +1,4 @@
-"""The families whose actuals are numbers."""
+"""The family whose actuals and predictions are numbers."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from typing import ClassVar
 
 import polars as pl
 
-from polars_eval.formulas.family import CheckingSum, Family, NaivePrediction, Role, naive_column
+from polars_eval.formulas.family import CheckingSum, Family, NaivePrediction, naive_column
 from polars_eval.formulas.rules import BuiltIn, Rule
 from polars_eval.statistics.base import Groups, Statistic
-from polars_eval.statistics.ranks import Gain
 from polars_eval.statistics.sums import Sum
 
 ZERO_ACTUALS = BuiltIn(
@@ -60,15 +59,3 @@ class Amounts(Family):
             if statistic.inputs[0].meta.eq(written.cast(pl.Float64)):
                 return CheckingSum(fastest, [self.columns["actual"], self.columns["predicted"]])
         return None
-
-
-class Relevance(Amounts):
-    """Graded actuals, and scores that are only ranked."""
-
-    kind, title, streams, defaults = "relevance", "Ranked lists", False, ()  # type: ignore[assignment]
-    roles = (Role("actual"), Role("predicted", per_model=True, only_ranked=True))
-
-    def discounted_gain(self, score: pl.Expr, depth: float, label: str) -> pl.Expr:
-        inputs = (self.mask(self.actual), self.mask(score))
-        wanted = Gain(inputs, self.weight, label=label, depth=depth)
-        return self.requests.add(wanted).struct.field("value")

@@ -19,7 +19,7 @@ from polars_eval.formulas.counts import CELLS
 from polars_eval.inference.smooth import evaluated
 from polars_eval.inference.units import Array, Units, numbered
 from polars_eval.statistics.base import Statistic
-from polars_eval.statistics.cells import BinnedSums, ConfusionCells
+from polars_eval.statistics.cells import BinnedSums, ConfusionCells, LabelCells
 from polars_eval.statistics.ranks import Ranks
 
 #: The column that numbers each row's group.
@@ -110,8 +110,10 @@ def squares_by_class(statistic: Ranks, at: Evaluation) -> Array:
     return np.asarray(squares * _rank_slopes(statistic, at)[:, None] ** 2)
 
 
-@derivatives.register
-def _of_cells(statistic: ConfusionCells, at: Evaluation) -> Array:
+def _cell_slopes(statistic: Statistic, at: Evaluation) -> tuple[pl.DataFrame, Array, list[Array]]:
+    """The `place` of each group's labels; each row's derivative if it had none; and what being a
+    true positive, a false positive and a false negative of each adds. The last place adds nothing.
+    """
     classes, slopes = at.items(statistic, "classes").unnest("item"), {}
     for cell in CELLS:
 
@@ -120,9 +122,34 @@ def _of_cells(statistic: ConfusionCells, at: Evaluation) -> Array:
 
         counts, rises = classes[cell].to_numpy(), at.item_slopes(statistic, "classes", scaled)
         slopes[cell] = np.where(counts > 0, rises / counts, 0)
-    # A row is a true negative of every class but its own two.
+    # A row is a true negative of every class but its own.
     elsewhere = np.bincount(classes[GROUP].to_numpy(), slopes["tn"], at.table.height)
     known = classes.select(GROUP, "label").with_row_index("place")
+    added = [np.append(slopes[cell] - slopes["tn"], 0) for cell in ("tp", "fp", "fn")]
+    return known, elsewhere[at.rows[GROUP].to_numpy()], added
+
+
+@derivatives.register
+def _of_label_sets(statistic: LabelCells, at: Evaluation) -> Array:
+    known, found, added = _cell_slopes(statistic, at)
+    actual, predicted = statistic.inputs
+    sets = (
+        actual.list.set_intersection(predicted),
+        predicted.list.set_difference(actual),
+        actual.list.set_difference(predicted),
+    )
+    for labels, slopes in zip(sets, added, strict=True):
+        own = at.rows.select(GROUP, row=pl.row_index(), label=labels).explode(
+            "label", empty_as_null=False
+        )
+        own = own.join(known, [GROUP, "label"], maintain_order="left")
+        found = found + np.bincount(own["row"], slopes[own["place"].to_numpy()], len(found))
+    return found
+
+
+@derivatives.register
+def _of_cells(statistic: ConfusionCells, at: Evaluation) -> Array:
+    known, elsewhere, (tp, fp, fn) = _cell_slopes(statistic, at)
 
     def places(labels: pl.Expr) -> Array:
         own = at.rows.select(GROUP, label=labels.cast(known.schema["label"]))
@@ -130,9 +157,8 @@ def _of_cells(statistic: ConfusionCells, at: Evaluation) -> Array:
         return found.fill_null(known.height).to_numpy()
 
     actual, predicted = map(places, statistic.inputs)
-    tp, fp, fn = (np.append(slopes[cell] - slopes["tn"], 0) for cell in ("tp", "fp", "fn"))
     own = np.where(actual == predicted, tp[actual], fn[actual] + fp[predicted])
-    return np.asarray(elsewhere[at.rows[GROUP].to_numpy()] + own)
+    return np.asarray(elsewhere + own)
 
 
 def _bins(statistic: BinnedSums, at: Evaluation) -> tuple[Array, Array, Array]:

@@ -8,10 +8,22 @@ from math import inf
 import polars as pl
 
 from polars_eval.core.errors import need_count, need_number
-from polars_eval.families.amounts import Relevance
+from polars_eval.families.relevance import Relevance
 from polars_eval.families.scores import BELOW_CHANCE, Scores
 from polars_eval.formulas.catalog import define
-from polars_eval.formulas.rules import not_negative
+from polars_eval.formulas.rules import advice
+
+_WHOLE_LIST = advice(
+    "whole_list",
+    lambda x: (
+        x.n > 1
+        if x.options["top"] == 1 and not isinstance(x.options["top"], numbers.Integral)
+        else None
+    ),
+    column="predicted",
+    cause="plays no part, since top=1.0 is a share and so takes all of {rows}",
+    fix="For the first place alone, pass top=1.",
+)
 
 
 @define(
@@ -102,25 +114,35 @@ def ks(x: Scores) -> pl.Expr:
     "higher",
     range=(0, 1),
     ranks_list=True,
+    rules=[_WHOLE_LIST],
+    waives=["one_class"],
     notation="positives in the top / cases in the top",
     example=(0.5, {"top": 2}),
 )
-def precision_at(x: Scores, *, top: float = 0.1) -> pl.Expr:
+def precision_at(x: Scores | Relevance, *, top: float = 0.1) -> pl.Expr:
     """The share of positives among the highest scores.
 
     `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-    at the edge each count in part. Choose it when only so many cases can be followed up. It is
-    undefined with one class.
+    at the edge each count in part. Choose it when only so many cases can be followed up.
     """
     if isinstance(top, numbers.Integral):
-        return x.measure("top_count", float(need_count("top", top)))
-    return x.measure("top_share", need_number("top, as a share,", top, 0, 1, ends="(]"))
+        count = float(need_count("top", top))
+        return (
+            x.measure("top_count", count) if isinstance(x, Scores) else x.ranked("precision", count)
+        )
+    share = need_number("top, as a share,", top, 0, 1, ends="(]")
+    return (
+        x.measure("top_share", share)
+        if isinstance(x, Scores)
+        else x.ranked("share_precision", share)
+    )
 
 
 @define(
     "scores",
     "higher",
     range=(0, inf),
+    rules=[_WHOLE_LIST],
     notation="precision_at / share of positives",
     example=(1.25, {"top": 2}),
 )
@@ -131,25 +153,3 @@ def lift(x: Scores, *, top: float = 0.1) -> pl.Expr:
     """
     found, totals = precision_at(x, top=top), x.totals().struct
     return found * (1 + totals.field("negatives") / totals.field("positives"))
-
-
-@define(
-    "relevance",
-    "higher",
-    range=(0, 1),
-    rules=[not_negative("actual", "Relevance is 0 or more: shift the grades.")],
-    best_constant="mean",
-    ranks_list=True,
-    notation="sum(a / log₂(1 + place)), over its best value",
-    elsewhere=("ndcg_score", ""),
-    example=(0.9949, {}),
-)
-def ndcg(x: Relevance, *, top: int | None = None) -> pl.Expr:
-    """Normalised discounted cumulative gain of one ranked list, down to place `top`.
-
-    `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
-    places. It is undefined when nothing is relevant.
-    """
-    depth = inf if top is None else float(need_count("top", top))
-    score = x.columns["predicted"].native
-    return x.discounted_gain(score, depth, "gain") / x.discounted_gain(x.actual, depth, "best gain")

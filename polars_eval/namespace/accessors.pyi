@@ -77,6 +77,17 @@ class ExprEval:
 
         Choose it when positives are rare and the top of the list matters. It is undefined with one
         class."""
+    def average_precision_at(
+        self,
+        predicted: Prediction,
+        *,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The mean precision at a list's relevant items, where those past its `top` count as 0.
+
+        Its mean over queries is trec_eval's MAP. It is undefined when nothing is relevant."""
     def balanced_accuracy(
         self,
         predicted: Prediction,
@@ -235,6 +246,15 @@ class ExprEval:
         """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
         It is undefined with one class."""
+    def hit_rate(
+        self,
+        predicted: Prediction,
+        *,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """Whether any relevant item is among a list's `top`; over queries, how often one is."""
     def huber_loss(
         self,
         predicted: Prediction,
@@ -400,13 +420,14 @@ class ExprEval:
         predicted: Prediction,
         *,
         top: int | None = None,
+        gain: Literal["linear", "exponential"] = "linear",
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
     ) -> pl.Expr:
         """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-        `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
-        places. It is undefined when nothing is relevant."""
+        `actual` is each item's relevance; name the query in `per` or `by`. The gain is that grade, or
+        2 to its power less 1. Tied items share their places. It is undefined when nothing is relevant."""
     def npv(
         self,
         predicted: Prediction,
@@ -459,8 +480,7 @@ class ExprEval:
         """The share of positives among the highest scores.
 
         `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-        at the edge each count in part. Choose it when only so many cases can be followed up. It is
-        undefined with one class."""
+        at the edge each count in part. Choose it when only so many cases can be followed up."""
     def quantile_loss(
         self,
         predicted: Prediction,
@@ -492,6 +512,28 @@ class ExprEval:
         """The share of positives that are found; also called recall.
 
         Choose it where misses cost most. It is undefined without positives."""
+    def recall_at(
+        self,
+        predicted: Prediction,
+        *,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The share of a list's relevant items that are among its `top`.
+
+        Choose it for a stage that finds candidates. It is undefined when nothing is relevant."""
+    def reciprocal_rank(
+        self,
+        predicted: Prediction,
+        *,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """One over the place of a list's first relevant item, or 0 with none in its `top`.
+
+        Choose it where one good answer is enough. Its mean over queries is MRR."""
     def rmse(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -680,6 +722,23 @@ class FrameEval(Generic[Frame]):
 
         Choose it when positives are rare and the top of the list matters. It is undefined with one
         class."""
+    def average_precision_at(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The mean precision at a list's relevant items, where those past its `top` count as 0.
+
+        Its mean over queries is trec_eval's MAP. It is undefined when nothing is relevant."""
     def backtest(
         self,
         actual: IntoColumn,
@@ -1307,6 +1366,21 @@ class FrameEval(Generic[Frame]):
         """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
         It is undefined with one class."""
+    def hit_rate(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """Whether any relevant item is among a list's `top`; over queries, how often one is."""
     def huber_loss(
         self,
         actual: IntoColumn,
@@ -1653,6 +1727,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         top: int | None = None,
+        gain: Literal["linear", "exponential"] = "linear",
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
@@ -1660,8 +1735,8 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
-        `actual` is each item's relevance; name the query in `per` or `by`. Tied items share their
-        places. It is undefined when nothing is relevant."""
+        `actual` is each item's relevance; name the query in `per` or `by`. The gain is that grade, or
+        2 to its power less 1. Tied items share their places. It is undefined when nothing is relevant."""
     def npv(
         self,
         actual: IntoColumn,
@@ -1793,8 +1868,7 @@ class FrameEval(Generic[Frame]):
         """The share of positives among the highest scores.
 
         `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-        at the edge each count in part. Choose it when only so many cases can be followed up. It is
-        undefined with one class."""
+        at the edge each count in part. Choose it when only so many cases can be followed up."""
     def quantile_loss(
         self,
         actual: IntoColumn,
@@ -1848,6 +1922,40 @@ class FrameEval(Generic[Frame]):
         """The share of positives that are found; also called recall.
 
         Choose it where misses cost most. It is undefined without positives."""
+    def recall_at(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The share of a list's relevant items that are among its `top`.
+
+        Choose it for a stage that finds candidates. It is undefined when nothing is relevant."""
+    def reciprocal_rank(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        top: int | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """One over the place of a list's first relevant item, or 0 with none in its `top`.
+
+        Choose it where one good answer is enough. Its mean over queries is MRR."""
     def report(
         self,
         actual: IntoColumn | None = None,

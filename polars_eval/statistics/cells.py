@@ -100,3 +100,14 @@ class BinnedSums(_Cells):
 
     def _of_cells(self, columns: Sequence[pl.Expr]) -> tuple[Sequence[pl.Expr], pl.Expr | None]:
         return columns, None
+
+
+class LabelCells(Kernel):
+    """Of actual and predicted lists of labels. Gives what `ConfusionCells` does."""
+
+    kind = "label_sets"
+    unmergeable = 'it counts lists of labels; name one as positive, or use average="samples"'
+
+    @property
+    def is_differentiable(self) -> bool:
+        return True

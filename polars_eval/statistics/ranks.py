@@ -118,17 +118,11 @@ class Curve(Sorted):
         return {"cutoffs": self.cutoffs, "thin": self.thin}
 
 
-@dataclass(frozen=True, eq=False)
-class Gain(Kernel):
-    """Of a gain and a score. Gives `value`, the discounted gain down to `depth`."""
+class RankedList(Sorted):
+    """Of a grade, a score and perhaps whether it counts. Gives measures of `ranking/list.rs`."""
 
-    kind = "gain"
+    kind = "ranked_list"
     unmergeable = "it ranks the items of one list"
-    depth: float = field(kw_only=True)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"depth": self.depth}
 
 
 @dataclass(frozen=True, eq=False)

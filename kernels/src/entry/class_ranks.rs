@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::ranks::fields;
 use crate::input::columns::Numbers;
-use crate::input::layout::{Cases, Layout, lists, record, transpose};
+use crate::input::layout::{Cases, Layout, flatten, lists, record, transpose};
 use crate::ranking::measures::{Measures, measure};
 use crate::sorting::sorted::{Payload, Rows, Sorted};
 use crate::sorting::steps::{Path, by_label};
@@ -24,7 +24,8 @@ enum Pairing {
     Pooled,
 }
 
-/// Inputs: the number of each row's class, then one score per class. Gives a list of results.
+/// Inputs: the number of each row's class, or a list of them, then one score per class. Gives a
+/// list of results.
 #[derive(Deserialize)]
 pub struct ClassRanks {
     layout: Layout,
@@ -43,6 +44,25 @@ fn balance(cases: &Cases, weights: &[f64], class_of: &[usize], count: usize) -> 
         let inverse = |&total: &f64| if total > 0.0 { 1.0 / total } else { 0.0 };
         totals.iter().map(inverse).collect()
     })
+}
+
+/// From lists of classes: 0 for each row, or NaN for a null; and by row and class, who has which.
+fn memberships(column: &Series, count: usize) -> PolarsResult<(Vec<f64>, Vec<bool>)> {
+    let (classes, lengths) = flatten(column)?;
+    let mut classes = Numbers::new(&classes)?.to_vec().into_iter();
+    let mut members = vec![false; lengths.len() * count];
+    for (own, length) in members.chunks_mut(count).zip(lengths) {
+        let known = classes
+            .by_ref()
+            .take(length)
+            .filter(|class| (0.0..count as f64).contains(class));
+        known.for_each(|class| own[class as usize] = true);
+    }
+    let absent = Numbers::new(&column.is_null().into_series())?.to_vec();
+    let rows = absent
+        .iter()
+        .map(|&absent| if absent == 0.0 { 0.0 } else { f64::NAN });
+    Ok((rows.collect(), members))
 }
 
 fn sort_pooled(cases: &Cases) -> PolarsResult<Sorted<2>> {
@@ -72,7 +92,11 @@ impl Kernel for ClassRanks {
         let (count, rows) = (cases.columns.len() - 1, cases.groups.rows);
         polars_ensure!(count > 0, ComputeError: "too few inputs");
         let (mut weights, mut class_of) = (cases.weights(), Vec::new());
-        for (weight, class) in weights.iter_mut().zip(cases.numbers(0)?.to_vec()) {
+        let (classes, members) = match cases.column(0)?.dtype() {
+            DataType::List(_) => memberships(cases.column(0)?, count)?,
+            _ => (cases.numbers(0)?.to_vec(), Vec::new()),
+        };
+        for (weight, class) in weights.iter_mut().zip(classes) {
             let known = (0.0..count as f64).contains(&class);
             class_of.push(if known { class as usize } else { 0 });
             *weight = if known { *weight } else { 0.0 };
@@ -100,7 +124,8 @@ impl Kernel for ClassRanks {
                         let counts = own == class || rival.is_none_or(|rival| own == rival);
                         let scale = scales.as_ref().map_or(1.0, |all| all[result][own]);
                         let weight = if counts { weights[row] * scale } else { 0.0 };
-                        by_label(&[u64::from(own == class)], weight)
+                        let is_member = members.get(row * count + class).copied();
+                        by_label(&[u64::from(is_member.unwrap_or(own == class))], weight)
                     };
                     measure(&Path::new(&sorted, group, mass), &self.measures.all)
                 };

@@ -16,11 +16,7 @@ pub struct Classes {
 
 impl Kernel for Classes {
     fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
-        let mut fields = vec![Field::new("label".into(), self.layout.first_dtype(inputs)?)];
-        fields.extend(float_fields(["tp", "fp", "fn", "tn"]));
-        let each = DataType::Struct(fields).implode();
-        self.layout
-            .dtype(inputs, vec![Field::new("classes".into(), each)])
+        dtype_of_classes(&self.layout, inputs, self.layout.first_dtype(inputs)?)
     }
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
@@ -43,21 +39,37 @@ impl Kernel for Classes {
             let members = members[group].iter().map(|&row| row as usize);
             count(members.map(|row| (codes.of(row), codes.of(rows + row), weights[row])))
         });
-        let flat = groups.concat();
-        let witnesses: Vec<_> = flat
-            .iter()
-            .map(|class| codes.witnesses[class.code])
-            .collect();
-        let column = |name, get: fn(&Class) -> f64| floats(name, flat.iter().map(get).collect());
-        let fields = [
-            take(&labels, &witnesses)?.with_name("label".into()),
-            column("tp", |class| class.tp),
-            column("fp", |class| class.fp),
-            column("fn", |class| class.fn_),
-            column("tn", |class| class.tn),
-        ];
-        let lengths: Vec<_> = groups.iter().map(Vec::len).collect();
-        let flat = record(flat.len(), &fields)?.with_name("classes".into());
-        cases.finish(vec![lists(flat, &lengths)?])
+        cases.finish(vec![class_lists(&groups, &labels, &codes)?])
     }
+}
+
+pub fn dtype_of_classes(
+    layout: &Layout,
+    inputs: &[Field],
+    label: DataType,
+) -> PolarsResult<DataType> {
+    let mut fields = vec![Field::new("label".into(), label)];
+    fields.extend(float_fields(["tp", "fp", "fn", "tn"]));
+    let each = DataType::Struct(fields).implode();
+    layout.dtype(inputs, vec![Field::new("classes".into(), each)])
+}
+
+/// The classes of each group, under the `labels` from which their `codes` were made.
+pub fn class_lists(groups: &[Vec<Class>], labels: &Series, codes: &Groups) -> PolarsResult<Series> {
+    let flat = groups.concat();
+    let witnesses: Vec<_> = flat
+        .iter()
+        .map(|class| codes.witnesses[class.code])
+        .collect();
+    let column = |name, get: fn(&Class) -> f64| floats(name, flat.iter().map(get).collect());
+    let fields = [
+        take(labels, &witnesses)?.with_name("label".into()),
+        column("tp", |class| class.tp),
+        column("fp", |class| class.fp),
+        column("fn", |class| class.fn_),
+        column("tn", |class| class.tn),
+    ];
+    let lengths: Vec<_> = groups.iter().map(Vec::len).collect();
+    let flat = record(flat.len(), &fields)?.with_name("classes".into());
+    lists(flat, &lengths)
 }

@@ -2,4 +2,5 @@
 
 pub mod columns;
 pub mod groups;
+pub mod items;
 pub mod layout;

@@ -1,8 +1,9 @@
 //! What is read off sorted scores.
 
 pub mod curves;
-pub mod gain;
 pub mod histogram;
 pub mod influence;
+pub mod list;
 pub mod measures;
+pub mod places;
 pub mod quantile;

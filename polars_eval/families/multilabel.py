@@ -1,0 +1,299 @@
+"""The families whose actual is a list of labels in each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core import labels, lists, plugin
+from polars_eval.core.columns import Column, ColumnSet
+from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.families.labels import Labels, absent_class
+from polars_eval.families.lists import left_out, list_rules
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.counts import (
+    ClassConfusion,
+    Confusion,
+    averaged_term,
+    from_counts,
+    of_one_class,
+)
+from polars_eval.formulas.definition import MetricSpec
+from polars_eval.formulas.family import Family, NaivePrediction, Role, naive_column
+from polars_eval.formulas.rules import BuiltIn, Rule, out_of_domain
+from polars_eval.statistics.base import Groups
+from polars_eval.statistics.cells import LabelCells
+from polars_eval.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
+
+_UNKNOWN = "\0true negatives"
+_UNLISTED = out_of_domain(
+    "actual",
+    lambda x: _places(x).list.drop_nulls().list.len() < x.items["actual"].list.len(),
+    "has a label that predicted has no score for",
+    "Give the mapping a column for every label.",
+    label="unlisted_class",
+)
+_EMPTY_ROWS = BuiltIn(
+    "absent_class",
+    rows=lambda x: of_one_class(x.metric)(x.of_rows).is_nan(),
+    derived=True,
+    keeps_value=True,
+    cause="gives nothing to divide by in {rows}, which count as 0",
+    fix='A row has no label, or none is predicted. average="micro" has no such fault.',
+)
+
+
+def _places(x: Any) -> pl.Expr:
+    """Those of a row's labels among the scores."""
+    actual = x.columns["actual"]
+    return lists.each(
+        actual, labels.position(lists.item_of(actual), x.column_set.labels, "predicted")
+    )
+
+
+def _label(actual: Column, label: Any) -> Any:
+    """As the lists of `lists.alike` hold it."""
+    if lists.item_of(actual).is_text:
+        return labels.as_text(label)
+    return labels.as_number(label)
+
+
+def _scores_of(x: Family) -> ColumnSet:
+    assert x.column_set is not None
+    for column in x.column_set.columns:
+        column.need_numbers("predicted")
+    _places(x)
+    return x.column_set
+
+
+class LabelSets(Family):
+    """The prediction is a list of labels too, or a score for each label and a cutoff."""
+
+    task, two_class, zero_denominator = "classification", False, Labels.zero_denominator
+
+    @classmethod
+    def serves(cls, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet) -> bool:
+        return metric.definition.family is Labels and lists.is_list(actual)
+
+    @classmethod
+    def roles_for(cls, options: Any) -> Sequence[Role]:
+        return Labels.roles_for(options)
+
+    def model_columns(self, predicted: Column | ColumnSet) -> dict[str, Column]:
+        return {"predicted": predicted if isinstance(predicted, Column) else predicted.total}
+
+    def _called(self) -> Column:
+        actual, predicted, cutoff = (
+            self.columns["actual"],
+            self.columns["predicted"],
+            self.options.get("cutoff"),
+        )
+        if lists.is_list(predicted) and cutoff is None:
+            return predicted
+        if self.column_set is None or cutoff is None:
+            raise InputError(
+                f"Column {quote(actual.name)} holds lists of labels. Give predicted as such lists "
+                "too, or as {label: column} with a cutoff."
+            )
+        scores, dtype = _scores_of(self), pl.String if lists.item_of(actual).is_text else pl.Int64
+        called = (
+            pl.when(c.number >= c.narrow(getattr(cutoff, "number", cutoff))).then(
+                pl.lit(_label(actual, label), dtype)
+            )
+            for label, c in zip(scores.labels, scores.columns, strict=True)
+        )
+        return Column(
+            scores.name, "called", pl.List(dtype), pl.concat_list(called).list.drop_nulls()
+        )
+
+    def read(self) -> None:
+        self.actual, self.predicted = lists.alike(self.columns["actual"], self._called())
+        self.items = {"actual": self.actual, "predicted": self.predicted}
+        self.positive = self.options.get("positive")
+
+    @cached_property
+    def _known(self) -> int | None:
+        """The number of labels, where the types or the scores tell it."""
+        inner = lists.item_of(self.columns["actual"]).dtype
+        if self.column_set:
+            return len(self.column_set.labels)
+        return len(inner.categories) if isinstance(inner, pl.Enum) else None
+
+    @property
+    def label_count(self) -> pl.Expr:
+        if self._known is not None:
+            return pl.lit(self._known)
+        return self._of_labels.classes.list.len()
+
+    @cached_property
+    def of_rows(self) -> Confusion:
+        """Each row's own counts."""
+        hits = lists.figure("overlap", self.actual, self.predicted)
+        missed, false = (lists.figure("distinct", each) - hits for each in self.items.values())
+        rest = pl.col(_UNKNOWN) if self._known is None else self._known - hits - missed - false
+        return Confusion(hits, false, missed, rest)
+
+    @property
+    def matches(self) -> pl.Expr:
+        return self.of_rows.fp + self.of_rows.fn == 0
+
+    @cached_property
+    def _of_labels(self) -> ClassConfusion:
+        inputs = (self.mask(self.actual), self.predicted)
+        cells = self.requests.add(LabelCells(inputs, self.weight, label="label sets"))
+        return ClassConfusion(cells.struct.field("classes"), self)
+
+    @cached_property
+    def counts(self) -> Confusion:
+        if self.positive is None:
+            return self._of_labels
+        label = _label(self.columns["actual"], self.positive)
+        has, called = (each.list.contains(label) for each in self.items.values())
+        rows = {"tp": has & called, "fp": ~has & called, "fn": has & ~called, "tn": ~has & ~called}
+        return Confusion.of(lambda cell: self.count(rows[cell], cell))
+
+    def _mean_over_rows(self) -> pl.Expr:
+        term = of_one_class(self.metric)(self.of_rows)
+        if _UNKNOWN in term.meta.root_names():
+            raise InputError(
+                f"{self.metric.definition.name} of a row needs the number of labels. Cast the "
+                "lists to lists of an Enum, or use another average."
+            )
+        return self.mean(term.fill_nan(0), "of each row")
+
+    def evaluate(self) -> pl.Expr:
+        definition, average = self.metric.definition, self.options.get("average")
+        if self.positive is not None and not definition.columns:
+            return from_counts(self.metric.changed(average=None), self.counts)
+        if definition.of_sets:
+            return definition.of_sets(self)
+        if average is None and definition.listed:
+            averages = listing(["micro", "macro", "weighted", "samples"])
+            fix = f"Pass average as one of {averages}, or name one label as positive."
+            raise InputError(
+                f"Column {quote(self.columns['actual'].name)} holds lists of labels. "
+                + (
+                    fix
+                    if definition.multiclass == "average"
+                    else f"{definition.name} takes one label a row: use f_score, jaccard, accuracy or hamming_loss."
+                )
+            )
+        return (
+            self._mean_over_rows()
+            if average == "samples"
+            else from_counts(self.metric, self.counts)
+        )
+
+    def standard_rules(self) -> Iterator[Rule]:
+        yield from (*super().standard_rules(), *list_rules(self))
+        if self.column_set:
+            yield _UNLISTED
+        if self.positive is None and self.options.get("average") == "samples":
+            yield _EMPTY_ROWS
+        elif self.positive is None and (term := averaged_term(self.metric)):
+            yield absent_class(term)
+
+    def own_rules(self) -> Sequence[Rule]:
+        """Ours are written for one label a row."""
+        return () if self.metric.definition.built_in else super().own_rules()
+
+
+class LabelScores(Scores):
+    """The prediction is a score for each label. The scores of a row need not add up to 1."""
+
+    is_defined: pl.Expr | None = None
+
+    @classmethod
+    def serves(cls, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet) -> bool:
+        is_of_scores = issubclass(metric.definition.family, Scores)
+        return is_of_scores and lists.is_list(actual) and not metric.definition.ranks_list
+
+    def read(self) -> None:
+        actual, definition = self.columns["actual"], self.metric.definition
+        self.positive, self._average = self.options.get("positive"), self.options.get("average")
+        is_fit = definition.family is Scores and (
+            definition.multiclass or self.positive is not None
+        )
+        if self.column_set is None or not is_fit or self._average == "hand_till":
+            raise InputError(
+                f"Column {quote(actual.name)} holds lists of labels. Give predicted as "
+                "{label: column}, with roc_auc or average_precision, or with a cutoff."
+            )
+        self._scores, self.two_class = _scores_of(self), self.positive is not None
+        self.items = {"actual": lists.alike(actual, actual)[0]}
+        self.labels = {"actual": lists.item_of(actual)}
+
+    def is_positive(self, role: str) -> pl.Expr:
+        return self._has(self.positive)
+
+    def _has(self, label: Any) -> pl.Expr:
+        return self.items["actual"].list.contains(_label(self.columns["actual"], label))
+
+    @cached_property
+    def ranks(self) -> Sorted:
+        if self.two_class:
+            score = self.positive_column(self._scores).native
+            return Ranks((self.mask(self._has(self.positive)), score), self.weight, label="score")
+        inputs = (self.mask(_places(self)), *(column.number for column in self._scores.columns))
+        pairing: Any = "pooled" if self._average == "micro" else "rest"
+        return ClassRanks(inputs, self.weight, label="scores", pairing=pairing)
+
+    def _of_rows(self, measure: Measure) -> pl.Expr:
+        has = [self._has(label) for label in self._scores.labels]
+        inputs = [pl.concat_list(has), pl.concat_list(c.number for c in self._scores.columns)]
+        found = plugin.LISTED.call(
+            "ranks",
+            [inputs[0].fill_null([False] * len(has)), inputs[1]],
+            None,
+            {"measures": [measure.argument]},
+        )
+        self.is_defined = pl.any_horizontal(has) & (
+            ~pl.all_horizontal(has) | (measure.name != "area")
+        )
+        values = pl.when(self.is_defined).then(found.struct.field(measure.field)).otherwise(0)
+        return self.sum(values, measure.field) / self.count(self.is_defined, "defined")
+
+    def measure(self, name: str, at: float | None = None) -> pl.Expr:
+        if self.two_class:
+            return super().measure(name, at)
+        if self._average == "samples":
+            return self._of_rows(Measure(name, at))
+        result = self.requests.add(replace(self.ranks, measures=(Measure(name, at),)))
+        field = pl.element().struct.field
+        share = field("positives") if self._average == "weighted" else field("positives").sign()
+        share = share * field(Measure(name, at).field).is_not_nan()
+        values = field(Measure(name, at).field).fill_nan(0) * share
+        return result.struct.field("classes").list.agg(values.sum() / share.sum())
+
+    def standard_rules(self) -> Iterator[Rule]:
+        yield from (*Family.standard_rules(self), *list_rules(self), _UNLISTED)
+        if self.two_class:
+            yield from self._class_rules()
+        else:
+            yield _ONE_SIDED_ROWS if self._average == "samples" else _ONE_SIDED_LABELS
+
+    def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
+        has = {f"naive{i}": self._has(label) for i, label in enumerate(self._scores.labels)}
+        columns = ColumnSet(self._scores.labels, tuple(map(naive_column, has)))
+        yield NaivePrediction(columns, self.means_in(groups, **has))
+
+
+def _is_one_sided(x: LabelScores) -> pl.Expr:
+    field = pl.element().struct.field
+    lacks = (field("positives") == 0) | (field("negatives") == 0)
+    return x.totals().struct.field("classes").list.agg(lacks.any())
+
+
+_ONE_SIDED_ROWS = left_out("has no label, or every one,")
+_ONE_SIDED_LABELS = BuiltIn(
+    "absent_class",
+    group=_is_one_sided,
+    derived=True,
+    keeps_value=True,
+    cause="has a label that no row or every row has, so the average may leave it out",
+    fix='Use larger groups, or average="micro".',
+)
