@@ -130,6 +130,43 @@ def scoringrules(frame):
     return score(frame["y"].to_numpy(), frame["draws"].to_numpy(), estimator="pwm").mean()
 
 
+LISTED = {
+    "ndcg": "ndcg_cut_10",
+    "recall_at": "recall_10",
+    "hit_rate": "success_10",
+    "average_precision_at": "map_cut_10",
+    "precision_at": "P_10",
+}
+
+
+def of_lists(frame, metrics=tuple(LISTED)):
+    given = {"metrics": metrics, "top": 10, "per": "query", "missing": "unranked"}
+    return pe.on(frame).score("y", "s", **given)["ndcg"].item()
+
+
+def trec_eval(frame):
+    lists = frame.group_by(pl.col("query").cast(str)).agg("y", "s").rows()
+    names = [str(place) for place in range(100)]
+    judged, run = ({row[0]: dict(zip(names, row[i], strict=True)) for row in lists} for i in (1, 2))
+    found = (
+        import_module("pytrec_eval").RelevanceEvaluator(judged, set(LISTED.values())).evaluate(run)
+    )
+    return np.mean([each["ndcg_cut_10"] for each in found.values()])
+
+
+def recommendations():
+    random, users = np.random.default_rng(0), ROWS // 10
+    items = random.integers(0, 99_000, (users, 1)) + np.arange(10) * random.integers(
+        1, 4, (2, users, 1)
+    )
+    return pl.DataFrame({"liked": items[0], "offered": items[1]}).cast(pl.List(pl.Int64))
+
+
+def listed_recall(frame):
+    found = pl.col("liked").list.set_intersection("offered").list.len()
+    return frame.select((found / pl.col("liked").list.len()).mean()).item()
+
+
 NIGHTLY = {"actual": "y", "predicted": "s", "time": "day", "by": "g"}
 NIGHTLY["gate"] = [{"metric": "roc_auc", "max_worsening": 0}]
 CASES = {
@@ -170,6 +207,16 @@ CASES = {
     "Interval of AUC, 100 groups": interval("roc_auc"),
     "Interval of average precision, 100 groups": interval("average_precision"),
     "Compare 5 models of 500,000 rows, weighted Tweedie": tweedie(),
+    "Five metrics of lists, 2M rows in 20,000 queries": Case(
+        queries, {US: of_lists, "pytrec_eval": trec_eval}, 1e-6
+    ),
+    "The same five against one": Case(
+        queries, {US: of_lists, "our NDCG alone": partial(of_lists, metrics="ndcg")}
+    ),
+    "Recall of list columns, 1M users with 10 items": Case(
+        recommendations,
+        {US: lambda f: pe.on(f).recall_at("liked", "offered").item(), "bare Polars": listed_recall},
+    ),
     "NDCG per query, 2M rows in 20,000 queries": Case(
         queries, {US: partial(ndcg, per="query"), "ours with by": partial(ndcg, by="query")}
     ),

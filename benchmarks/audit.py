@@ -17,6 +17,7 @@ import polars as pl
 from scipy import special, stats
 
 import polars_eval as pe
+from polars_eval.core.columns import ModelColumns
 
 DESIGNS = {
     "plain": {},
@@ -47,6 +48,7 @@ def cases():
         name, kind = row["name"], row["kind"]
         takes = inspect.signature(getattr(pe, name)).parameters
         given = {"scale": "w", "predictors": 2, "cutoff": 0.4}
+        given |= {"top": 3} if kind == "relevance" and name != "ndcg" else {}
         yield Case(name, name, kind, {k: v for k, v in given.items() if k in takes})
     yield Case("bias near 0", "bias", "numbers", shape={"offsets": (0.002, -0.002)})
     calibrated = {"shape": {"calibrated": True}, "truth": 0.0}
@@ -73,6 +75,8 @@ def sample(case, design, units, rng):
         actual = 20 * np.exp(0.2 * signal + 0.05 * outcome)
         offsets = case.shape.get("offsets", (0.5, 0.5))
         models = [actual + e + offset for e, offset in zip(noise, offsets, strict=True)]
+        if case.kind == "relevance" and case.metric != "ndcg":
+            actual = actual > 20
     elif case.kind == "classes":
         actual = np.digitize(signal, [-0.3, 0.5, 1.1])
         models = [np.digitize(signal + 0.5 * e, [-0.3, 0.5, 1.1]) for e in noise]
@@ -87,6 +91,8 @@ def sample(case, design, units, rng):
 
 
 def model(case, name):
+    if case.metric == "top_k_accuracy":
+        return ModelColumns(name, {0: 1 - pl.col(name), 1: name, 2: pl.lit(0.2)})
     if case.kind != "distributions":
         return name
     columns = {0.1: pl.col(name) - 1.3, 0.5: name, 0.9: pl.col(name) + 1.3}

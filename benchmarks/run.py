@@ -30,6 +30,7 @@ MODULES = {
     "sliceline": ["sliceline"],
     "scoringrules": ["scoringrules"],
     "utilsforecast": ["utilsforecast.evaluation"],
+    "pytrec_eval": ["pytrec_eval"],
     "polars-ds": ["polars_ds"],
     "rapidstats": ["rapidstats.metrics", "rapidstats.drift"],
 }

@@ -88,7 +88,9 @@ def test_gaps_and_flat_histories_are_counted():
     history = history.filter(
         pl.col("unique_id") != "s02", (pl.col("ds") != 23) | (pl.col("unique_id") > "s05")
     )
-    with pytest.warns(pe.GuardWarning, match=r"(?s)has 18 units.*undefined_units.*time_gaps"):
+    with pytest.warns(
+        pe.GuardWarning, match=r"(?s)has 18 units.*undefined_units.*time_gaps.*undefined_naive"
+    ):
         board = backtest(
             history=history.sample(fraction=1, shuffle=True, seed=0), metrics=["mase", "mae"]
         )
@@ -120,6 +122,13 @@ CALENDARS = {
     "quarters": lambda t: pl.date(2000 + t // 4, t % 4 * 3 + 1, 1),
     "weeks": lambda t: (t * 7 + pl.col("unique_id").str.tail(1).cast(int) % 3).cast(pl.Date),
     "working days": lambda t: pl.date(2024, 1, 1).dt.add_business_days(t),
+    "four days a week": lambda t: (t // 4 * 7 + t % 4 + 4).cast(pl.Date),
+    "business month ends": lambda t: (
+        pl.date(2020 + t // 12, t % 12 + 1, 1)
+        .dt.month_end()
+        .dt.add_business_days(0, roll="backward")
+    ),
+    "midnights in UTC": lambda t: CALENDARS["local days"](t).dt.convert_time_zone("UTC"),
     "local days": lambda t: (START + pl.duration(days=t)).dt.replace_time_zone("Europe/Paris"),
     "hours": lambda t: (
         (START + pl.duration(hours=t + 690))
@@ -287,3 +296,51 @@ def test_folds_leave_a_gap(gap):
     assert days["day"].to_list() == [[4, 5, 6, 7], [0, 1], [8, 9, 10, 11], [0, 1, 2, 3, 4, 5]]
     with pytest.raises(pe.InputError, match="nothing to train on"):
         frame.eval.folds(5, order_by="day", gap=gap)
+
+
+def dated(frame, calendar):
+    return frame.with_columns(
+        CALENDARS[calendar](pl.col(c)).alias(c) for c in ("ds", "cutoff") if c in frame
+    )
+
+
+@pytest.mark.parametrize(
+    ("calendar", "later"), [("quarters", "89d"), ("weeks", "6d"), ("working days", "0d")]
+)
+def test_neither_late_origins_nor_other_history_change_the_step(calendar, later):
+    rows = dated(ROWS, calendar).with_columns(pl.col("cutoff").dt.offset_by(later))
+    strays = {
+        "unique_id": ["s00", "new", "new"],
+        "ds": [dt.date(2050, 1, 15), dt.date(1970, 1, 3), dt.date(1970, 1, 4)],
+    }
+    history = pl.concat([dated(HISTORY, calendar), pl.DataFrame(strays).with_columns(y=1.0)])
+    assert_frame_equal(backtest(rows, history, by="horizon"), backtest(by="horizon"))
+
+
+def test_uneven_origins_that_do_not_overlap_are_enough():
+    late = pl.when(unique_id="s03").then(1).otherwise(0) + pl.col("cutoff") ** 2 // 40
+    rows = ROWS.with_columns(pl.col("ds", "cutoff") + late)
+    assert rows.eval.backtest("y", metrics="mae")["flags"].to_list() == [[], []]
+
+
+def test_a_series_that_is_flat_but_for_rounding_is_left_out():
+    noise = pl.when(pl.col("ds") % 2 == 0).then(0.3).otherwise(0.1 + 0.2)
+    history = HISTORY.with_columns(y=pl.when(unique_id="s01").then(noise).otherwise("y"))
+    assert backtest(history=history, metrics="mase", guard="quiet")["n"].to_list() == [99, 99]
+
+
+def test_single_rows_are_flagged_unless_the_metric_is_a_mean():
+    board = backtest(
+        by="horizon", metrics=["mase", "smape", "wis", "coverage", "rmse", "wape"], guard="quiet"
+    )
+    flagged = board.filter(pl.col("flags").list.contains("single_rows"))
+    assert set(flagged["metric"]) == {"rmse", "wape"}
+
+
+def test_the_ends_of_intervals_are_never_models():
+    board = backtest(ROWS.with_columns(a=None), metrics="mae", guard="quiet")
+    assert board.select("model", "flags").rows() == [("b", []), ("a", ["missing_values"])]
+    with pytest.raises(pe.InputError, match='no column of numbers "a"'):
+        backtest(ROWS.with_columns(a=pl.lit("failed")))
+    with pytest.raises(pe.InputError, match="no interval in common"):
+        backtest(ROWS.with_columns(**{"b-lo-90": pl.col("b") - 2, "b-hi-90": pl.col("b") + 2}))

@@ -12,7 +12,14 @@ import polars_eval as pe
 
 CATALOG = {row["name"]: row for row in pe.catalog().iter_rows(named=True)}
 NEEDS = {"adjusted_r2": {"predictors": 2}, "mase": {"scale": "size"}, "rmsse": {"scale": "size"}}
-KEEPING = {"mixed_sign", "class_imbalance", "absent_class", "clipped", "crossed_quantiles"}
+KEEPING = {
+    "mixed_sign",
+    "class_imbalance",
+    "absent_class",
+    "clipped",
+    "crossed_quantiles",
+    "undefined_units",
+}
 CLASSES = {"a": "pa", "b": "pb", "c": "pc"}
 QUANTILES = pe.quantiles({0.1: "low", 0.5: "forecast", 0.9: "high"})
 DRAWS = pe.samples(pl.concat_list("low", "forecast", "high"))
@@ -21,8 +28,14 @@ DRAWS = pe.samples(pl.concat_list("low", "forecast", "high"))
 def forms():
     for name, row in CATALOG.items():
         kind, options = row["kind"], NEEDS.get(name, {})
-        if kind in ("numbers", "relevance"):
+        if name == "top_k_accuracy":
+            pass
+        elif kind == "numbers":
             yield name, "amount", "forecast", options
+        elif kind == "relevance":
+            yield name, "amount", "forecast", options
+            yield name, "label", "score", {"top": 9}
+            yield name, "tags", "offers", {"top": 2}
         elif kind == "distributions":
             yield name, "amount", DRAWS if name == "crps" else QUANTILES, options
         elif kind == "marks":
@@ -43,6 +56,19 @@ def forms():
     yield "cost", "label", "called", {"cost_fp": "size", "cost_fn": 3}
     yield "cohen_kappa", "kind", "guess", {"weighting": "linear", "order": ["b", "a", "c"]}
     yield "coverage", "amount", DRAWS, {"nominal": 0.5}
+    yield (
+        "cost",
+        "kind",
+        "guess",
+        {"costs": {a: dict.fromkeys("abc", i) for i, a in enumerate("abc")}},
+    )
+    yield "precision_at", "tags", "offers", {"top": 2}
+    for name in ("accuracy", "hamming_loss"):
+        yield name, "tags", "offers", {}
+    for average in ("micro", "macro", "weighted", "samples"):
+        yield "f_score", "tags", "offers", {"average": average}
+        yield "jaccard", "tags", CLASSES, {"average": average, "cutoff": 0.3}
+        yield "roc_auc", "tags", CLASSES, {"average": average}
     yield "rmse", "amount", DRAWS, {}
     yield "tweedie_deviance", "amount", "forecast", {"power": 1.5}
 
@@ -72,6 +98,10 @@ def sample(n=150, seed=0):
             **{column: shares[:, i] for i, column in enumerate(CLASSES.values())},
             "size": rng.random(n) + 0.5,
             "count": rng.integers(0, 4, n),
+            **{
+                k: [rng.permutation(list("abc"))[: rng.integers(0, 4)].tolist() for _ in range(n)]
+                for k in ("tags", "offers")
+            },
         }
     ).with_columns(low=pl.col("forecast") * 0.7, high=pl.col("forecast") * 1.3)
 
@@ -178,7 +208,7 @@ def test_null_comes_exactly_with_a_nulling_flag(form, weight):
     )
     row = CATALOG[name]
     for value, flags in found.select(name, "flags").iter_rows():
-        assert set(flags) <= set(row["flags"])
+        assert set(flags) <= {*row["flags"], *(KEEPING if actual == "tags" else ())}
         assert (value is None) == bool(set(flags) - KEEPING), (value, flags)
         assert value is None or (math.isfinite(value) and row["low"] <= value <= row["high"])
     assert found[name].null_count() < found.height

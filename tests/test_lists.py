@@ -187,7 +187,9 @@ def test_odd_lists_are_flagged():
 def test_rankers_are_compared_and_gated():
     better = JOINED.with_columns(new=pl.col("score") + pl.col("grade").fill_null(0))
     given = {"per": "query", "missing": "unranked"}
-    board = better.eval.compare("grade", ["score", "new"], metric="reciprocal_rank", **given)
+    board = better.eval.compare(
+        "grade", ["score", "new"], metric="reciprocal_rank", guard="quiet", **given
+    )
     assert board.select("model", "tied_with_best").rows() == [("new", True), ("score", False)]
     spec = {"actual": "grade", "predicted": "score", **given}
     spec["gate"] = [{"metric": "ndcg", "top": 5, "max_worsening": 0}]

@@ -95,7 +95,7 @@ def backtest(
             f"{listing(model.name for model in models)}. Name the one in predicted."
         )
     has_history = history is not None
-    chosen = chosen or resolve(default_metrics(models, has_history), options)
+    chosen = chosen or resolve(default_metrics(models, has_history, groups), options)
     job = Backtest(
         actual,
         models,

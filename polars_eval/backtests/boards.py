@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.backtests.units import HORIZON, Names, Units
-from polars_eval.formulas.compile import Check
+from polars_eval.formulas.compile import Check, CompiledMetric
 from polars_eval.formulas.definition import Definition
 from polars_eval.guards.report import Checks, own_check
 from polars_eval.inference.bounds import SIDES, critical
@@ -19,9 +19,12 @@ from polars_eval.inference.estimates import FEW_UNITS, reliability_check
 from polars_eval.inference.paired import Paired
 from polars_eval.inference.panel import Panel
 from polars_eval.inference.selection import SimultaneousTests
+from polars_eval.inference.smooth import evaluated
 from polars_eval.inference.units import Array, numbered, places_of
+from polars_eval.scoring.noise import is_smooth
 from polars_eval.scoring.per import UNIT_WEIGHT, PerPlan
 from polars_eval.scoring.plan import MODEL_COLUMN
+from polars_eval.statistics.sums import Sum
 from polars_eval.statistics.table import aggregate
 
 #: The label of the naive rule among the models.
@@ -31,13 +34,22 @@ FEW_STRETCHES = 8
 _NOTES = {
     "undefined_units": (
         "has {units}, each a series from one origin, that are left out for every model",
-        "The metric is undefined there: as a rule the history is flat, or no longer than the "
-        'season. If that is expected, pass allow="undefined_units".',
+        "The metric is undefined there: the actuals are all 0, or the history is flat or no longer "
+        'than the season. If that is expected, pass allow="undefined_units".',
     ),
     "time_gaps": (
         "has gaps up to the origin, or between the forecasts, in {units}",
-        "Only values that lie a whole season apart count toward the scale and the naive rule. If "
-        "a missing time means 0, fill it in.",
+        "A step is {step}, and only values that lie a whole season apart are compared. If a missing "
+        "time means 0, fill it in; if the step is wrong, number the times.",
+    ),
+    "undefined_naive": (
+        "has {units} for which history lacks the last season",
+        "naive, skill and beats_naive are of the others alone. Give history up to each origin.",
+    ),
+    "single_rows": (
+        "has one forecast in each of {units}, so this is a mean of single errors",
+        "There rmse equals mae, and wape equals mape without its zeros. Use mae or mase; or to "
+        "pool the rows, use df.eval.compare.",
     ),
     "few_origins": (
         "has too few origins whose forecasts do not overlap, among {units}",
@@ -45,6 +57,16 @@ _NOTES = {
         f"hold for this period alone. Use {FEW_STRETCHES} origins or more, a horizon apart.",
     ),
 }
+
+
+def _is_mean(compiled: CompiledMetric) -> bool:
+    """Whether it is a share, or in proportion to the one sum that it reads."""
+    sums = [each.name for each in compiled.reads if type(each) is Sum]
+    trial = pl.DataFrame({s.name: [1.0, 1.0 + (s.name in sums)] for s in compiled.reads})
+    if compiled.cases is not None or len(sums) != 1 or not is_smooth(compiled):
+        return compiled.cases is not None
+    once, twice = evaluated(compiled.formula, trial)
+    return bool(twice == 2 * once)
 
 
 def _skill(definition: Definition, values: Array, naive: float) -> Array:
@@ -176,6 +198,11 @@ class Boards:
                 periods = self.units.periods(used, self._horizons[group])
                 panel = Panel(self.units.series[used], *periods, weight[kept])
                 naive = every[count][kept] if len(every) > count else np.full(len(used), np.nan)
+                notes["undefined_naive"] = np.isnan(naive).sum() * (len(every) > count)
+                is_single = (self._cells[f"n{place}"].to_numpy()[cells] <= 1).all()
+                notes["single_rows"] = len(used) * (
+                    is_single and not _is_mean(self.plan.compiled[0][place])
+                )
                 names = [self._models[i] for i in scorable]
                 columns = self._columns(
                     metric.definition, panel, every[scorable][:, kept], naive, names
@@ -208,23 +235,17 @@ class Boards:
         return self._means.gather_every(len(self._models)).select(self.plan.slots)
 
     def reports(self, found: Sequence[dict[str, Any]]) -> list[tuple[Checks, pl.DataFrame]]:
-        columns = {"undefined_units": ", ".join(self.names.series) or self.names.time}
-        columns |= {
-            "time_gaps": self.names.time,
-            "few_origins": self.names.origin or self.names.time,
-        }
+        names, series = self.names, ", ".join(self.names.series) or self.names.time
+        columns = {"time_gaps": names.time, "few_origins": names.origin or names.time}
         checks: dict[str, Check] = {}
-        counts: dict[str, list[int | None]] = {}
         for metric, compiled in zip(self.plan.metrics, self.plan.compiled[0], strict=True):
-            own = {
-                k: own_check(metric.name, k, "series", columns[k], *v, kept=True)
-                for k, v in _NOTES.items()
-            }
-            for flag, check in (
-                own | {"small_sample": reliability_check(compiled, "small_sample")}
-            ).items():
-                name = f"{flag} {metric.name}"
-                checks[name], counts[name] = check, [None] * len(self._horizons)
+            checks[f"small_sample {metric.name}"] = reliability_check(compiled, "small_sample")
+            for flag, (cause, fix) in _NOTES.items():
+                column, fix = columns.get(flag, series), fix.replace("{step}", self.units.step)
+                checks[f"{flag} {metric.name}"] = own_check(
+                    metric.name, flag, "series", column, cause, fix, kept=True
+                )
+        counts: dict[str, list[int | None]] = {k: [None] * len(self._horizons) for k in checks}
         for row in found:
             for flag in row.keys() & {*_NOTES, "small_sample"}:
                 counts[f"{flag} {row['metric']}"][row["group"]] = row[flag]

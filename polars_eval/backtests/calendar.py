@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -12,8 +14,8 @@ from polars_eval.core.errors import InputError, counted, quote
 from polars_eval.inference.units import Array
 
 _DAY = 86_400_000_000
-#: Days of one kind are taken for a calendar once they span this many weeks without another.
-_WEEKS = 2
+#: Days of the week that so long a stretch never has are no part of its calendar.
+_FORTNIGHT = 14
 
 
 def as_times(values: pl.Series, role: str) -> pl.Series:
@@ -38,25 +40,7 @@ def as_times(values: pl.Series, role: str) -> pl.Series:
     return values.cast(pl.Datetime("us", getattr(values.dtype, "time_zone", None)))
 
 
-def _ticks(distinct: pl.Series) -> Array:
-    """Months, working days, days on the clock, or else the times themselves."""
-    distinct = distinct.cast(pl.Datetime("us")) if distinct.dtype == pl.Date else distinct
-    wall = distinct.dt.replace_time_zone(None)
-    if wall.dt.time().n_unique() > 1:
-        return distinct.to_physical().to_numpy()
-    if wall.dt.day().n_unique() == 1 or (wall == wall.dt.month_end()).all():
-        return (wall.dt.year().cast(pl.Int64) * 12 + wall.dt.month()).to_numpy()
-    days = wall.to_physical().to_numpy() // _DAY
-    weekdays = np.unique((days + 3) % 7)
-    if 5 <= len(weekdays) < 7 and np.ptp(days) >= 7 * _WEEKS:
-        return np.asarray(
-            (days + 3) // 7 * len(weekdays) + np.searchsorted(weekdays, (days + 3) % 7)
-        )
-    return np.asarray(days)
-
-
-def ticks_of(columns: Sequence[pl.Series]) -> list[Array]:
-    """On one scale, in which a step is always as long."""
+def alike(columns: Sequence[pl.Series]) -> list[pl.Series]:
     if any(each.dtype == pl.Datetime for each in columns):
         columns = [c.cast(pl.Datetime("us")) if c.dtype == pl.Date else c for c in columns]
     for other in columns[1:]:
@@ -65,15 +49,79 @@ def ticks_of(columns: Sequence[pl.Series]) -> list[Array]:
                 f"The times are of two kinds: {columns[0].dtype} in {quote(columns[0].name)}, and "
                 f"{other.dtype} in {quote(other.name)}. Cast them to one type and time zone."
             )
-    if columns[0].dtype.is_integer():
-        return [each.to_numpy() for each in columns]
-    distinct = (
-        pl.concat([each.unique(maintain_order=True).alias("") for each in columns]).unique().sort()
+    return list(columns)
+
+
+def _instants(values: pl.Series) -> Array:
+    return values.to_physical().to_numpy().astype(np.int64) * (
+        _DAY if values.dtype == pl.Date else 1
     )
-    ticks, known = _ticks(distinct), distinct.to_physical().to_numpy()
-    if len(known) > 1 and np.ptp(np.diff(known)) == 0 == np.ptp(np.diff(ticks)):
-        return [each.to_physical().to_numpy() for each in columns]
-    return [ticks[np.searchsorted(known, each.to_physical().to_numpy())] for each in columns]
+
+
+def _months(values: pl.Series) -> Array:
+    return (values.dt.year().cast(pl.Int64) * 12 + values.dt.month()).to_numpy()
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """Gives each time a tick, on a scale where a step is always as long."""
+
+    #: What a tick is, in the singular.
+    tick: str
+    #: The distinct times that it was made for, in order, and what gives ticks. None if times are ticks.
+    known: pl.Series | None = None
+    count: Callable[[pl.Series], Array] | None = None
+
+    @classmethod
+    def of(cls, columns: Sequence[pl.Series]) -> Calendar:
+        if columns[0].dtype.is_integer():
+            return cls("unit")
+        known = (
+            pl.concat([c.unique(maintain_order=True).alias("") for c in columns]).unique().sort()
+        )
+        instants = _instants(known)
+        strides = np.diff(instants)
+        if len(set(strides)) <= 1 or strides.min() < 0.95 * _DAY:
+            return cls("day" if known.dtype == pl.Date else "microsecond")
+        if (
+            strides.min() >= 26 * _DAY
+            and np.diff(_months(known)).all()
+            and (strides % strides.min()).any()
+        ):
+            return cls("month", known, _months)
+        first = _instants(known.dt.date().head(1))[0] // _DAY
+
+        def days(values: pl.Series) -> Array:
+            # When the clocks change, a day is an hour longer or shorter.
+            return np.asarray((_instants(values) - instants[0] + _DAY // 12) // _DAY + first)
+
+        weekdays = np.unique(days(known) % 7)
+        if len(weekdays) in (1, 7) or np.ptp(days(known)) < _FORTNIGHT:
+            return cls("day", known, days)
+
+        def working_days(values: pl.Series) -> Array:
+            weeks, rest = np.divmod(days(values), 7)
+            return np.asarray(weeks * len(weekdays) + np.searchsorted(weekdays, rest, "right"))
+
+        return cls(f"day of the {len(weekdays)} a week", known, working_days)
+
+    def ticks(self, values: pl.Series) -> Array:
+        """A time between two of its own, as an origin may be, has the tick of the earlier."""
+        given = values.to_physical().to_numpy()
+        if self.known is None or self.count is None:
+            return given
+        distinct, own = values.unique(maintain_order=True).sort(), self.count(self.known)
+        ticks = self.count(distinct)
+        same = np.searchsorted(own, ticks).clip(0, len(own) - 1)
+        is_early = (own[same] == ticks) & (_instants(distinct) < _instants(self.known)[same])
+        return np.asarray(
+            (ticks - is_early)[np.searchsorted(distinct.to_physical().to_numpy(), given)]
+        )
+
+    def in_words(self, step: int) -> str:
+        if self.tick == "microsecond":
+            return str(datetime.timedelta(microseconds=step))
+        return f"1 {self.tick}" if step == 1 else f"{step:,} × 1 {self.tick}"
 
 
 def step_of(strides: Sequence[Array], name: str) -> int:

@@ -33,6 +33,11 @@ class Forecaster:
     def columns(self) -> list[Any]:
         return list(self.spread.columns.values()) if self.spread else [self.point]
 
+    @property
+    def without_point(self) -> ModelColumns:
+        assert self.spread is not None
+        return replace(self.spread, columns={k: self.spread.columns[k] for k in self.stated})
+
     def renamed(self, name: str, columns: Sequence[str]) -> Forecaster:
         """`columns` take the place of its own."""
         if self.spread is None:
@@ -48,7 +53,7 @@ def _with_ends(given: Any, schema: Collection[str]) -> Forecaster:
     as_expr(given, "predicted")
     name, ends = name_of(given, "predicted"), {}
     for found in filter(None, map(_END.fullmatch, schema if isinstance(given, str) else ())):
-        if found[1] == name and 0 < float(found[3]) < 100:
+        if found[1] == name.removesuffix("-median") and 0 < float(found[3]) < 100:
             ends[level_of(0.5 + float(found[3]) / (200 if found[2] == "hi" else -200))] = found[0]
     if not ends:
         return Forecaster(name, given)
@@ -60,10 +65,16 @@ def forecasters(source: Source, predicted: Any, others: Collection[str]) -> list
     """By default, each column of numbers that has no other part."""
     schema = source.schema
     if predicted is None:
-        numbers = [k for k, v in schema.items() if v.is_numeric() and k not in others]
-        ends = (found for found in map(_END.fullmatch, numbers) if found and found[1] in numbers)
-        apart = {"index", *(found[0] for found in ends)}
-        given: list[Any] = [name for name in numbers if name not in apart]
+        numbers = [
+            k for k, v in schema.items() if (v.is_numeric() or v == pl.Null) and k not in others
+        ]
+        given: list[Any] = [k for k in numbers if k != "index" and not _END.fullmatch(k)]
+        for found in filter(None, map(_END.fullmatch, numbers)):
+            if not {found[1], f"{found[1]}-median"} & {*given, *others}:
+                raise InputError(
+                    f"Column {quote(found[0])} has no column of numbers {quote(found[1])} to go "
+                    "with. Correct that one, or name the models in predicted."
+                )
     else:
         given = source.expand(predicted, "predicted")
     if not given:

@@ -19,6 +19,10 @@ class Timeline:
     step: int
     span: int
 
+    @classmethod
+    def of(cls, first: int, last: int, step: int, room: int) -> Timeline:
+        return cls(first - room * step, step, (last - first) // step + room + 1)
+
     def places(self, series: Array, ticks: Array) -> Array:
         found = np.subtract(ticks, self.first, dtype=np.int64)
         found //= self.step
@@ -33,6 +37,13 @@ class History:
     values: Array
     span: int
     season: int
+
+    @classmethod
+    def of(cls, line: Timeline, *columns: Array, season: int) -> History:
+        """From the series, ticks and values, in order."""
+        is_known = np.isfinite(columns[2])
+        series, ticks, values = columns if is_known.all() else (c[is_known] for c in columns)
+        return cls(line.places(series, ticks), values, line.span, season)
 
     def at(self, places: Array) -> Array:
         """NaN where there is no value."""
@@ -77,10 +88,13 @@ class History:
         totals = pl.DataFrame({"series": series, **parts}).select(
             pl.col(*parts).cum_sum().over("series")
         )
-        first = np.r_[self.places, 0][starts]
+        first = self.places[starts.clip(0, len(self.places) - 1)] if len(self.places) else origins
+        absolute = (pl.col("sum") / pl.col("count")).fill_nan(0)
+        # A series may be flat but for rounding.
+        varies = absolute > pl.Series(1e-13 * np.abs(self.at(first))).fill_nan(0)
         return totals.select(
-            absolute=(pl.col("sum") / pl.col("count")).fill_nan(0),
-            squared=(pl.col("squares") / pl.col("count")).sqrt().fill_nan(0),
+            absolute=absolute * varies,
+            squared=(pl.col("squares") / pl.col("count")).sqrt().fill_nan(0) * varies,
             gaps=pl.Series(np.where(ends > starts, origins - first + 1 > ends - starts, False)),
         )
 

@@ -30,7 +30,6 @@ RESULT: dict[str, Any] = {
     "skill": pl.Float64,
 }
 MOST_BOARDS = 10_000
-_ABSENT = "\0absent"
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,9 @@ class Backtest:
                 given.append(NAIVE if which == "points" else naive_spread(metrics, self.season))
             source = Source(rows, self.by)
             units = Per.of(source, UNIT, self.per_weight)
+            name = ", ".join(self.names.series) or self.names.time
+            source.keys[-1] = replace(units.keys[0], name=name)
+            units = replace(units, keys=source.keys[-1:])
             plan = units.applied(make_plan(source, self.actual, given, metrics, pools=True))
             names = [m.name for m in models if which == "points" or m.spread]
             labelled = zip(plan.models, [*names, NAIVE_RULE], strict=False)
@@ -84,16 +86,20 @@ class Backtest:
     def _with_horizon(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if "horizon" in rows else rows.with_columns(horizon=HORIZON)
 
-    def _on_same_rows(self, rows: pl.DataFrame, models: Sequence[Forecaster]) -> pl.DataFrame:
-        """With `_ABSENT`: whether any model lacks the row's forecast."""
-        source = Source(rows)
-        columns = [source.take(each, "predicted") for model in models for each in model.columns]
-        absent = (
-            of_draws(c, "reach").is_nan() if c.dtype.is_nested() else c.missing.rows
-            for c in columns
-        )
-        return rows.with_columns(
-            source.rows().select(pl.any_horizontal(absent).alias(_ABSENT)).collect()
+    def _absences(self, rows: pl.DataFrame, models: Sequence[Forecaster]) -> pl.DataFrame:
+        """For each column of forecasts that a metric reads, whether each row lacks it."""
+        source, has_spread = Source(rows), any(map(is_spread, self.metrics))
+        given = (m.columns if has_spread or not m.stated else [m.point] for m in models)
+        columns = {c.name: c for own in given for c in source.take_all(own, "predicted")}
+        return (
+            source.rows()
+            .select(
+                **{
+                    name: of_draws(c, "reach").is_nan() if c.dtype.is_nested() else c.missing.rows
+                    for name, c in columns.items()
+                }
+            )
+            .collect()
         )
 
     @np.errstate(all="ignore")
@@ -112,10 +118,11 @@ class Backtest:
         units = Units.of(rows, history, self.names, self.season)
         rows, dropped = self._with_horizon(units.rows), 0
         if any(metric.options.get("missing") == "drop" for metric in self.metrics):
-            rows = self._on_same_rows(rows, models)
-            if dropped := int(rows[_ABSENT].sum()):
-                rows = rows.filter(~pl.col(_ABSENT))
-                reports.append(_dropped(dropped, models))
+            absent = self._absences(rows, models)
+            lacks_any = absent.select(pl.any_horizontal(pl.all())).to_series()
+            if dropped := int(lacks_any.sum()):
+                rows = rows.filter(~lacks_any)
+                reports.append(_dropped(dropped, [each.name for each in absent if each.any()]))
         parts = []
         for source, plan in self._plans(rows, models):
             own = source.collect(source.rows())
@@ -140,8 +147,8 @@ class Backtest:
         return result.with_columns(flags, pl.when(figures.is_finite()).then(figures))
 
 
-def _dropped(count: int, models: Sequence[Forecaster]) -> tuple[Checks, pl.DataFrame]:
-    column = ", ".join(model.name for model in models[:3]) + ", ..." * (len(models) > 3)
+def _dropped(count: int, names: Sequence[str]) -> tuple[Checks, pl.DataFrame]:
+    column = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
     cause = "lacks a forecast in {rows}, so those are left out for every model"
     fix = "A model that fails on hard cases looks better for it: check which rows they are."
     check = own_check("backtest", "dropped_forecasts", "predicted", column, cause, fix, kept=True)

@@ -23,8 +23,12 @@ def is_spread(metric: MetricSpec) -> bool:
     return metric.definition.family is Distributions
 
 
-def default_metrics(models: Sequence[Forecaster], has_history: bool) -> list[MetricSpec]:
+def default_metrics(
+    models: Sequence[Forecaster], has_history: bool, by: Sequence[Any]
+) -> list[MetricSpec]:
     names = ["mase", "rmsse", "mae"] if has_history else ["mae", "rmse"]
+    if any(isinstance(key, str) and key == "horizon" for key in by):
+        names = [name for name in names if not name.startswith("rms")]
     spreads = [model.spread for model in models if model.spread]
     if not all(each.form == "samples" or 0.5 in each.columns for each in spreads):
         names = []
@@ -40,6 +44,10 @@ def default_metrics(models: Sequence[Forecaster], has_history: bool) -> list[Met
 def settled(metric: MetricSpec, models: Sequence[Forecaster], has_history: bool) -> MetricSpec:
     name = metric.definition.name
     if metric.definition.built_in and name in SCALES and "scale" not in metric.options:
+        if {"season", "order_by"} & set(metric.options):
+            raise InputError(
+                f"In a backtest, {name} takes its scale from history. Give season to backtest itself."
+            )
         if not has_history:
             raise InputError(f"{name} needs history, the frame of each series' past. Pass it.")
         return metric.changed(scale=SCALES[name])
@@ -50,16 +58,11 @@ def settled(metric: MetricSpec, models: Sequence[Forecaster], has_history: bool)
             f'{name} needs intervals, and no model has columns such as "a-lo-80" and "a-hi-80". '
             "Add them, or give predicted as pe.quantiles or pe.samples."
         )
-    if (
-        name == "quantile_loss"
-        and "levels" not in metric.options
-        and all(m.stated for m in spreads)
-    ):
+    given = [model.spread for model in spreads]
+    if name == "quantile_loss":
         # A point forecast is as a rule a mean, and no quantile.
-        metric = metric.changed(
-            levels=sorted(set.intersection(*({*m.stated} for m in spreads))) or None
-        )
-    return metric.for_models([model.spread for model in spreads])
+        given = [m.without_point if m.stated else m.spread for m in spreads]
+    return metric.for_models(given)
 
 
 def naive_spread(metrics: Sequence[MetricSpec], season: int) -> ModelColumns:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polars_eval.backtests.calendar import as_times, step_of, ticks_of
+from polars_eval.backtests.calendar import Calendar, alike, as_times, step_of
 from polars_eval.backtests.forecasts import repeated_forecasts
 from polars_eval.backtests.history import History, Timeline, in_order
 from polars_eval.core.errors import InputError, listing, quote
@@ -47,14 +47,47 @@ def _series_numbers(frames: Sequence[pl.DataFrame], names: Sequence[str]) -> lis
     return [*map(np.repeat, parts, lengths)]
 
 
+def _in_order(series: Array, origins: Array, times: Array) -> tuple[Array | None, Array]:
+    """Any order that is needed to sort each unit's rows together; and where each then starts."""
+
+    def starts_of(series: Array, origins: Array) -> Array:
+        return np.flatnonzero(
+            np.r_[True, (series[1:] != series[:-1]) | (origins[1:] != origins[:-1])]
+        )
+
+    starts = starts_of(series, origins)
+    heads = pl.DataFrame({"series": series[starts], "origin": origins[starts]})
+    falls = np.flatnonzero(times[1:] < times[:-1]) + 1
+    if heads.n_unique() == heads.height and np.isin(falls, starts).all():
+        return None, starts
+    keys = pl.DataFrame({"series": series, "origin": origins, "time": times})
+    order = keys.select(pl.arg_sort_by(keys.columns))[:, 0].to_numpy()
+    return order, starts_of(series[order], origins[order])
+
+
+def _physical(times: pl.Series) -> Array:
+    return times.to_physical().to_numpy()
+
+
+def _is_past(series: Array, times: Array, forecast: Array, seen: Array) -> Array:
+    """Which rows of history lie at or before the last origin of their series."""
+    last = np.full(
+        max(series.max(initial=0), forecast.max()) + 1, np.iinfo(seen.dtype).min, seen.dtype
+    )
+    np.maximum.at(last, forecast, seen)
+    return np.asarray(times <= last[series])
+
+
 @dataclass(frozen=True)
 class Units:
-    #: In the order of series, origin and time.
+    #: Those of a unit lie together, in time order.
     rows: pl.DataFrame
     #: For each unit: its series, its origin in steps, and whether it has gaps.
     series: Array
     origins: Array
     gaps: Array
+    #: In words.
+    step: str
 
     @classmethod
     def of(
@@ -62,73 +95,90 @@ class Units:
     ) -> Units:
         """`history` has the columns of the series and the time, and then the actuals."""
         frames = [rows] if history is None else [rows, history]
-        numbers = _series_numbers(frames, names.series)
+        series, *theirs = _series_numbers(frames, names.series)
         columns = [as_times(frame[names.time], "time") for frame in frames]
-        columns += [as_times(rows[names.origin], "origin")] if names.origin else []
-        ticks = ticks_of(columns)
-        series, times = numbers[0], ticks[0]
-        origins = ticks[-1] if names.origin else times * 0
-        is_same = (series[1:] == series[:-1]) & (origins[1:] == origins[:-1])
-        starts = np.flatnonzero(np.r_[True, ~is_same])
-        heads = pl.DataFrame({"series": series[starts], "origin": origins[starts]})
-        if (is_same & (times[1:] < times[:-1])).any() or heads.n_unique() < heads.height:
-            keys = pl.DataFrame({"series": series, "origin": origins, "time": times})
-            order = keys.select(pl.arg_sort_by(keys.columns))[:, 0].to_numpy()
-            rows, series, origins, times = rows[order], series[order], origins[order], times[order]
-            is_same = (series[1:] == series[:-1]) & (origins[1:] == origins[:-1])
-            starts = np.flatnonzero(np.r_[True, ~is_same])
-        strides = [np.diff(times)[is_same]]
-        if repeats := int((strides[0] == 0).sum()):
-            raise repeated_forecasts(repeats, names.case)
+        *times, origin = alike([*columns, as_times(rows[names.origin or names.time], "origin")])
+        order, starts = _in_order(
+            series, _physical(origin) * bool(names.origin), _physical(times[0])
+        )
+        if order is not None:
+            rows, series, origin, times[0] = (
+                rows[order],
+                series[order],
+                origin[order],
+                times[0][order],
+            )
+        series, origin, sizes = series[starts], origin[starts], np.diff(starts, append=rows.height)
         if names.origin:
-            strides.append(_need_later(times[starts] - origins[starts], names))
+            _need_later(_physical(times[0][starts]) - _physical(origin), names)
         if history is not None:
-            *past, own = in_order(numbers[1], ticks[1], history[:, -1].to_numpy())
-            strides.append(own)
-        step = step_of(strides, names.time)
-        first, last = (
-            min(t.min(initial=times[0]) for t in ticks),
-            max(t.max(initial=times[0]) for t in ticks),
-        )
-        line = Timeline(
-            int(first) - (season + 1) * step, step, int(last - first) // step + season + 2
-        )
-        at = line.places(series[starts], origins[starts] if names.origin else times[starts] - step)
-        order, sizes = np.argsort(at), np.diff(starts, append=len(times))
-        unit, at = np.repeat(np.argsort(order), sizes), at[order]
-        horizons = line.places(series, times) - at[unit]
-        gaps = (horizons[starts + sizes - 1] - horizons[starts] >= sizes)[order]
-        added = {UNIT: unit, HORIZON: horizons}
-        if history is not None:
-            is_known = np.isfinite(past[2])
-            past = past if is_known.all() else [each[is_known] for each in past]
-            known = History(line.places(*past[:2]), past[2], line.span, season)
-            scales = known.scales(at)
-            if not np.isin(series[starts], past[0][run_starts(past[0])]).any():
+            if not np.isin(series, theirs[0][run_starts(theirs[0])]).any():
                 raise InputError(
                     f"history has none of the series in {listing(names.series)}. Check how "
                     "they are spelt."
                 )
+            seen = _physical(origin) - (names.origin is None)
+            kept = _is_past(theirs[0], _physical(times[1]), series, seen)
+            times[1], theirs, values = (
+                times[1].filter(kept),
+                [theirs[0][kept]],
+                history[:, -1].filter(kept),
+            )
+
+        calendar = Calendar.of(times)
+        ticks = calendar.ticks(times[0])
+        leads = ticks[starts] - calendar.ticks(origin)
+        strides = [np.delete(np.diff(ticks), starts[1:] - 1)]
+        if repeats := int((strides[0] == 0).sum()):
+            raise repeated_forecasts(repeats, names.case)
+        if history is not None:
+            *past, own = in_order(theirs[0], calendar.ticks(times[1]), values.to_numpy())
+            strides.append(own)
+        elif names.origin:
+            strides.append(leads.clip(1))
+        step = step_of(strides, names.time)
+        leads = (-(-leads // step)).clip(1)
+        first = ticks.min() if history is None else past[1].min(initial=ticks.min())
+        line = Timeline.of(int(first), int(ticks.max()), step, season + int(leads.max()))
+        at = line.places(series, ticks[starts]) - leads
+        horizons = (ticks - np.repeat(ticks[starts], sizes)) // step + np.repeat(leads, sizes)
+        order = np.argsort(at)
+        unit, at = np.repeat(np.argsort(order), sizes), at[order]
+        gaps = (horizons[starts + sizes - 1] - leads >= sizes)[order]
+        added = {UNIT: unit, HORIZON: horizons}
+        if history is not None:
+            known = History.of(line, *past, season=season)
+            scales = known.scales(at)
             gaps |= scales["gaps"].to_numpy()
             added |= {name: scales[name[1:]].to_numpy()[unit] for name in SCALES.values()}
             added[NAIVE] = known.naive(at, unit, horizons)
-        rows = rows.with_columns(pl.Series(name, values) for name, values in added.items())
-        return cls(rows, at // line.span, at % line.span, gaps)
+        rows = rows.with_columns(pl.Series(name, each) for name, each in added.items())
+        return cls(rows, at // line.span, at % line.span, gaps, calendar.in_words(step))
 
     def periods(self, units: Array, horizon: int) -> tuple[Array, int]:
-        """For the units of one test, `Panel.period` and its `overlap`."""
+        """For the units of one test, `Panel.period` and its `overlap`.
+
+        Origins that are nearer than half their usual spacing share a period. Its extent is that of
+        most of them, so that a few series that are a step off change nothing.
+        """
         series, origins = self.series[units], self.origins[units]
         strides = np.diff(origins)[series[1:] == series[:-1]]
-        width = int(np.median(strides)) if len(strides) else horizon
-        periods, offsets = np.divmod(origins - origins.min(), width)
-        return periods, -(-(horizon + int(offsets.max())) // width)
+        width = np.median(strides) if len(strides) else horizon
+        firsts, ordered = [origins.min()], np.sort(origins)
+        for origin in np.unique(ordered):
+            if 2 * (origin - firsts[-1]) >= width:
+                firsts.append(origin)
+        starts = np.searchsorted(ordered, firsts)
+        sizes = np.diff(starts, append=len(ordered))
+        early, late = ordered[starts + sizes // 10], ordered[starts + sizes - 1 - sizes // 10]
+        reached = np.searchsorted(early, late + horizon) - np.arange(len(firsts))
+        return np.searchsorted(firsts, origins, "right") - 1, int(reached.max())
 
 
-def _need_later(leads: Array, names: Names) -> Array:
+def _need_later(leads: Array, names: Names) -> None:
     if early := int((leads <= 0).sum()):
         raise InputError(
             f"A time in {quote(names.time)} is not after its {quote(names.origin)}, for "
             f"{early:,} of the series and origins. The origin is the last time that the model had "
             "seen: move it back, or filter those rows out."
         )
-    return leads

@@ -10,12 +10,12 @@ import polars as pl
 from polars_eval.backtests.calendar import as_times
 from polars_eval.backtests.forecasts import Forecaster, forecasters
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ColumnSet, name_of
 from polars_eval.core.distributions import central_intervals, level_of, quantile_of
 from polars_eval.core.errors import InputError, counted
-from polars_eval.core.source import Source, column_set
+from polars_eval.core.source import Source, as_list, column_set
 from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
 from polars_eval.formulas.catalog import built_in, for_users
 from polars_eval.inference.interval import interval
@@ -33,6 +33,13 @@ def _with_intervals(frame: Any, predicted: Any) -> list[Forecaster]:
             'model that has columns such as "ets-lo-80" and "ets-hi-80".'
         )
     return found
+
+
+def _with_model(frame: Any, by: Columns | None) -> list[Any]:
+    """The models of a long frame are never pooled."""
+    keys = as_list(by)
+    is_long = "model" in frame.collect_schema() and "model" not in names_of(keys, "by")
+    return [*keys, "model"] if is_long else keys
 
 
 def _intervals(model: Forecaster) -> list[float]:
@@ -55,7 +62,7 @@ def coverage(
     **options: Any,
 ) -> Chart:
     """Stated against observed coverage of each interval. Other keywords are those of `interval`."""
-    models, parts = _with_intervals(frame, predicted), []
+    models, parts, by = _with_intervals(frame, predicted), [], _with_model(frame, by)
     is_single = len(models) == 1 and not is_wide(predicted)
     layout = Layout.of(
         frame, models[0].name if is_single else [m.spread for m in models], by, facet
@@ -124,7 +131,7 @@ def forecast(
 
     A frame with no column "cutoff" has one origin.
     """
-    models, source = _with_intervals(frame, predicted), Source(frame, by)
+    models, source = _with_intervals(frame, predicted), Source(frame, _with_model(frame, by))
     has_origin = origin is not None and (
         not isinstance(origin, str) or origin != "cutoff" or origin in source.schema
     )

@@ -30,7 +30,8 @@ from polars_eval.core.columns import ModelColumns, as_expr, name_of, named
 from polars_eval.core.distributions import central_intervals
 from polars_eval.core.errors import counted, quote, shown
 from polars_eval.core.files import IntoPath, write_text
-from polars_eval.core.source import as_list
+from polars_eval.core.lists import is_list
+from polars_eval.core.source import Source, as_list
 from polars_eval.formulas.catalog import for_users
 from polars_eval.formulas.definition import SHARED, MetricSpec
 from polars_eval.gates.verdict import Verdict
@@ -88,6 +89,11 @@ class Report:
     def _groups(self) -> list[str]:
         return keys_of(self.board, "model")
 
+    @property
+    def _has_lists(self) -> bool:
+        is_unranked = self.options.get("missing") == "unranked"
+        return is_unranked or is_list(Source(self.frame).take(self.actual, "actual"))
+
     def _first(self, count: int) -> tuple[pl.DataFrame, Any, Any]:
         """The frame, `actual` and `predicted` of the best few models."""
         names = ranked(self.board, self.metric)[:count]
@@ -130,7 +136,7 @@ class Report:
         kind, every = self.metric.definition.kind, (self.frame, self.actual, self.predicted)
         own = {k: v for k, v in self.options.items() if k in ("weight", "missing")}
         own |= {"by": self.model, "guard": "quiet"}
-        if kind == "marks":
+        if kind in ("marks", "relevance") or self._has_lists:
             return
         given = as_list(self.predicted)
         if any(isinstance(model, ModelColumns) for model in given):
@@ -141,7 +147,7 @@ class Report:
             ):
                 yield forecasts.coverage(*every, **own)
             return
-        if kind in ("numbers", "relevance"):
+        if kind == "numbers":
             yield errors.actual_vs_predicted(*self._first(_PANELS), **own)
             yield errors.residuals(*self._first(_PANELS), **own)
             return

@@ -92,7 +92,9 @@ quantile = click.option(
     help="In place of --predicted: each predicted quantile, as in 0.9=high.",
 )
 missing = click.option(
-    "--missing", type=click.Choice(["flag", "drop"]), help="For rows with a null or NaN."
+    "--missing",
+    type=click.Choice(["flag", "drop", "unranked"]),
+    help="For rows with a null or NaN.",
 )
 allow = click.option("--allow", metavar="FLAG", multiple=True, help="Do not report this flag.")
 option = click.option(
@@ -122,7 +124,9 @@ _shared = together(
     click.option(
         "--cutoff", metavar="NUMBER", callback=_cutoff, help="Scores from here up are positive."
     ),
-    click.option("--average", type=click.Choice(["macro", "weighted", "micro", "hand_till"])),
+    click.option(
+        "--average", type=click.Choice(["macro", "weighted", "micro", "samples", "hand_till"])
+    ),
     column("--weight", "Case weights."),
     missing,
     click.option("--task", type=click.Choice(["classification", "regression"])),

@@ -32,13 +32,17 @@ def per_class(plan: Plan) -> Plan:
     metric = model.metrics[0]
     waives = (*metric.definition.waives, "unknown_positive")
     definition = replace(metric.definition, waives=waives)
+    classes, dtype = list(model.predicted.labels), plan.actual.dtype
+    if isinstance(dtype, pl.Enum):
+        places = {label: place for place, label in enumerate(dtype.categories)}
+        classes.sort(key=lambda label: places.get(label, len(places)))
     models = [
         Model(
             label,
             model.predicted,
             [MetricSpec(definition, metric.name, {**metric.options, "positive": label})],
         )
-        for label in model.predicted.labels
+        for label in classes
     ]
     return replace(plan, models=models, model_column="class")
 

@@ -44,6 +44,11 @@ class Classified(Family):
         actual.need_labels("actual")
         self.labels = {"actual": actual}
         self.positive = self.options.get("positive")
+        if self.options.get("average") == "samples":
+            raise InputError(
+                f'average="samples" is for lists of labels, and column {quote(actual.name)} has '
+                'one label a row. Use "macro", "weighted" or "micro".'
+            )
         if self.column_set:
             self.place = labels.position(actual, self.column_set.labels, "predicted")
 
@@ -51,7 +56,7 @@ class Classified(Family):
         return labels.equals(self.labels[role], 1 if self.positive is None else self.positive)
 
     def positive_column(self, classes: ColumnSet) -> Column:
-        same = labels.as_text if self.columns["actual"].is_text else labels.as_number
+        same = labels.as_text if self.labels["actual"].is_text else labels.as_number
         positive = 1 if self.positive is None else self.positive
         for label, column in zip(classes.labels, classes.columns, strict=True):
             if same(label) == same(positive):
@@ -68,6 +73,8 @@ class Classified(Family):
     @property
     def all_classes(self) -> str:
         """Ends a sentence with the way, if there is one, to have this metric cover every class."""
+        if self.metric.definition.ranks_list:
+            return ', or for grades of relevance pass missing="unranked".'
         if self.metric.definition.multiclass is None:
             return ""
         return ", or to cover all classes give predicted as {class: column}."

@@ -30,8 +30,12 @@ def _shared_levels(name: str, models: Sequence[Any], option: str) -> list[float]
     if not given:
         example = "0.8" if option == "nominal" else "[0.1, 0.5, 0.9]"
         raise InputError(f"{name} of samples needs {option}, as in {option}={example}.")
-    if not (shared := set.intersection(*given)):
-        raise InputError(f"These models have no quantile in common, so {name} cannot compare them.")
+    shared = set.intersection(*given)
+    if not shared or (shared == {0.5} and any(len(each) > 1 for each in given)):
+        raise InputError(
+            f"These models have no interval in common, so {name} cannot compare them. Give them the "
+            "same levels, or name point metrics."
+        )
     return sorted(shared)
 
 

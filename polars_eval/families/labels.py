@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_eval.core import labels
 from polars_eval.core.columns import Column
-from polars_eval.core.errors import is_number
+from polars_eval.core.errors import InputError, is_number
 from polars_eval.families import codings
 from polars_eval.families.classified import Classified
 from polars_eval.formulas.counts import (
@@ -49,6 +49,8 @@ class Labels(Classified):
 
     #: The classes from the lowest to the highest, where they have an order.
     order: Sequence[Any] | None = None
+    #: For a metric that reads no actuals, these are the classes whose sizes decide its noise.
+    _calls: pl.Expr | None = None
 
     @classmethod
     def roles_for(cls, options: Mapping[str, Any]) -> Sequence[Role]:
@@ -79,10 +81,15 @@ class Labels(Classified):
 
         boolean = all(column.dtype == pl.Boolean for column in self.labels.values())
         open_set = definition.multiclass == "direct" or options.get("average") is not None
+        if "costs" in self.metric.options and definition.built_in:
+            if boolean or (self.positive, cutoff) != (None, None):
+                raise InputError("costs is for many classes. For two, give cost_fp and cost_fn.")
+            open_set = True
         self.two_class = not open_set or boolean or (self.positive, cutoff) != (None, None)
         if self.two_class:
             self.actual = self.is_positive("actual")
             self.predicted = self.is_positive("predicted") if called is None else called
+            self._calls = self.predicted if definition.ignores_actual else None
             return
         self.order = options.get("order")
         if self.order is None and options.get("weighting") and isinstance(actual.dtype, pl.Enum):
@@ -93,6 +100,13 @@ class Labels(Classified):
             else labels.position(column, self.order, "order")
             for column in self.labels.values()
         )
+
+    def is_positive(self, role: str) -> pl.Expr:
+        return super().is_positive(role) if self._calls is None else self._calls
+
+    @property
+    def matches(self) -> pl.Expr:
+        return self.actual == self.predicted
 
     def _read_predicted(self) -> pl.Expr | None:
         """Takes `predicted` as labels, or gives it back if it says "is the positive class"."""

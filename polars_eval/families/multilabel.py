@@ -179,7 +179,7 @@ class LabelSets(Family):
                 + (
                     fix
                     if definition.multiclass == "average"
-                    else f"{definition.name} takes one label a row: use f_score, jaccard, accuracy or hamming_loss."
+                    else f"{definition.name} takes one label a row: use f_score or hamming_loss."
                 )
             )
         return (
@@ -209,7 +209,7 @@ class LabelScores(Scores):
 
     @classmethod
     def serves(cls, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet) -> bool:
-        is_of_scores = issubclass(metric.definition.family, Scores)
+        is_of_scores = issubclass(metric.definition.family, Scores) and metric.definition.listed
         return is_of_scores and lists.is_list(actual) and not metric.definition.ranks_list
 
     def read(self) -> None:

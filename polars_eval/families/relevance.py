@@ -77,7 +77,7 @@ class Relevance(Family):
 
 
 class RankedLists(Family):
-    """Each row is a query: a list of its relevant items, and an ordered list of recommended ones."""
+    """Each row is a query: its relevant items, and an ordered list of recommended ones."""
 
     is_defined: pl.Expr | None = None
 

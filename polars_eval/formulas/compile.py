@@ -12,7 +12,7 @@ from polars_eval.core.columns import Column, ColumnSet, Fault
 from polars_eval.core.errors import InputError, quote
 from polars_eval.formulas.counts import Confusion, cases_of, from_counts
 from polars_eval.formulas.definition import Definition, MetricSpec
-from polars_eval.formulas.family import Family
+from polars_eval.formulas.family import VARIANTS, Family
 from polars_eval.formulas.inputs import own_term
 from polars_eval.formulas.rules import BuiltIn, Rule, is_derived
 from polars_eval.statistics.base import Statistic
@@ -97,7 +97,8 @@ def apply_formula(
     metric: MetricSpec, actual: Column, predicted: Column | ColumnSet, registry: Registry
 ) -> tuple[Family, pl.Expr, tuple[Statistic, ...]]:
     """The inputs, the formula's result, and the statistics that it reads."""
-    x = metric.definition.family(metric, actual, predicted, Requests(registry))
+    variants = (each for each in VARIANTS if each.serves(metric, actual, predicted))
+    x = next(variants, metric.definition.family)(metric, actual, predicted, Requests(registry))
     raw = x.evaluate()
     if not isinstance(raw, pl.Expr):
         name = metric.definition.name
@@ -117,7 +118,7 @@ def conditions(x: Family, *, nulling_only: bool = False) -> Iterator[tuple[Rule,
     Those that null the value come first, and among them those that others follow from.
     """
     definition = x.metric.definition
-    every = [*x.standard_rules(), *definition.rules, *x.metric.advice]
+    every = [*x.standard_rules(), *x.own_rules(), *x.metric.advice]
     for rule in sorted(every, key=lambda rule: (rule.keeps_value, is_derived(rule))):
         if rule.flag in definition.waives or (nulling_only and rule.keeps_value):
             continue

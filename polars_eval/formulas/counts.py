@@ -118,7 +118,7 @@ class ClassConfusion(Confusion):
         return self.classes.list.agg(term(self.each).max())
 
 
-def _of_one_class(metric: MetricSpec) -> Term:
+def of_one_class(metric: MetricSpec) -> Term:
     definition, arguments = metric.definition, metric.arguments
 
     def term(c: Confusion) -> pl.Expr:
@@ -130,7 +130,7 @@ def _of_one_class(metric: MetricSpec) -> Term:
 
 def averaged_term(metric: MetricSpec) -> Term | None:
     """What each class adds to a macro or weighted average."""
-    term = _of_one_class(metric)
+    term = of_one_class(metric)
 
     def weighed(c: Confusion) -> pl.Expr:
         return pl.when(c.tp + c.fn > 0).then(term(c) * (c.tp + c.fn)).otherwise(0.0)
@@ -140,7 +140,7 @@ def averaged_term(metric: MetricSpec) -> Term | None:
 
 def from_counts(metric: MetricSpec, counts: Confusion) -> pl.Expr:
     """A label metric's formula, averaged over the classes if that was asked for."""
-    term, average = _of_one_class(metric), metric.options.get("average")
+    term, average = of_one_class(metric), metric.options.get("average")
     if average is None:
         return term(counts)
     if (added := averaged_term(metric)) is None:

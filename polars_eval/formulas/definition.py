@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, quote, suggest
-from polars_eval.core.labels import plain
+from polars_eval.core.labels import as_text, plain
 from polars_eval.formulas.family import Family, Holds
 from polars_eval.formulas.rules import BuiltIn, Rule
 
@@ -60,6 +60,8 @@ class Definition:
     counts_matches: bool = False
     #: Whether it judges one ranked list, so that pooling several is seldom meant.
     ranks_list: bool = False
+    #: Its formula for lists of labels, where that is no average over them.
+    of_sets: Callable[[Any], pl.Expr] | None = None
     #: The best value, where the direction is "zero".
     target: float = 0.0
     #: The option that states it, where a call does.
@@ -111,7 +113,7 @@ class Definition:
         first = ["missing_values", "infinite_values", "negative_weights", "no_rows"]
         own = [rule.flag for rule in self.rules if not (isinstance(rule, BuiltIn) and rule.advice)]
         last = [*self.family.possible_flags(self), "out_of_domain", "zero_denominator"]
-        return list(dict.fromkeys([*first, *own, *last]))
+        return [flag for flag in dict.fromkeys([*first, *own, *last]) if flag not in self.waives]
 
     @property
     def better(self) -> str:
@@ -190,6 +192,8 @@ class MetricSpec:
         for name, value in sorted(self.options.items()):
             if isinstance(value, Column):
                 settings[name] = value.name
+            elif isinstance(value, Mapping):
+                settings[name] = _nested(value, name)
             elif isinstance(value, Iterable) and not isinstance(value, str):
                 settings[name] = [plain(each, name) for each in value]
             elif name not in own or value != own[name].default:
@@ -241,10 +245,22 @@ class Metric:
     options: Mapping[str, Any]
 
 
+def _nested(value: Any, name: str) -> Any:
+    """As JSON would give it back."""
+    if not isinstance(value, Mapping):
+        return plain(value, name)
+    return {as_text(plain(key, name)): _nested(each, name) for key, each in value.items()}
+
+
 def _checked(definition: Definition, options: dict[str, Any]) -> dict[str, Any]:
-    need_choice("missing", options.get("missing", "flag"), ["flag", "drop"])
+    need_choice("missing", options.get("missing", "flag"), ["flag", "drop", "unranked"])
+    if options.get("missing") == "unranked" and not definition.ranks_list:
+        raise InputError(
+            'missing="unranked" is for metrics of ranked lists, such as ndcg, and '
+            f'{definition.name} is not one. Give it its own, with pe.metric(..., missing="drop").'
+        )
     if "average" in options:
-        averages = ["macro", "weighted", "micro", *definition.averages]
+        averages = ["macro", "weighted", "micro", "samples", *definition.averages]
         need_choice("average", options["average"], averages)
     if "positive" in options:
         options["positive"] = plain(options["positive"], "positive")

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 #: By `kind`.
 FAMILIES: dict[str, type[Family]] = {}
+#: Those that take over a metric of another family, for some columns or options.
+VARIANTS: list[type[Family]] = []
 Holds = Literal["number", "label", "time"]
 
 
@@ -107,6 +109,8 @@ class Family:
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             FAMILIES[cls.kind] = cls
+        if "serves" in vars(cls):
+            VARIANTS.append(cls)
 
     def __init__(
         self, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet, requests: Requests
@@ -150,6 +154,11 @@ class Family:
         return cls.flags
 
     @classmethod
+    def serves(cls, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet) -> bool:
+        """Whether it takes the place of the metric's own family."""
+        return False
+
+    @classmethod
     def settled(cls, metric: MetricSpec, models: Sequence[Any]) -> MetricSpec:
         """With the options whose defaults follow from the models, as a caller names them."""
         return metric
@@ -157,7 +166,8 @@ class Family:
     def model_columns(self, predicted: Column | ColumnSet) -> Mapping[str, Column]:
         roles = self.model_roles()
         if isinstance(predicted, ColumnSet) and predicted.form != "classes":
-            predicted = quantile_of(predicted, 0.5, self.metric.definition.name)
+            level = self.options.get("quantile", 0.5)
+            predicted = quantile_of(predicted, level, self.metric.definition.name)
         if isinstance(predicted, Column) and len(roles) == 1:
             return {roles[0]: predicted}
         if isinstance(predicted, ColumnSet) and set(predicted.labels) == set(roles):
@@ -198,6 +208,9 @@ class Family:
         yield rules.NO_ROWS
         if "weight" in self.columns:
             yield from (rules.HEAVY_WEIGHTS, rules.LIGHT_WEIGHTS)
+
+    def own_rules(self) -> Sequence[Rule]:
+        return self.metric.definition.rules
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         """Rules to beat, likeliest first. `best` finds the metric's best constant in each group."""

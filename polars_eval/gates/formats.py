@@ -44,8 +44,8 @@ SHARED = {
     "weight": _TEXT,
     "positive": _kind("a label", "string", "number", "boolean"),
     "cutoff": _kind("a number or a column", "number", "string"),
-    "average": _choice("macro", "weighted", "micro", "hand_till"),
-    "missing": _choice("flag", "drop"),
+    "average": _choice("macro", "weighted", "micro", "samples", "hand_till"),
+    "missing": _choice("flag", "drop", "unranked"),
 }
 #: Keys of a gate that may stand at the top, as the default of all.
 DEFAULTS = {
@@ -84,7 +84,9 @@ OWN = {
 
 
 def gate_schema() -> dict[str, Any]:
-    option = _kind("a number, text or a list", "number", "string", "boolean", "array")
+    option = _kind(
+        "a number, text, a list or a table", "number", "string", "boolean", "array", "object"
+    )
     own = {name for definition in DEFINITIONS.values() for name in definition.own}
     options = dict.fromkeys(sorted(own - GATE_KEYS), option)
     gate = _table("a [[gate]] table", {**OWN, **SHARED, **options})

@@ -30,6 +30,7 @@ ADVICE = (
     *("no_interval", "pooled_lists", "pooled_models", "repeated_ids", "binary_actuals"),
     *("label_codes", "scores_as_labels", "cutoff_scale", "below_chance", "id_feature"),
     "shared_scale",
+    "whole_list",
 )
 #: Flags of cutoffs and intervals, which no single metric lists.
 OTHER_FLAGS = (
@@ -42,6 +43,8 @@ OTHER_FLAGS = (
     "few_origins",
     "dropped_forecasts",
     "no_reference",
+    "undefined_naive",
+    "single_rows",
 )
 FINDING = {
     "metric": pl.String,

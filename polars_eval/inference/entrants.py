@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.families.labels import Labels
+from polars_eval.families.multilabel import LabelSets
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.estimates import Estimates, Method
 from polars_eval.inference.noise import Noise
@@ -52,8 +53,8 @@ class Predictor:
     @cached_property
     def matches(self) -> Array:
         x = self.samples.compiled.inputs
-        assert isinstance(x, Labels)
-        return self.samples.column(x.actual == x.predicted)
+        assert isinstance(x, Labels | LabelSets)
+        return self.samples.column(x.matches)
 
 
 @dataclass(frozen=True)

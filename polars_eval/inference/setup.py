@@ -12,6 +12,7 @@ from polars_eval.core.errors import need_choice, need_count, need_number
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source
 from polars_eval.core.types import IntoColumn, WeightKind
+from polars_eval.families.relevance import RankedLists
 from polars_eval.formulas.compile import Check, CompiledMetric
 from polars_eval.guards.report import own_check
 from polars_eval.inference.bootstrap import Draws
@@ -82,7 +83,10 @@ class InferenceSetup:
 
     def pooled_lists(self, compiled: CompiledMetric) -> Check | None:
         """Advice, where clusters look like lists that were meant to be ranked each on its own."""
-        if not (self.cluster and self.cluster != self.order and compiled.definition.ranks_list):
+        is_one_list = compiled.definition.ranks_list and not isinstance(
+            compiled.inputs, RankedLists
+        )
+        if not (self.cluster and self.cluster != self.order and is_one_list):
             return None
         return own_check(
             compiled.metric.name,

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import inf
-from typing import Literal
-
 import polars as pl
 
-from polars_eval.core.errors import InputError, need_choice, need_number
-from polars_eval.core.types import Label
-from polars_eval.families.labels import CLASS_IMBALANCE, Labels, absent_class
+from polars_eval.core.errors import need_number
+from polars_eval.families.labels import CLASS_IMBALANCE
+from polars_eval.families.multilabel import LabelSets
 from polars_eval.formulas.catalog import define
-from polars_eval.formulas.counts import ClassConfusion, Confusion
-from polars_eval.formulas.rules import not_negative, out_of_domain
+from polars_eval.formulas.counts import Confusion, proportion
 
 SHARE = (0, 1)
 
@@ -25,6 +20,7 @@ SHARE = (0, 1)
     multiclass="direct",
     rules=[CLASS_IMBALANCE],
     counts_matches=True,
+    of_sets=lambda x: proportion(x.count(x.matches, "right"), x.count(~x.matches, "wrong")),
     notation="correct / all",
     elsewhere=("accuracy_score", "accuracy"),
     example=(0.625, {}),
@@ -32,9 +28,32 @@ SHARE = (0, 1)
 def accuracy(c: Confusion) -> pl.Expr:
     """The share of cases labelled rightly.
 
-    It misleads when one class dominates: compare it with `naive_accuracy`.
+    It misleads when one class dominates: compare it with `naive_accuracy`. Lists of labels must
+    match exactly.
     """
     return c.proportion(c.sum_classes(lambda k: k.tp), c.sum_classes(lambda k: k.fn))
+
+
+def _wrong_labels(x: LabelSets) -> pl.Expr:
+    return x.mean(x.of_rows.fp + x.of_rows.fn, "wrong labels") / x.label_count
+
+
+@define(
+    "labels",
+    "lower",
+    range=SHARE,
+    multiclass="direct",
+    of_sets=_wrong_labels,
+    notation="wrong / all; for lists, (FP + FN) / (rows × labels)",
+    elsewhere=("hamming_loss", ""),
+    example=(0.375, {}),
+)
+def hamming_loss(c: Confusion) -> pl.Expr:
+    """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
+
+    For lists, the labels are those of their Enum or of the scores; or else those seen in the group.
+    """
+    return c.proportion(c.sum_classes(lambda k: k.fn), c.sum_classes(lambda k: k.tp))
 
 
 @define(
@@ -155,127 +174,6 @@ def f_score(c: Confusion, *, beta: float = 1.0) -> pl.Expr:
     return (1 + square) * c.tp / ((1 + square) * c.tp + square * c.fn + c.fp)
 
 
-def _shares(c: Confusion) -> Confusion:
-    """Cells as shares of the whole, so that products of them cannot overflow."""
-    return Confusion(c.tp / c.total, c.fp / c.total, c.fn / c.total, c.tn / c.total)
-
-
-def _agreement(c: Confusion) -> pl.Expr:
-    c = _shares(c)
-    return c.tp * c.tn - c.fp * c.fn
-
-
-def _chance(c: Confusion, first: str, second: str) -> pl.Expr:
-    """The chance that a draw from each of two columns gives this class, and then another."""
-    inside = {"actual": c.tp + c.fn, "predicted": c.tp + c.fp}[first]
-    outside = {"actual": c.fp + c.tn, "predicted": c.fn + c.tn}[second]
-    return inside / c.total * (outside / c.total)
-
-
-@define(
-    "labels",
-    "higher",
-    range=(-1, 1),
-    multiclass="direct",
-    chance=0.0,
-    notation="(TP·TN − FP·FN) / √((TP + FP)(TP + FN)(TN + FP)(TN + FN))",
-    elsewhere=("matthews_corrcoef", "mcc"),
-    example=(0.2582, {}),
-)
-def mcc(c: Confusion) -> pl.Expr:
-    """Matthews correlation between the actual and the predicted labels: 0 is chance.
-
-    Choose it for one figure that all four cells affect. It is undefined when either column has one
-    class.
-    """
-    actual = c.sum_classes(lambda k: _chance(k, "actual", "actual"))
-    predicted = c.sum_classes(lambda k: _chance(k, "predicted", "predicted"))
-    return c.sum_classes(_agreement) / (actual * predicted).sqrt()
-
-
-@define(
-    "labels",
-    "higher",
-    range=SHARE,
-    multiclass="direct",
-    rules=[absent_class(sensitivity)],
-    notation="mean sensitivity over the classes",
-    elsewhere=("balanced_accuracy_score", "bal_accuracy"),
-    example=(0.6333, {}),
-)
-def balanced_accuracy(c: Confusion) -> pl.Expr:
-    """The mean of each class's sensitivity.
-
-    Choose it when rare classes matter as much as common ones. A class that is predicted but never
-    occurs counts as 0.
-    """
-    return c.mean_classes(sensitivity)
-
-
-def _unordered(x: Labels, role: str) -> pl.Expr | None:
-    return None if x.order is None else getattr(x, role).is_null()
-
-
-def _expected_distance(c: ClassConfusion, power: int) -> pl.Expr:
-    """The mean distance between independent draws from the two columns."""
-    each = c.each
-    place = pl.element().struct.field("label").cast(pl.Float64)
-    actual, predicted = (each.tp + each.fn) / each.total, (each.tp + each.fp) / each.total
-    if power == 1:
-        below = actual.cum_sum(), predicted.cum_sum()
-        across = below[0] * (1 - below[1]) + below[1] * (1 - below[0])
-        return c.classes.list.agg((across * (place.shift(-1) - place)).sum())
-    place = place - place.first()
-    means = (actual * place).sum(), (predicted * place).sum()
-    spread = actual * (place - means[0]) ** 2 + predicted * (place - means[1]) ** 2
-    return c.classes.list.agg(spread.sum() + (means[0] - means[1]) ** 2)
-
-
-@define(
-    "labels",
-    "higher",
-    range=(-1, 1),
-    multiclass="direct",
-    rules=[
-        out_of_domain(
-            role,
-            lambda x, role=role: _unordered(x, role),  # type: ignore[misc]
-            "has a label that is not in order",
-            "List every class in order=[...].",
-        )
-        for role in ("actual", "predicted")
-    ],
-    notation="1 − disagreement / disagreement by chance",
-    elsewhere=("cohen_kappa_score", "kap"),
-    example=(0.25, {}),
-)
-def cohen_kappa(
-    c: Confusion,
-    *,
-    weighting: Literal["linear", "quadratic"] | None = None,
-    order: Sequence[Label] | None = None,
-) -> pl.Expr:
-    """Agreement beyond what the class frequencies would give by chance.
-
-    For ordered classes, `weighting` makes a near miss cost less. Distances are between integer
-    labels, or between places in `order` or in an Enum. It is undefined when both columns hold one
-    and the same class.
-    """
-    need_choice("weighting", weighting, [None, "linear", "quadratic"])
-    if weighting is None or not isinstance(c, ClassConfusion):
-        chance = c.sum_classes(lambda k: _chance(k, "actual", "predicted"))
-        return c.sum_classes(_agreement) / chance
-    x: Labels = c.inputs
-    if x.labels["actual"].is_text and x.order is None:
-        raise InputError(
-            "A weighted cohen_kappa needs the order of text labels. Pass order=[...] from the "
-            "lowest class to the highest, or cast the actuals to an Enum."
-        )
-    power = 1 if weighting == "linear" else 2
-    distance = (x.actual.cast(pl.Float64) - x.predicted.cast(pl.Float64)).abs() ** power
-    return 1 - x.mean(distance.fill_null(0.0), "distance") / _expected_distance(c, power)
-
-
 @define(
     "labels",
     "higher",
@@ -357,29 +255,3 @@ def selection_rate(c: Confusion) -> pl.Expr:
     It does not read `actual`, so cases without a label count too.
     """
     return c.proportion(c.tp + c.fp, c.fn + c.tn)
-
-
-@define(
-    "labels",
-    "lower",
-    range=(0, inf),
-    columns=["cost_fp", "cost_fn"],
-    rules=[
-        not_negative(role, "Give each error's cost relative to the right call, as 0 or more.")
-        for role in ("cost_fp", "cost_fn")
-    ],
-    notation="(cost_fp·FP + cost_fn·FN) / all",
-    example=(1.5, {"cost_fp": 1, "cost_fn": 10}),
-)
-def cost(
-    c: Confusion, *, cost_fp: float | pl.Expr = 1.0, cost_fn: float | pl.Expr = 1.0
-) -> pl.Expr:
-    """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
-
-    Each is a number or a column. Choose it whenever the costs are known, even roughly.
-    """
-    alarms, misses = (
-        c.priced(cell, price if isinstance(price, pl.Expr) else need_number(name, price, 0))
-        for cell, name, price in [("fp", "cost_fp", cost_fp), ("fn", "cost_fn", cost_fn)]
-    )
-    return (alarms + misses) / c.total

@@ -6,6 +6,7 @@ from math import inf
 
 import polars as pl
 
+from polars_eval.core.errors import InputError, need_count
 from polars_eval.families.scores import CLIPPED, EPSILON, Probabilities
 from polars_eval.formulas.catalog import define
 
@@ -62,3 +63,30 @@ def calibration_error(x: Probabilities, *, bins: int = 10) -> pl.Expr:
     """
     gaps = x.binned_sums(x.error, x.bin(bins), bins, "error")
     return gaps.list.agg(pl.element().abs().sum()) / x.total
+
+
+@define(
+    "probabilities",
+    "higher",
+    range=(0, 1),
+    multiclass="direct",
+    waives=["not_probabilities"],
+    notation="share whose class is among the top scores",
+    elsewhere=("top_k_accuracy_score", ""),
+)
+def top_k_accuracy(x: Probabilities, *, top: int = 2) -> pl.Expr:
+    """The share of cases whose class is among their `top` highest scores.
+
+    Give `predicted` as {class: column}; the scores need not be probabilities. Classes that tie
+    share their places.
+    """
+    if x.column_set is None or x.two_class:
+        raise InputError(
+            "top_k_accuracy ranks all classes. Give predicted as {class: column}, without positive."
+        )
+    others = x.column_set.array - x.hit
+    above, tied = (
+        others.arr.eval(each).arr.sum().cast(pl.Float64)
+        for each in (pl.element() > 0, pl.element() == 0)
+    )
+    return x.mean(((need_count("top", top) - above) / tied).clip(0, 1), "in the top")

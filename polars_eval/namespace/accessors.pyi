@@ -51,7 +51,8 @@ class ExprEval:
     ) -> pl.Expr:
         """The share of cases labelled rightly.
 
-        It misleads when one class dominates: compare it with `naive_accuracy`."""
+        It misleads when one class dominates: compare it with `naive_accuracy`. Lists of labels must
+        match exactly."""
     def adjusted_r2(
         self,
         predicted: Prediction,
@@ -161,6 +162,7 @@ class ExprEval:
         *,
         cost_fp: float | IntoColumn = 1.0,
         cost_fn: float | IntoColumn = 1.0,
+        costs: Mapping[Any, Mapping[Any, float]] | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -168,7 +170,8 @@ class ExprEval:
     ) -> pl.Expr:
         """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
-        Each is a number or a column. Choose it whenever the costs are known, even roughly."""
+        Each is a number or a column. Choose it whenever the costs are known, even roughly. For many
+        classes, give `costs` as {actual: {predicted: cost}}; a right call is free unless it is listed."""
     def coverage(
         self,
         predicted: Prediction,
@@ -246,6 +249,18 @@ class ExprEval:
         """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
         It is undefined with one class."""
+    def hamming_loss(
+        self,
+        predicted: Prediction,
+        *,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
+
+        For lists, the labels are those of their Enum or of the scores; or else those seen in the group."""
     def hit_rate(
         self,
         predicted: Prediction,
@@ -621,6 +636,19 @@ class ExprEval:
         """The share of negatives that are left alone.
 
         Read it beside `sensitivity`. It is undefined without negatives."""
+    def top_k_accuracy(
+        self,
+        predicted: Prediction,
+        *,
+        top: int = 2,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The share of cases whose class is among their `top` highest scores.
+
+        Give `predicted` as {class: column}; the scores need not be probabilities. Classes that tie
+        share their places."""
     def tweedie_deviance(
         self,
         predicted: Prediction,
@@ -684,7 +712,8 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The share of cases labelled rightly.
 
-        It misleads when one class dominates: compare it with `naive_accuracy`."""
+        It misleads when one class dominates: compare it with `naive_accuracy`. Lists of labels must
+        match exactly."""
     def adjusted_r2(
         self,
         actual: IntoColumn,
@@ -955,6 +984,7 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """A row for each class against the rest: the groups, `class`, `support`, `metrics`, `flags`.
 
+        With scores for each class, `metrics` may also have `roc_auc` and `average_precision`.
         `support` is the class's number of actuals, or their weight. A flagged group has one row of
         nulls."""
     def cohen_kappa(
@@ -1049,6 +1079,7 @@ class FrameEval(Generic[Frame]):
         per_weight: IntoColumn | None = None,
         cost_fp: float | IntoColumn = 1.0,
         cost_fn: float | IntoColumn = 1.0,
+        costs: Mapping[Any, Mapping[Any, float]] | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
@@ -1058,7 +1089,8 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
-        Each is a number or a column. Choose it whenever the costs are known, even roughly."""
+        Each is a number or a column. Choose it whenever the costs are known, even roughly. For many
+        classes, give `costs` as {actual: {predicted: cost}}; a right call is free unless it is listed."""
     def coverage(
         self,
         actual: IntoColumn,
@@ -1366,6 +1398,24 @@ class FrameEval(Generic[Frame]):
         """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
         It is undefined with one class."""
+    def hamming_loss(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
+
+        For lists, the labels are those of their Enum or of the scores; or else those seen in the group."""
     def hit_rate(
         self,
         actual: IntoColumn,
@@ -2236,6 +2286,25 @@ class FrameEval(Generic[Frame]):
         Sums and counts are exact. Scores are binned, with `resolution` bins, a power of two, for each
         doubling of their distance from 0 or, above 0.5, from 1. A gate file as `spec`, in place of the
         columns and metrics, keeps all that its gates need. A lazy frame is read now."""
+    def top_k_accuracy(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        top: int = 2,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The share of cases whose class is among their `top` highest scores.
+
+        Give `predicted` as {class: column}; the scores need not be probabilities. Classes that tie
+        share their places."""
     def tweedie_deviance(
         self,
         actual: IntoColumn,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -151,13 +152,15 @@ def kfold(
     return added(frame, source, "fold", work, pl.Int64())
 
 
-def _before_gap(order: Column, gap: int | str) -> Callable[[pl.Expr], pl.Expr]:
+def _before_gap(order: Column, gap: int | str | datetime.timedelta) -> Callable[[pl.Expr], pl.Expr]:
     """From which rows are tested, those whose `time` is more than the gap before all of them."""
+    if isinstance(gap, datetime.timedelta):
+        gap = f"{gap // datetime.timedelta(microseconds=1)}us"
     if not isinstance(gap, str):
         steps, count = pl.col("time").rank("dense").cast(pl.Int64), need_count("gap", gap, 0)
         return lambda tested: steps < steps.filter(tested).min() - count
     if order.dtype not in (pl.Date, pl.Datetime) or not re.fullmatch(
-        r"(\d+(ms|mo|[smhdwqy]))+", gap
+        r"(\d+(us|ms|mo|[smhdwqy]))+", gap
     ):
         raise InputError(
             f'gap is a number of times, or for dates a duration such as "7d"; here it is '

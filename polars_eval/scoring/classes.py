@@ -8,16 +8,21 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.core.columns import ColumnSet
 from polars_eval.core.errors import InputError, counted
+from polars_eval.core.labels import as_number, as_text
+from polars_eval.core.lists import is_list, item_of
 from polars_eval.core.source import Source, at_collect
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.families.labels import Labels
+from polars_eval.families.multilabel import LabelSets
+from polars_eval.families.scores import Scores
 from polars_eval.formulas.catalog import Metrics, resolve, unlisted
 from polars_eval.formulas.compile import CompiledMetric, of_counts
 from polars_eval.formulas.counts import CELLS, ClassConfusion, Confusion
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import Policy, flag_list
-from polars_eval.scoring.plan import MODEL_COLUMN, Compiled, Plan, make_plan
+from polars_eval.scoring.plan import MODEL_COLUMN, Compiled, Model, Plan, make_plan
 from polars_eval.scoring.score import reported
 from polars_eval.statistics.table import attach
 
@@ -47,12 +52,19 @@ def _plan(source: Source, name: str, actual: Any, predicted: Any, options: Any) 
 
 
 def _labels(compiled: CompiledMetric) -> Labels:
-    assert isinstance(compiled.inputs, Labels)
+    if not isinstance(compiled.inputs, Labels):
+        raise InputError("A confusion matrix takes one label a row. For lists, use class_report.")
     return compiled.inputs
 
 
 def _label_type(plan: Plan) -> pl.DataType | None:
     """The type to give labels back in, where it holds them all."""
+    if is_list(plan.actual):
+        inner = item_of(plan.actual).dtype
+        same = all(
+            is_list(m.predicted) and item_of(m.columns[0]).dtype == inner for m in plan.models
+        )
+        return inner if same and inner != pl.Null else None
     inputs = [_labels(compiled[0]) for compiled in plan.compiled]
     if any(x.two_class for x in inputs):
         named = any(x.positive is not None for x in inputs)
@@ -65,6 +77,13 @@ def _restore(label: pl.Expr, dtype: pl.DataType | None) -> pl.Expr:
     if dtype is None:
         return label
     return label.cast(dtype, wrap_numerical=dtype.is_integer())
+
+
+def _order(plan: Plan, label: pl.Expr, dtype: pl.DataType) -> list[pl.Expr]:
+    """What sorts labels of that type: as in the actuals' Enum, and any others after."""
+    own = item_of(plan.actual).dtype if is_list(plan.actual) else plan.actual.dtype
+    is_ordered = isinstance(own, pl.Enum) and dtype == pl.String
+    return [label.cast(own, strict=False), label] if is_ordered else [label]
 
 
 def _few_enough(most: int, classes: pl.DataFrame) -> pl.DataFrame:
@@ -140,7 +159,9 @@ def counted_pairs(
         classes = pl.LazyFrame({"actual": [False, True]}).select(_restore(pl.col("actual"), dtype))
     else:
         seen = pl.concat([cells.select("actual"), cells.select(actual="predicted")])
-        classes = seen.drop_nulls().unique().sort("actual")
+        classes = seen.drop_nulls().unique()
+        order = _order(plan, pl.col("actual"), classes.collect_schema()["actual"])
+        classes = classes.sort(order, nulls_last=True)
         classes = at_collect(classes, partial(_few_enough, most_classes))
     for role in ("actual", "predicted"):
         groups = groups.join(
@@ -150,6 +171,29 @@ def counted_pairs(
     count = pl.when("valid").then(pl.col("count").fill_null(0))
     table = table.select(*plan.named_groups(), "actual", "predicted", count, "flags")
     return source.like(frame, table if flags else table.drop("flags"))
+
+
+def _with_rankings(
+    table: pl.LazyFrame, plan: Plan, source: Source, metrics: Sequence[MetricSpec], shared: Any
+) -> pl.LazyFrame:
+    """With `value0` and so on: each metric of each class's score, against all other classes."""
+    scores, dtype = plan.models[0].predicted, table.collect_schema()["label"]
+    if not isinstance(scores, ColumnSet) or dtype == pl.Boolean:
+        raise InputError(
+            f"In class_report, {metrics[0].name} needs a score for each class: give predicted as "
+            "{class: column}, without positive."
+        )
+    own = {name: shared[name] for name in ("weight", "missing")}
+    bound = [metric.changed(**own).bound(source.take) for metric in metrics]
+    models = [
+        Model(place, scores, [metric.changed(positive=label) for metric in bound])
+        for place, label in enumerate(scores.labels)
+    ]
+    names = [(as_text if dtype == pl.String else as_number)(label) for label in scores.labels]
+    found = Plan(plan.keys, plan.actual, models, "class").scores(source.rows(), checked=False)
+    label = pl.col(MODEL_COLUMN).replace_strict(range(len(names)), names, return_dtype=dtype)
+    found = found.select(*plan.slots, r"^value\d+$", label=label)
+    return attach(table, found, [*plan.slots, "label"])
 
 
 def class_report(
@@ -165,6 +209,7 @@ def class_report(
 ) -> Frame:
     """A row for each class against the rest: the groups, `class`, `support`, `metrics`, `flags`.
 
+    With scores for each class, `metrics` may also have `roc_auc` and `average_precision`.
     `support` is the class's number of actuals, or their weight. A flagged group has one row of
     nulls.
 
@@ -174,15 +219,19 @@ def class_report(
     """
     policy, source = Policy.of(guard, allow), Source(frame, by)
     shared = {k: options.pop(k, None) for k in ("weight", "positive", "cutoff", "missing")}
-    chosen = label_metrics(metrics, options, "class_report")
+    every = resolve(metrics, options)
+    ranking = [metric for metric in every if metric.definition.family is Scores]
+    of_labels = [metric for metric in every if metric.definition.family is not Scores]
+    chosen = label_metrics(of_labels, {}, "class_report") if of_labels else []
     for metric in chosen:
         if any(metric.definition.takes_column(*option) for option in metric.options.items()):
             raise InputError(f"In class_report, the options of {metric.name} must be numbers.")
     plan = _plan(source, "class_report", actual, predicted, shared)
-    plan.reserve(["class", "support", "flags", *(metric.name for metric in chosen)])
+    plan.reserve(["class", "support", "flags", *(metric.name for metric in every)])
 
     def classes(compiled: Compiled) -> dict[str, pl.Expr]:
-        counts = _labels(compiled[0]).counts
+        assert isinstance(compiled[0].inputs, Labels | LabelSets)
+        counts = compiled[0].inputs.counts
         if isinstance(counts, ClassConfusion):
             each = counts.classes
         else:
@@ -196,14 +245,22 @@ def class_report(
     groups = plan.select(plan.tabulate(source.rows()), classes)
     groups = reported(frame, source, groups, plan.checks, policy)
     table = groups.select(*plan.groups, "classes", flags=plan.checks.flags())
-    table = table.explode("classes").unnest("classes")
+    table = table.with_row_index("place").explode("classes").unnest("classes")
+    order = _order(plan, pl.col("label"), table.collect_schema()["label"])
+    table = table.sort("place", *order, nulls_last=True)
     counts = Confusion.of(pl.col)
     results = {metric.name: of_counts(metric, counts) for metric in chosen}
+    if ranking:
+        table = _with_rankings(table, plan, source, ranking, shared)
+        results |= {m.name: pl.col(f"value{i}") for i, m in enumerate(ranking)}
+        results = {metric.name: results[metric.name] for metric in every}
     undefined = pl.any_horizontal(value.is_null() for value in results.values())
     own = flag_list({"zero_denominator": undefined & pl.col("label").is_not_null()})
     table = table.select(
         *plan.named_groups(),
-        _restore(pl.col("label"), _label_type(plan)).alias("class"),
+        _restore(
+            pl.col("label"), None if shared["positive"] is not None else _label_type(plan)
+        ).alias("class"),
         (counts.tp + counts.fn).alias("support"),
         *(value.alias(name) for name, value in results.items()),
         pl.concat_list("flags", own),

@@ -10,6 +10,7 @@ import polars as pl
 from polars_eval.core.columns import Column, ColumnSet, ModelColumns
 from polars_eval.core.distributions import central_intervals
 from polars_eval.core.errors import InputError, need_choice, quote
+from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Task
 from polars_eval.families.amounts import Amounts
@@ -131,6 +132,21 @@ def _for_distributions(models: Sequence[Any]) -> list[str]:
     ]
 
 
+def _for_lists(
+    source: Source, actual: Any, predicted: Any, options: dict[str, Any]
+) -> list[str] | None:
+    if actual is None or not is_list(column := source.take(actual, "actual")):
+        return None
+    if isinstance(predicted, Mapping) and options.get("cutoff") is None:
+        return ["roc_auc", "average_precision"]
+    if options.get("average") is None:
+        raise InputError(
+            f"Column {quote(column.name)} holds lists. For recommendations, name metrics such as "
+            '"ndcg" and "recall_at"; for many labels a row, pass an average, such as "micro".'
+        )
+    return ["f_score", "precision", "sensitivity", "accuracy", "hamming_loss"]
+
+
 def _by_roles(predicted: Any) -> Sequence[str] | None:
     """The defaults of the family, if any, whose roles are what names a model's columns."""
     model = predicted[0] if isinstance(predicted, list | tuple) and predicted else predicted
@@ -154,7 +170,7 @@ def choose(
     """`metrics` with the shared options, or else the default set of the task."""
     need_choice("task", task, [None, "classification", "regression"])
     if metrics is None:
-        metrics = _by_roles(predicted)
+        metrics = _by_roles(predicted) or _for_lists(source, actual, predicted, options)
     if metrics is None:
         classes = (task or infer_task(source, actual, predicted, options)) == "classification"
         metrics = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
