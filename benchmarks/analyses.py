@@ -80,13 +80,13 @@ def weakest(frame):
 
 
 def weakest_known(frame):
-    table = pe.on(frame).mae("zero", "error", by=["f3", "f7"], guard="quiet")
+    table = pe.on(frame).score("zero", "error", metrics="mae", by=["f3", "f7"], guard="quiet")
     return table.sort("mae")["n"][-1]
 
 
 def sliceline(frame):
     finder = import_module("sliceline").Slicefinder(
-        alpha=0.95, k=1, max_l=2, min_sup=50, verbose=False
+        alpha=0.99, k=1, max_l=2, min_sup=50, verbose=False
     )
     finder.fit(frame.drop("zero", "error").cast(int).to_numpy(), frame["error"].to_numpy())
     return finder.top_slices_statistics_[0]["slice_size"]

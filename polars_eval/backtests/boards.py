@@ -39,8 +39,8 @@ _NOTES = {
     ),
     "time_gaps": (
         "has gaps up to the origin, or between the forecasts, in {units}",
-        "A step is {step}, and only values that lie a whole season apart are compared. If a missing "
-        "time means 0, fill it in; if the step is wrong, number the times.",
+        "A step is {step}, and only values that lie a whole season apart are compared. If a "
+        "missing time means 0, fill it in; if the step is wrong, number the times.",
     ),
     "undefined_naive": (
         "has {units} for which history lacks the last season",
@@ -198,7 +198,7 @@ class Boards:
                 periods = self.units.periods(used, self._horizons[group])
                 panel = Panel(self.units.series[used], *periods, weight[kept])
                 naive = every[count][kept] if len(every) > count else np.full(len(used), np.nan)
-                notes["undefined_naive"] = np.isnan(naive).sum() * (len(every) > count)
+                notes["undefined_naive"] = int(np.isnan(naive).sum()) * (len(every) > count)
                 is_single = (self._cells[f"n{place}"].to_numpy()[cells] <= 1).all()
                 notes["single_rows"] = len(used) * (
                     is_single and not _is_mean(self.plan.compiled[0][place])

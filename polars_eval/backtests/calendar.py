@@ -68,7 +68,7 @@ class Calendar:
 
     #: What a tick is, in the singular.
     tick: str
-    #: The distinct times that it was made for, in order, and what gives ticks. None if times are ticks.
+    #: The distinct times that it was made for, in order, and what gives their ticks.
     known: pl.Series | None = None
     count: Callable[[pl.Series], Array] | None = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 import scipy
@@ -46,7 +47,7 @@ def settled(metric: MetricSpec, models: Sequence[Forecaster], has_history: bool)
     if metric.definition.built_in and name in SCALES and "scale" not in metric.options:
         if {"season", "order_by"} & set(metric.options):
             raise InputError(
-                f"In a backtest, {name} takes its scale from history. Give season to backtest itself."
+                f"In a backtest, {name} takes its scale from history. Give season to the call."
             )
         if not has_history:
             raise InputError(f"{name} needs history, the frame of each series' past. Pass it.")

@@ -145,7 +145,7 @@ class Units:
         order = np.argsort(at)
         unit, at = np.repeat(np.argsort(order), sizes), at[order]
         gaps = (horizons[starts + sizes - 1] - leads >= sizes)[order]
-        added = {UNIT: unit, HORIZON: horizons}
+        added = {UNIT: unit, HORIZON: horizons.astype(np.int64, copy=False)}
         if history is not None:
             known = History.of(line, *past, season=season)
             scales = known.scales(at)

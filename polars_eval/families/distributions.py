@@ -33,8 +33,8 @@ def _shared_levels(name: str, models: Sequence[Any], option: str) -> list[float]
     shared = set.intersection(*given)
     if not shared or (shared == {0.5} and any(len(each) > 1 for each in given)):
         raise InputError(
-            f"These models have no interval in common, so {name} cannot compare them. Give them the "
-            "same levels, or name point metrics."
+            f"These models have no interval in common, so {name} cannot compare them. Give them "
+            "the same levels, or name point metrics."
         )
     return sorted(shared)
 
