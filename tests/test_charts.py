@@ -9,6 +9,7 @@ import pytest
 from conftest import binary, example
 from sklearn import metrics as sk
 
+import polars_eval as pe
 from polars_eval.charts import export, style
 from polars_eval.cli.pictures import CHARTS
 
@@ -52,14 +53,17 @@ def test_every_chart_draws_awkward_names_and_names_what_it_cannot(name):
     options = {"by": "a:b", "facet": 'f."g', "guard": "quiet", **own}
     if name in ("folds", "segments", "overfit"):
         options["metric"] = "roc_auc"
-    chart = getattr(awkward().lazy().eval.plot, name)("a.b", "a[0]", **options)
+    predicted = "a[0]"
+    if name == "coverage":
+        predicted = pe.quantiles({0.1: pl.col("a[0]") - 0.5, 0.9: pl.col("a[0]") + 0.5})
+    chart = getattr(awkward().lazy().eval.plot, name)("a.b", predicted, **options)
     assert isinstance(chart, alt.TopLevelMixin)
     text = svg(chart)
     assert NASTY in text and "NaN" not in text and "undefined" not in text
     notes = " ".join(chart.to_dict()["title"]["subtitle"])
     assert "hollow" in notes and "missing_values" in notes
     empty = getattr(awkward().clear().eval.plot, name) if name != "overfit" else None
-    assert empty is None or "Nothing to draw" in svg(empty("a.b", "a[0]", **options))
+    assert empty is None or "Nothing to draw" in svg(empty("a.b", predicted, **options))
 
 
 def test_a_large_roc_is_small_and_true():

@@ -48,7 +48,12 @@ BUILT_IN = [name for name, d in DEFINITIONS.items() if d.example and name == d.n
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
     frame, options = case_of(name)
-    frame = frame.with_columns(pair=pl.col("id") // 2)
+    frame, (a, b) = frame.with_columns(pair=pl.col("id") // 2), "ab"
+    if DEFINITIONS[name].kind == "distributions":
+        a, b = (
+            pe.quantiles({0.1: pl.col(m) - 1.3, 0.5: m, 0.9: pl.col(m) * 1.06}, name=m)
+            for m in "ab"
+        )
     designs = [
         {},
         {"cluster": "pair"},
@@ -58,17 +63,18 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
     ]
     for design in designs:
         given = {"resamples": 100, **options, **design, **QUIET}
-        found = frame.eval.interval("actual", "a", metrics=name, **given).row(0, named=True)
+        found = frame.eval.interval("actual", a, metrics=name, **given).row(0, named=True)
         sampled = {k: v for k, v in design.items() if k in ("weight", "per")}
-        value = frame.eval.score("actual", "a", metrics=name, **sampled, **options, **QUIET)
+        value = frame.eval.score("actual", a, metrics=name, **sampled, **options, **QUIET)
         assert found["estimate"] == pytest.approx(value[name].item())
         assert found["lower"] < found["upper"] or found["flags"]
     in_time = {"order_by": "id", "horizon": 2}
     two_way = {"order_by": pl.col("id") % 40, "cluster": pl.col("id") // 40}
     for design in [*designs, {"fold": "fold"}, in_time, two_way]:
         given = {"resamples": 100, **options, **design, **QUIET}
-        board = frame.eval.compare("actual", ["a", "b"], metric=name, **given)
-        naive = [] if DEFINITIONS[name].family.reads_actual() else ["naive", "beats_naive"]
+        board = frame.eval.compare("actual", [a, b], metric=name, **given)
+        has_naive = DEFINITIONS[name].kind not in ("marks", "distributions")
+        naive = [] if has_naive else ["naive", "beats_naive"]
         assert (
             board.drop("selection_corrected", *naive).null_count().sum_horizontal().item() == 0
         ), design

@@ -8,7 +8,7 @@ import pytest
 from conftest import REFERENCE, ROOT, binary, needs_reference
 from polars.testing import assert_frame_equal
 from scipy import stats
-from test_catalog import FORMS, every_form, sample
+from test_catalog import DRAWS, FORMS, every_form, sample
 
 import polars_eval as pe
 from polars_eval.scoring import states
@@ -18,7 +18,9 @@ import audit
 
 QUIET = {"guard": "quiet"}
 ROWS = sample(400, seed=2).with_columns(
-    pl.col("score") + pl.Series(np.random.default_rng(0).random(400) / 50), unit=pl.row_index() // 2
+    pl.col("score") + pl.Series(np.random.default_rng(0).random(400) / 50),
+    unit=pl.row_index() // 2,
+    draws=pl.concat_list("low", "forecast", "high"),
 )
 
 
@@ -26,7 +28,7 @@ def gate_file(form, **top):
     name, actual, predicted, options = form
     top |= {"actual": actual} if actual else {}
     return {
-        "predicted": predicted,
+        "predicted": pe.samples("draws") if predicted is DRAWS else predicted,
         "gate": [{"metric": name, "max_worsening": 0, **options}],
         **top,
     }

@@ -7,12 +7,11 @@ import pytest
 from conftest import ROOT, binary, example
 from polars.testing import assert_frame_equal
 from sklearn import metrics as sk
+from test_catalog import CATALOG, FORMS, sample
 
 import polars_eval as pe
-from polars_eval.formulas.catalog import DEFINITIONS
 from polars_eval.scoring import states
 
-UNMERGEABLE = {"median_absolute_error", "ndcg"}
 RANKED = ["roc_auc", "average_precision", "gini", "ks", "lift", "precision_at"]
 RANKED += [pe.metric("roc_auc", max_fpr=0.2, name="partial")]
 
@@ -25,18 +24,21 @@ def close(left, right):
     assert_frame_equal(left.drop("^.*_bound$"), right, rel_tol=1e-11, abs_tol=1e-13)
 
 
-@pytest.mark.parametrize("weight", [None, "w"])
-@pytest.mark.parametrize("name", sorted(set(DEFINITIONS) - UNMERGEABLE))
+@pytest.mark.parametrize("weight", [None, "size"])
+@pytest.mark.parametrize("name", CATALOG)
 def test_merged_parts_give_what_score_gives(name, weight, tmp_path):
-    definition = DEFINITIONS[name]
-    frame = binary(300, digits=2).with_columns(y=pl.col("score") + pl.col("w"))
-    actual = "y" if definition.kind == "numbers" else "actual"
-    options = {"cutoff": 0.3} if definition.kind == "labels" else {}
-    options |= {"metrics": [pe.metric(name, **definition.example[1])], "weight": weight}
-    merged(frame, actual, "score", by="g", size=110, **options).save(tmp_path / "s")
-    summary = pe.load_summary(tmp_path / "s")
-    close(summary.score(), frame.eval.score(actual, "score", by="g", **options))
-    close(summary.score(by=[]), frame.eval.score(actual, "score", **options))
+    _, *columns, options = next(form for form in FORMS if form[0] == name)
+    frame = sample(300).with_columns(draws=pl.concat_list("low", "forecast", "high"))
+    columns[1] = pe.samples("draws") if name == "crps" else columns[1]
+    options = {"metrics": [name], "weight": weight, **options}
+    if name == "median_absolute_error" or CATALOG[name]["kind"] == "relevance":
+        with pytest.raises(pe.InputError, match="cannot be merged"):
+            frame.eval.summarize(*columns, **options)
+        return
+    merged(frame, *columns, by="g", size=110, **options).save(tmp_path / "s")
+    summary, quiet = pe.load_summary(tmp_path / "s"), {"guard": "quiet"}
+    close(summary.score(**quiet), frame.eval.score(*columns, by="g", **options, **quiet))
+    close(summary.score(by=[], **quiet), frame.eval.score(*columns, **options, **quiet))
 
 
 def test_many_classes_wide_frames_and_batches(monkeypatch):
@@ -162,7 +164,9 @@ def test_different_summaries_are_refused_by_name(change, words):
         pe.merge(parts)
 
 
-@pytest.mark.parametrize("metric", [*sorted(UNMERGEABLE), pe.metric("mase", order_by="w")])
+@pytest.mark.parametrize(
+    "metric", ["median_absolute_error", "ndcg", pe.metric("mase", order_by="w")]
+)
 def test_metrics_that_cannot_merge_are_refused(metric):
     with pytest.raises(pe.InputError, match=f"{pe.metric(metric).name} cannot be merged"):
         binary().eval.summarize("actual", "score", metrics=[metric])

@@ -12,7 +12,7 @@ import polars as pl
 from polars_eval.formulas.definition import MetricSpec
 
 CELLS = ("tp", "fp", "fn", "tn")
-_PROPORTION = "\0proportion"
+_PROPORTION = "proportion of cases"
 
 
 @dataclass

@@ -208,7 +208,8 @@ def resample(found: Estimates, group: int, drawn: Bootstrap, *, plain: bool, is_
     ends = drawn.studentized(value, tails) if len(levels) else None
     if ends is None:
         defined = drawn.replicates[~np.isnan(drawn.replicates)]
-        is_same = len(defined) == 0 or (np.ptp(defined) == 0 and is_counted(compiled))
+        should_vary = is_counted(compiled) or compiled.definition.ranks_list
+        is_same = len(defined) == 0 or (np.ptp(defined) == 0 and should_vary)
         found.flags["small_sample"][group] |= len(defined) < 0.99 * drawn.draws.resamples or is_same
         ends = drawn.bca(value, tails) if len(levels) else tails
     if not has_influence(compiled) or is_flat:

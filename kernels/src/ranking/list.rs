@@ -74,7 +74,8 @@ impl Tie {
         let reciprocals = Worth::Reciprocal.between(self.start, end);
         let sum =
             other * (end - self.start) + (earlier + 1.0 - other * (self.start + 1.0)) * reciprocals;
-        (sum * self.relevant / self.size).clamp(0.0, self.found(depth))
+        // Not `clamp`, which panics on the NaN that an infinite weight gives.
+        f64::max(sum * self.relevant / self.size, 0.0).min(self.found(depth))
     }
 }
 
