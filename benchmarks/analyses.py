@@ -37,6 +37,12 @@ def tweedie():
     return Case(claims, contenders)
 
 
+def isotonic(frame):
+    y, scores = frame["y"].to_numpy(), frame["s"].to_numpy()
+    fit = import_module("sklearn.isotonic").IsotonicRegression().fit(scores, y)
+    return fit.predict(scores[:1000]).mean()
+
+
 def queries():
     random, rows = np.random.default_rng(0), ROWS // 5
     grade = random.integers(0, 4, rows) * (random.random(rows) < 0.3)
@@ -198,6 +204,20 @@ CASES = {
         {
             US: lambda f: pe.on(f).crps("y", pe.samples("draws")).item(),
             "scoringrules": scoringrules,
+        },
+    ),
+    "Calibration, 100 groups": Case(
+        partial(scores, 100),
+        {
+            US: lambda f: pe.on(f).calibration("y", "s", by="g").height,
+            "our AUC alone": lambda f: pe.on(f).roc_auc("y", "s", by="g").height,
+        },
+    ),
+    "Isotonic fit": Case(
+        scores,
+        {
+            US: lambda f: f[:1000].select(pe.on(f).recalibration("y", "s"))["s"].mean(),
+            "scikit-learn": isotonic,
         },
     ),
     "Interval of RMSE, 100 groups": interval("rmse", "w"),

@@ -53,6 +53,13 @@ def cases():
     yield Case("bias near 0", "bias", "numbers", shape={"offsets": (0.002, -0.002)})
     calibrated = {"shape": {"calibrated": True}, "truth": 0.0}
     yield Case("calibration_error, calibrated", "calibration_error", "probabilities", **calibrated)
+    yield Case(
+        "calibration_error, quantile bins",
+        "calibration_error",
+        "probabilities",
+        {"binning": "quantile"},
+    )
+    yield Case("calibration_slope, amounts", "calibration_slope", "numbers")
     for name in ("roc_auc", "average_precision", "log_loss", "f_score", "mcc", "sensitivity"):
         options = {"cutoff": 0.1} if name in ("f_score", "mcc", "sensitivity") else {}
         yield Case(f"{name}, 2% positive", name, "scores", options, {"rate": 0.02})

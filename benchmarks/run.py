@@ -24,7 +24,7 @@ CASES = cases.CASES | analyses.CASES
 SECONDS, MEMORY = 240, 16 << 30
 #: Loaded before the clock starts.
 MODULES = {
-    "scikit-learn": ["sklearn.metrics", "sklearn.model_selection"],
+    "scikit-learn": ["sklearn.isotonic", "sklearn.metrics", "sklearn.model_selection"],
     "imbalanced-learn": ["imblearn.over_sampling"],
     "polarbearings": ["polarbearings"],
     "sliceline": ["sliceline"],

@@ -56,7 +56,13 @@ CHARTS = {
     "roc_classes": pe.on(wines).plot.roc("actual", classes, facet="model", band=True),
     "pr": pe.on(three).plot.pr(*scores, by="model"),
     "gains": pe.on(three).plot.gains(*scores, by="model"),
-    "calibration": pe.on(three).plot.calibration(*scores, by="model"),
+    "calibration": pe.on(three).plot.calibration(*scores, by="model", binning="quantile"),
+    "decision_curve": pe.on(three).plot.decision_curve(*scores, by="model", cutoff=0.2),
+    "lorenz": pe.on(two).plot.gains(*amounts, by="model", task="regression"),
+    "lift": pe.on(two).plot.lift(*amounts, by="model"),
+    "double_lift": pe.on(
+        two.pivot("model", index=["id", "actual"], values="predicted")
+    ).plot.double_lift("actual", ["ridge", "tree"]),
     "confusion": pe.on(wines).plot.confusion(*amounts, by="model"),
     "cutoffs": pe.on(best).plot.cutoffs(*scores, by="model", cost_fp=1, cost_fn=5),
     "compare": pe.on(tumours).plot.compare(*scores),

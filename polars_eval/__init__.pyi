@@ -43,6 +43,7 @@ __all__ = [
     "Rule",
     "Summary",
     "accuracy",
+    "actual_to_expected",
     "adjust_priors",
     "adjusted_r2",
     "average_precision",
@@ -51,6 +52,7 @@ __all__ = [
     "bias",
     "brier",
     "calibration_error",
+    "calibration_slope",
     "catalog",
     "ccc",
     "class_weights",
@@ -76,6 +78,7 @@ __all__ = [
     "load_baseline",
     "load_summary",
     "log_loss",
+    "lorenz_gini",
     "mae",
     "mape",
     "mase",
@@ -89,6 +92,7 @@ __all__ = [
     "mse",
     "naive_accuracy",
     "ndcg",
+    "net_benefit",
     "npv",
     "on",
     "pinball_loss",
@@ -132,6 +136,19 @@ def accuracy(
 
     It misleads when one class dominates: compare it with `naive_accuracy`. Lists of labels must
     match exactly."""
+
+def actual_to_expected(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """What happened over what was predicted, in total. Above 1, the predictions are too low.
+
+    It takes probabilities or amounts. Errors in different rows can cancel, so read it beside
+    `calibration_slope`."""
 
 def adjusted_r2(
     actual: IntoColumn,
@@ -214,15 +231,31 @@ def calibration_error(
     actual: IntoColumn,
     predicted: Prediction,
     *,
-    bins: int = 10,
+    bins: int | Sequence[float] = 10,
+    binning: Literal["uniform", "quantile"] = "uniform",
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
 ) -> pl.Expr:
-    """How far predicted probabilities lie from observed rates, over equal, right-closed `bins`.
+    """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
+    `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
     A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
     alone makes it positive in a small group."""
+
+def calibration_slope(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    link: Literal["logit", "identity"] | None = None,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The slope of the actuals on the predictions. Below 1, the predictions are too extreme.
+
+    For probabilities it is that of a logistic fit on their logits, and for amounts that of least
+    squares. Without `link`, floats are amounts and other actuals are classes."""
 
 def ccc(
     actual: IntoColumn,
@@ -473,6 +506,18 @@ def log_loss(
     Choose it when the probabilities themselves will be used and confident mistakes cost most. A
     probability below 2⁻⁵² is raised to that, and flagged."""
 
+def lorenz_gini(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """How well the predictions rank amounts: 1 for their true order, and 0 for a random one.
+
+    For insurance, give both columns per unit of exposure, and the exposure as `weight`. It says
+    nothing of the predictions' level: read it beside `actual_to_expected`."""
+
 def mae(
     actual: IntoColumn,
     predicted: Prediction,
@@ -599,6 +644,21 @@ def ndcg(
 
     `actual` is each item's relevance; name the query in `per` or `by`. The gain is that grade, or
     2 to its power less 1. Tied items share their places. It is undefined when nothing is relevant."""
+
+def net_benefit(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    threshold: float | None = None,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    cutoff: float | IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """True positives per case, less the false alarms at the price that a `threshold` implies.
+
+    The threshold is the probability at which acting and not acting are equally good, and is by
+    default the `cutoff`. Acting on nobody scores 0 (Vickers and Elkin 2006)."""
 
 def npv(
     actual: IntoColumn,

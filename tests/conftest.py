@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +88,30 @@ def run(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return lambda *words, **more: CliRunner().invoke(main, [str(word) for word in words], **more)
+
+
+@pytest.fixture(scope="module")
+def browse():
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+        def open_page(path):
+            page, faults = browser.new_page(), []
+            page.on(
+                "console", lambda message: message.type == "error" and faults.append(message.text)
+            )
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on(
+                "request",
+                lambda request: (
+                    request.url.startswith(("file:", "data:")) or faults.append(request.url)
+                ),
+            )
+            page.goto(path.absolute().as_uri())
+            for chart in page.locator(".chart").all():
+                chart.locator("svg .role-mark > *").first.wait_for(state="attached")
+            return page, faults
+
+        yield open_page

@@ -9,9 +9,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_eval as pe
+from polars_eval.guards.report import ADVICE
 
 CATALOG = {row["name"]: row for row in pe.catalog().iter_rows(named=True)}
 NEEDS = {"adjusted_r2": {"predictors": 2}, "mase": {"scale": "size"}, "rmsse": {"scale": "size"}}
+NEEDS["net_benefit"] = {"threshold": 0.3}
 KEEPING = {
     "mixed_sign",
     "class_imbalance",
@@ -70,6 +72,10 @@ def forms():
         yield "jaccard", "tags", CLASSES, {"average": average, "cutoff": 0.3}
         yield "roc_auc", "tags", CLASSES, {"average": average}
     yield "rmse", "amount", DRAWS, {}
+    yield "actual_to_expected", "amount", "forecast", {}
+    yield "calibration_slope", "amount", "forecast", {}
+    yield "calibration_error", "label", "score", {"bins": [0, 0.25, 0.8, 1]}
+    yield "calibration_error", "label", "score", {"bins": 4, "binning": "quantile"}
     yield "tweedie_deviance", "amount", "forecast", {"power": 1.5}
 
 
@@ -208,6 +214,7 @@ def test_null_comes_exactly_with_a_nulling_flag(form, weight):
     )
     row = CATALOG[name]
     for value, flags in found.select(name, "flags").iter_rows():
+        flags = set(flags) - set(ADVICE)
         assert set(flags) <= {*row["flags"], *(KEEPING if actual == "tags" else ())}
         assert (value is None) == bool(set(flags) - KEEPING), (value, flags)
         assert value is None or (math.isfinite(value) and row["low"] <= value <= row["high"])

@@ -1,5 +1,4 @@
 import html
-import shutil
 import sys
 
 import altair as alt
@@ -54,6 +53,8 @@ def test_every_chart_draws_awkward_names_and_names_what_it_cannot(name):
     if name in ("folds", "segments", "overfit"):
         options["metric"] = "roc_auc"
     predicted = "a[0]"
+    if name == "double_lift":
+        predicted = ["a[0]", (pl.col("a[0]") ** 2).alias(NASTY)]
     if name == "coverage":
         predicted = pe.quantiles({0.1: pl.col("a[0]") - 0.5, 0.9: pl.col("a[0]") + 0.5})
     chart = getattr(awkward().lazy().eval.plot, name)("a.b", predicted, **options)
@@ -158,81 +159,6 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "vl_convert", None)
     with pytest.raises(ImportError, match=r"polars-eval\[export\]"):
         binary().eval.report("actual", "score")
-
-
-@pytest.fixture(scope="module")
-def browse():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-        def open_page(path):
-            page, faults = browser.new_page(), []
-            page.on(
-                "console", lambda message: message.type == "error" and faults.append(message.text)
-            )
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on(
-                "request",
-                lambda request: (
-                    request.url.startswith(("file:", "data:")) or faults.append(request.url)
-                ),
-            )
-            page.goto(path.absolute().as_uri())
-            for chart in page.locator(".chart").all():
-                chart.locator("svg .role-mark > *").first.wait_for(state="attached")
-            return page, faults
-
-        yield open_page
-
-
-def test_the_report_works_offline_in_a_browser(browse, tmp_path):
-    frame = example("tumours").with_columns(
-        pl.col("model").replace("logistic", NASTY), g=pl.col("id") % 2
-    )
-    gates = {
-        "actual": "actual",
-        "predicted": "score",
-        "by": "model",
-        "gate": [{"metric": "roc_auc", "min": 0.87}],
-    }
-    path = frame.eval.report(
-        "actual", "score", path=tmp_path / "r.html", fold="fold", spec=gates, title=NASTY, cost_fn=5
-    )
-    page, faults = browse(path)
-    assert page.locator(".chart svg").count() == 7
-    assert page.inner_text("h1") == NASTY and page.locator("b").count() == 0
-    assert NASTY in page.inner_text("table >> nth=1") and NASTY in page.text_content("#chart0")
-    assert "FAILED 2 of 6 checks" in page.inner_text("body")
-    own = frame.filter(model=NASTY)
-    for cutoff in (0.25, 0.7):
-        page.locator("input[type=range]").fill(str(cutoff))
-        expected = sk.confusion_matrix(own["actual"], own["score"] >= cutoff).ravel()
-        page.wait_for_function(
-            "want => [...document.querySelectorAll('#chart6 .role-mark text[font-weight=bold]')]"
-            ".map(t => t.textContent).join() == want",
-            arg=",".join(map(str, expected)),
-            timeout=5000,
-        )
-    assert faults == []
-
-
-@pytest.mark.parametrize(
-    ("name", "arguments", "charts"),
-    [
-        ("diabetes", ["--predicted", "predicted", "--by", "age"], 4),
-        ("wines", ["--predicted", "predicted"], 2),
-        ("wines", [f"--probability={c}=predicted_{c}" for c in "ABC"], 3),
-        ("digits", ["--predicted", "score", "--cutoff", "0.5"], 7),
-    ],
-)
-def test_each_task_gets_its_charts(browse, run, tmp_path, name, arguments, charts):
-    example(name).write_csv("data.csv")
-    result = run("report", "data.csv", "--actual", "actual", *arguments, "-o", "r.html")
-    assert result.exit_code == 0, result.output
-    page, faults = browse(tmp_path / "r.html")
-    assert (page.locator(".chart svg").count(), faults) == (charts, [])
 
 
 def test_saved_charts_keep_text_as_text(browse, run, tmp_path):

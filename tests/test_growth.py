@@ -27,7 +27,7 @@ def test_calibration_error_makes_one_pass_whatever_the_bins():
         inline = FRAME.lazy().select(pe.calibration_error("label", "score", bins=bins))
         return query.explain().count(".sum()"), inline.explain().count(".sum()")
 
-    assert size(200) == size(2)
+    assert size(200) == size(3)
 
 
 def test_a_wide_frame_has_one_set_of_formulas_for_all_its_models():

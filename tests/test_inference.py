@@ -73,7 +73,7 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
     for design in [*designs, {"fold": "fold"}, in_time, two_way]:
         given = {"resamples": 100, **options, **design, **QUIET}
         board = frame.eval.compare("actual", [a, b], metric=name, **given)
-        has_naive = DEFINITIONS[name].kind not in ("marks", "distributions")
+        has_naive = DEFINITIONS[name].kind not in ("marks", "distributions", "expectations")
         naive = [] if has_naive else ["naive", "beats_naive"]
         assert (
             board.drop("selection_corrected", *naive).null_count().sum_horizontal().item() == 0

@@ -85,7 +85,7 @@ def untied(grades, top):
         hits.sum() / relevant,
         hits.any(),
         precisions.sum() / relevant,
-        hits.mean(),
+        hits.sum() / top,
         first,
     )
 
@@ -218,3 +218,14 @@ def test_rankers_are_compared_and_gated():
 def test_what_cannot_be_ranked_is_refused(call, cause):
     with pytest.raises(pe.InputError, match=cause):
         call()
+
+
+def test_a_run_gains_nothing_by_returning_less():
+    frame = pl.DataFrame({"grade": [1, 1, 0, 1], "run": [4, 3, None, None]})
+    assert frame.eval.precision_at("grade", "run", top=4, missing="unranked").item() == 0.5
+
+
+def test_fractional_weights_of_items_get_advice():
+    frame = pl.DataFrame({"grade": [0, 0, 1], "run": [3, 2, 1], "w": 0.5})
+    with pytest.warns(pe.GuardWarning, match="per_weight"):
+        frame.eval.hit_rate("grade", "run", top=2, weight="w")

@@ -206,3 +206,39 @@ def test_an_enums_order_is_kept_among_the_curves():
 def test_what_cannot_be_scored_is_refused(call, cause):
     with pytest.raises(pe.InputError, match=cause):
         call()
+
+
+@pytest.mark.parametrize(
+    ("actual", "predicted", "given", "flag"),
+    [
+        (
+            [["x"], ["y"]],
+            [["y"], ["x"]],
+            {"metrics": "accuracy", "positive": "X"},
+            "unknown_positive",
+        ),
+        ([[1, 0], [0, 1]], [[0, 1], [1, 0]], {"metrics": "accuracy"}, "out_of_domain"),
+        (
+            [["Cat"], ["dog"]],
+            [["cat"], ["dog"]],
+            {"metrics": "f_score", "average": "micro"},
+            "mismatched_labels",
+        ),
+        ([["x"], ["x"]], [["x"], ["new"]], {"metrics": "hamming_loss"}, "absent_class"),
+    ],
+)
+def test_slips_in_lists_of_labels_are_flagged(actual, predicted, given, flag):
+    frame = pl.DataFrame({"a": actual * 5, "p": predicted * 5})
+    assert frame.eval.score("a", "p", guard="quiet", **given)["flags"].to_list() == [[flag]]
+
+
+def test_a_label_beyond_the_enum_has_no_hamming_loss():
+    frame = pl.DataFrame({"a": [["x"]], "p": [["y"]]}).cast({"a": pl.List(pl.Enum(["x"]))})
+    with pytest.warns(pe.GuardWarning, match="the Enum of actual lacks"):
+        assert frame.eval.hamming_loss("a", "p").item() is None
+
+
+def test_each_labels_auc_needs_no_cutoff():
+    frame = pl.DataFrame({"a": [["x"], ["y"]], "x": [0.9, 0.1], "y": [0.9, 0.1]})
+    report = frame.eval.class_report("a", {"x": "x", "y": "y"}, metrics="roc_auc")
+    assert report["class", "support", "roc_auc"].rows() == [("x", 1, 1), ("y", 1, 0)]

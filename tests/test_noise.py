@@ -45,6 +45,8 @@ def test_a_closed_form_standard_error_is_the_jackknifes(form, design):
     found = ROWS.eval.interval(actual, predicted, resamples=100, **given, **design)
     if found["method"][0] in ("bootstrap", None):
         pytest.skip("it has no closed form")
+    if "binning" in options:
+        pytest.skip("a jackknife fails on quantiles; the audit has this case")
     rows = ROWS if design else ROWS.with_columns(unit=pl.row_index())
     others = rows.join(rows.select(left_out="unit").unique(), how="cross")
     others = others.filter(pl.col("unit") != pl.col("left_out"))
@@ -289,3 +291,10 @@ def test_a_few_heavy_rows_make_a_small_sample():
         "actual", "score", metrics=["f_score", "roc_auc"], cutoff=0.4, weight="w", guard="quiet"
     )
     assert found["flags"].to_list() == [["small_sample"]] * 2
+
+
+def test_a_test_of_a_share_of_few_cases_is_flagged():
+    frame = binary(200, rate=0.03).with_columns(other=pl.col("score").reverse())
+    given = {"metric": "sensitivity", "cutoff": 0.3, **QUIET}
+    board = frame.eval.compare("actual", ["score", "other"], **given)
+    assert board["flags"].to_list() == [["small_sample"]] * 2

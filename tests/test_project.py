@@ -45,7 +45,7 @@ COUNTS = "tp fp fn tn"
         ("roc_curve", {}, "cutoff fpr tpr"),
         ("pr_curve", {}, "cutoff recall precision"),
         ("gains_curve", {}, "cutoff share gain lift"),
-        ("calibration_curve", {}, "predicted observed n"),
+        ("calibration_curve", {}, "predicted observed n lower upper"),
         ("cutoff_table", {}, f"cutoff {COUNTS}"),
         (
             "best_cutoff",

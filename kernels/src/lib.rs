@@ -5,6 +5,7 @@
 
 mod counting;
 mod entry;
+mod fitting;
 mod input;
 mod ranking;
 mod sampling;

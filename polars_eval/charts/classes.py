@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import altair as alt
 import polars as pl
@@ -11,7 +13,7 @@ from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
-from polars_eval.curves.curves import binned_calibration
+from polars_eval.curves.binned import binned_probabilities
 from polars_eval.guards.report import Policy
 from polars_eval.scoring.classes import counted_pairs
 
@@ -28,18 +30,25 @@ def calibration(
     *,
     by: Columns | None = None,
     facet: Columns | None = None,
-    bins: int = 10,
+    bins: int | Sequence[float] = 10,
+    binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+    level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
-    """The observed rate against the predicted probability, with each point sized by its count."""
+    """The observed rate against the predicted probability, with each point sized by its count.
+
+    The bins and their bounds at `level` are those of `calibration_curve`.
+    """
     layout, policy = Layout.of(frame, predicted, by, facet), Policy.of(guard, allow)
-    table = eager(binned_calibration(frame, actual, predicted, layout.by, bins, policy, options))
+    options |= {"bins": bins, "binning": binning}
+    table = eager(binned_probabilities(frame, actual, predicted, layout.by, level, policy, options))
     table = layout.label(table, keys_of(table, "predicted"))
     drawn = table.filter(pl.col("n").is_not_null())
-    reach = max(drawn.select(pl.max_horizontal("predicted", "observed").max()).item() or 0, 0.05)
-    top = min(int(reach * 10 + 1) / 10, 1)
+    reach = drawn.select(pl.max_horizontal("predicted", "observed").max()).item() or 0.05
+    steps = 10 ** -math.floor(math.log10(max(reach, 1e-6) / 2))
+    top = min(int(reach * 1.1 * steps + 1) / steps, 1)
     scale, percent = alt.Scale(domain=[0, top]), alt.Axis(format="%", tickCount=5)
     axes = (
         alt.X("predicted:Q", title="Predicted probability", scale=scale, axis=percent),
@@ -60,9 +69,16 @@ def calibration(
         tips = style.tips(series="Model:", predicted="Predicted%", observed="Observed%", n="Cases")
         dots = base.mark_circle(opacity=0.85).encode(size, tooltip=tips)
         line = base.mark_line(strokeWidth=1.2, opacity=0.7)
-        return alt.LayerChart(layer=[style.guide([0, top], [0, top], axes), line, dots]), []
+        bounds = base.mark_rule(opacity=0.35, clip=True).encode(
+            y=alt.Y("lower:Q", title="Observed rate", scale=scale, axis=percent), y2="upper:Q"
+        )
+        guide = style.guide([0, top], [0, top], axes)
+        return alt.LayerChart(layer=[guide, bounds, line, dots]), []
 
-    notes = ["On the dashed line, probabilities mean what they say. Small points are noisy."]
+    notes = [
+        "On the dashed line, probabilities mean what they say. "
+        f"Each point has its {level * 100:g}% interval."
+    ]
     return assemble(drawn, panel, "Calibration", [*notes, *undrawn(table, "n")])
 
 

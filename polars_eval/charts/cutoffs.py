@@ -13,6 +13,7 @@ from polars_eval.charts import style
 from polars_eval.charts.classes import matrix, with_rates
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import RATE, Chart
+from polars_eval.core.errors import figure, need_number
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves.curves import roc_curve
 from polars_eval.curves.cutoffs import best_cutoff, cutoff_table
@@ -22,6 +23,8 @@ _RATES = {"sensitivity": [1, 0], "specificity": [6, 3], "precision": [2, 2]}
 _CELLS = {"tn": (0, 0), "fp": (0, 1), "fn": (1, 0), "tp": (1, 1)}
 _CLASSES = ["negative", "positive"]
 _WIDTH = 380
+#: Cutoffs within this share of a step are one.
+_SAME = 1e-4
 _SLIDERS = itertools.count()
 
 
@@ -36,13 +39,19 @@ def _grid(scores: pl.Series) -> tuple[list[float], float]:
 
 
 def _panel(
-    table: pl.DataFrame, best: dict[str, Any], name: str, step: float, handle: str
+    table: pl.DataFrame,
+    best: dict[str, Any],
+    name: str,
+    step: float,
+    handle: str,
+    own: float | None,
 ) -> tuple[Any, list[str]]:
     ends = alt.Scale(domain=[table["cutoff"][0], table["cutoff"][-1]], nice=False, zero=False)
     x = alt.X("cutoff:Q", title="Cutoff", scale=ends)
     colour = style.colours([table["series"][0]])[table["series"][0]]
     moved = alt.Chart(pl.DataFrame({"one": [1]})).transform_calculate(cutoff=handle)
-    slider = moved.mark_rule(color=style.INK, strokeWidth=1.5).encode(x)
+    rules = [moved.mark_rule(color=style.INK, strokeWidth=1.5).encode(x)]
+    rules += [] if own is None else [style.cutoff_rule(own, x)]
 
     long = table.unpivot(list(_RATES), index="cutoff", variable_name="rate")
     dashes = alt.Scale(domain=list(_RATES), range=list(_RATES.values()))
@@ -80,21 +89,21 @@ def _panel(
     )
     cells = with_rates(cells.with_columns(sides), "cutoff").drop("cell")
     chosen = alt.Chart(style.data(cells, exact=True)).transform_filter(
-        f"abs(datum.cutoff - {handle}) < {step / 2!r}"
+        f"abs(datum.cutoff - {handle}) < {step * _SAME!r}"
     )
     curves = alt.VConcatChart(
         resolve=alt.Resolve(scale={"strokeDash": "independent"}),
         vconcat=[
-            alt.LayerChart(layer=[rates, slider], width=_WIDTH, height=170),
-            alt.LayerChart(layer=[*objective, slider], width=_WIDTH, height=100),
+            alt.LayerChart(layer=[rates, *rules], width=_WIDTH, height=170),
+            alt.LayerChart(layer=[*objective, *rules], width=_WIDTH, height=100),
         ],
     )
     where = (
-        f"at {best['cutoff']:.3g}"
+        f"at {figure(best['cutoff'], digits=3)}"
         if math.isfinite(best["cutoff"])
         else "by calling nothing positive"
     )
-    sentence = f"The best {name}, {best[name]:.4g}, comes {where} (the diamond)."
+    sentence = f"The best {name}, {figure(best[name])}, comes {where} (the diamond)."
     return alt.HConcatChart(hconcat=[curves, matrix(chosen, _CLASSES)]), [sentence]
 
 
@@ -105,6 +114,7 @@ def cutoffs(
     predicted: Predictions,
     *,
     objective: IntoMetric = "cost",
+    cutoff: float | None = None,
     by: Columns | None = None,
     facet: Columns | None = None,
     guard: Guard = "warn",
@@ -113,8 +123,8 @@ def cutoffs(
 ) -> Chart:
     """Sensitivity, specificity, precision and the `objective` against the cutoff, for each group.
 
-    The best cutoff is marked, and a slider updates the confusion matrix. Other keywords, such as
-    `cost_fn` or `at_least`, are those of `best_cutoff`.
+    The best cutoff is marked, and a slider updates the confusion matrix. It starts at `cutoff`, or
+    else near the best. Other keywords, such as `cost_fn` or `at_least`, are those of `best_cutoff`.
     """
     layout, chosen = Layout.of(frame, predicted, by, facet, split=True), metric(objective)
     inputs = (frame, actual, predicted)
@@ -127,10 +137,16 @@ def cutoffs(
     scores = eager(roc_curve(*inputs, by=layout.by, max_points=50, guard="quiet", **shared))[
         "cutoff"
     ]
-    grid, step = _grid(pl.concat([scores, best["cutoff"]]).drop_nulls())
+    marked = [] if cutoff is None else [need_number("cutoff", cutoff)]
+    spanned = pl.concat([scores, best["cutoff"], pl.Series(marked, dtype=pl.Float64)])
+    grid, step = _grid(spanned.drop_nulls())
+    others = (each for each in grid if all(abs(each - own) >= step * _SAME for own in marked))
+    points = sorted([*others, *marked])
     metrics: list[IntoMetric] = [chosen, *(name for name in _RATES if name != chosen.name)]
     table = eager(
-        cutoff_table(*inputs, cutoffs=grid, metrics=metrics, by=layout.by, guard="quiet", **options)
+        cutoff_table(
+            *inputs, cutoffs=points, metrics=metrics, by=layout.by, guard="quiet", **options
+        )
     )
     table = layout.label(table, keys_of(table, "cutoff"))
     found = {row["panel"]: row for row in best.drop_nulls("cutoff").iter_rows(named=True)}
@@ -139,14 +155,15 @@ def cutoffs(
     slider = f"slider{next(_SLIDERS)}"
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
-        return _panel(own, found[own["panel"][0]], chosen.name, step, slider)
+        return _panel(own, found[own["panel"][0]], chosen.name, step, slider, cutoff)
 
     notes = ["The matrix has the counts at the grey line.", *undrawn(best, "cutoff")]
+    notes[0] += "" if cutoff is None else f" The red line is the cutoff {figure(cutoff)}."
     drawn = table.filter(pl.col("panel").is_in(list(found)))
     chart = assemble(drawn, panel, "Choosing a cutoff", notes, columns=1)
     if found:
         first = min(next(iter(found.values()))["cutoff"], grid[-1])
-        start = min(grid, key=lambda cutoff: abs(cutoff - first))
+        start = marked[0] if marked else min(grid, key=lambda each: abs(each - first))
         handle = alt.binding_range(min=grid[0], max=grid[-1], step=step, name="Cutoff ")
         chart.params = [alt.VariableParameter(name=slider, value=start, bind=handle)]
     return chart

@@ -14,6 +14,7 @@ from polars_eval.charts import style
 from polars_eval.charts.layout import assemble, in_words, need_room, unchecked
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import Column
+from polars_eval.core.errors import figure
 from polars_eval.core.types import Columns, Flags, Frame, Guard
 from polars_eval.guards.report import Policy
 from polars_eval.inference.setup import need_level
@@ -30,7 +31,7 @@ def _bars(found: Distributions, column: Column, group: int) -> pl.DataFrame:
 
     def edge(value: float) -> str:
         if not dtype.is_temporal():
-            return f"{value:.4g}"
+            return figure(value)
         return str(pl.Series([round(value)]).cast(dtype).item())
 
     places = np.flatnonzero(shares.any(0))

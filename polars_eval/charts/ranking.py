@@ -10,12 +10,16 @@ import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, keys_of, names_of, unchecked, undrawn
+from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of, unchecked, undrawn
+from polars_eval.charts.pricing import lorenz
 from polars_eval.charts.style import RATE, Chart
+from polars_eval.core.errors import figure
 from polars_eval.core.source import Source
-from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
+from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
 from polars_eval.curves import curves
+from polars_eval.curves.cutoffs import cutoff_table
 from polars_eval.guards.report import Policy
+from polars_eval.scoring.defaults import expects_amounts
 
 POINTS = 160
 TRACED = ["value", "flags", "positives", "negatives", "cutoff", "tp", "fp"]
@@ -40,6 +44,8 @@ class Traced:
 
     shape: str
     groups: pl.DataFrame
+    #: Whether the legend keeps their order, and does not put the best first.
+    is_ordered: bool = False
 
     def points(self, groups: pl.DataFrame) -> pl.DataFrame:
         lists = ["cutoff", "tp", "fp"]
@@ -82,9 +88,9 @@ class Traced:
         )
         return line.encode(*self.axes, colour, detail="series:N", order="step:Q", tooltip=tips)
 
-    @staticmethod
-    def labels(groups: pl.DataFrame) -> dict[str, str]:
+    def labels(self, groups: pl.DataFrame) -> dict[str, str]:
         ranked = groups.sort("value", descending=True, maintain_order=True)
+        ranked = groups if self.is_ordered else ranked
         return {name: f"{name} ({value:.3f})" for name, value in ranked["series", "value"].rows()}
 
     def panel(self, groups: pl.DataFrame) -> list[alt.Chart]:
@@ -114,39 +120,102 @@ def trace(
     plan.reserve(TRACED)
     table = table.with_columns(flags=plan.checks.broken(table).flags())
     table = table.select(*plan.named_groups(), *TRACED).drop(names_of(folds, "fold"))
-    return Traced(shape, layout.label(table, keys_of(table, "value")))
+    is_ordered = plan.model_column == "class" and plan.actual.dtype == pl.Enum
+    return Traced(shape, layout.label(table, keys_of(table, "value")), is_ordered)
 
 
-def draw(traced: Traced) -> Chart:
+def at_cutoff(
+    frame: Any, actual: Any, predicted: Any, layout: Layout, cutoff: float, options: dict[str, Any]
+) -> pl.DataFrame:
+    """The labelled counts of each group."""
+    given = {"cutoffs": cutoff, "by": layout.by, **options, "guard": "quiet"}
+    table = eager(cutoff_table(frame, actual, predicted, **given))
+    return layout.label(table, keys_of(table, "cutoff")).with_columns(
+        positives=pl.col("tp") + pl.col("fn"), negatives=pl.col("fp") + pl.col("tn")
+    )
+
+
+def _marks(traced: Traced, counts: pl.DataFrame, labels: Mapping[str, str]) -> alt.Chart:
+    x, y = list(curves.SHAPES[traced.shape])[:2]
+    spots = counts.filter(pl.col("series").is_in(list(labels)))
+    spots = spots.with_columns(**curves.SHAPES[traced.shape]).select("series", x, y)
+    spots, colour = style.coloured(spots, labels, SHAPES[traced.shape][2])
+    dots: alt.Chart = alt.Chart(style.data(spots)).mark_circle(size=90, opacity=1, stroke="white")
+    return dots.encode(*traced.axes, colour)
+
+
+def draw(traced: Traced, marked: pl.DataFrame | None = None) -> Chart:
+    """`marked` is what `at_cutoff` gives."""
     drawn = traced.groups.filter(pl.col("value").is_not_null())
     chance = {"pr": "The dashed line is the share of positives."}.get(traced.shape)
     notes = [chance or "The dashed line is a random order.", *undrawn(traced.groups, "value")]
+    if marked is not None and marked["cutoff"].count():
+        notes[0] += f" Dots mark the cutoff {figure(marked['cutoff'].drop_nulls()[0])}."
 
     def panel(groups: pl.DataFrame) -> tuple[Any, list[str]]:
-        return alt.LayerChart(layer=traced.panel(groups)), []
+        layers = traced.panel(groups)
+        if marked is not None:
+            own = marked.filter(panel=groups["panel"][0])
+            layers.append(_marks(traced, own, traced.labels(groups)))
+        return alt.LayerChart(layer=layers), []
 
     return assemble(drawn, panel, SHAPES[traced.shape][0], notes)
 
 
-def _plain(shape: str, doc: str) -> Any:
-    @unchecked
-    def chart(
-        frame: Frame,
-        actual: IntoColumn,
-        predicted: Predictions,
-        *,
-        by: Columns | None = None,
-        facet: Columns | None = None,
-        guard: Guard = "warn",
-        allow: Flags | None = None,
-        **options: Any,
-    ) -> Chart:
-        layout, shared = Layout.of(frame, predicted, by, facet), {"guard": guard, "allow": allow}
-        return draw(trace(frame, shape, actual, predicted, layout, {**shared, **options}))
-
-    chart.__name__, chart.__doc__ = shape, doc
-    return chart
+def _marked(
+    frame: Any, shape: str, inputs: tuple[Any, Any], layout: Layout, options: dict[str, Any]
+) -> Chart:
+    cutoff = options.pop("cutoff")
+    traced = trace(frame, shape, *inputs, layout, options)
+    return draw(
+        traced, None if cutoff is None else at_cutoff(frame, *inputs, layout, cutoff, options)
+    )
 
 
-pr = _plain("pr", "Precision against recall, with the share of positives as a line.")
-gains = _plain("gains", "The share of positives found among each share of the highest scores.")
+@unchecked
+def pr(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    cutoff: float | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Chart:
+    """Precision against recall, with the share of positives as a line and `cutoff` as a dot."""
+    options |= {"guard": guard, "allow": allow, "cutoff": cutoff}
+    layout = Layout.of(frame, predicted, by, facet)
+    return _marked(frame, "pr", (actual, predicted), layout, options)
+
+
+@unchecked
+def gains(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    by: Columns | None = None,
+    facet: Columns | None = None,
+    cutoff: float | None = None,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Chart:
+    """The share of positives found among each share of the highest scores, with `cutoff` as a dot.
+
+    For amounts it is the Lorenz curve, with exposure as `weight`. Counts need `task="regression"`.
+    """
+    layout, source = Layout.of(frame, predicted, by, facet), Source(frame)
+    may_be_amounts = task is not None or source.take(actual, "actual").dtype.is_float()
+    if (
+        may_be_amounts
+        and cutoff is None
+        and expects_amounts(source, actual, predicted, task, options)
+    ):
+        return lorenz(frame, actual, predicted, layout, Policy.of(guard, allow), options)
+    options |= {"guard": guard, "allow": allow, "cutoff": cutoff}
+    return _marked(frame, "gains", (actual, predicted), layout, options)

@@ -10,9 +10,9 @@ import polars as pl
 
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
-from polars_eval.charts.ranking import AXES, Traced, trace
+from polars_eval.charts.ranking import AXES, Traced, at_cutoff, trace
 from polars_eval.charts.style import Chart
-from polars_eval.core.errors import InputError, need_count
+from polars_eval.core.errors import InputError, figure, need_count
 from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves import cutoffs
@@ -30,7 +30,7 @@ def _cutoff_labels(traced: Traced, groups: pl.DataFrame) -> list[alt.Chart]:
         best.sort((along - step).abs()).head(1) for step in (0.15, 0.3, 0.45, 0.6, 0.78)
     )
     spots = spots.filter(along.is_between(0.05, 0.9)).unique("cutoff", maintain_order=True)
-    texts = pl.Series([f"{cutoff:.3g}" for cutoff in spots["cutoff"]], dtype=pl.String)
+    texts = pl.Series([figure(cutoff, digits=3) for cutoff in spots["cutoff"]], dtype=pl.String)
     # Above and to the left of the best curve there is nothing, unless that is off the chart.
     room = (pl.col("fpr") > 0.12) & (pl.col("tpr") < 0.95)
     spots, layers = spots.select("fpr", "tpr", text=texts, room=room), []
@@ -83,7 +83,8 @@ def _operating(
     sentences = [
         f"{name}: no cutoff meets the limits."
         if cutoff is None
-        else f"{name}: {tpr:.0%} sensitivity costs {fpr:.0%} false positives (cutoff {cutoff:.3g})."
+        else f"{name}: {tpr:.0%} sensitivity costs {fpr:.0%} false positives "
+        f"(cutoff {figure(cutoff, digits=3)})."
         for name, cutoff, fpr, tpr in marks.head(_SENTENCES).rows()
     ]
     table, colour = style.coloured(marks.drop_nulls(), labels, "AUC")
@@ -144,6 +145,7 @@ def roc(
     band: bool = False,
     level: float = 0.95,
     seed: int = 0,
+    cutoff: float | None = None,
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
     guard: Guard = "warn",
@@ -152,19 +154,26 @@ def roc(
 ) -> Chart:
     """ROC curves, with AUC in the legend and cutoffs along the best one.
 
-    `at_least={"sensitivity": 0.85}` or `at_most={"false_positive_rate": 0.2}` marks that operating
-    point. `band` adds a pointwise bootstrap band at `level`. With `fold`, it draws the mean curve
-    and its spread. Class probabilities give a curve for each class against the rest.
+    `cutoff`, `at_least={"sensitivity": 0.85}` or `at_most={"false_positive_rate": 0.2}` marks that
+    operating point. `band` adds a pointwise bootstrap band at `level`. With `fold`, it draws the
+    mean curve and its spread. Class probabilities give a curve for each class against the rest.
     """
-    if fold is not None and (band or at_least or at_most):
+    if fold is not None and (band or at_least or at_most or cutoff is not None):
         raise InputError(
             "With fold, the chart shows means, which have no cutoff or band. Leave one out."
         )
+    if cutoff is not None and (at_least or at_most):
+        raise InputError("A chart marks a cutoff, or the point that meets limits. Leave one out.")
     if band and options.get("weight") is not None:
         raise InputError("A band is for rows without weights. Leave band or weight out.")
     layout, operating = Layout.of(frame, predicted, by, facet), None
     shared = {"guard": guard, "allow": allow, **options}
     traced = trace(frame, "roc", actual, predicted, layout, shared, as_list(fold))
+    if cutoff is not None:
+        operating = at_cutoff(frame, actual, predicted, layout, cutoff, options).with_columns(
+            sensitivity=pl.col("tp") / pl.col("positives"),
+            specificity=pl.col("tn") / pl.col("negatives"),
+        )
     if at_least or at_most:
         limits: dict[str, Any] = {"at_least": at_least, "at_most": at_most, **options}
         objective = (

@@ -80,6 +80,13 @@ def guide(x: Sequence[float], y: Sequence[float], axes: tuple[alt.X, alt.Y]) -> 
     return line.encode(*axes)
 
 
+def cutoff_rule(cutoff: float, x: alt.X) -> alt.Chart:
+    """Marks the user's own."""
+    spot = alt.Chart(pl.DataFrame({"cutoff": [float(cutoff)]}))
+    rule: alt.Chart = spot.mark_rule(color="#B3261E", strokeDash=[5, 3], strokeWidth=1.5)
+    return rule.encode(x)
+
+
 def tips(**titles: str) -> list[alt.Tooltip]:
     """By field. A title that ends in % gets a percentage, and one that ends in : gets text."""
     return [

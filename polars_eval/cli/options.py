@@ -102,7 +102,8 @@ option = click.option(
     metavar="NAME=VALUE",
     multiple=True,
     callback=_pairs,
-    help="Any other argument of the Python method, such as beta=2.",
+    help="Any other argument of the Python method, such as beta=2. Values are TOML, as in "
+    "costs={a={b=1},b={a=5}}.",
 )
 _inputs = together(
     column("--actual", "What happened. Only mean_score and mean_loss do without."),

@@ -29,6 +29,9 @@ CHARTS = (
     "cutoffs",
     *_OF_METRICS,
     "coverage",
+    "decision_curve",
+    "lift",
+    "double_lift",
     "residuals",
     "actual_vs_predicted",
 )
@@ -37,6 +40,7 @@ CHARTS = (
 @click.command()
 @options.together(options.predictions, options.pairing, options.output_file("The page, as HTML."))
 @click.option("--title", help="The page's heading.")
+@click.option("--notes", help="Your own text, for under the leaderboard.")
 @options.together(options.features(), options.across())
 @click.option("--spec", metavar="PATH", help="A gate file, whose result the page then shows.")
 @click.option("--baseline", metavar="PATH", help="The baseline of those gates.")
@@ -73,7 +77,7 @@ def plot(chart: str, output: str, **given: Any) -> None:
     """Saves one chart.
 
     CHART is one of roc, pr, gains, calibration, confusion, cutoffs, compare, folds, overfit,
-    segments, coverage, residuals and actual_vs_predicted.
+    segments, coverage, decision_curve, lift, double_lift, residuals and actual_vs_predicted.
 
     \b
     Example:

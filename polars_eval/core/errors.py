@@ -64,6 +64,13 @@ def shown(value: object) -> str:
     return "null" if value is None else printable(str(value))
 
 
+def figure(value: float, *others: float, digits: int = 4) -> str:
+    """A number in a sentence, with enough digits to tell it from `others`."""
+    apart = (d for d in range(digits, 18) if all(f"{value:.{d}g}" != f"{o:.{d}g}" for o in others))
+    digits = next(apart, digits)
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     shown = [quote(value) for value in values]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""

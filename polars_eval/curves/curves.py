@@ -1,4 +1,4 @@
-"""ROC, precision-recall, gains and calibration curves, as tidy frames."""
+"""ROC, precision-recall and gains curves, as tidy frames."""
 
 from __future__ import annotations
 
@@ -19,13 +19,9 @@ from polars_eval.core.types import (
     Missing,
     Predictions,
 )
-from polars_eval.curves.path import Path, per_class
-from polars_eval.families.scores import Probabilities
-from polars_eval.formulas.catalog import unlisted
+from polars_eval.curves.path import Path
 from polars_eval.guards.report import Policy
-from polars_eval.scoring.plan import MODEL_COLUMN, make_plan
 from polars_eval.scoring.score import reported
-from polars_eval.statistics.table import attach
 
 _RECALL = pl.col("tp") / pl.col("positives")
 _DEPTH = pl.col("tp") + pl.col("fp")
@@ -131,67 +127,3 @@ gains_curve = _method(
     [(0.9, 0.5, 1.0, 2.0), (0.2, 1.0, 1.0, 1.0)]
     """,
 )
-
-
-def calibration_curve(
-    frame: Frame,
-    actual: IntoColumn,
-    predicted: Predictions,
-    *,
-    by: Columns | None = None,
-    bins: int = 10,
-    weight: IntoColumn | None = None,
-    positive: Label | None = None,
-    missing: Missing = "flag",
-    guard: Guard = "warn",
-    allow: Flags | None = None,
-) -> Frame:
-    """The groups, the mean `predicted` probability, the `observed` rate and `n`, for each bin.
-
-    Bins are those of `calibration_error`; an empty one has no row. A flagged group has one row of
-    nulls.
-
-    >>> df = pl.DataFrame({"actual": [0, 0, 1], "score": [0.25, 0.75, 0.75]})
-    >>> df.eval.calibration_curve("actual", "score", bins=2).rows()
-    [(0.25, 0.0, 1), (0.75, 0.5, 2)]
-    """
-    options = {"weight": weight, "positive": positive, "missing": missing}
-    policy = Policy.of(guard, allow)
-    return binned_calibration(frame, actual, predicted, by, bins, policy, options, flags=False)
-
-
-def binned_calibration(
-    frame: Frame,
-    actual: Any,
-    predicted: Any,
-    by: Columns | None,
-    bins: int,
-    policy: Policy,
-    options: dict[str, Any],
-    *,
-    flags: bool = True,
-) -> Frame:
-    source = Source(frame, by)
-    guards = unlisted("calibration_curve", Probabilities, lambda x: x.total, options)
-    plan = per_class(make_plan(source, actual, predicted, [guards]))
-    plan.reserve(["predicted", "observed", "n"])
-    rows, parts = source.rows(), []
-    for model, (compiled,) in zip(plan.models, plan.compiled, strict=True):
-        x = compiled.inputs
-        assert isinstance(x, Probabilities)
-        w = x.weight
-        means = {
-            name: term.mean() if w is None else (term * w).sum() / w.sum()
-            for name, term in [("predicted", x.predicted), ("observed", x.actual)]
-        }
-        used = rows if x.used is None else rows.filter(x.used)
-        part = used.group_by(*plan.slots, bin=x.bin(bins)).agg(**means, n=pl.len().cast(pl.Int64))
-        parts.append(part.with_columns(pl.lit(model.label).alias(MODEL_COLUMN), valid=True))
-    groups = plan.select(plan.tabulate(rows), lambda compiled: {"valid": compiled[0].valid})
-    groups = reported(frame, source, groups, plan.checks, policy)
-    groups = groups.select(*plan.groups, "valid", flags=plan.checks.flags())
-    binned = pl.concat(parts, how="vertical_relaxed")
-    table = attach(groups.with_row_index("place"), binned, [*plan.groups, "valid"])
-    figures = ["predicted", "observed", "n", "flags"]
-    table = table.sort("place", "bin").select(*plan.named_groups(), *figures)
-    return source.like(frame, table if flags else table.drop("flags"))

@@ -84,7 +84,7 @@ def cutoff_table(
             cutoff=pl.lit([float(cutoff) for cutoff in given]),
         )
         points = path.points(groups)
-    counts = path.counts
+    counts = replace(path.counts, cutoff=pl.col("cutoff"))
     table = points.select(
         *path.plan.named_groups(),
         "cutoff",

@@ -28,20 +28,21 @@ def per_class(plan: Plan) -> Plan:
     model = plan.models[0]
     if not isinstance(model.predicted, ColumnSet) or "positive" in model.metrics[0].options:
         return plan
+    if model.predicted.form != "classes":
+        return plan
     # A class that a frame lacks is no misspelling here; its curve is flagged as one_class.
-    metric = model.metrics[0]
-    waives = (*metric.definition.waives, "unknown_positive")
-    definition = replace(metric.definition, waives=waives)
+    metrics = [
+        replace(
+            m, definition=replace(m.definition, waives=(*m.definition.waives, "unknown_positive"))
+        )
+        for m in model.metrics
+    ]
     classes, dtype = list(model.predicted.labels), plan.actual.dtype
     if isinstance(dtype, pl.Enum):
         places = {label: place for place, label in enumerate(dtype.categories)}
         classes.sort(key=lambda label: places.get(label, len(places)))
     models = [
-        Model(
-            label,
-            model.predicted,
-            [MetricSpec(definition, metric.name, {**metric.options, "positive": label})],
-        )
+        Model(label, model.predicted, [metric.changed(positive=label) for metric in metrics])
         for label in classes
     ]
     return replace(plan, models=models, model_column="class")

@@ -21,7 +21,7 @@ from polars_eval.formulas.counts import (
     averaged_term,
     from_counts,
 )
-from polars_eval.formulas.definition import Definition
+from polars_eval.formulas.definition import Definition, MetricSpec
 from polars_eval.formulas.family import NaivePrediction, Role, naive_column
 from polars_eval.formulas.inputs import Inputs
 from polars_eval.formulas.rules import BuiltIn, Rule
@@ -63,6 +63,14 @@ class Labels(Classified):
     def possible_flags(cls, definition: Definition) -> Sequence[str]:
         averaged = ["absent_class"] if definition.multiclass == "average" else []
         return [*cls.flags, "mismatched_labels", *averaged]
+
+    @classmethod
+    def settled(cls, metric: MetricSpec, models: Sequence[Any]) -> MetricSpec:
+        """A `threshold` is kept apart from the cutoff, which a naive rule replaces with its own."""
+        cutoff, definition = metric.options.get("cutoff"), metric.definition
+        if definition.built_in and "threshold" in definition.own and is_number(cutoff):
+            return metric.changed(threshold=metric.options.get("threshold", cutoff))
+        return metric
 
     def read(self) -> None:
         super().read()
@@ -194,7 +202,10 @@ class Labels(Classified):
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         if self.two_class:
-            commonest = self.means_in(groups, naive=self.actual).select(pl.all() > 0.5)
+            # Under a threshold, the better of acting on all and on none.
+            threshold = self.options.get("threshold")
+            rates = self.means_in(groups, naive=self.actual)
+            commonest = rates.select(pl.all() > (0.5 if threshold is None else threshold))
             # Precision is undefined when nothing is called positive; the other constant serves.
             for calls in (commonest, commonest.select(~pl.all())):
                 yield NaivePrediction(naive_column(), calls.cast(pl.Float64), {"cutoff": 0.5})

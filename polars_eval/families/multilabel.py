@@ -12,6 +12,7 @@ import polars as pl
 from polars_eval.core import labels, lists, plugin
 from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.families.codings import MISMATCHED
 from polars_eval.families.labels import Labels, absent_class
 from polars_eval.families.lists import left_out, list_rules
 from polars_eval.families.scores import Scores
@@ -47,6 +48,54 @@ _EMPTY_ROWS = BuiltIn(
 )
 
 
+def _is_unknown(x: LabelSets) -> pl.Expr:
+    return x.overall(x.counts.tp + x.counts.fp + x.counts.fn) == 0
+
+
+def _are_indicators(x: LabelSets) -> pl.Expr:
+    """A few rows may well all have the labels 0 and 1."""
+    items = x.actual.list
+    others = x.count((items.len() < 2) | (items.min() < 0) | (items.max() > 1), "no indicators")
+    return (x.overall(others) == 0) & (x.overall(x.n) >= 5)
+
+
+def _beyond_enum(x: LabelSets) -> pl.Expr:
+    known = lists.item_of(x.columns["actual"]).dtype.categories.to_list()  # type: ignore[attr-defined]
+    return x.predicted.list.eval(~pl.element().is_in(known)).list.any()
+
+
+_UNKNOWN_LABEL = BuiltIn(
+    "unknown_positive",
+    group=_is_unknown,
+    derived=True,
+    cause="does not have the label {positive}, and nor does predicted",
+    fix="Set positive to one of the labels, minding case and spaces.",
+)
+_INDICATORS = BuiltIn(
+    "out_of_domain",
+    group=_are_indicators,
+    derived=True,
+    cause="holds a 0 or a 1 for each label in {rows}",
+    fix="List the labels that each row has, as with list.eval(pl.element().eq(1).arg_true()).",
+)
+_BEYOND_ENUM = out_of_domain(
+    "predicted",
+    _beyond_enum,
+    "has a label that the Enum of actual lacks",
+    "Give the Enum every label that a model may predict.",
+    label="beyond enum",
+)
+_INVENTED = BuiltIn(
+    "absent_class",
+    column="predicted",
+    group=lambda x: x.counts.max_classes(lambda c: (c.tp + c.fn == 0) & (c.fp > 0)),
+    derived=True,
+    keeps_value=True,
+    cause="has a label that no row has, which adds to the number of labels and lowers the value",
+    fix="Cast actual to lists of an Enum of all labels, so that every model has one divisor.",
+)
+
+
 def _places(x: Any) -> pl.Expr:
     """Those of a row's labels among the scores."""
     actual = x.columns["actual"]
@@ -59,7 +108,13 @@ def _label(actual: Column, label: Any) -> Any:
     """As the lists of `lists.alike` hold it."""
     if lists.item_of(actual).is_text:
         return labels.as_text(label)
-    return labels.as_number(label)
+    number = labels.as_number(label)
+    if number is None or number != int(number):
+        raise InputError(
+            f"Column {quote(actual.name)} holds lists of whole numbers, so {quote(label)} cannot "
+            "be one of its labels."
+        )
+    return int(number)
 
 
 def _scores_of(x: Family) -> ColumnSet:
@@ -124,6 +179,10 @@ class LabelSets(Family):
         return len(inner.categories) if isinstance(inner, pl.Enum) else None
 
     @property
+    def classes(self) -> pl.Expr:
+        return self._of_labels.classes
+
+    @cached_property
     def label_count(self) -> pl.Expr:
         if self._known is not None:
             return pl.lit(self._known)
@@ -190,8 +249,17 @@ class LabelSets(Family):
 
     def standard_rules(self) -> Iterator[Rule]:
         yield from (*super().standard_rules(), *list_rules(self))
+        item, is_counted = lists.item_of(self.columns["actual"]), "_of_labels" in vars(self)
         if self.column_set:
             yield _UNLISTED
+        elif item.dtype.is_integer():
+            yield _INDICATORS
+        elif item.is_text and is_counted:
+            yield MISMATCHED
+        if self.positive is not None:
+            yield _UNKNOWN_LABEL
+        elif "label_count" in vars(self) and not self.column_set:
+            yield _INVENTED if self._known is None else _BEYOND_ENUM
         if self.positive is None and self.options.get("average") == "samples":
             yield _EMPTY_ROWS
         elif self.positive is None and (term := averaged_term(self.metric)):

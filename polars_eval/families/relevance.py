@@ -15,7 +15,7 @@ from polars_eval.families.lists import left_out, list_rules
 from polars_eval.formulas import rules
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Family, NaivePrediction, Role, naive_column
-from polars_eval.formulas.rules import Rule
+from polars_eval.formulas.rules import BuiltIn, Rule
 from polars_eval.statistics.base import Groups
 from polars_eval.statistics.ranks import Measure, RankedList
 
@@ -23,6 +23,16 @@ from polars_eval.statistics.ranks import Measure, RankedList
 _NEED_RELEVANT = ("recall", "average_precision", "linear", "exponential")
 _NEGATIVE = rules.not_negative("actual", "Relevance is 0 or more: shift the grades.")
 _NOTHING_RELEVANT = left_out("lists nothing relevant")
+_FRACTIONAL = BuiltIn(
+    "fractional_weights",
+    column="weight",
+    rows=lambda x: x.weight != x.weight.round(),
+    derived=True,
+    keeps_value=True,
+    advice=True,
+    cause="is no whole number in {rows}, and an item takes as many places as it weighs",
+    fix="To weight the queries, use per_weight.",
+)
 
 
 def _filled(column: Column, values: pl.Expr, filler: float) -> Column:
@@ -69,6 +79,8 @@ class Relevance(Family):
     def standard_rules(self) -> Iterator[Rule]:
         yield from super().standard_rules()
         yield _NEGATIVE
+        if self.weight is not None and not self.columns["weight"].is_whole:
+            yield _FRACTIONAL
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         """A random order. Among judged items that no model retrieved, it would know too much."""

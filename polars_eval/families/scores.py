@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_eval.core import labels
 from polars_eval.core.columns import ColumnSet
-from polars_eval.core.errors import InputError, need_count
+from polars_eval.core.errors import InputError
 from polars_eval.families.classified import Classified
 from polars_eval.formulas.definition import Definition
 from polars_eval.formulas.family import NaivePrediction, Role, naive_column
@@ -19,7 +19,6 @@ from polars_eval.formulas.rules import BuiltIn, Rule, advice
 from polars_eval.statistics.base import Groups
 from polars_eval.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
 
-MOST_BINS = 200
 EPSILON = 2.0**-52
 
 
@@ -149,14 +148,6 @@ class Probabilities(Scores):
             squares = (self.column_set.array * self.column_set.array).arr.sum()
             return (squares - self.hit * self.hit) + (1 - self.hit) ** 2
         return self.error**2
-
-    def bin(self, bins: int) -> pl.Expr:
-        """The number, from 0, of the probability's bin among equal, right-closed ones."""
-        bins = need_count("bins", bins, 1, MOST_BINS)
-        # Dividing two columns rounds as Python does, so that 0.3 meets its edge exactly.
-        nearest = (self.predicted * bins).round()
-        edge = self.score.narrow(nearest / (nearest * 0 + bins))
-        return (nearest - (self.predicted <= edge).cast(pl.Float64)).clip(0, bins - 1)
 
 
 def _supports(x: Scores) -> pl.Expr:

@@ -57,6 +57,8 @@ class Confusion(Counts):
 
     #: Adds up a price for each row over the false alarms or the misses.
     sum_price: Callable[[str, pl.Expr], pl.Expr] | None = None
+    #: In a table of many cutoffs, that of each row.
+    cutoff: pl.Expr | None = None
 
     @staticmethod
     def of(cell: Callable[[str], pl.Expr]) -> Confusion:

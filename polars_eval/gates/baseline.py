@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.core import times
-from polars_eval.core.errors import InputError, counted, describe_group, listing, quote
+from polars_eval.core.errors import InputError, counted, describe_group, figure, listing, quote
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift, explain, formats
 from polars_eval.gates.batch import DIGITS, Batch
@@ -20,7 +20,7 @@ from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
 from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.readings import GroupEstimate, Readings, read
 from polars_eval.gates.record import Baseline, BaselineEntry, sampling_of
-from polars_eval.gates.rules import THIN, figure
+from polars_eval.gates.rules import THIN
 from polars_eval.gates.spec import WORSENING, Gate, Spec
 from polars_eval.gates.windows import Schedule, Window
 from polars_eval.guards.report import announce

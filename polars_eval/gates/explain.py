@@ -10,12 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from polars_eval.analyses.decomposition import Causes, Decomposition, Period
-from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.core.errors import InputError, figure, listing, quote
 from polars_eval.gates.batch import Batch
 from polars_eval.gates.keys import Key
 from polars_eval.gates.readings import Readings
 from polars_eval.gates.record import BaselineRecord
-from polars_eval.gates.rules import figure
 from polars_eval.gates.segments import Segment, Segmented
 from polars_eval.gates.verdict import Finding
 from polars_eval.gates.windows import Window

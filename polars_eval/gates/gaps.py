@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_eval.core.errors import InputError, counted, listing
+from polars_eval.core.errors import InputError, counted, figure, listing
 from polars_eval.gates.keys import Key
-from polars_eval.gates.rules import Outcome, figure
+from polars_eval.gates.rules import Outcome
 from polars_eval.gates.segments import Segment, Segmented
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from polars_eval.core.errors import InputError, counted
+from polars_eval.core.errors import InputError, counted, figure
 from polars_eval.formulas.definition import Definition
 from polars_eval.gates.drift import Drifted
 from polars_eval.gates.readings import GroupEstimate
@@ -41,13 +41,6 @@ class Outcome:
         return replace(self, message=f"{self.message}{more}")
 
 
-def figure(value: float, *others: float) -> str:
-    """`value` with enough digits to tell it from `others`."""
-    apart = (d for d in range(4, 18) if all(f"{value:.{d}g}" != f"{o:.{d}g}" for o in others))
-    digits = next(apart, 4)
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
-
-
 def _doubted(gate: Gate, flags: Collection[str], outcome: Outcome) -> Outcome:
     doubt = next((flag for flag in _DOUBTS if flag in flags and flag not in gate.allow), None)
     if outcome.reason or doubt is None:
@@ -79,7 +72,9 @@ def naive(gate: Gate, reading: GroupEstimate) -> Outcome:
     assert reading.estimate is not None
     noise, text = reading.noise, f"{gate.name} is {figure(reading.estimate)}"
     beats, naive = noise.against_naive(1 - gate.doubt)
-    if beats is None or naive is None:
+    if naive is None:
+        return Outcome(f"{text}, and no naive rule has a value for these inputs", "underpowered")
+    if beats is None:
         return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
     if beats:
         passed = Outcome(f"{text}, better than the naive rule's {figure(naive)}")

@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from polars_eval.core.errors import figure
 from polars_eval.gates.history import Course, DriftHistory, MetricHistory, Series
-from polars_eval.gates.rules import Outcome, figure, undetectable
+from polars_eval.gates.rules import Outcome, undetectable
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window
 from polars_eval.inference.normal_range import run_starts

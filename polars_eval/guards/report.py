@@ -16,6 +16,7 @@ from polars_eval.core.errors import (
     InputError,
     counted,
     describe_group,
+    figure,
     listing,
     need_choice,
     quote,
@@ -29,8 +30,7 @@ from polars_eval.formulas.compile import Check
 ADVICE = (
     *("no_interval", "pooled_lists", "pooled_models", "repeated_ids", "binary_actuals"),
     *("label_codes", "scores_as_labels", "cutoff_scale", "below_chance", "id_feature"),
-    "shared_scale",
-    "whole_list",
+    *("shared_scale", "whole_list", "fractional_weights", "crowded_bin"),
 )
 #: Flags of cutoffs and intervals, which no single metric lists.
 OTHER_FLAGS = (
@@ -96,7 +96,7 @@ def own_check(
 
 def _cause(check: Check, rows: float, detail: Any) -> str:
     if isinstance(detail, float):
-        detail = f"{detail:.4g}"
+        detail = figure(detail)
     elif not isinstance(detail, str):
         detail = listing([] if detail is None else detail) or "none"
     cause = check.cause.replace("{rows}", counted(rows, "row")).replace(

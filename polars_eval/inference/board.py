@@ -167,6 +167,8 @@ class Boards:
             return {"flags": ["small_sample"]}
         if self.design.is_at_random:
             found = entrant.predictor.estimates
+            # Wilson's interval and McNemar's test hold however few the cases. Other tests may not.
+            found = found.of_interval() if paired.method == "mcnemar" else found
             ends, flags = found.bounds[self.design.level][:, cell], found.flags_of(cell)
         else:
             noise, value = entrant.noise, paired.estimates[[place]]

@@ -39,10 +39,9 @@ class Predictor:
 
     @cached_property
     def estimates(self) -> Estimates:
-        found = self.scored.estimates(
+        return self.scored.estimates(
             self.model, 0, [self.level], self.method, bootstrap=self.bootstrap
         )
-        return found.of_interval()
 
     def bootstrap(self, cell: int) -> Bootstrap:
         """A model's own interval and its tests share their resamples."""

@@ -13,6 +13,7 @@ from functools import singledispatch
 
 import numpy as np
 import polars as pl
+import scipy
 
 from polars_eval.core import plugin
 from polars_eval.formulas.counts import CELLS
@@ -20,6 +21,7 @@ from polars_eval.inference.smooth import evaluated
 from polars_eval.inference.units import Array, Units, numbered
 from polars_eval.statistics.base import Statistic
 from polars_eval.statistics.cells import BinnedSums, ConfusionCells, LabelCells
+from polars_eval.statistics.fits import Concentration, Line
 from polars_eval.statistics.ranks import Ranks
 
 #: The column that numbers each row's group.
@@ -39,6 +41,19 @@ class Evaluation:
 
     def column(self, values: pl.Expr) -> Array:
         return self.rows.select(values.cast(pl.Float64).fill_null(0.0))[:, 0].to_numpy()
+
+    def field(self, statistic: Statistic, name: str) -> Array:
+        """A figure of a statistic, for each row's group."""
+        figures = self.table[statistic.name].struct.field(name).to_numpy()
+        return np.asarray(figures[self.rows[GROUP].to_numpy()])
+
+    def slopes(self, statistic: Statistic, field: str, step: float) -> Array:
+        """The formula's, in a figure of a statistic, for each group."""
+        ends = []
+        for move in (step, -step):
+            moved = pl.col(statistic.name).struct.with_fields(pl.field(field) + move)
+            ends.append(evaluated(self.formula, self.table.with_columns(moved)))
+        return np.asarray((ends[0] - ends[1]) / (2 * step))
 
     def items(self, statistic: Statistic, field: str) -> pl.DataFrame:
         """`GROUP` and `item`, for each item of a list in a statistic."""
@@ -74,11 +89,8 @@ def derivatives(statistic: Statistic, at: Evaluation) -> Array:
 
 def _rank_slopes(statistic: Ranks, at: Evaluation) -> Array:
     """A formula that is differentiable reads one measure."""
-    (measure,), ends = statistic.measures, []
-    for step in (0.01, -0.01):
-        moved = pl.col(statistic.name).struct.with_fields(pl.field(measure.field) + step)
-        ends.append(evaluated(at.formula, at.table.with_columns(moved)))
-    return np.asarray(((ends[0] - ends[1]) / 0.02).round(9))
+    (measure,) = statistic.measures
+    return at.slopes(statistic, measure.field, 0.01).round(9)
 
 
 def _of_measure(kernel: str, statistic: Ranks, keys: list[pl.Expr]) -> pl.Expr:
@@ -195,3 +207,47 @@ def kink_bias(statistic: BinnedSums, at: Evaluation, weights: Array, units: Unit
     reach = np.repeat(np.sqrt(2 * np.log(np.maximum(units.cases, 2))), statistic.bins)
     raised = np.where(np.abs(sums) < reach * errors, np.abs(slopes) * errors, 0)
     return np.asarray(raised.reshape(-1, statistic.bins).sum(1) * math.sqrt(2 / math.pi))
+
+
+@derivatives.register
+def _of_line(statistic: Line, at: Evaluation) -> Array:
+    """The formula is one of its coefficients."""
+    actual, predicted = map(at.column, statistic.inputs)
+    centre, level, slope, i00, i01, i11 = (
+        at.field(statistic, name)
+        for name in ("centre", "level", "slope", "inverse00", "inverse01", "inverse11")
+    )
+    # A prediction that is certain and right has an infinite logit, and no influence.
+    distance = np.where(np.isfinite(predicted), predicted - centre, 0)
+    height = level + slope * distance
+    error = actual - (scipy.special.expit(height) if statistic.logistic else height)
+    error = error * np.isfinite(predicted)
+    of_slope = (i01 + i11 * distance) * error
+    if statistic.coefficient == "slope":
+        return np.asarray(of_slope)
+    return np.asarray((i00 + i01 * distance) * error - centre * of_slope)
+
+
+@derivatives.register
+def _of_concentration(statistic: Concentration, at: Evaluation) -> Array:
+    """A row adds its amount above the rows below it, and its weight below those above."""
+    actual, order = statistic.inputs
+    weight = pl.lit(1.0) if statistic.weight is None else statistic.weight
+    rows = at.rows.select(GROUP, actual=actual, order=order, weight=weight)
+    ties = rows.group_by(GROUP, "order").agg(
+        pl.col("weight").sum(), amount=(pl.col("weight") * pl.col("actual")).sum()
+    )
+    weight, amount = pl.col("weight"), pl.col("amount")
+    below = (weight.cum_sum() - weight / 2) / weight.sum()
+    above = 1 - (amount.cum_sum() - amount / 2) / amount.sum()
+    area = (amount * below).sum() / amount.sum()
+    ties = ties.sort(GROUP, "order").select(
+        GROUP,
+        "order",
+        of_amount=((below - area) / amount.sum()).over(GROUP),
+        of_weight=((above - area) / weight.sum()).over(GROUP),
+    )
+    rows = rows.join(ties, [GROUP, "order"], "left", maintain_order="left")
+    own = rows.select(2 * (pl.col("actual") * pl.col("of_amount") + pl.col("of_weight")))
+    slopes = at.slopes(statistic, "gini", 1e-7)
+    return np.asarray(own[:, 0].to_numpy() * slopes[rows[GROUP].to_numpy()])

@@ -39,13 +39,15 @@ RESULT = {
 }
 
 
-def intervals(scored: Scored, level: float, method: Method, policy: Policy) -> pl.DataFrame:
-    """`RESULT`, after the groups under their private names."""
+def intervals(
+    scored: Scored, level: float, method: Method, policy: Policy, count: int | None = None
+) -> pl.DataFrame:
+    """`RESULT`, after the groups under their private names, for the first `count` metrics."""
     setup, table = scored.setup, scored.table
     plan, checks, stacked = setup.plan, setup.plan.checks, []
     with Progress("Resampling", table.height * len(plan.metrics)) as progress:
         scored = replace(scored, setup=setup.showing(progress))
-        for i, compiled in enumerate(plan.compiled[0]):
+        for i, compiled in enumerate(plan.compiled[0][:count]):
             models = range(len(plan.models))
             found = [scored.estimates(m, i, [level], method).of_interval() for m in models]
             own = {

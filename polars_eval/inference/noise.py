@@ -12,6 +12,7 @@ import polars as pl
 from polars_eval.formulas.compile import CompiledMetric
 from polars_eval.inference.smooth import Curve, SumFormula
 from polars_eval.inference.units import Array
+from polars_eval.statistics.fits import Line
 from polars_eval.statistics.moments import CoMoments
 
 
@@ -94,3 +95,11 @@ def of_moments(
         np.zeros(len(units)),
         curve=curve,
     )
+
+
+def of_line(line: Line, fits: pl.Series, units: Array, positives: Array) -> Noise:
+    """The kernel has added up the powers of each row's influence on the coefficient."""
+    second, third, fourth = (fits.struct.field(f"{line.coefficient}{k}").to_numpy() for k in "234")
+    rarest, no_bias = np.minimum(positives, units - positives), np.zeros(len(units))
+    variance = second * unbiased(units)
+    return Noise(units, variance, rarest, third / second**1.5, fourth / second**2, no_bias)

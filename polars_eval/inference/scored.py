@@ -23,7 +23,7 @@ from polars_eval.inference.estimates import (
     resample,
 )
 from polars_eval.inference.influence import GROUP
-from polars_eval.inference.noise import Noise, of_moments, unbiased
+from polars_eval.inference.noise import Noise, of_line, of_moments, unbiased
 from polars_eval.inference.samples import Samples
 from polars_eval.inference.setup import InferenceSetup
 from polars_eval.inference.smooth import evaluated
@@ -33,6 +33,7 @@ from polars_eval.scoring.per import PerPlan
 from polars_eval.scoring.plan import sized_values
 from polars_eval.scoring.states import StateLayout, States, batches, merged, unmergeable
 from polars_eval.statistics.base import Groups, Mergeable
+from polars_eval.statistics.fits import Line
 from polars_eval.statistics.ranks import Ranks
 from polars_eval.statistics.table import attach, side_by_side
 
@@ -195,6 +196,9 @@ class Scored:
         if self.statistics is not None and not (
             setup.cluster or (has_rows and _is_ranked(compiled))
         ):
+            line = compiled.reads[0] if compiled.reads else None
+            if isinstance(line, Line) and setup.frequency_of(compiled) is None:
+                return of_line(line, self.statistics[line.name], n, self._positives(compiled)), None
             moments = moments_of(compiled, setup.weight_kind)
             if moments and (states := self._states([moments])) is not None:
                 noise = of_moments(compiled, moments, states[:, 0], self._positives(compiled))

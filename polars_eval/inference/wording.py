@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core.columns import named
-from polars_eval.core.errors import counted, describe_group, listing, quote
+from polars_eval.core.errors import counted, describe_group, figure, listing, quote
 from polars_eval.formulas.definition import MetricSpec
 
 #: More groups than this share one sentence.
@@ -20,20 +20,20 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
     if scored.is_empty():
         return f"No model has a value of {metric}, so none can be called best."
     best = scored.row(0, named=True)
-    name, figure = quote(best["model"]), f"{metric} {best['estimate']:.4g}"
+    name, value = quote(best["model"]), f"{metric} {figure(best['estimate'])}"
     tied = scored[1:].filter("tied_with_best")["model"]
     if "no_interval" in best["flags"]:
-        text = f"{name} has the best value ({figure}), but no test is valid for this metric"
+        text = f"{name} has the best value ({value}), but no test is valid for this metric"
     elif best["tied_with_best"] is None:
-        text = f"{name} has the best value ({figure}), but there is too little data to test it"
+        text = f"{name} has the best value ({value}), but there is too little data to test it"
     elif scored.height == 1:
-        text = f"{name} has {figure}"
+        text = f"{name} has {value}"
     elif len(tied):
-        text = f"{name} leads ({figure}), but the data cannot tell it from {listing(tied, 5)}"
+        text = f"{name} leads ({value}), but the data cannot tell it from {listing(tied, 5)}"
     else:
-        text = f"{name} is best ({figure}), ahead of every other model by more than noise"
+        text = f"{name} is best ({value}), ahead of every other model by more than noise"
     if best["beats_naive"] is False:
-        text += f", and it does not clearly beat the naive rule ({best['naive']:.4g})"
+        text += f", and it does not clearly beat the naive rule ({figure(best['naive'])})"
     if "few_origins" in best["flags"]:
         text += "; with so few origins, that may hold for this period alone"
     if unscored := board.height - scored.height:

@@ -81,3 +81,28 @@ def cost(
         for cell, name, price in [("fp", "cost_fp", cost_fp), ("fn", "cost_fn", cost_fn)]
     )
     return (alarms + misses) / c.total
+
+
+@define(
+    "labels",
+    "higher",
+    range=(-inf, 1),
+    notation="(TP − FP·t / (1 − t)) / all, at threshold t",
+    example=(0.1875, {"threshold": 0.2}),
+)
+def net_benefit(c: Confusion, *, threshold: float | None = None) -> pl.Expr:
+    """True positives per case, less the false alarms at the price that a `threshold` implies.
+
+    The threshold is the probability at which acting and not acting are equally good, and is by
+    default the `cutoff`. Acting on nobody scores 0 (Vickers and Elkin 2006).
+    """
+    if threshold is not None:
+        risk = pl.lit(need_number("The threshold of net_benefit", threshold, 0, 1, ends="[)"))
+    elif c.cutoff is not None:
+        risk = pl.when(c.cutoff.is_between(0, 1, "left")).then(c.cutoff)
+    else:
+        raise InputError(
+            "net_benefit needs the probability at which you would act. Pass a number as cutoff, "
+            "or for predicted labels as threshold."
+        )
+    return (c.tp - c.fp * risk / (1 - risk)) / c.total

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf
+from typing import Literal
 
 import polars as pl
 
 from polars_eval.core.errors import InputError, need_count
+from polars_eval.families.bins import CROWDED_BIN, bin_count, fixed_bin, quantile_bin
 from polars_eval.families.scores import CLIPPED, EPSILON, Probabilities
 from polars_eval.formulas.catalog import define
 
@@ -52,16 +55,33 @@ def brier(x: Probabilities) -> pl.Expr:
     "probabilities",
     "lower",
     range=(0, 1),
+    rules=[CROWDED_BIN],
     notation="mean over bins of abs(mean(p) − mean(a)), by weight",
     example=(0.32, {}),
 )
-def calibration_error(x: Probabilities, *, bins: int = 10) -> pl.Expr:
-    """How far predicted probabilities lie from observed rates, over equal, right-closed `bins`.
+def calibration_error(
+    x: Probabilities,
+    *,
+    bins: int | Sequence[float] = 10,
+    binning: Literal["uniform", "quantile"] = "uniform",
+) -> pl.Expr:
+    """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
+    `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
     A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
     alone makes it positive in a small group.
     """
-    gaps = x.binned_sums(x.error, x.bin(bins), bins, "error")
+    count = bin_count(bins, binning)
+    if binning == "uniform":
+        place = fixed_bin(x.score, bins)
+    elif binning == "quantile":
+        place = x.requests.per_row(quantile_bin(x.mask(x.predicted), x.weight, count), "constant")
+    else:
+        raise InputError(
+            'Isotonic bins follow the noise, so calibration_error takes "uniform" or "quantile". '
+            "For an isotonic figure, see miscalibration in df.eval.calibration."
+        )
+    gaps = x.binned_sums(x.error, place, count, "error")
     return gaps.list.agg(pl.element().abs().sum()) / x.total
 
 

@@ -260,11 +260,15 @@ def tweedie_deviance(x: Amounts, *, power: float = 0.0) -> pl.Expr:
     Choose 1 for counts, 2 for positive amounts, and between them for amounts that are often 0.
     Except at power 0, it is undefined for a prediction that is not positive.
     """
-    a, p, power = x.actual, x.predicted, need_number("power", power)
+    power = need_number("power", power)
     if 0 < power < 1:
         raise InputError(f"power must be at most 0 or at least 1, not {power}.")
     if power == 0:
         return mse(x)
+    return x.mean(unit_deviance(x.actual, x.predicted, power), "deviance")
+
+
+def unit_deviance(a: pl.Expr, p: pl.Expr, power: float) -> pl.Expr:
     # Written in a/p, the terms lose no digits where a and p are large and close.
     excess = (a - p) / p
     log = pl.when(excess.abs() < 0.5).then(excess.log1p()).otherwise((a / p).log())
@@ -277,7 +281,7 @@ def tweedie_deviance(x: Amounts, *, power: float = 0.0) -> pl.Expr:
         grown = 2 * (rise * log / 2).sinh() * (rise * log / 2).exp()
         grown = pl.when(a > 0).then(grown).otherwise(-1.0)
         half = p**rise * (grown / rise - excess) / (1 - power)
-    return x.mean(2 * half, "deviance")
+    return 2 * half
 
 
 @define(

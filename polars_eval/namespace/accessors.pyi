@@ -53,6 +53,18 @@ class ExprEval:
 
         It misleads when one class dominates: compare it with `naive_accuracy`. Lists of labels must
         match exactly."""
+    def actual_to_expected(
+        self,
+        predicted: Prediction,
+        *,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """What happened over what was predicted, in total. Above 1, the predictions are too low.
+
+        It takes probabilities or amounts. Errors in different rows can cancel, so read it beside
+        `calibration_slope`."""
     def adjusted_r2(
         self,
         predicted: Prediction,
@@ -124,15 +136,30 @@ class ExprEval:
         self,
         predicted: Prediction,
         *,
-        bins: int = 10,
+        bins: int | Sequence[float] = 10,
+        binning: Literal["uniform", "quantile"] = "uniform",
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
     ) -> pl.Expr:
-        """How far predicted probabilities lie from observed rates, over equal, right-closed `bins`.
+        """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
+        `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
         A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
         alone makes it positive in a small group."""
+    def calibration_slope(
+        self,
+        predicted: Prediction,
+        *,
+        link: Literal["logit", "identity"] | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """The slope of the actuals on the predictions. Below 1, the predictions are too extreme.
+
+        For probabilities it is that of a logistic fit on their logits, and for amounts that of least
+        squares. Without `link`, floats are amounts and other actuals are classes."""
     def ccc(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -351,6 +378,13 @@ class ExprEval:
 
         Choose it when the probabilities themselves will be used and confident mistakes cost most. A
         probability below 2⁻⁵² is raised to that, and flagged."""
+    def lorenz_gini(
+        self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
+    ) -> pl.Expr:
+        """How well the predictions rank amounts: 1 for their true order, and 0 for a random one.
+
+        For insurance, give both columns per unit of exposure, and the exposure as `weight`. It says
+        nothing of the predictions' level: read it beside `actual_to_expected`."""
     def mae(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -443,6 +477,20 @@ class ExprEval:
 
         `actual` is each item's relevance; name the query in `per` or `by`. The gain is that grade, or
         2 to its power less 1. Tied items share their places. It is undefined when nothing is relevant."""
+    def net_benefit(
+        self,
+        predicted: Prediction,
+        *,
+        threshold: float | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        missing: Missing = "flag",
+    ) -> pl.Expr:
+        """True positives per case, less the false alarms at the price that a `threshold` implies.
+
+        The threshold is the probability at which acting and not acting are equally good, and is by
+        default the `cutoff`. Acting on nobody scores 0 (Vickers and Elkin 2006)."""
     def npv(
         self,
         predicted: Prediction,
@@ -714,6 +762,24 @@ class FrameEval(Generic[Frame]):
 
         It misleads when one class dominates: compare it with `naive_accuracy`. Lists of labels must
         match exactly."""
+    def actual_to_expected(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """What happened over what was predicted, in total. Above 1, the predictions are too low.
+
+        It takes probabilities or amounts. Errors in different rows can cancel, so read it beside
+        `calibration_slope`."""
     def adjusted_r2(
         self,
         actual: IntoColumn,
@@ -874,13 +940,38 @@ class FrameEval(Generic[Frame]):
 
         It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
         probabilities give the sum over the classes, from 0 to 2."""
+    def calibration(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        metric: IntoMetric | None = None,
+        level: float = 0.95,
+        cluster: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        weight_kind: WeightKind = "case",
+        positive: Label | None = None,
+        missing: Missing = "flag",
+        task: Task | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """Whether probabilities or amounts mean what they say, in a row for each group and model.
+
+        `actual_to_expected`, `slope` and `intercept` are 1, 1 and 0 for a calibrated model, and each
+        has `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination` + `uncertainty`.
+        It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A small `p_value`
+        says that the model is not calibrated. Without `task`, numeric actuals are read now to tell it."""
     def calibration_curve(
         self,
         actual: IntoColumn,
         predicted: Predictions,
         *,
         by: Columns | None = None,
-        bins: int = 10,
+        bins: int | Sequence[float] = 10,
+        binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+        level: float = 0.95,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
@@ -889,8 +980,9 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The groups, the mean `predicted` probability, the `observed` rate and `n`, for each bin.
 
-        Bins are those of `calibration_error`; an empty one has no row. A flagged group has one row of
-        nulls."""
+        `lower` and `upper` are Wilson's bounds on that rate. `bins` is a number or a list of edges.
+        "quantile" fills the bins evenly, and "isotonic" takes the steps of an isotonic fit. An empty
+        bin has no row, and a flagged group has one row of nulls."""
     def calibration_error(
         self,
         actual: IntoColumn,
@@ -899,17 +991,38 @@ class FrameEval(Generic[Frame]):
         by: Columns | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
-        bins: int = 10,
+        bins: int | Sequence[float] = 10,
+        binning: Literal["uniform", "quantile"] = "uniform",
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",
         allow: Flags | None = None,
     ) -> Frame:
-        """How far predicted probabilities lie from observed rates, over equal, right-closed `bins`.
+        """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
+        `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
         A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
         alone makes it positive in a small group."""
+    def calibration_slope(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        link: Literal["logit", "identity"] | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The slope of the actuals on the predictions. Below 1, the predictions are too extreme.
+
+        For probabilities it is that of a logistic fit on their logits, and for amounts that of least
+        squares. Without `link`, floats are amounts and other actuals are classes."""
     def ccc(
         self,
         actual: IntoColumn,
@@ -1599,6 +1712,23 @@ class FrameEval(Generic[Frame]):
 
         Choose it when the probabilities themselves will be used and confident mistakes cost most. A
         probability below 2⁻⁵² is raised to that, and flagged."""
+    def lorenz_gini(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """How well the predictions rank amounts: 1 for their true order, and 0 for a random one.
+
+        For insurance, give both columns per unit of exposure, and the exposure as `weight`. It says
+        nothing of the predictions' level: read it beside `actual_to_expected`."""
     def mae(
         self,
         actual: IntoColumn,
@@ -1787,6 +1917,26 @@ class FrameEval(Generic[Frame]):
 
         `actual` is each item's relevance; name the query in `per` or `by`. The gain is that grade, or
         2 to its power less 1. Tied items share their places. It is undefined when nothing is relevant."""
+    def net_benefit(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        threshold: float | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """True positives per case, less the false alarms at the price that a `threshold` implies.
+
+        The threshold is the probability at which acting and not acting are equally good, and is by
+        default the `cutoff`. Acting on nobody scores 0 (Vickers and Elkin 2006)."""
     def npv(
         self,
         actual: IntoColumn,
@@ -1953,6 +2103,22 @@ class FrameEval(Generic[Frame]):
 
         It is negative when the group's own mean would have done better, and undefined when the actuals
         are constant."""
+    def recalibration(
+        self,
+        actual: IntoColumn,
+        predicted: IntoColumn,
+        *,
+        method: Literal["isotonic", "logistic"] = "isotonic",
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        missing: Missing = "flag",
+        task: Task | None = None,
+    ) -> pl.Expr:
+        """A plain Polars expression that calibrates the column `predicted`, in this frame or another.
+
+        "isotonic" takes any scores or amounts, and can mend any shape that rises. "logistic" fits only
+        a slope and an intercept to probabilities, so it needs fewer rows. Rows that cannot be fitted
+        raise `pe.GuardError`. A lazy frame is read now."""
     def recall(
         self,
         actual: IntoColumn,
@@ -2023,6 +2189,8 @@ class FrameEval(Generic[Frame]):
         spec: IntoSpec | None = None,
         baseline: IntoBaseline | None = None,
         task: Task | None = None,
+        notes: str | None = None,
+        sections: Mapping[str, Any] | None = None,
         allow: Flags | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -2033,11 +2201,12 @@ class FrameEval(Generic[Frame]):
     ) -> Path:
         """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
-        The page has the conclusion, the leaderboard by `metric`, a table of `metrics`, the guard
-        findings, the charts that suit the task, and with `spec` the result of those gates. `features`
-        adds the best model's weak segments, and `across` its gaps between groups. `cost_fp` and
-        `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
-        with no column "model" is one model. A lazy frame is read now."""
+        It has the conclusion, its basis, the leaderboard, a table of `metrics`, the findings, and the
+        tables and charts that suit the task. Models are ranked by `metric`; else by cost, given
+        `cost_fp`, `cost_fn` or `costs`; else by the first default metric. `spec` adds the result of
+        those gates, `features` the best model's weak segments, and `across` its gaps between groups.
+        `notes` is your own text, and `sections` maps titles to your text, frames and Altair charts.
+        Other keywords, such as `id`, are those of `compare`. A lazy frame is read now."""
     def require(
         self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
     ) -> Frame:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from polars_eval.analyses import change, drift, gaps, segments
+from polars_eval.analyses import calibration, change, drift, gaps, recalibration, segments
 from polars_eval.backtests.backtest import backtest
-from polars_eval.curves import curves, cutoffs
+from polars_eval.curves import binned, curves, cutoffs
 from polars_eval.formulas.definition import SHARED
 from polars_eval.inference import compare, folds, interval, overfit
 from polars_eval.namespace import gates, report, summary
@@ -36,7 +36,9 @@ for _function in (
     curves.roc_curve,
     curves.pr_curve,
     curves.gains_curve,
-    curves.calibration_curve,
+    binned.calibration_curve,
+    calibration.calibration,
+    recalibration.recalibration,
     cutoffs.cutoff_table,
     cutoffs.best_cutoff,
     drift.drift,

@@ -13,10 +13,12 @@ from polars_eval.analyses.segments import weak_segments
 from polars_eval.charts import (
     classes,
     cutoffs,
+    decisions,
     drift,
     errors,
     forecasts,
     models,
+    pricing,
     ranking,
     roc,
     segments,
@@ -40,6 +42,8 @@ class FramePlot(Namespace):
 _OF_SCORES = ("weight", "positive", "missing")
 _chart: Callable[..., Any]
 for _chart in (roc.roc, ranking.pr, ranking.gains, classes.calibration):
+    add_method(FramePlot, _chart, _OF_SCORES)
+for _chart in (decisions.decision_curve, pricing.lift, pricing.double_lift):
     add_method(FramePlot, _chart, _OF_SCORES)
 add_method(FramePlot, cutoffs.cutoffs, _OF_SCORES, passes_to=best_cutoff)
 add_method(FramePlot, classes.confusion, (*_OF_SCORES, "cutoff"))

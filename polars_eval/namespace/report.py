@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from polars_eval.core.columns import as_expr, name_of
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
-from polars_eval.core.source import Source
+from polars_eval.core.lists import is_list
+from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
-from polars_eval.formulas.catalog import IntoMetric, Metrics, for_users
+from polars_eval.curves.cutoffs import best_cutoff
+from polars_eval.families.scores import Scores
+from polars_eval.formulas.catalog import IntoMetric, Metrics, built_in, for_users
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.gates.spec import IntoSpec
+from polars_eval.guards.report import allowed
 from polars_eval.inference.compare import compare
 from polars_eval.namespace.gates import IntoBaseline, gate, verdict_of
-from polars_eval.scoring.defaults import choose, choose_one, metric_options
-from polars_eval.scoring.plan import is_wide, make_plan
+from polars_eval.scoring.defaults import choose, metric_options
+from polars_eval.scoring.plan import is_wide
 from polars_eval.scoring.score import check, score
 
-_COSTS = ("cost_fp", "cost_fn")
-_SAMPLING = ("level", "method", "cluster", "per", "per_weight", "weight_kind", "resamples", "seed")
+_COSTS = ("cost_fp", "cost_fn", "costs")
 
 
-def dropped_rows(
-    rows: pl.DataFrame, actual: Any, predicted: Any, metric: MetricSpec
-) -> dict[str, int]:
-    source = Source(rows)
-    every = make_plan(source, actual, predicted, [metric]).every_metric
-    columns = {
-        c.name: c for each in every if each.inputs.drops for c in each.inputs.columns.values()
-    }
-    counts = {
-        name: source.rows().select(c.missing.rows.sum()).collect().item()
-        for name, c in columns.items()
-    }
-    return {name: count for name, count in counts.items() if count}
+def _at_cheapest(
+    rows: pl.DataFrame, actual: Any, predicted: Any, model: Any, cost: MetricSpec
+) -> tuple[Any, dict[Any, float]]:
+    """Each model's calls at its own best cutoff, as 1.0 and 0.0, and those cutoffs."""
+    found = best_cutoff(rows, actual, predicted, by=model, guard="quiet", **cost.options)
+    # A model that cannot be scored has none, and its flags will say why.
+    best = found["cutoff"].fill_null(0.5)
+
+    def calls(scores: Any, cutoff: float | pl.Expr) -> pl.Expr:
+        called = as_expr(scores, "predicted").cast(pl.Float64).fill_nan(None) >= cutoff
+        return called.cast(pl.Float64).alias(name_of(scores, "predicted"))
+
+    if model is None:
+        names = [name_of(each, "predicted") for each in as_list(predicted)]
+        judged = list(map(calls, as_list(predicted), best))
+        return judged if is_wide(predicted) else judged[0], dict(zip(names, best, strict=True))
+    each = as_expr(model, "model").replace_strict(found[:, 0], best, return_dtype=pl.Float64)
+    return calls(predicted, each), dict(zip(found[:, 0], best, strict=True))
 
 
 def report(
@@ -56,71 +66,78 @@ def report(
     spec: IntoSpec | None = None,
     baseline: IntoBaseline | None = None,
     task: Task | None = None,
+    notes: str | None = None,
+    sections: Mapping[str, Any] | None = None,
     allow: Flags | None = None,
     **options: Any,
 ) -> Path:
     """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
-    The page has the conclusion, the leaderboard by `metric`, a table of `metrics`, the guard
-    findings, the charts that suit the task, and with `spec` the result of those gates. `features`
-    adds the best model's weak segments, and `across` its gaps between groups. `cost_fp` and
-    `cost_fn` set the best cutoff. Other keywords, such as `id`, are those of `compare`. A frame
-    with no column "model" is one model. A lazy frame is read now.
+    It has the conclusion, its basis, the leaderboard, a table of `metrics`, the findings, and the
+    tables and charts that suit the task. Models are ranked by `metric`; else by cost, given
+    `cost_fp`, `cost_fn` or `costs`; else by the first default metric. `spec` adds the result of
+    those gates, `features` the best model's weak segments, and `across` its gaps between groups.
+    `notes` is your own text, and `sections` maps titles to your text, frames and Altair charts.
+    Other keywords, such as `id`, are those of `compare`. A lazy frame is read now.
     """
     from polars_eval.charts.export import converter
-    from polars_eval.charts.report import Report
+    from polars_eval.reports.page import Page
+    from polars_eval.reports.parts import own_sections
+    from polars_eval.reports.study import Study
 
     converter()
+    authored = own_sections(notes, sections)
     if baseline is not None and spec is None:
         raise InputError("A baseline goes with gates. Pass their file as spec.")
+    if options.get("per") is not None and not (features is None and across is None):
+        raise InputError("features and across divide rows, not units. Leave them or per out.")
     rows: pl.DataFrame = frame.lazy().collect()
     source = Source(rows)
     if is_wide(predicted):
         predicted, model = source.expand(predicted, "predicted"), None
     elif isinstance(model, str) and model == "model" and model not in rows:
         model = None
+    has_lists = actual is not None and is_list(source.take(actual, "actual"))
+    if metric is None and metrics and (has_lists or options.get("per") is not None):
+        metric = as_list(metrics)[0]
     costs = {name: options.pop(name) for name in _COSTS if name in options}
-    own = metric_options(metric, {**options, **costs})
-    chosen = choose_one(source, actual, predicted, metric, task, own)
-    groups, shared = source.expand(by, "by"), metric_options(None, options)
-    arguments = {"by": [*groups, *([] if model is None else [model])], "allow": allow}
-    sampling = {name: options[name] for name in _SAMPLING if name in options and name not in own}
-    arguments |= {name: sampling.get(name) for name in ("per", "per_weight")}
-    if sampling.get("per") and not (features is None and across is None):
-        raise InputError("features and across divide rows, not units. Leave them or per out.")
-    family = chosen.definition.family
-    if metrics is None and not family.reads_actual():
+    shared, own = metric_options(None, options), metric_options(metric, {**options, **costs})
+    design = {name: value for name, value in options.items() if name not in own}
+    chosen = choose(source, actual, predicted, metric and [metric], task, own)[0]
+    family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float]()
+    if metrics is None and (
+        not family.reads_actual() or (chosen.definition.ranks_list and has_lists)
+    ):
         metrics = [for_users(chosen)]
     task = task or family.task
-    others = {each.name: each for each in choose(source, actual, predicted, metrics, task, shared)}
-    arguments["metrics"] = list({**others, chosen.name: chosen}.values())
-    board = compare(
-        rows,
-        actual,
-        predicted,
-        metric=for_users(chosen),
-        model=model,
-        by=groups,
-        fold=fold,
-        guard="quiet",
-        **options,
+    if chosen.options.get("missing") == "unranked":
+        metrics = metrics or [for_users(chosen)]
+    listed = choose(source, actual, predicted, metrics, task, shared)
+    if costs and metric is None and task == "classification":
+        chosen = built_in("cost", **costs).with_shared(shared)
+        is_mapping = isinstance(predicted, Mapping)
+        if family is Scores and shared.get("cutoff") is None and not is_mapping:
+            judged, cutoffs = _at_cheapest(rows, actual, predicted, model, chosen)
+            chosen = chosen.changed(cutoff=0.5)
+    listed = list({each.name: each for each in [*listed, *[chosen] * (not cutoffs)]}.values())
+    groups = source.expand(by, "by")
+    ranking = {"metric": for_users(chosen), "model": model, "by": groups, "fold": fold}
+    board = compare(rows, actual, judged, guard="quiet", **ranking, **design)  # type: ignore[arg-type]
+    arguments: dict[str, Any] = {name: design.get(name) for name in ("per", "per_weight")}
+    arguments |= {"by": [*groups, *as_list(model)], "allow": allow, "metrics": listed}
+    study = Study(
+        *(rows, actual, predicted, judged, cutoffs, model, groups, fold, chosen),
+        options={**({} if cutoffs else chosen.options), **shared, **costs},
+        design=design,
+        board=board,
+        scores=score(rows, actual, predicted, guard="quiet", **arguments),
     )
-    return Report(
-        rows,
-        actual,
-        predicted,
-        model,
-        groups,
-        fold,
-        chosen,
-        options.get("level", 0.95),
-        {**chosen.options, **shared, **costs},
-        sampling,
-        board,
-        score(rows, actual, predicted, guard="quiet", **arguments),  # type: ignore[arg-type]
-        check(rows, actual, predicted, advice=True, **arguments),  # type: ignore[arg-type]
+    return Page(
+        study,
+        check(rows, actual, predicted, advice=True, **arguments),
+        allowed(allow),
         None if spec is None else verdict_of(gate(rows, spec, baseline=baseline)),
-        dropped_rows(rows, actual, predicted, chosen),
         source.expand(features, "features"),
         source.expand(across, "across"),
+        *authored,
     ).write(path, title)

@@ -226,7 +226,9 @@ def class_report(
     for metric in chosen:
         if any(metric.definition.takes_column(*option) for option in metric.options.items()):
             raise InputError(f"In class_report, the options of {metric.name} must be numbers.")
-    plan = _plan(source, "class_report", actual, predicted, shared)
+    # Without label metrics only the support is counted, for which any cutoff will do.
+    any_cutoff = {"cutoff": 0.5} if not chosen and is_list(source.take(actual, "actual")) else {}
+    plan = _plan(source, "class_report", actual, predicted, shared | any_cutoff)
     plan.reserve(["class", "support", "flags", *(metric.name for metric in every)])
 
     def classes(compiled: Compiled) -> dict[str, pl.Expr]:

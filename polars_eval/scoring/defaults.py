@@ -71,6 +71,21 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
     )
 
 
+def expects_amounts(
+    source: Source, actual: Any, predicted: Any, task: Task | None, options: dict[str, Any]
+) -> bool:
+    """As `infer_task`, but floats that are all 0 or 1 are classes, even in a lazy frame."""
+    need_choice("task", task, [None, "classification", "regression"])
+    if task is not None:
+        return task == "regression"
+    column = source.take(actual, "actual")
+    if column.dtype.is_numeric() and not isinstance(predicted, ModelColumns):
+        others = ~column.number.fill_nan(None).is_in([0.0, 1.0])
+        if not source.collect(source.rows().select(others.any())).item():
+            return False
+    return infer_task(source, actual, predicted, options) == "regression"
+
+
 def _are_whole_scores(source: Source, actual: Column, models: Sequence[Any]) -> bool:
     """Percentages and scorecard points are whole numbers, as labels are."""
     if not (source.may_peek and all(model.dtype.is_integer() for model in models)):

@@ -41,7 +41,11 @@ def unmergeable(compiled: CompiledMetric) -> str | None:
     """Why its states would not merge."""
     reasons = [s.unmergeable for s in compiled.statistics if not isinstance(s, Mergeable)]
     if any(window.origin == "constant" for window in compiled.windows):
-        reasons.append("with order_by it needs the whole series; give it a scale column")
+        reasons.append(
+            "quantile bins need every row; give their edges as bins"
+            if "binning" in compiled.metric.options
+            else "with order_by it needs the whole series; give it a scale column"
+        )
     elif probe.reads_other_rows(compiled):
         reasons.append(
             "a term reads other rows, as x.actual - x.actual.mean() does; write the formula in "

@@ -106,7 +106,7 @@ class LabelCells(Kernel):
     """Of actual and predicted lists of labels. Gives what `ConfusionCells` does."""
 
     kind = "label_sets"
-    unmergeable = 'it counts lists of labels; name one as positive, or use average="samples"'
+    unmergeable = "it counts each label of lists, as f_score does unless it is of samples"
 
     @property
     def is_differentiable(self) -> bool:

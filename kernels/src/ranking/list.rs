@@ -172,8 +172,8 @@ impl List {
         let relevant = || self.grades.iter().map(|item| item.1).sum::<f64>();
         let first = || ties().next().map_or((0.0, 0.0), |tie| tie.first(depth));
         let value = match measure.name {
-            Name::Precision | Name::SharePrecision if length == 0.0 => 0.0,
-            Name::Precision | Name::SharePrecision => found() / depth.min(length),
+            Name::SharePrecision if length == 0.0 => 0.0,
+            Name::Precision | Name::SharePrecision => found() / depth,
             Name::Recall => found() / relevant(),
             Name::Hit => first().0,
             Name::ReciprocalRank => first().1,

@@ -1,0 +1,142 @@
+//! Fits of actuals on predictions. The inputs of each are the actual and the prediction.
+
+use polars_core::prelude::*;
+use serde::Deserialize;
+
+use super::ordered::sort;
+use crate::fitting::concentration::gini;
+use crate::fitting::isotonic::{Block, blocks, excursion};
+use crate::fitting::{Case, line};
+use crate::input::layout::{Cases, Layout, float_fields, floats, lists, record, transpose};
+use crate::system::abi::Kernel;
+
+/// `work` on the cases of each result row, from the highest prediction down.
+fn in_order<T: Send>(cases: &Cases, work: impl Fn(&[Case]) -> T + Sync) -> PolarsResult<Vec<T>> {
+    let (actuals, sorted) = (cases.numbers(0)?.to_vec(), sort(cases, 1)?);
+    Ok(cases.each(&cases.weights(), |_, group, weights| {
+        let mut own = Vec::with_capacity(cases.groups.sizes[group]);
+        for bucket in sorted.buckets(group) {
+            own.extend(bucket.items.iter().map(|item| Case {
+                actual: actuals[item[1] as usize],
+                predicted: bucket.score(item),
+                weight: match cases.weight.is_some() || cases.is_resampled() {
+                    true => weights[item[1] as usize],
+                    false => 1.0,
+                },
+            }));
+        }
+        own.retain(|case| case.weight > 0.0 && !case.actual.is_nan());
+        work(&own)
+    }))
+}
+
+#[derive(Deserialize)]
+pub struct Concentration {
+    layout: Layout,
+}
+
+impl Kernel for Concentration {
+    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
+        self.layout.dtype(inputs, float_fields(["gini"]))
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let cases = self.layout.open(inputs)?;
+        cases.finish(vec![floats("gini", in_order(&cases, gini)?)])
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Isotonic {
+    layout: Layout,
+}
+
+const BLOCK: [&str; 4] = ["low", "high", "weight", "observed"];
+
+impl Kernel for Isotonic {
+    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
+        let blocks = DataType::Struct(float_fields(BLOCK)).implode();
+        let mut fields = float_fields(["excursion"]);
+        fields.push(Field::new("blocks".into(), blocks));
+        self.layout.dtype(inputs, fields)
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let cases = self.layout.open(inputs)?;
+        let found = in_order(&cases, |own| (excursion(own), blocks(own)))?;
+        let (excursions, blocks): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        let lengths: Vec<_> = blocks.iter().map(Vec::len).collect();
+        let blocks = blocks.concat();
+        let figures: [fn(&Block) -> f64; 4] =
+            [|b| b.low, |b| b.high, |b| b.weight, Block::observed];
+        let column = |(name, figure)| floats(name, blocks.iter().map(figure).collect());
+        let columns: Vec<_> = BLOCK.into_iter().zip(figures).map(column).collect();
+        let listed = record(blocks.len(), &columns)?.with_name("blocks".into());
+        cases.finish(vec![
+            floats("excursion", excursions),
+            lists(listed, &lengths)?,
+        ])
+    }
+}
+
+/// For a logistic line the predictions are logits.
+#[derive(Deserialize)]
+pub struct Line {
+    layout: Layout,
+    logistic: bool,
+}
+
+const LINE: [&str; 13] = [
+    "slope",
+    "intercept",
+    "centre",
+    "level",
+    "inverse00",
+    "inverse01",
+    "inverse11",
+    "slope2",
+    "slope3",
+    "slope4",
+    "intercept2",
+    "intercept3",
+    "intercept4",
+];
+
+impl Line {
+    fn figures(&self, mut own: Vec<Case>, is_resampled: bool) -> Option<Vec<f64>> {
+        // Under a rising line, a case that is certain and right has a likelihood of 1.
+        let all = own.len();
+        own.retain(|case| case.predicted.is_finite());
+        let line = line::Line::fit(&own, self.logistic)?;
+        if own.len() < all && line.slope <= 0.0 {
+            return None;
+        }
+        let powers = line.influence_powers(if is_resampled { &[] } else { &own });
+        let first = [line.slope, line.intercept(), line.centre, line.level];
+        Some([&first[..], &line.inverse, &powers].concat())
+    }
+}
+
+impl Kernel for Line {
+    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
+        self.layout.dtype(inputs, float_fields(LINE))
+    }
+
+    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
+        let cases = self.layout.open(inputs)?;
+        let (actuals, predictions) = (cases.numbers(0)?.to_vec(), cases.numbers(1)?.to_vec());
+        let members = cases.groups.members();
+        let found = cases.each(&cases.weights(), |_, group, weights| {
+            let case = |&row: &u32| Case {
+                actual: actuals[row as usize],
+                predicted: predictions[row as usize],
+                weight: weights[row as usize],
+            };
+            let mut own: Vec<_> = members[group].iter().map(case).collect();
+            own.retain(|c| c.weight > 0.0 && !(c.actual + c.predicted).is_nan());
+            let figures = self.figures(own, cases.is_resampled());
+            figures.unwrap_or_else(|| vec![f64::NAN; LINE.len()])
+        });
+        cases.finish(transpose(&float_fields(LINE), &found))
+    }
+}

@@ -1,0 +1,196 @@
+"""The sections of a report that hold figures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_eval.analyses.calibration import calibration
+from polars_eval.analyses.gaps import gaps
+from polars_eval.analyses.segments import weak_segments
+from polars_eval.charts.layout import keys_of
+from polars_eval.core.columns import named
+from polars_eval.core.errors import figure, listing, quote
+from polars_eval.formulas.catalog import for_users
+from polars_eval.formulas.definition import SHARED
+from polars_eval.reports.parts import Section, Table, Text
+from polars_eval.reports.study import Study
+from polars_eval.scoring.classes import class_report
+
+#: For the flags that only an interval, a test or a table raises.
+_MEANINGS = {
+    "small_sample": "There are too few cases, or too few of one class, to trust the interval.",
+    "heavy_tails": "A few large errors decide the value, so the interval may be too narrow.",
+    "no_interval": "One row decides the value, so no interval or test is valid.",
+    "no_fit": "The predictions are constant, or divide the classes perfectly, so no line fits.",
+    "zero_denominator": "A figure would divide by zero, as for a class that is never predicted.",
+    "out_of_domain": "A figure cannot take some rows, such as those that are certain and wrong.",
+    "undefined_fold": "The metric has no value on one of the folds.",
+}
+
+
+def _headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) -> pl.DataFrame:
+    """A user's column keeps its name, so a heading that is taken gains a space."""
+    free = {k: v + " " * (v in keys) for k, v in headings.items()}
+    return table.select(*map(named, keys), *(pl.col(k).alias(v) for k, v in free.items()))
+
+
+def _of_best(study: Study) -> str:
+    return f" of {study.names[0]}" if len(study.names) > 1 else ""
+
+
+def leaderboard(study: Study) -> Section:
+    headings = {
+        "estimate": study.metric.name,
+        "lower": "from",
+        "upper": "to",
+        "difference": "difference",
+        "p_adjusted": "adjusted p",
+        "tied_with_best": "tied with best",
+        "beats_naive": "beats naive rule",
+        "n": "units" if study.design.get("per") is not None else "cases",
+        "flags": "flags",
+    }
+    board, keys = study.board, [*study.groups, "model"]
+    text = (
+        f"The true value lies between from and to, with {study.level * 100:g}% confidence. "
+        "The naive rule predicts the same for every case."
+    )
+    if len(study.names) > 1:
+        text += (
+            " The difference is to the reference model; the smaller adjusted p, the less likely"
+            " that chance alone would give it. A tied model could as well be the best."
+        )
+    else:
+        del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
+    text += " The figures are means over the folds." * (study.fold is not None)
+    best = board["selection_corrected"].drop_nulls()
+    if not study.groups and len(best) and board.height > 1:
+        text += f" Picking a winner flatters it: on new data, expect about {figure(best[0])}."
+    table = Table(_headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
+    return Section("Leaderboard", [table, Text(text, "quiet")])
+
+
+def _verdict(row: dict[str, Any], name: Any, doubt: float, noun: str) -> str:
+    ratio, slope = row["actual_to_expected"], row["slope"]
+    if row["p_value"] is None or ratio is None:
+        return f"The calibration of {quote(name)} could not be tested."
+    found = [f"What happened is {ratio:.0%} of what {quote(name)} predicted"]
+    if slope is not None and not (row["slope_lower"] or slope) <= 1 <= (
+        row["slope_upper"] or slope
+    ):
+        found.append(f"its {noun} {'spread too widely' if slope < 1 else 'spread too little'}")
+    if row["p_value"] < doubt:
+        return f"{', and '.join(found)}. Its {noun} are further off than chance explains."
+    return f"{', and '.join(found)}. The test finds no fault beyond what chance explains."
+
+
+def calibrated(study: Study) -> Iterator[Section]:
+    is_amounts = study.task == "amounts"
+    if not (is_amounts or study.has_probabilities):
+        return
+    given = study.given("weight", "positive", "missing", "cluster", "weight_kind", "level")
+    if study.design.get("per") is not None and isinstance(study.design["per"], str):
+        given.setdefault("cluster", study.design["per"])
+    given["task"] = "regression" if is_amounts else "classification"
+    inputs = study.frame, study.actual, study.predicted
+    found = calibration(*inputs, by=study.model, guard="quiet", **given)
+    keys = keys_of(found, "actual_to_expected")
+    headings = {
+        "actual_to_expected": "actual / expected",
+        "actual_to_expected_lower": "from",
+        "actual_to_expected_upper": "to",
+        "slope": "slope",
+        "slope_lower": "slope from",
+        "slope_upper": "slope to",
+        "p_value": "p",
+        "flags": "flags",
+    }
+    parts: list[Any] = [Table(_headed(found, keys, headings), len(keys))]
+    if study.task != "classes":
+        best = found.filter(named(keys[0]).eq_missing(study.names[0])) if keys else found
+        noun = "predictions" if is_amounts else "probabilities"
+        parts.insert(
+            0, Text(_verdict(best.row(0, named=True), study.names[0], 1 - study.level, noun))
+        )
+    note = (
+        "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "
+        "low, and a slope below 1 that they are too extreme. A small p is evidence of a fault."
+    )
+    yield Section("Calibration", [*parts, Text(note, "quiet")])
+
+
+def by_class(study: Study) -> Iterator[Section]:
+    if study.task not in ("labels", "classes"):
+        return
+    metrics = ["precision", "sensitivity", "f_score", *["roc_auc"] * (study.task == "classes")]
+    given = study.given("weight", "positive", "missing")
+    found = class_report(*study.first(1), metrics=metrics, guard="quiet", **given)
+    note = (
+        "Support is the number of cases of the class. Precision is how often a prediction of it "
+        "is right, and sensitivity how many of its cases are found."
+    )
+    table = Table(found.drop("model", strict=False))
+    yield Section(f"Each class{_of_best(study)}", [table, Text(note, "quiet")])
+
+
+def _analysed(study: Study, analysis: Callable[..., Any], **given: Any) -> pl.DataFrame:
+    given |= study.given("cluster", "weight_kind", "level")
+    found: pl.DataFrame = analysis(
+        *study.first(1, judged=True), by=study.by, guard="quiet", **given
+    )
+    return found.drop("model") if isinstance(study.predicted, list) else found
+
+
+def weak(study: Study, features: list[Any]) -> tuple[pl.DataFrame, Section]:
+    given = {"features": features, "metric": for_users(study.metric), **study.given("seed")}
+    found = _analysed(study, weak_segments, **given)
+    note = (
+        f"The estimate is {study.metric.name} in the segment, and rest is that on all other rows. "
+        "Half of the rows were searched, and the figures come from the other half."
+    )
+    parts = [Table(found, len(study.by) + 1), Text(note, "quiet")]
+    none = Text("None: no segment of these features is worse than the rest by more than noise.")
+    return found, Section(f"Weak segments{_of_best(study)}", parts if found.height else [none])
+
+
+def between_groups(study: Study, across: list[Any]) -> tuple[pl.DataFrame, Section]:
+    """A cutoff makes decisions, and those have their own measures of fairness."""
+    shared = {k: v for k, v in {**study.options, **study.metric.options}.items() if k in SHARED}
+    is_decided = study.metric.definition.kind == "labels" or shared.get("cutoff") is not None
+    given = shared if is_decided else {"metrics": for_users(study.metric)}
+    found = _analysed(study, gaps, across=across, **given)
+    note = (
+        "Differences and ratios are to the largest group. Their bounds hold for all groups and "
+        "metrics at once."
+    )
+    title = f"Gaps between groups{_of_best(study).replace(' of ', ' under ', 1)}"
+    table = Table(found.drop("lower", "upper"), len(study.by) + len(across) + 1)
+    return found, Section(title, [table, Text(note, "quiet")])
+
+
+def findings(found: pl.DataFrame, sections: Sequence[Section], allowed: frozenset[str]) -> Section:
+    """What `check` found, and every other flag that `sections` show."""
+    places: dict[str, list[str]] = {}
+    for section in sections:
+        for table in (part.frame for part in section.parts if isinstance(part, Table)):
+            if table.schema.get("flags") == pl.List(pl.String):
+                flags = table["flags"].explode(empty_as_null=False).drop_nulls()
+                for flag in flags.unique(maintain_order=True):
+                    places.setdefault(flag, []).append(section.title)
+    parts: list[Any] = []
+    if found.height:
+        keys = keys_of(found, "metric")
+        merged = found.group_by(*map(named, keys), "flag", "message", maintain_order=True)
+        table = merged.agg(metrics=pl.col("metric").unique(maintain_order=True))
+        parts.append(
+            Table(table.select(*map(named, keys), "flag", "metrics", "message"), len(keys))
+        )
+    for flag, titles in places.items():
+        if flag not in found["flag"]:
+            meaning = "The author has allowed it." if flag in allowed else _MEANINGS.get(flag, "")
+            parts.append(Text(f"{flag}, under {listing(titles)}. {meaning}"))
+    none = Text("None: no missing, impossible or misleading values were found.")
+    return Section("Findings", parts or [none])
