@@ -26,7 +26,7 @@ from polars_eval.core.types import (
     WeightKind,
 )
 from polars_eval.curves.path import per_class
-from polars_eval.families.expectations import coefficient
+from polars_eval.families.expectations import coefficient, isotonic
 from polars_eval.families.scores import Probabilities
 from polars_eval.formulas.catalog import BUILT_IN, IntoMetric, built_in, spec_of
 from polars_eval.formulas.definition import MetricSpec
@@ -38,7 +38,6 @@ from polars_eval.inference.units import Array
 from polars_eval.metrics.regression import unit_deviance
 from polars_eval.scoring.defaults import expects_amounts
 from polars_eval.scoring.plan import make_plan
-from polars_eval.statistics.fits import Isotonic
 
 _ESTIMATES = ("actual_to_expected", "slope", "intercept")
 _FIGURES = [
@@ -65,8 +64,7 @@ def _divergence(score: MetricSpec) -> Divergence | None:
 
 
 def _fit(x: Any) -> pl.Expr:
-    wanted = Isotonic((x.mask(x.actual), x.predicted), x.weight, label="fit")
-    fit: pl.Expr = x.requests.add(wanted)
+    fit: pl.Expr = x.requests.add(isotonic(x))
     return fit
 
 

@@ -11,14 +11,13 @@ from polars_eval.core.errors import InputError, need_choice
 from polars_eval.core.source import Source
 from polars_eval.core.types import Frame, IntoColumn, Label, Missing, Task
 from polars_eval.families.amounts import Amounts
-from polars_eval.families.expectations import LINE_RULES, coefficient
+from polars_eval.families.expectations import LINE_RULES, coefficient, isotonic
 from polars_eval.families.scores import Probabilities, Scores
 from polars_eval.formulas.catalog import unlisted
 from polars_eval.formulas.family import Role
 from polars_eval.guards.report import Policy
 from polars_eval.scoring.defaults import expects_amounts
 from polars_eval.scoring.plan import is_wide, make_plan
-from polars_eval.statistics.fits import Isotonic
 
 
 class _FiniteScores(Scores):
@@ -28,7 +27,7 @@ class _FiniteScores(Scores):
 
 
 def _isotonic(x: Any) -> pl.Expr:
-    fit: pl.Expr = x.requests.add(Isotonic((x.mask(x.actual), x.predicted), x.weight, label="fit"))
+    fit: pl.Expr = x.requests.add(isotonic(x))
     return fit.struct.field("excursion")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any, Literal, TypeAlias
 
@@ -29,6 +30,7 @@ from polars_eval.families.bins import (
     fixed_bin,
     quantile_bin,
 )
+from polars_eval.families.expectations import isotonic
 from polars_eval.families.scores import Probabilities
 from polars_eval.formulas.catalog import unlisted
 from polars_eval.formulas.family import Family
@@ -36,7 +38,6 @@ from polars_eval.guards.report import Policy
 from polars_eval.scoring.plan import MODEL_COLUMN, Plan, make_plan
 from polars_eval.scoring.score import reported
 from polars_eval.statistics.base import Groups
-from polars_eval.statistics.fits import Isotonic
 from polars_eval.statistics.table import attach, side_by_side
 
 #: Gives one model's used rows a column `bin`, which rises with what they are ordered by.
@@ -55,7 +56,7 @@ def by_quantile(count: int, order: pl.Expr | None = None) -> Binner:
 
 
 def _by_blocks(groups: Groups, x: Family) -> pl.LazyFrame:
-    fit, keys = Isotonic((x.actual, x.predicted), x.weight, name="fit"), list(groups.keys)
+    fit, keys = replace(isotonic(x), name="fit"), list(groups.keys)
     blocks = side_by_side(groups, {"fit": fit.by_group(groups)})
     blocks = blocks.select(*keys, pl.col("fit").struct.field("blocks"))
     lows = blocks.explode("blocks", empty_as_null=False, keep_nulls=False).select(

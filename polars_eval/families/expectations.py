@@ -10,11 +10,11 @@ import polars as pl
 from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.errors import need_choice
 from polars_eval.families.amounts import Amounts
-from polars_eval.families.scores import Probabilities
+from polars_eval.families.scores import Probabilities, Scores
 from polars_eval.formulas.definition import Definition, MetricSpec
 from polars_eval.formulas.family import Role
 from polars_eval.formulas.rules import BuiltIn, Rule, out_of_domain
-from polars_eval.statistics.fits import Line
+from polars_eval.statistics.fits import Isotonic, Line
 
 
 class Expectations(Amounts):
@@ -69,6 +69,12 @@ def coefficient(x: Any, which: Literal["slope", "intercept"]) -> pl.Expr:
     line = Line(inputs, x.weight, label="line", logistic=logistic, coefficient=which)
     found: pl.Expr = x.requests.add(line).struct.field(which)
     return found
+
+
+def isotonic(x: Any) -> Isotonic:
+    labels = isinstance(x, Scores)
+    inputs = (x.mask(x.label if labels else x.actual), x.predicted)
+    return Isotonic(inputs, x.weight, label="fit", labels=labels)
 
 
 def _may_be_classes(x: Any) -> pl.Expr | None:

@@ -28,10 +28,17 @@ class Line(Kernel):
         return True
 
 
+@dataclass(frozen=True, eq=False)
 class Isotonic(Kernel):
     """Gives Kuiper's `excursion`, and rising `blocks` of `low`, `high`, `weight` and `observed`."""
 
     kind = "isotonic"
+    #: Whether the actuals are Booleans.
+    labels: bool = field(kw_only=True)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"labels": self.labels}
 
 
 class Concentration(Kernel):

@@ -1,13 +1,16 @@
 //! Fits of actuals on predictions. The inputs of each are the actual and the prediction.
 
 use polars_core::prelude::*;
+use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::ordered::sort;
+use super::ranks;
 use crate::fitting::concentration::gini;
 use crate::fitting::isotonic::{Block, blocks, excursion};
 use crate::fitting::{Case, line};
 use crate::input::layout::{Cases, Layout, float_fields, floats, lists, record, transpose};
+use crate::sorting::sorted::{Payload, is_positive};
 use crate::system::abi::Kernel;
 
 /// `work` on the cases of each result row, from the highest prediction down.
@@ -30,6 +33,26 @@ fn in_order<T: Send>(cases: &Cases, work: impl Fn(&[Case]) -> T + Sync) -> Polar
     }))
 }
 
+/// As `in_order`, for actuals of 0 and 1. They ride along in the sort, which spares a gather.
+fn labels_in_order<const W: usize, T: Send>(
+    cases: &Cases,
+    work: impl Fn(&[Case]) -> T + Sync,
+) -> PolarsResult<Vec<T>> {
+    let sorted = ranks::sort::<W>(cases, Payload::Weight)?;
+    let of_group = |&group: &usize| {
+        let mut own = Vec::with_capacity(cases.groups.sizes[group]);
+        for bucket in sorted.buckets(group) {
+            own.extend(bucket.items.iter().map(|item| Case {
+                actual: f64::from(u8::from(is_positive(item))),
+                predicted: bucket.score(item),
+                weight: item.get(1).map_or(1.0, |&bits| f64::from_bits(bits)),
+            }));
+        }
+        work(&own)
+    };
+    Ok(cases.shown.par_iter().map(of_group).collect())
+}
+
 #[derive(Deserialize)]
 pub struct Concentration {
     layout: Layout,
@@ -49,6 +72,7 @@ impl Kernel for Concentration {
 #[derive(Deserialize)]
 pub struct Isotonic {
     layout: Layout,
+    labels: bool,
 }
 
 const BLOCK: [&str; 4] = ["low", "high", "weight", "observed"];
@@ -63,7 +87,12 @@ impl Kernel for Isotonic {
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
         let cases = self.layout.open(inputs)?;
-        let found = in_order(&cases, |own| (excursion(own), blocks(own)))?;
+        let fit = |own: &[Case]| rayon::join(|| excursion(own), || blocks(own));
+        let found = match (self.labels && !cases.is_resampled(), &cases.weight) {
+            (false, _) => in_order(&cases, fit),
+            (true, None) => labels_in_order::<1, _>(&cases, fit),
+            (true, Some(_)) => labels_in_order::<2, _>(&cases, fit),
+        }?;
         let (excursions, blocks): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         let lengths: Vec<_> = blocks.iter().map(Vec::len).collect();
         let blocks = blocks.concat();
