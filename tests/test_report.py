@@ -1,5 +1,6 @@
 """The report, in a real browser, on screen and in print."""
 
+import html
 import re
 import shutil
 import subprocess
@@ -199,3 +200,30 @@ def test_the_authors_parts_stay_text(browse, tmp_path):
     assert "1,000,029" in page.locator("table").last.inner_text()
     with pytest.raises(pe.InputError, match='Section "A" holds int'):
         binary().eval.report("actual", "score", sections={"A": 3})
+
+
+def text_of(frame, tmp_path, *columns, **given):
+    page = frame.eval.report(*columns, path=tmp_path / "r.html", **given).read_text()
+    return html.unescape(page.split("<script>")[0])
+
+
+def test_groups_that_err_in_opposite_ways_are_not_called_calibrated(tmp_path):
+    rng, truth = np.random.default_rng(0), np.tile([0.1, 0.3], 3000)
+    frame = pl.DataFrame(
+        {"y": rng.random(6000) < truth, "p": rng.uniform(0.18, 0.22, 6000), "g": truth}
+    )
+    assert "than chance explains in 2 of the 2 groups" in text_of(frame, tmp_path, "y", "p", by="g")
+
+
+@pytest.mark.parametrize("metric", ["lorenz_gini", "actual_to_expected"])
+def test_classes_stay_classes_under_a_metric_that_takes_amounts_too(tmp_path, metric):
+    text = text_of(binary(), tmp_path, "actual", "score", metric=metric)
+    assert "Positives" in text and "The probabilities of" in text and "rmse" not in text
+
+
+def test_a_model_that_cannot_be_scored_has_no_cutoff(tmp_path):
+    frame = binary().with_columns(
+        holed=pl.col("score").shift(), model=pl.lit("a"), id=pl.row_index()
+    )
+    assert '"holed" has none' in text_of(frame, tmp_path, "actual", ["score", "holed"], cost_fn=5)
+    assert "No model has a value" in text_of(frame.clear(), tmp_path, "actual", "score", cost_fn=5)

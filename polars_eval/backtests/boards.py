@@ -200,7 +200,7 @@ class Boards:
                 naive = every[count][kept] if len(every) > count else np.full(len(used), np.nan)
                 notes["undefined_naive"] = int(np.isnan(naive).sum()) * (len(every) > count)
                 is_single = (self._cells[f"n{place}"].to_numpy()[cells] <= 1).all()
-                notes["single_rows"] = len(used) * (
+                notes["single_rows"] = len(used) * bool(
                     is_single and not _is_mean(self.plan.compiled[0][place])
                 )
                 names = [self._models[i] for i in scorable]

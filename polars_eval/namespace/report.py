@@ -15,14 +15,15 @@ from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
 from polars_eval.curves.cutoffs import best_cutoff
+from polars_eval.families.expectations import Expectations
 from polars_eval.families.scores import Scores
-from polars_eval.formulas.catalog import IntoMetric, Metrics, built_in, for_users
+from polars_eval.formulas.catalog import BUILT_IN, IntoMetric, Metrics, built_in, for_users
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.guards.report import allowed
 from polars_eval.inference.compare import compare
 from polars_eval.namespace.gates import IntoBaseline, gate, verdict_of
-from polars_eval.scoring.defaults import choose, metric_options
+from polars_eval.scoring.defaults import choose, holds_classes, metric_options
 from polars_eval.scoring.plan import is_wide
 from polars_eval.scoring.score import check, score
 
@@ -31,7 +32,7 @@ _COSTS = ("cost_fp", "cost_fn", "costs")
 
 def _at_cheapest(
     rows: pl.DataFrame, actual: Any, predicted: Any, model: Any, cost: MetricSpec
-) -> tuple[Any, dict[Any, float]]:
+) -> tuple[Any, dict[Any, float | None]]:
     """Each model's calls at its own best cutoff, as 1.0 and 0.0, and those cutoffs."""
     found = best_cutoff(rows, actual, predicted, by=model, guard="quiet", **cost.options)
     # A model that cannot be scored has none, and its flags will say why.
@@ -44,9 +45,11 @@ def _at_cheapest(
     if model is None:
         names = [name_of(each, "predicted") for each in as_list(predicted)]
         judged = list(map(calls, as_list(predicted), best))
-        return judged if is_wide(predicted) else judged[0], dict(zip(names, best, strict=True))
+        return judged if is_wide(predicted) else judged[0], dict(
+            zip(names, found["cutoff"], strict=True)
+        )
     each = as_expr(model, "model").replace_strict(found[:, 0], best, return_dtype=pl.Float64)
-    return calls(predicted, each), dict(zip(found[:, 0], best, strict=True))
+    return calls(predicted, each), dict(found.select(pl.first(), "cutoff").rows())
 
 
 def report(
@@ -104,21 +107,30 @@ def report(
     shared, own = metric_options(None, options), metric_options(metric, {**options, **costs})
     design = {name: value for name, value in options.items() if name not in own}
     chosen = choose(source, actual, predicted, metric and [metric], task, own)[0]
-    family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float]()
+    family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float | None]()
     if metrics is None and (
         not family.reads_actual() or (chosen.definition.ranks_list and has_lists)
     ):
         metrics = [for_users(chosen)]
+    takes_both = family is Expectations or chosen.definition is BUILT_IN["lorenz_gini"]
+    if task is None and takes_both and holds_classes(source, actual):
+        task, family = "classification", Scores
     task = task or family.task
     if chosen.options.get("missing") == "unranked":
         metrics = metrics or [for_users(chosen)]
     listed = choose(source, actual, predicted, metrics, task, shared)
-    if costs and metric is None and task == "classification":
-        chosen = built_in("cost", **costs).with_shared(shared)
-        is_mapping = isinstance(predicted, Mapping)
-        if family is Scores and shared.get("cutoff") is None and not is_mapping:
-            judged, cutoffs = _at_cheapest(rows, actual, predicted, model, chosen)
-            chosen = chosen.changed(cutoff=0.5)
+    if costs and task == "classification":
+        cost = built_in("cost", **costs).with_shared(shared)
+        is_decided = (
+            family is not Scores or "cutoff" in cost.options or isinstance(predicted, Mapping)
+        )
+        if not is_decided and "costs" in costs:
+            raise InputError("costs is for many classes. For one score, give cost_fp and cost_fn.")
+        listed += [cost] * is_decided
+        if metric is None:
+            chosen = cost if is_decided else cost.changed(cutoff=0.5)
+            if not is_decided and rows.height:
+                judged, cutoffs = _at_cheapest(rows, actual, predicted, model, cost)
     listed = list({each.name: each for each in [*listed, *[chosen] * (not cutoffs)]}.values())
     groups = source.expand(by, "by")
     ranking = {"metric": for_users(chosen), "model": model, "by": groups, "fold": fold}
@@ -129,6 +141,7 @@ def report(
         *(rows, actual, predicted, judged, cutoffs, model, groups, fold, chosen),
         options={**({} if cutoffs else chosen.options), **shared, **costs},
         design=design,
+        is_of_classes=task == "classification",
         board=board,
         scores=score(rows, actual, predicted, guard="quiet", **arguments),
     )

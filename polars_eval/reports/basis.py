@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from datetime import date
 from importlib.metadata import version
@@ -54,9 +55,10 @@ def _cases(study: Study) -> Iterator[tuple[str, str]]:
             count = frame.select(as_expr(each, role) for each in keys).n_unique()
             text += f", in {counted(count, noun)} of {_said(keys)}"
     yield "Cases", text
-    if isinstance(x, Classified) and x.two_class and rows.height:
-        positives = rows.select(x.is_positive("actual").sum()).item()
-        label = "" if x.positive is None else f", which are {quote(x.positive)}"
+    if study.is_of_classes and getattr(x, "two_class", True) and rows.height:
+        is_positive = x.is_positive("actual") if isinstance(x, Classified) else x.actual == 1
+        positives, positive = rows.select(is_positive.sum()).item(), study.options.get("positive")
+        label = "" if positive is None else f", which are {quote(positive)}"
         yield (
             "Positives",
             f"{positives:,} ({figure(100 * positives / rows.height, digits=3)}%){label}",
@@ -74,6 +76,12 @@ def _dropped(study: Study) -> str:
     return "; ".join(f"{counted(n, 'row')} {why}" for why, n in counts.items() if n) or "none"
 
 
+def _cutoff(cutoff: float | None) -> str:
+    if cutoff is None:
+        return "has none"
+    return "calls no case positive" if cutoff == math.inf else figure(cutoff)
+
+
 def _decisions(study: Study) -> Iterator[tuple[str, str]]:
     options = study.options
     if options.get("costs") is not None:
@@ -84,8 +92,8 @@ def _decisions(study: Study) -> Iterator[tuple[str, str]]:
     else:
         yield "Costs", "none given"
     if study.cutoffs:
-        each = [f"{quote(name)} {figure(study.cutoffs[name])}" for name in study.names[:8]]
-        more = " and so on" * (len(study.names) > 8)
+        each = [f"{quote(name)} {_cutoff(study.cutoffs[name])}" for name in study.names[:8]]
+        more = " and so on" * (len(study.names) > 8) + "; one for all groups" * bool(study.by)
         yield (
             "Cutoff",
             (

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import polars as pl
+
 from polars_eval.charts import (
     classes,
     cutoffs,
@@ -97,7 +99,8 @@ def group_count(study: Study) -> int:
 
 
 def of_ranking(study: Study) -> Iterator[Chart]:
-    inputs, groups = (study.frame, study.actual, study.judged), group_count(study)
+    inputs: tuple[pl.DataFrame, Any, Any] = study.frame, study.actual, study.judged
+    groups = group_count(study)
     own: dict[str, Any] = {"metric": study.metric, "by": study.model, "guard": "quiet"}
     own |= study.given("per", "per_weight")
     if groups <= MOST_GROUPS:
@@ -105,6 +108,6 @@ def of_ranking(study: Study) -> Iterator[Chart]:
     if study.by and groups <= 5 * MOST_GROUPS:
         names = ("level", "method", "cluster", "weight_kind", "resamples", "seed")
         sampling = {k: v for k, v in study.design.items() if k in names}
-        yield models.segments(*inputs, segment=study.by, **own, **sampling)
+        yield models.segments(*inputs, segment=study.by, **(own | sampling))
     if study.fold is not None:
         yield models.folds(*inputs, fold=study.fold, **own)

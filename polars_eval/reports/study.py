@@ -13,7 +13,6 @@ from polars_eval.charts.layout import keys_of
 from polars_eval.core.columns import ModelColumns, as_expr, name_of
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
-from polars_eval.families.classified import Classified
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.formulas.family import Family
 from polars_eval.inference.wording import ranked
@@ -37,7 +36,7 @@ class Study:
     #: What `metric` reads: `predicted`, or each model's calls at its own cutoff.
     judged: Any
     #: Those cutoffs, by model.
-    cutoffs: Mapping[Any, float]
+    cutoffs: Mapping[Any, float | None]
     #: The column of model names in a long frame.
     model: Any
     by: list[Any]
@@ -47,6 +46,7 @@ class Study:
     options: Mapping[str, Any]
     #: The caller's other keywords of `compare`.
     design: Mapping[str, Any]
+    is_of_classes: bool
     board: pl.DataFrame
     scores: pl.DataFrame
 
@@ -99,12 +99,12 @@ class Study:
             Source(self.frame).take(self.actual, "actual")
         )
         is_unranked = self.options.get("missing") == "unranked"
-        kind, x = self.metric.definition.kind, self.best[1]
+        kind = self.metric.definition.kind
         if is_listed or is_unranked or kind in ("marks", "relevance") or self.frame.is_empty():
             return None
         if self.has_distributions:
             return "distributions"
-        if not isinstance(x, Classified):
+        if not self.is_of_classes:
             return "amounts"
         if isinstance(self.predicted, Mapping) and self.options.get("positive") is None:
             return "classes"
@@ -119,7 +119,8 @@ class Study:
         if self.task != "scores" or isinstance(predicted, Mapping):
             return self.task in ("scores", "classes")
         scores = as_expr(as_list(predicted)[0], "predicted").cast(pl.Float64).fill_nan(None)
-        return bool(frame.select(scores.is_between(0, 1).all()).item())
+        # A few strays are a fault to flag, and no other scale.
+        return bool((frame.select(scores.is_between(0, 1).mean()).item() or 0) > 0.99)
 
     @cached_property
     def is_skewed(self) -> bool:

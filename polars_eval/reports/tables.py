@@ -12,7 +12,8 @@ from polars_eval.analyses.gaps import gaps
 from polars_eval.analyses.segments import weak_segments
 from polars_eval.charts.layout import keys_of
 from polars_eval.core.columns import named
-from polars_eval.core.errors import figure, listing, quote
+from polars_eval.core.errors import counted, figure, listing, quote
+from polars_eval.core.source import as_list
 from polars_eval.formulas.catalog import for_users
 from polars_eval.formulas.definition import SHARED
 from polars_eval.reports.parts import Section, Table, Text
@@ -67,24 +68,44 @@ def leaderboard(study: Study) -> Section:
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
     text += " The figures are means over the folds." * (study.fold is not None)
     best = board["selection_corrected"].drop_nulls()
-    if not study.groups and len(best) and board.height > 1:
+    is_distance = study.metric.definition.direction == "zero"
+    if len(best) and board.height > 1 and not (study.groups or is_distance):
         text += f" Picking a winner flatters it: on new data, expect about {figure(best[0])}."
     table = Table(_headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
     return Section("Leaderboard", [table, Text(text, "quiet")])
 
 
-def _verdict(row: dict[str, Any], name: Any, doubt: float, noun: str) -> str:
-    ratio, slope = row["actual_to_expected"], row["slope"]
-    if row["p_value"] is None or ratio is None:
-        return f"The calibration of {quote(name)} could not be tested."
-    found = [f"What happened is {ratio:.0%} of what {quote(name)} predicted"]
-    if slope is not None and not (row["slope_lower"] or slope) <= 1 <= (
-        row["slope_upper"] or slope
-    ):
-        found.append(f"its {noun} {'spread too widely' if slope < 1 else 'spread too little'}")
-    if row["p_value"] < doubt:
-        return f"{', and '.join(found)}. Its {noun} are further off than chance explains."
-    return f"{', and '.join(found)}. The test finds no fault beyond what chance explains."
+def _verdict(rows: pl.DataFrame, name: Any, doubt: float, noun: str) -> str:
+    """From the best model's row in each group."""
+    whose, tested = f"The {noun} of {quote(name)}", rows.drop_nulls("p_value")
+    if tested.is_empty():
+        return f"{whose} could not be tested."
+    if rows.height > 1:
+        faulty = (tested["p_value"] < doubt / tested.height).sum()
+        return (
+            f"{whose} are further off than chance explains in {faulty:,} of the "
+            f"{counted(tested.height, 'group')} that could be tested."
+        )
+    row = rows.row(0, named=True)
+    sides = {
+        "actual_to_expected": ("are too high on the whole", "are too low on the whole"),
+        "slope": ("spread too widely", "spread too little"),
+    }
+    faults = [
+        words[row[key] > 1]
+        for key, words in sides.items()
+        if row[f"{key}_lower"] is not None and not row[f"{key}_lower"] <= 1 <= row[f"{key}_upper"]
+    ]
+    if faults:
+        text = f"{whose} {', and '.join(faults)}."
+    elif row["p_value"] < doubt:
+        text = (
+            f"{whose} are right on the whole, but in some range off by more than chance explains."
+        )
+    else:
+        text = f"{whose} show no fault beyond what chance explains."
+    ratio = row["actual_to_expected"]
+    return text if ratio is None else f"{text} What happened is {ratio:.0%} of what was predicted."
 
 
 def calibrated(study: Study) -> Iterator[Section]:
@@ -96,7 +117,7 @@ def calibrated(study: Study) -> Iterator[Section]:
         given.setdefault("cluster", study.design["per"])
     given["task"] = "regression" if is_amounts else "classification"
     inputs = study.frame, study.actual, study.predicted
-    found = calibration(*inputs, by=study.model, guard="quiet", **given)
+    found = calibration(*inputs, by=[*study.by, *as_list(study.model)], guard="quiet", **given)
     keys = keys_of(found, "actual_to_expected")
     headings = {
         "actual_to_expected": "actual / expected",
@@ -110,11 +131,11 @@ def calibrated(study: Study) -> Iterator[Section]:
     }
     parts: list[Any] = [Table(_headed(found, keys, headings), len(keys))]
     if study.task != "classes":
-        best = found.filter(named(keys[0]).eq_missing(study.names[0])) if keys else found
+        best = found
+        if len(keys) > len(study.by):
+            best = found.filter(named(keys[-1]).eq_missing(study.names[0]))
         noun = "predictions" if is_amounts else "probabilities"
-        parts.insert(
-            0, Text(_verdict(best.row(0, named=True), study.names[0], 1 - study.level, noun))
-        )
+        parts.insert(0, Text(_verdict(best, study.names[0], 1 - study.level, noun)))
     note = (
         "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "
         "low, and a slope below 1 that they are too extreme. A small p is evidence of a fault."

@@ -71,6 +71,15 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
     )
 
 
+def holds_classes(source: Source, actual: Any) -> bool:
+    """Whether it is no numbers, or only 0 and 1. It reads even a lazy frame."""
+    column = source.take(actual, "actual")
+    if not column.dtype.is_numeric():
+        return True
+    others = ~column.number.fill_nan(None).is_in([0.0, 1.0])
+    return not source.collect(source.rows().select(others.any())).item()
+
+
 def expects_amounts(
     source: Source, actual: Any, predicted: Any, task: Task | None, options: dict[str, Any]
 ) -> bool:
@@ -78,11 +87,8 @@ def expects_amounts(
     need_choice("task", task, [None, "classification", "regression"])
     if task is not None:
         return task == "regression"
-    column = source.take(actual, "actual")
-    if column.dtype.is_numeric() and not isinstance(predicted, ModelColumns):
-        others = ~column.number.fill_nan(None).is_in([0.0, 1.0])
-        if not source.collect(source.rows().select(others.any())).item():
-            return False
+    if not isinstance(predicted, ModelColumns) and holds_classes(source, actual):
+        return False
     return infer_task(source, actual, predicted, options) == "regression"
 
 
