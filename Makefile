@@ -6,14 +6,20 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CARGO := cd kernels && PYO3_BUILD_EXTENSION_MODULE=1 cargo
 SOURCES := pyproject.toml kernels/Cargo.toml kernels/Cargo.lock $(shell find kernels/src -name '*.rs')
 
-.PHONY: example test lint generate docs bench
+.PHONY: example test test-oldest lint generate docs bench
 
 example: .venv/built
 	$(BIN)/polars-eval compare examples/data/tumours.csv --actual actual --predicted score
 
 test: .venv/built .venv/with-test
 	$(CARGO) test --release --locked --quiet
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# The tests, with each dependency at its declared lower bound. It shares the kernels of .venv.
+test-oldest: .venv/built
+	$(PYTHON) -m venv --clear .venv/oldest
+	$(BIN)/python scripts/oldest.py .venv/oldest
+	.venv/oldest/bin/pytest -q -n 2 --dist loadgroup $(TESTS)
 
 lint: .venv/built .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

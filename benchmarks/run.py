@@ -18,9 +18,10 @@ from pathlib import Path
 
 import analyses
 import cases
+import on_spark
 from common import FLOOR, US
 
-CASES = cases.CASES | analyses.CASES
+CASES = cases.CASES | analyses.CASES | on_spark.CASES
 SECONDS, MEMORY = 240, 16 << 30
 #: Loaded before the clock starts.
 MODULES = {

@@ -6,6 +6,7 @@ The names in `__all__` and the `.eval` namespace are public. Other submodules ar
 import importlib as _importlib
 from typing import Any as _Any
 
+from polars_eval.core import compatibility as _compatibility
 from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError
 from polars_eval.formulas.catalog import metric
@@ -18,6 +19,7 @@ from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric
 
 __version__ = "0.1.0"
+_compatibility.need_working_polars()
 
 # These load pandera or NumPy, each of which takes longer to import than all the rest.
 _ON_FIRST_USE = {
@@ -28,14 +30,17 @@ _ON_FIRST_USE = {
     "GuardWarning": "guards.errors",
     "Summary": "namespace.summary",
     "adjust_priors": "sampling.balance",
+    "checks": "namespace.checks",
     "class_weights": "sampling.balance",
     "distributed": "distributed",
+    "from_predictions": "sampling.estimators",
+    "gate_check": "namespace.checks",
     "load_baseline": "gates.record",
     "load_summary": "namespace.summary",
     "merge": "namespace.summary",
     "schema": "scoring.schema",
     "sklearn_cv": "sampling.estimators",
-    "sklearn_scorer": "sampling.estimators",
+    "sklearn_scorer": "sampling.scorer",
 }
 
 __all__ = ["Counts", "InputError", "Inputs", "Metric", "Rule", "catalog", "define_metric"]

@@ -23,10 +23,12 @@ from polars_eval.gates.record import Baseline, load_baseline
 from polars_eval.guards.errors import GuardError, GuardWarning
 from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric
+from polars_eval.namespace.checks import checks, gate_check
 from polars_eval.namespace.gates import GateError, GateResult
 from polars_eval.namespace.summary import Summary, load_summary, merge
 from polars_eval.sampling.balance import adjust_priors, class_weights
-from polars_eval.sampling.estimators import sklearn_cv, sklearn_scorer
+from polars_eval.sampling.estimators import from_predictions, sklearn_cv
+from polars_eval.sampling.scorer import sklearn_scorer
 from polars_eval.scoring.schema import schema
 
 __version__: str
@@ -55,6 +57,7 @@ __all__ = [
     "calibration_slope",
     "catalog",
     "ccc",
+    "checks",
     "class_weights",
     "cohen_kappa",
     "cost",
@@ -66,6 +69,8 @@ __all__ = [
     "f_score",
     "false_negative_rate",
     "false_positive_rate",
+    "from_predictions",
+    "gate_check",
     "gini",
     "hamming_loss",
     "hit_rate",

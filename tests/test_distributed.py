@@ -68,3 +68,20 @@ def test_the_command_line_reaches_a_scheduler(client, folder, run):
     local, remote = run(*words, "--streaming"), run(*words, "--scheduler", client.scheduler.address)
     assert json.loads(remote.stdout)[0]["roc_auc"] == json.loads(local.stdout)[0]["roc_auc"]
     assert json.loads(remote.stdout)[0]["n"] == 27_000
+
+
+def test_your_own_metric_travels_and_does_not_stay(client, folder):
+    from polars_eval.formulas.catalog import USERS
+
+    @pe.define_metric("numbers", direction="lower")
+    def lorenz_gini(x):
+        return x.mean(x.error**4)
+
+    rows = pl.read_parquet(folder)
+    found = pe.distributed.summarize(client, folder, "actual", "score", metrics=[lorenz_gini])
+    expected = ((rows["actual"] - rows["score"]) ** 4).mean()
+    assert found.score()["lorenz_gini"][0] == pytest.approx(expected)
+    own = USERS.pop("lorenz_gini")
+    with pytest.raises(pe.InputError, match="it ranks every row"):
+        pe.distributed.summarize(client, folder, "actual", "score", metrics="lorenz_gini")
+    USERS["lorenz_gini"] = own

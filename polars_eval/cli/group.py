@@ -73,8 +73,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Score, compare and gate the predictions in a file.
 
-    FILE is CSV, TSV, Parquet, Arrow, NDJSON or xlsx, perhaps gzipped; or a glob, a folder, or - for
-    standard input. The exit status is 0 for passed, 1 for failed, and 2 for could not judge.
+    FILE is CSV, TSV, Parquet, Arrow, NDJSON or xlsx, perhaps gzipped; or a glob, a folder, a Delta
+    table, or - for standard input. The exit status is 0 for passed, 1 for failed, and 2 for could
+    not judge.
 
     \b
     Examples:

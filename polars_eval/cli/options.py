@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import runpy
+import sys
 import tomllib
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from polars_eval.core.errors import InputError, quote
 from polars_eval.summaries.spec import RESOLUTION
 
 Decorator = Callable[[Any], Any]
@@ -59,6 +63,26 @@ def _encoding(_: click.Context, __: click.Parameter, given: str | None) -> str |
         raise click.BadParameter("Give a name such as utf-8, utf-16 or cp1252.") from None
 
 
+def _define(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> None:
+    for path in paths:
+        try:
+            # What it prints must not mix with a result, nor its exit pass for a verdict.
+            with contextlib.redirect_stdout(sys.stderr):
+                runpy.run_path(path)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{quote(path)}, given as --metrics-from, failed: {error!r}") from None
+
+
+metrics_from = click.option(
+    "--metrics-from",
+    metavar="FILE.py",
+    multiple=True,
+    expose_value=False,
+    callback=_define,
+    help="Run this Python file first, for the metrics that it defines.",
+)
+
+
 def column(name: str, help: str, **more: Any) -> Decorator:
     return click.option(name, metavar="COLUMN", help=help, **more)
 
@@ -83,6 +107,7 @@ files = together(
     click.option("--encoding", callback=_encoding, help="If not UTF-8, UTF-16 or Windows-1252."),
     click.option("--sheet", help="The sheet of a workbook, where several fit."),
     column("--text", "Read this column as text, though it looks like numbers.", multiple=True),
+    metrics_from,
 )
 quantile = click.option(
     "--quantile",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
@@ -16,6 +15,7 @@ import polars as pl
 from rich.cells import cell_len
 
 from polars_eval.core.errors import printable, shown
+from polars_eval.core.files import as_json, records
 from polars_eval.gates.verdict import Verdict
 
 FORMATS = ("table", "csv", "json", "markdown")
@@ -65,17 +65,6 @@ def _csv(table: pl.DataFrame) -> str:
     return flat.write_csv().removesuffix("\n")
 
 
-def as_json(content: Any) -> str:
-    return json.dumps(content, indent=1, default=str)
-
-
-def records(table: pl.DataFrame) -> list[dict[str, Any]]:
-    """JSON has no infinity."""
-    return table.with_columns(
-        pl.when(pl.selectors.float().is_finite()).then(pl.selectors.float())
-    ).to_dicts()
-
-
 def echo(text: str | bytes) -> None:
     """A reader that has stopped listening changes no exit status."""
     try:
@@ -102,7 +91,7 @@ def print_table(table: pl.DataFrame, form: str) -> None:
 
 def print_gates(verdict: Verdict, form: str) -> None:
     if form == "json":
-        echo(as_json({"passed": verdict.passed, "checks": records(verdict.table)}))
+        echo(verdict.to_json())
     elif form == "markdown":
         listed, more = verdict.shown()
         names = [

@@ -92,6 +92,7 @@ def compare(form: str, **given: Any) -> None:
 
 @click.command()
 @_format
+@options.metrics_from
 def metrics(form: str) -> None:
     """Every metric, with the direction that is better.
 

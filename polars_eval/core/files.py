@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import polars as pl
 
 from polars_eval.core.errors import InputError, quote
 
@@ -47,3 +50,14 @@ def need_version(what: str, version: object, newest: int) -> None:
             f"{what} has format version {version}, which is newer than this polars-eval reads "
             f"({newest}). Upgrade polars-eval."
         )
+
+
+def as_json(content: Any) -> str:
+    return json.dumps(content, indent=1, default=str)
+
+
+def records(table: pl.DataFrame) -> list[dict[str, Any]]:
+    """JSON has no infinity."""
+    return table.with_columns(
+        pl.when(pl.selectors.float().is_finite()).then(pl.selectors.float())
+    ).to_dicts()

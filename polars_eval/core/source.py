@@ -117,6 +117,11 @@ class Source:
             if role != "by" and self.keys and not is_elementwise(expr):
                 # As inside group_by().agg, an aggregate such as a mean is the group's own.
                 expr = expr.over([e for _, column, e in self._taken if column in self.keys])
+        if dtype == pl.Object:
+            raise InputError(
+                f"Column {quote(name)}, given as {role}, holds Python objects, perhaps of mixed "
+                "types. Convert it to numbers or to text."
+            )
         if dtype == pl.Null:
             expr, dtype = expr.cast(pl.Float64), pl.Float64()
         slot = f"column{len(self._taken)}"

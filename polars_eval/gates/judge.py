@@ -16,6 +16,7 @@ from polars_eval.gates.explain import with_causes
 from polars_eval.gates.gaps import Gaps
 from polars_eval.gates.history import DriftHistory, MetricHistory, Series, series_of
 from polars_eval.gates.keys import Key, as_text
+from polars_eval.gates.provenance import provenance
 from polars_eval.gates.readings import Cell, GroupEstimate, Readings, read
 from polars_eval.gates.record import Baseline, BaselineEntry, BaselineRecord
 from polars_eval.gates.rules import Outcome
@@ -371,4 +372,5 @@ def judged(batch: Batch, baseline: Baseline | None, since: Since | None) -> Verd
     findings = Judge(batch, readings, record, schedule).findings()
     if record and spec.explaining():
         findings = with_causes(findings, batch, readings, record)
-    return Verdict.of(spec, readings, schedule, findings)
+    verdict = Verdict.of(spec, readings, schedule, findings)
+    return replace(verdict, record=provenance(spec, readings, baseline, since))

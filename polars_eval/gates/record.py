@@ -62,6 +62,7 @@ class Baseline:
 
     def __init__(self, content: Mapping[str, Any]) -> None:
         self._content = content
+        self._path: str | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Baseline) and self._content == other._content
@@ -90,6 +91,10 @@ class Baseline:
         names = free_names(self._content["by"], ["metric", *figures])
         schema = {**dict.fromkeys([*names, "metric"], pl.String), **figures}
         return pl.DataFrame(rows, schema, orient="row")
+
+
+def origin_of(baseline: Baseline) -> dict[str, Any]:
+    return {"path": baseline._path, "sha256": digest(baseline._content)}  # noqa: SLF001
 
 
 def sampling_of(spec: Spec) -> dict[str, Any]:
@@ -248,7 +253,9 @@ def load_baseline(path: IntoPath) -> Baseline:
     version = content.get("version") if isinstance(content, dict) else None
     need_version(f"The baseline {quote(str(path))}", version, formats.BASELINE_VERSION)
     if version == 1:
-        return Baseline(_from_version_1(content, damaged))
-    if version is None or content.pop("sha256", None) != digest(content):
+        content = _from_version_1(content, damaged)
+    elif version is None or content.pop("sha256", None) != digest(content):
         raise InputError(f"{damaged}: its checksum does not match. Restore it, or make it again.")
-    return Baseline(content)
+    baseline = Baseline(content)
+    baseline._path = str(path)  # noqa: SLF001
+    return baseline

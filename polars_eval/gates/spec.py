@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import tomllib
@@ -99,6 +100,8 @@ class Spec:
     clock: Clock | None
     #: By role: the largest share of rows that may lack it.
     max_missing: Mapping[str, float] | None
+    #: Its `path`, the `sha256` of its settings, and `predicted` as it was written.
+    origin: Mapping[str, Any]
 
     @property
     def drifting(self) -> list[str]:
@@ -362,6 +365,9 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
             with _located(f"{where}, gate {number}"):
                 find(table["metric"])
     formats.need_valid(top, formats.gate_schema(), where)
+    settings = json.dumps(top, sort_keys=True, default=str).encode()
+    origin = {"predicted": top.get("predicted"), "sha256": hashlib.sha256(settings).hexdigest()}
+    origin["path"] = None if isinstance(spec, Mapping) else str(spec)
     with _located(where):
         _need_numbers(top)
         clock = _clock(top)
@@ -392,4 +398,5 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         top.get("per_weight"),
         clock,
         top.get("max_missing"),
+        origin,
     )

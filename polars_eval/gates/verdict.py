@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from polars_eval.core.errors import counted, describe_group, printable
+from polars_eval.core.files import as_json, records
 from polars_eval.gates.keys import Key, as_text, restored
 from polars_eval.gates.readings import Readings
 from polars_eval.gates.record import free_names
@@ -82,6 +83,8 @@ class Verdict:
     checks: pl.DataFrame
     #: The guards' advice, which changes no status.
     advice: Sequence[str]
+    #: When it was reached, and on what.
+    record: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -134,6 +137,9 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return "fail" not in self.checks["status"]
+
+    def to_json(self) -> str:
+        return as_json({"passed": self.passed, **self.record, "checks": records(self.table)})
 
     @property
     def has_windows(self) -> bool:

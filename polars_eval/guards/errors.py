@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
-from pandera.errors import SchemaError, SchemaErrorReason, SchemaWarning
+# pandera imports PySpark where it is installed, whose warnings are not about the user's call.
+with warnings.catch_warnings(action="ignore"):
+    from pandera.errors import SchemaError, SchemaErrorReason, SchemaWarning
 
 
 class GuardWarning(SchemaWarning):

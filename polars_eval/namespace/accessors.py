@@ -10,6 +10,7 @@ import polars as pl
 
 import polars_eval.metrics  # noqa: F401 (fills the catalog)
 from polars_eval.core.errors import InputError
+from polars_eval.core.tables import from_table, scan_once
 from polars_eval.core.types import Frame
 from polars_eval.formulas.catalog import DEFINITIONS
 from polars_eval.formulas.definition import SHARED
@@ -55,10 +56,11 @@ class FrameEval(Namespace, Generic[Frame]):
         return FramePlot(self._frame)
 
 
-def on(data: Any) -> Any:
+def on(data: Any, *, lazy: bool = False) -> Any:
     """`data.eval`, in a form that type checkers and editors can follow.
 
-    It also takes an expression, or a pandas or Arrow table.
+    It also takes an expression, or a pandas or Arrow table or stream. With `lazy`, results are
+    lazy, and a stream is scanned in batches, once.
 
     >>> pe.on(pl.DataFrame({"a": [1.0], "p": [3.0]})).mae("a", "p").item()
     2.0
@@ -66,9 +68,12 @@ def on(data: Any) -> Any:
     if isinstance(data, pl.Expr):
         return ExprEval(data)
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return FrameEval(data)
+        return FrameEval(data.lazy() if lazy else data)  # type: ignore[type-var]
     if hasattr(data, "__arrow_c_stream__"):
-        return FrameEval(pl.DataFrame(data))
+        is_held = hasattr(data, "iloc") or hasattr(data, "itercolumns")
+        if lazy and not is_held:
+            return FrameEval(scan_once(data))
+        return on(from_table(data), lazy=lazy)
     raise InputError(f"pe.on takes a Polars, pandas or Arrow table, not {type(data).__name__}.")
 
 

@@ -1228,6 +1228,7 @@ class FrameEval(Generic[Frame]):
         *,
         target: str,
         features: Columns | None = None,
+        features_as: Literal["polars", "pandas", "numpy"] = "polars",
         fold: str | pl.DataFrame = "fold",
         resample: Resample | None = None,
         positive: Label | None = None,
@@ -1243,8 +1244,8 @@ class FrameEval(Generic[Frame]):
         With more classes it is the label, beside a probability `predicted_<class>` for each. `fold` is
         a column, or the result of `folds`. `resample` balances each training fold, by name or as a
         function of its rows. `include_train` adds the training rows and a column `split`, for
-        `overfit`. `id` is by default the column of that name, or else the row's number. A lazy frame is
-        read now."""
+        `overfit`. `id` is by default the column of that name, or else the row's number. `features_as`
+        is the kind of table that the models get. A lazy frame is read now."""
     def crps(
         self,
         actual: IntoColumn,
@@ -2607,6 +2608,8 @@ class FrameEval(Generic[Frame]):
 @overload
 def on(data: pl.Expr) -> ExprEval: ...
 @overload
-def on(data: pl.LazyFrame) -> FrameEval[pl.LazyFrame]: ...
+def on(data: pl.LazyFrame, *, lazy: bool = False) -> FrameEval[pl.LazyFrame]: ...
 @overload
-def on(data: pl.DataFrame | _Table) -> FrameEval[pl.DataFrame]: ...
+def on(data: pl.DataFrame | _Table, *, lazy: Literal[False] = False) -> FrameEval[pl.DataFrame]: ...
+@overload
+def on(data: pl.DataFrame | _Table, *, lazy: Literal[True]) -> FrameEval[pl.LazyFrame]: ...

@@ -51,6 +51,10 @@ class GateResult:
         """Whether no check failed. Warnings do not count."""
         return self._verdict.passed
 
+    def to_json(self) -> str:
+        """What `polars-eval gate --format json` prints: the verdict, its origin and its checks."""
+        return self._verdict.to_json()
+
     def plot(self) -> Chart:
         """Each gated value over the windows, with its normal band and its failures."""
         from polars_eval.charts.gates import over_time

@@ -44,12 +44,18 @@ def local(name: str) -> Path:
         return spooled(pipe)
 
 
+def is_delta(name: str) -> bool:
+    return os.path.isdir(os.path.join(name, "_delta_log"))
+
+
 def _within(folder: Path) -> list[str]:
     """All but hidden files and markers such as `_SUCCESS`."""
 
     def refuse(error: OSError) -> None:
         raise error
 
+    if is_delta(str(folder)):
+        return [str(folder)]
     found = []
     for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         folders[:] = [name for name in folders if name[0] not in "._" or "=" in name]
@@ -73,10 +79,10 @@ def _need_no_table(names: Sequence[str]) -> None:
     for name in names:
         if table := _table_around(Path(os.path.abspath(name)).parent):
             kind, root = table
+            fix = "Give that folder itself." if kind == "Delta" else "Read it with pl.scan_iceberg."
             raise InputError(
                 f"{quote(name)} is part of the {kind} table {quote(str(root))}, whose files may "
-                f"hold deleted rows. Read it with pl.scan_{kind.lower()} in Python, or export its "
-                "current rows."
+                f"hold deleted rows. {fix}"
             )
 
 

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import math
+import os
 import re
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,7 +16,7 @@ from typing import IO
 
 import polars as pl
 
-from polars_eval.core.errors import InputError
+from polars_eval.core.errors import InputError, need_extra
 from polars_eval.reading.delimited import delimited
 from polars_eval.reading.files import spooled
 from polars_eval.reading.headers import Header
@@ -104,6 +105,15 @@ def _encoding(head: bytes) -> str:
     if not fits:
         raise InputError("It is no table, or is in an unusual encoding. If so, pass --encoding.")
     return min((fit.encoding for fit in fits), key=_ENCODINGS.index)
+
+
+def open_delta(name: str, wanted: Collection[str], optional: Collection[str]) -> Opened:
+    """Its log says which of its files hold its current rows."""
+    delta = need_extra("deltalake", "delta", "A Delta table")
+    try:
+        return _typed(pl.scan_delta(os.path.abspath(name)), wanted, optional)
+    except delta.exceptions.DeltaError as error:
+        raise InputError(f"Its Delta log cannot be read: {error}") from None
 
 
 def open_file(

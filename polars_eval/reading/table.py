@@ -15,7 +15,7 @@ from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import as_list
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.reading import cells, files
-from polars_eval.reading.formats import Format, open_file
+from polars_eval.reading.formats import Format, open_delta, open_file
 from polars_eval.reading.headers import OTHERS, plain
 from polars_eval.reading.opened import EXTRA, ROW, TOTAL, Role
 from polars_eval.scoring.plan import held
@@ -78,7 +78,10 @@ def _read(
 ) -> pl.LazyFrame:
     in_path = {plain(column): value for column, value in files.partitions(name).items()}
     given = {column: in_path[plain(column)] for column in roles if plain(column) in in_path}
-    opened = open_file(files.local(name), roles, {*optional, *given}, how)
+    if files.is_delta(name):
+        opened = open_delta(name, roles, {*optional, *given})
+    else:
+        opened = open_file(files.local(name), roles, {*optional, *given}, how)
     have = opened.rows.collect_schema()
     if OTHERS in roles:
         others = (column for column in have if column not in (ROW, EXTRA, TOTAL))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -32,6 +32,17 @@ class _Task:
     #: Those of all the folds together; none for amounts.
     classes: list[Any]
     positive: Any
+    features_as: str = "polars"
+
+    def handed(self, model: Any, rows: pl.DataFrame) -> Any:
+        """The features, as the model gets them."""
+        features = rows[self.features]
+        if self.features_as != "polars":
+            return features.to_pandas() if self.features_as == "pandas" else features.to_numpy()
+        has_categories = any(dtype in (pl.Categorical, pl.Enum) for dtype in features.dtypes)
+        if has_categories and type(model).__module__.startswith("lightgbm"):
+            raise InputError('LightGBM aborts on Polars categoricals. Pass features_as="pandas".')
+        return features
 
     def resampled(self, rows: pl.DataFrame, how: Resample | None, seed: int) -> pl.DataFrame:
         if how is None or callable(how):
@@ -43,12 +54,12 @@ class _Task:
         return (oversample if how == "oversample" else undersample)(rows, self.target, seed=seed)
 
     def predictions(self, model: Any, rows: pl.DataFrame) -> dict[str, Any]:
-        features = rows[self.features]
+        features = self.handed(model, rows)
         scores, probable = estimators.class_scores(model, features)
         if scores and self.positive is not None:
             unseen = np.full(rows.height, 0.0 if probable else -np.inf)
             return {"predicted": pl.Series(scores.get(self.positive, unseen), dtype=pl.Float64)}
-        values = estimators.predicted_values(model, features)
+        values = estimators.as_series(model.predict(features))
         if self.positive is not None and (
             hasattr(model, "classes_") or not values.dtype.is_float()
         ):
@@ -100,6 +111,7 @@ def cross_validate(
     *,
     target: str,
     features: Columns | None = None,
+    features_as: Literal["polars", "pandas", "numpy"] = "polars",
     fold: str | pl.DataFrame = "fold",
     resample: Resample | None = None,
     positive: Label | None = None,
@@ -115,8 +127,8 @@ def cross_validate(
     With more classes it is the label, beside a probability `predicted_<class>` for each. `fold` is
     a column, or the result of `folds`. `resample` balances each training fold, by name or as a
     function of its rows. `include_train` adds the training rows and a column `split`, for
-    `overfit`. `id` is by default the column of that name, or else the row's number. A lazy frame is
-    read now.
+    `overfit`. `id` is by default the column of that name, or else the row's number. `features_as`
+    is the kind of table that the models get. A lazy frame is read now.
 
     >>> from sklearn.linear_model import LinearRegression
     >>> df = pl.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "y": [2.5, 4.5, 6.5, 8.5]}).eval.kfold(2)
@@ -128,6 +140,9 @@ def cross_validate(
         raise InputError(
             'models maps names to estimators, as in {"logistic": LogisticRegression()}.'
         )
+    need_choice("features_as", features_as, ["polars", "pandas", "numpy"])
+    for model in models.values():
+        estimators.need_supervised(model)
     if not callable(resample):
         need_choice("resample", resample, [None, "undersample", "oversample", "smote"])
     source, named = Source(frame), fold if isinstance(fold, str) else "fold"
@@ -146,7 +161,7 @@ def cross_validate(
     used = pl.concat([places for _, *both in folds for places in both]).unique()
     if used.max() >= rows.height:  # type: ignore[operator]
         raise InputError("fold names rows that the frame lacks. Make the folds from this frame.")
-    task = _task(rows[used], features, target, weight, positive)
+    task = replace(_task(rows[used], features, target, weight, positive), features_as=features_as)
     _warn_of_copies(rows[features], *folds[0][1:])
     ids = rows[id] if id else pl.int_range(rows.height, eager=True)
 
@@ -157,7 +172,7 @@ def cross_validate(
             for name, model in models.items():
                 try:
                     weights = seen[weight] if weight else None
-                    fit = estimators.fitted(model, seen[features], seen[target], weights)
+                    fit = estimators.fitted(model, task.handed(model, seen), seen[target], weights)
                     for role, places in [("test", test), ("train", train)][: 1 + include_train]:
                         own = rows[places]
                         columns: dict[str, Any] = {"id": ids[places], "model": pl.lit(str(name))}

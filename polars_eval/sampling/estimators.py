@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,22 +16,45 @@ from numpy.typing import NDArray
 from polars_eval.core import labels
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.types import Label
-from polars_eval.formulas.catalog import IntoMetric, resolve
-from polars_eval.formulas.definition import MetricSpec
-from polars_eval.guards.report import Policy
 from polars_eval.sampling.splits import FOLDS
-from polars_eval.scoring.score import one_metric
 
 
-def fitted(model: Any, features: pl.DataFrame, target: pl.Series, weight: pl.Series | None) -> Any:
+def _weight_argument(model: Any) -> str:
+    """Without metadata routing, a pipeline hands an argument to the step that leads its name."""
+    sklearn = sys.modules.get("sklearn")
+    is_routed = sklearn is not None and sklearn.get_config().get("enable_metadata_routing")
+    if is_routed or not hasattr(model, "steps"):
+        return "sample_weight"
+    name, last = model.steps[-1]
+    return f"{name}__{_weight_argument(last)}"
+
+
+def fitted(model: Any, features: Any, target: pl.Series, weight: pl.Series | None) -> Any:
     fresh = (
         model.__sklearn_clone__() if hasattr(model, "__sklearn_clone__") else copy.deepcopy(model)
     )
-    # A pipeline hands an argument to the step that leads its name.
-    prefix = f"{fresh.steps[-1][0]}__" if hasattr(fresh, "steps") else ""
-    weights = {} if weight is None else {f"{prefix}sample_weight": weight.cast(float).to_numpy()}
+    weights = {} if weight is None else {_weight_argument(fresh): weight.cast(float).to_numpy()}
     fresh.fit(features, target.to_numpy(), **weights)
     return fresh
+
+
+def last_step(model: Any) -> Any:
+    """What predicts, inside any pipelines and searches."""
+    if hasattr(model, "steps"):
+        return last_step(model.steps[-1][1])
+    return last_step(model.best_estimator_) if hasattr(model, "best_estimator_") else model
+
+
+def need_supervised(model: Any) -> None:
+    kind = getattr(last_step(model), "_estimator_type", None)
+    with contextlib.suppress(AttributeError):
+        kind = kind or last_step(model).__sklearn_tags__().estimator_type
+    if kind in ("outlier_detector", "clusterer", "density_estimator", "DensityEstimator"):
+        raise InputError(
+            f"{type(last_step(model)).__name__} does not learn the target, so its scores belong "
+            "to no class. Score its output yourself: for outliers, -decision_function ranks the "
+            "odd rows first."
+        )
 
 
 def positive_among(classes: list[Any], positive: Label | None) -> Any:
@@ -47,20 +71,71 @@ def positive_among(classes: list[Any], positive: Label | None) -> Any:
     )
 
 
-def class_scores(model: Any, features: Any) -> tuple[dict[Any, NDArray[Any]], bool]:
+def _need_one_output(values: Any, dimensions: int) -> NDArray[Any]:
+    is_listed = isinstance(values, list) and any(np.ndim(each) == 2 for each in values[:1])
+    array = None if is_listed else np.asarray(values)
+    if array is None or math.prod(array.shape[dimensions:]) > 1:
+        raise InputError("This model has several outputs. Fit and score one target at a time.")
+    return array.reshape(array.shape[:dimensions])
+
+
+def as_series(values: Any) -> pl.Series:
+    array = _need_one_output(values, 1)
+    return pl.Series(array.tolist() if array.dtype == object else array)
+
+
+def class_scores(
+    model: Any, features: Any, *, prefers_decisions: bool = False
+) -> tuple[dict[Any, NDArray[Any]], bool]:
     """A score for each class, if the model gives any, and whether they are probabilities."""
-    probable = hasattr(model, "predict_proba")
-    if not probable and not hasattr(model, "decision_function"):
+    decides = hasattr(model, "decision_function")
+    probable = hasattr(model, "predict_proba") and not (decides and prefers_decisions)
+    if not (probable or decides):
         return {}, False
-    scores = np.asarray((model.predict_proba if probable else model.decision_function)(features))
+    scores = _need_one_output(
+        (model.predict_proba if probable else model.decision_function)(features), 2
+    )
     columns = [-scores, scores] if scores.ndim == 1 else list(scores.T)
     classes = np.asarray(getattr(model, "classes_", range(len(columns)))).tolist()
+    by_pairs = getattr(last_step(model), "decision_function_shape", None) == "ovo"
+    if len(classes) != len(columns) or (by_pairs and not probable and len(classes) > 2):
+        raise InputError(
+            f"This model's scores are not one for each of its {len(classes)} classes. For an SVC, "
+            'set decision_function_shape="ovr".'
+        )
     return dict(zip(classes, columns, strict=True)), probable
 
 
-def predicted_values(model: Any, features: Any) -> pl.Series:
-    values = np.asarray(model.predict(features)).ravel()
-    return pl.Series(values.tolist() if values.dtype == object else values)
+def from_predictions(
+    actual: Any, probabilities: Any, *, classes: Any = None
+) -> tuple[pl.DataFrame, dict[Any, str]]:
+    """A frame of `actual` and of what `predict_proba` gave, and the mapping to pass as `predicted`.
+
+    `classes` is the model's `classes_`. By default they are the distinct actuals, sorted.
+
+    >>> df, predicted = pe.from_predictions(["a", "b"], [[0.9, 0.1], [0.4, 0.6]])
+    >>> predicted, df.eval.accuracy("actual", predicted).item()
+    ({'a': 'predicted_a', 'b': 'predicted_b'}, 1.0)
+    """
+    labelled = actual if isinstance(actual, pl.Series) else as_series(actual)
+    matrix = _need_one_output(probabilities, 2)
+    if matrix.ndim != 2 or len(matrix) != len(labelled):
+        raise InputError(
+            f"probabilities has the shape {matrix.shape}, and needs a row for each of the "
+            f"{len(labelled):,} actuals and a column for each class."
+        )
+    names = (
+        sorted(labelled.drop_nulls().unique()) if classes is None else as_series(classes).to_list()
+    )
+    if not len(set(names)) == len(names) == matrix.shape[1]:
+        raise InputError(
+            f"probabilities has {matrix.shape[1]} columns, and the classes are {listing(names)}. "
+            "Pass the model's classes_ as classes."
+        )
+    columns = {label: f"predicted_{label}" for label in names}
+    return pl.DataFrame(
+        {"actual": labelled, **dict(zip(columns.values(), matrix.T, strict=True))}
+    ), columns
 
 
 def fold_rows(
@@ -92,45 +167,3 @@ def sklearn_cv(folds: pl.DataFrame | pl.LazyFrame) -> list[tuple[NDArray[Any], N
     """
     table = folds.lazy().select(pl.selectors.by_name(FOLDS, require_all=False)).collect()
     return [(train.to_numpy(), test.to_numpy()) for _, train, test in fold_rows(table)]
-
-
-@dataclass(frozen=True)
-class _Scorer:
-    metric: MetricSpec
-
-    def __call__(self, estimator: Any, features: Any, target: Any) -> float:
-        metric, target = self.metric, np.asarray(target).ravel()
-        columns: dict[str, Any] = {"actual": target.tolist() if target.dtype == object else target}
-        definition, predicted = metric.definition, "predicted"
-        ranked = definition.kind in ("scores", "probabilities") or "cutoff" in metric.options
-        scores = class_scores(estimator, features)[0] if ranked else {}
-        positive = positive_among(list(scores), metric.options.get("positive")) if scores else None
-        if not scores:
-            columns["predicted"] = predicted_values(estimator, features)
-        elif positive is not None:
-            columns["predicted"] = scores[positive]
-        else:
-            columns |= {f"class {label}": values for label, values in scores.items()}
-            predicted = {label: f"class {label}" for label in scores}  # type: ignore[assignment]
-        policy = Policy.of("warn", None)
-        value = one_metric(pl.DataFrame(columns), metric, "actual", predicted, policy).item()
-        return math.nan if value is None else float(definition.merit(value))
-
-
-def sklearn_scorer(metric: IntoMetric, **options: Any) -> Callable[[Any, Any, Any], float]:
-    """A metric as scikit-learn's `scoring=`, with `options` such as `positive` and `cutoff`.
-
-    scikit-learn takes higher for better, so an error comes back negated. A null comes back as NaN.
-
-    >>> from sklearn.dummy import DummyRegressor
-    >>> model = DummyRegressor().fit([[0], [0]], [1.0, 3.0])
-    >>> pe.sklearn_scorer("mae")(model, [[0], [0]], [1.0, 3.0])
-    -1.0
-    """
-    chosen = resolve([metric], options)[0]
-    for option, value in chosen.options.items():
-        if chosen.definition.takes_column(option, value):
-            raise InputError(
-                f"A scorer sees only actuals and predictions, so {option} cannot be a column."
-            )
-    return _Scorer(chosen)

@@ -84,6 +84,33 @@ def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
 pa.Check.REGISTERED_CUSTOM_CHECKS[polars_eval_guard.__name__] = _check
 
 
+def guard_checks(
+    actual: Any,
+    predicted: Any,
+    metrics: Metrics,
+    by: Any,
+    allow: Flags | None,
+    options: dict[str, Any],
+) -> list[pa.Check]:
+    chosen, skipped = resolve(metrics, options), allowed(allow)
+    arguments = {
+        "actual": actual,
+        "predicted": predicted,
+        "by": as_list(by),
+        "metrics": [
+            {
+                "metric": each.definition.name,
+                "built_in": each.definition.built_in,
+                "name": each.name,
+                "options": dict(each.options),
+            }
+            for each in chosen
+        ],
+    }
+    flags = dict.fromkeys(flag for each in chosen for flag in each.definition.flags)
+    return [_check(flag, arguments) for flag in flags if flag not in skipped]
+
+
 def _columns(
     actual: Any, predicted: Any, by: Any, metrics: list[MetricSpec]
 ) -> dict[str, pa.Column]:
@@ -119,21 +146,6 @@ def schema(
     >>> "zero_actuals" in [check.name for check in guarded.checks]
     True
     """
-    chosen, skipped = resolve(metrics, options), allowed(allow)
-    arguments = {
-        "actual": actual,
-        "predicted": predicted,
-        "by": as_list(by),
-        "metrics": [
-            {
-                "metric": each.definition.name,
-                "built_in": each.definition.built_in,
-                "name": each.name,
-                "options": dict(each.options),
-            }
-            for each in chosen
-        ],
-    }
-    flags = dict.fromkeys(flag for each in chosen for flag in each.definition.flags)
-    checks = [_check(flag, arguments) for flag in flags if flag not in skipped]
-    return pa.DataFrameSchema(_columns(actual, predicted, by, chosen), checks=checks)
+    checks = guard_checks(actual, predicted, metrics, by, allow, options)
+    columns = _columns(actual, predicted, by, resolve(metrics, options))
+    return pa.DataFrameSchema(columns, checks=checks)

@@ -1,0 +1,72 @@
+"""Tables and streams of other libraries, as Polars frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.errors import InputError
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    dtype = column.dtype
+    if hasattr(dtype, "freq"):
+        # Polars has no periods, so each is the time or the day on which it starts.
+        starts = pl.DataFrame(column.dt.start_time.to_frame()).to_series()
+        is_daily = str(dtype).removeprefix("period[").lstrip("0123456789")[0] in "YAQMWDB"
+        return starts.dt.date() if is_daily else starts
+    values = pl.DataFrame(column.to_frame()).to_series()
+    if getattr(dtype, "ordered", False) and values.dtype in (pl.Categorical, pl.Enum):
+        return values.cast(pl.String).cast(pl.Enum(list(dtype.categories)))
+    return values
+
+
+def from_table(table: Any) -> pl.DataFrame:
+    """A column that Polars cannot hold stays, as Python objects, and fails only if it is used."""
+    is_pandas = hasattr(table, "iloc") and hasattr(table, "columns")
+    if not (is_pandas or hasattr(table, "itercolumns")):
+        return pl.DataFrame(table)
+    names = table.columns if is_pandas else table.column_names
+    columns = []
+    for i, name in enumerate(names):
+        column = table.iloc[:, i] if is_pandas else table.column(i)
+        try:
+            values = _from_pandas(column) if is_pandas else pl.Series(column)
+        except (
+            TypeError,
+            ValueError,
+            OverflowError,
+            NotImplementedError,
+            pl.exceptions.PolarsError,
+        ):
+            values = pl.Series(
+                column.tolist() if is_pandas else column.to_pylist(), dtype=pl.Object
+            )
+        columns.append(values.alias(str(name)))
+    if len({column.name for column in columns}) < len(columns):
+        raise InputError("Two columns of this table have one name. Rename or drop one.")
+    return pl.DataFrame(columns)
+
+
+def scan_once(stream: Any) -> pl.LazyFrame:
+    """Polars would give no rows on a second pass, which looks like an empty batch."""
+    from polars.io.plugins import register_io_source
+
+    unread = [pl.scan_arrow_c_stream(stream)]
+
+    def read(
+        columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        if not unread:
+            raise InputError(
+                "This stream has been read, and can be read only once. Name the metrics or the "
+                "task, summarize it and ask the summary, or leave out lazy=True."
+            )
+        query = unread.pop()
+        query = query if rows is None else query.head(rows)
+        query = query if predicate is None else query.filter(predicate)
+        yield from (query if columns is None else query.select(columns)).collect_batches()
+
+    return register_io_source(read, schema=unread[0].collect_schema())

@@ -1,0 +1,91 @@
+"""Summarizes the partitions of a Spark frame on its workers."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.tables import from_table
+from polars_eval.summaries.cluster import Job, Outcome, opened
+from polars_eval.summaries.state import Parts, merge_parts
+from polars_eval.summaries.summarize import Summarizer
+
+#: Summaries in one merge, and the levels of merges before the driver's.
+_FAN_IN, _LEVELS = 16, 2
+#: Values that a worker holds at once. Spark's own batches are too small to be worth a summary each.
+_BATCH = 2_000_000
+_OUTCOMES = "place long, outcome binary"
+
+
+def without_rows(frame: Any) -> pl.LazyFrame:
+    """Its columns, with times in the session's zone, as Spark shows them."""
+    zone = frame.sparkSession.conf.get("spark.sql.session.timeZone")
+    empty = from_table(frame.limit(0).toArrow())
+    return empty.lazy().with_columns(pl.col(pl.Datetime("us", "*")).dt.convert_time_zone(zone))
+
+
+def _row(place: int, outcome: Outcome) -> Any:
+    import pyarrow
+
+    return pyarrow.record_batch({"place": [place // _FAN_IN], "outcome": [pickle.dumps(outcome)]})
+
+
+def _gathered(batches: Iterator[Any], schema: pl.Schema) -> Iterator[pl.DataFrame]:
+    """At least one, which may be empty."""
+    held, size = [pl.DataFrame(schema=schema)], 0
+    for batch in batches:
+        held.append(pl.DataFrame(batch.rename_columns(schema.names())).cast(schema))
+        size += batch.num_rows * len(schema)
+        if size >= _BATCH:
+            yield pl.concat(held)
+            held, size = held[:1], 0
+    yield pl.concat(held)
+
+
+def _of_partition(
+    job: Job, summarizer: bytes, schema: pl.Schema, batches: Iterator[Any]
+) -> Iterator[Any]:
+    from pyspark import TaskContext
+
+    def work() -> Parts:
+        parts: Parts = pickle.loads(summarizer).of_batches(_gathered(batches, schema))
+        return parts
+
+    context: Any = TaskContext.get()
+    place = context.partitionId()
+    yield _row(place, job.summarized(f"Partition {place}", work))
+
+
+def _merged(job: Job, outcomes: list[bytes]) -> Outcome:
+    # Sorted, they add up in one order however the tasks were run.
+    return job.merged("the partitions", *map(pickle.loads, sorted(outcomes)))
+
+
+def summarize_partitions(
+    frame: Any, empty: pl.LazyFrame, job: Job, summarizer: Summarizer
+) -> Parts:
+    """A task gives its one row only at its end, so a task that is run again counts once."""
+    import pyarrow
+
+    def of_group(table: Any) -> Any:
+        outcome = _merged(job, table["outcome"].to_pylist())
+        return pyarrow.table(_row(table["place"][0].as_py(), outcome))
+
+    types = empty.collect_schema()
+    schema = pl.Schema({name: types[name] for name in summarizer.columns or list(types)[:1]})
+    # Backticks keep a dot in a name from meaning a field, which mapInArrow would take it for.
+    needed = frame.select(*("`{}`".format(name.replace("`", "``")) for name in schema))
+    needed = needed.toDF(*(f"column{i}" for i in range(len(schema))))
+    work = partial(_of_partition, job, pickle.dumps(summarizer), schema)
+    level = needed.mapInArrow(work, _OUTCOMES)
+    for _ in range(_LEVELS):
+        level = level.groupBy("place").applyInArrow(of_group, _OUTCOMES)
+    outcomes = [bytes(row.outcome) for row in level.collect()]
+    if not outcomes:
+        return summarizer.of_frame(empty)
+    parts = [opened(pickle.loads(each)) for each in sorted(outcomes)]
+    return merge_parts(parts)
