@@ -38,7 +38,10 @@ class _Checks(_InModel, list[pa.Check]):
 
 
 class _GateCheck(_InModel, pa.Check):
-    pass
+    @classmethod
+    def get_backend(cls, check_obj: Any) -> Any:
+        """pandera registers its backends by exact class."""
+        return pa.Check.get_backend(check_obj)
 
 
 def checks(
