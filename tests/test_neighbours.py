@@ -1,6 +1,7 @@
 """Where polars-eval meets other libraries: tables, streams, pandera and scikit-learn."""
 
 import json
+import pickle
 import subprocess
 import sys
 from datetime import UTC, date, datetime
@@ -85,6 +86,26 @@ def test_guards_and_gates_go_into_a_schema_or_a_model():
                 schema.validate(ROWS.with_columns(score=change))
 
 
+def test_a_failed_gate_is_an_ordinary_failure_and_leaves_no_valid_rows():
+    class Dropping(pa.DataFrameModel):
+        gate = pe.gate_check(GATES)
+        guards = pe.checks("actual", "score", metrics=["log_loss"])
+
+        class Config:
+            drop_invalid_rows = True
+
+    reverse = ROWS.with_columns(pl.col("score").reverse())
+    one_wild = ROWS.with_columns(ROWS["score"].clone().scatter(3, 1.5))
+    frames = (ROWS, one_wild, reverse, ROWS.drop("score"), ROWS.clear())
+    assert [Dropping.validate(each, lazy=True).height for each in frames] == [400, 399, 0, 0, 0]
+    checks = [*pe.checks("actual", "score", metrics=["log_loss"]), pe.gate_check(GATES)]
+    for frame in (reverse.with_columns(pl.col("score") * 2), ROWS.clear()):
+        with pytest.raises(pa.errors.SchemaErrors) as caught:
+            pa.DataFrameSchema(checks=checks).validate(frame, lazy=True)
+        assert "gate" in caught.value.failure_cases["check"]
+        assert caught.value.error_counts == {"DATAFRAME_CHECK": 2}
+
+
 def test_the_command_line_runs_metrics_only_from_a_file_that_it_is_given(run, tmp_path):
     ROWS.write_csv("rows.csv")
     (tmp_path / "g.toml").write_text(GATE_FILE.format("quartic", "max = 0.5"))
@@ -151,6 +172,31 @@ def test_estimators_that_score_inside_choose_as_with_their_own_scorer(name):
     assert chosen(pe.sklearn_scorer(name)) == pytest.approx(chosen(name))
 
 
+@pytest.mark.parametrize("name", ["roc_auc", "accuracy", "neg_log_loss"])
+def test_a_saved_scorer_scores_text_labels_as_scikit_learn_does(name):
+    words = np.array(["no", "yes"])[Y]
+    model = linear_model.LogisticRegression().fit(X, words)
+    scorer = pickle.loads(pickle.dumps(pe.sklearn_scorer(name.removeprefix("neg_"))))
+    assert scorer(model, X, words) == pytest.approx(metrics.get_scorer(name)(model, X, words))
+
+
+@pytest.mark.parametrize("prefix", ["", "p_"])
+def test_from_predictions_goes_by_the_names_of_columns(prefix):
+    shares = pd.DataFrame({f"{prefix}yes": [0.9, 0.2], f"{prefix}no": [0.1, 0.8]})
+    frame, predicted = pe.from_predictions(["yes", "no"], shares)
+    assert frame.eval.log_loss("actual", predicted).item() == pytest.approx(-np.log(0.72) / 2)
+
+
+def test_columns_that_polars_cannot_take():
+    twice = pd.DataFrame([[1.0, 3.0, 1, 2]], columns=["y", "p", "id", "id"])
+    assert pe.on(twice).mae("y", "p").item() == 2
+    with pytest.raises(pe.InputError, match=r"id \([12]\)"):
+        pe.on(twice).mae("y", "id")
+    for lazy in (False, True):
+        with pytest.raises(pe.InputError, match="Select only the columns"):
+            pe.on(duckdb.connect().sql("select 1 as y, interval 1 day as span"), lazy=lazy)
+
+
 def test_what_cannot_be_read_is_refused():
     several = linear_model.LinearRegression().fit(X, X[:, :2])
     iris = datasets.load_iris(return_X_y=True)
@@ -158,6 +204,7 @@ def test_what_cannot_be_read_is_refused():
     for scorer, model, data, words in [
         (pe.sklearn_scorer("r2"), several, (X, X[:, :2]), "several outputs"),
         (pe.sklearn_scorer("roc_auc", positive=2), by_pairs, iris, "not one for each"),
+        (pe.sklearn_scorer("average_precision"), svm.SVC().fit(X, Y + 1), (X, Y + 1), "positive="),
         (pe.sklearn_scorer("brier"), svm.SVC().fit(X, Y), (X, Y), "no predict_proba"),
     ]:
         with pytest.raises(pe.InputError, match=words):

@@ -96,6 +96,21 @@ def test_only_the_needed_columns_are_computed(frame):
         pe.distributed.summarize_spark(odd, "actual", "score", metrics="mae")
 
 
+def test_what_polars_cannot_hold_fails_only_where_it_is_used(spark, frame):
+    odd = frame.selectExpr("actual", "w", "at", "make_interval(1) AS span", "g", "score AS g")
+    spark.conf.set("spark.sql.session.timeZone", "GMT+8")
+    try:
+        assert (
+            pe.distributed.summarize_spark(odd, "actual", "w", metrics="mae").score()["n"][0]
+            == 6000
+        )
+        for by, words in [("at", "GMT.8"), ("span", '"span"'), ("g", r"g \(1\)")]:
+            with pytest.raises(pe.InputError, match=words):
+                pe.distributed.summarize_spark(odd, "actual", "w", metrics="mae", by=by)
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", ZONE)
+
+
 def test_a_frame_without_rows_is_flagged(frame):
     summary = pe.distributed.summarize_spark(frame.where("false"), "actual", "w", metrics="mae")
     assert summary.score(guard="quiet")["flags"].to_list() == [["no_rows"]]

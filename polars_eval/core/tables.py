@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
@@ -23,12 +25,34 @@ def _from_pandas(column: Any) -> pl.Series:
     return values
 
 
+def told_apart(names: Iterable[Any]) -> list[str]:
+    """Columns that share a name, as after a join, are numbered, so that neither is used by it."""
+    texts = [str(name) for name in names]
+    counts = Counter(texts)
+    return [
+        name if counts[name] == 1 else f"{name} ({texts[: i + 1].count(name)})"
+        for i, name in enumerate(texts)
+    ]
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.ComputeError, pl.exceptions.PanicException) as error:
+        raise InputError(
+            f"Polars cannot read this stream: {str(error).splitlines()[0]}. Select only the "
+            "columns that you need, or cast the one of that type."
+        ) from error
+
+
 def from_table(table: Any) -> pl.DataFrame:
     """A column that Polars cannot hold stays, as Python objects, and fails only if it is used."""
     is_pandas = hasattr(table, "iloc") and hasattr(table, "columns")
     if not (is_pandas or hasattr(table, "itercolumns")):
-        return pl.DataFrame(table)
-    names = table.columns if is_pandas else table.column_names
+        with _importing():
+            return pl.DataFrame(table)
+    names = told_apart(table.columns if is_pandas else table.column_names)
     columns = []
     for i, name in enumerate(names):
         column = table.iloc[:, i] if is_pandas else table.column(i)
@@ -44,9 +68,7 @@ def from_table(table: Any) -> pl.DataFrame:
             values = pl.Series(
                 column.tolist() if is_pandas else column.to_pylist(), dtype=pl.Object
             )
-        columns.append(values.alias(str(name)))
-    if len({column.name for column in columns}) < len(columns):
-        raise InputError("Two columns of this table have one name. Rename or drop one.")
+        columns.append(values.alias(name))
     return pl.DataFrame(columns)
 
 
@@ -54,7 +76,9 @@ def scan_once(stream: Any) -> pl.LazyFrame:
     """Polars would give no rows on a second pass, which looks like an empty batch."""
     from polars.io.plugins import register_io_source
 
-    unread = [pl.scan_arrow_c_stream(stream)]
+    with _importing():
+        unread = [pl.scan_arrow_c_stream(stream)]
+        schema = unread[0].collect_schema()
 
     def read(
         columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None
@@ -69,4 +93,4 @@ def scan_once(stream: Any) -> pl.LazyFrame:
         query = query if predicate is None else query.filter(predicate)
         yield from (query if columns is None else query.select(columns)).collect_batches()
 
-    return register_io_source(read, schema=unread[0].collect_schema())
+    return register_io_source(read, schema=schema)

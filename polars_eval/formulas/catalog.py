@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections import ChainMap, Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -70,6 +71,16 @@ def find_stored(name: str, built_in: bool) -> Definition:
         f"There is no metric {quote(name)} of your own, which this file was made with. "
         "Define it first, with pe.define_metric."
     )
+
+
+def _pickled(definition: Definition) -> Any:
+    """Ours go by name, as pickle cannot hold the lambdas in their rules."""
+    if BUILT_IN.get(definition.name) is definition:
+        return find_stored, (definition.name, True)
+    return definition.__reduce_ex__(2)
+
+
+copyreg.pickle(Definition, _pickled)
 
 
 def built_in(which: str, /, *, name: str | None = None, **options: Any) -> MetricSpec:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import pandera.polars as pa
+import polars as pl
+from pandera.api.base.checks import CheckResult
+from pandera.constants import CHECK_OUTPUT_KEY
 
+from polars_eval.core.errors import InputError
 from polars_eval.core.types import Columns, Flags, IntoColumn, Predictions
 from polars_eval.formulas.catalog import Metrics
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
-from polars_eval.namespace.gates import IntoBaseline, opened, require
+from polars_eval.guards.errors import GuardError
+from polars_eval.namespace.gates import GateError, IntoBaseline, opened, require
 from polars_eval.scoring.schema import guard_checks
 from polars_eval.scoring.score import validate
 
@@ -19,13 +25,12 @@ from polars_eval.scoring.score import validate
 class _InModel:
     """In the body of a `DataFrameModel`, it acts as a method under `dataframe_check`."""
 
-    def acting_as(self, passes: Callable[[Any], bool], name: str) -> Self:
-        def method(cls: type, data: Any) -> bool:
-            return passes(data)
-
-        method.__name__ = name
-        marks = vars(pa.dataframe_check(method)).items()
-        vars(self).update({key: mark for key, mark in marks if "check" in key})
+    def acting_as(self, check: pa.Check) -> Self:
+        marks = vars(pa.dataframe_check(lambda cls, data: True))
+        for key, mark in marks.items():
+            if hasattr(mark, "to_check"):
+                mark.to_check = lambda model: check
+                setattr(self, key, mark)
         return self
 
     def __get__(self, instance: object, owner: type) -> Self:
@@ -37,11 +42,38 @@ class _Checks(_InModel, list[pa.Check]):
     pass
 
 
-class _GateCheck(_InModel, pa.Check):
-    @classmethod
-    def get_backend(cls, check_obj: Any) -> Any:
-        """pandera registers its backends by exact class."""
-        return pa.Check.get_backend(check_obj)
+class _Verdict(_InModel, pa.Check):
+    """Turns what `judge` raises into a failed check, whose failure case is the message.
+
+    Under `drop_invalid_rows`, pandera keeps every row after a check that raises. Here the rows that
+    `by_row` fails are invalid, or else all of them.
+    """
+
+    def __init__(
+        self, judge: Callable[[Any], object], name: str, by_row: Sequence[pa.Check] = ()
+    ) -> None:
+        super().__init__(judge, name=name)
+        self._judge, self._by_row = judge, tuple(by_row)
+
+    def __call__(self, check_obj: Any, column: str | None = None) -> Any:
+        if not isinstance(check_obj, pl.LazyFrame):
+            raise InputError("This check takes Polars frames. Use it in a pandera.polars schema.")
+        rows, cases = check_obj.collect(), None
+        valid = pl.repeat(True, rows.height, eager=True)
+        try:
+            self._judge(rows)
+        except (GateError, GuardError, InputError) as error:
+            cases = pl.LazyFrame({"verdict": [str(error)]})
+            for check in [] if isinstance(error, InputError) else self._by_row:
+                valid &= check(check_obj).check_output.collect().to_series()
+            valid = ~valid if valid.all() else valid
+        return CheckResult(
+            check_output=valid.to_frame(CHECK_OUTPUT_KEY).lazy(),
+            check_passed=pl.LazyFrame({CHECK_OUTPUT_KEY: [cases is None]}),
+            checked_object=check_obj,
+            # pandera ties each failure case to a row.
+            failure_cases=cases if rows.height else None,
+        )
 
 
 def checks(
@@ -64,20 +96,16 @@ def checks(
     >>> Sales.validate(pl.DataFrame({"sold": [2.0], "forecast": [3.0]})).height
     1
     """
-
-    def passes(data: Any) -> bool:
-        given = {"metrics": metrics, "by": by, "allow": allow, **options}
-        validate(data.lazyframe.collect(), actual, predicted, **given)
-        return True
-
+    given = {"metrics": metrics, "by": by, "allow": allow, **options}
+    judge = partial(validate, actual=actual, predicted=predicted, **given)
     found = _Checks(guard_checks(actual, predicted, metrics, by, allow, options))
-    return found.acting_as(passes, "guards")
+    return found.acting_as(_Verdict(judge, "guards", found))
 
 
 def gate_check(
     spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
 ) -> pa.Check:
-    """A gate as a pandera check, used as `pe.checks` is. Its error has the verdict.
+    """A gate as a pandera check, used as `pe.checks` is. Its failure case is the verdict.
 
     >>> import pandera.polars as pa
     >>> gates = {"actual": "sold", "predicted": "forecast", "gate": [{"metric": "mae", "max": 2}]}
@@ -86,9 +114,5 @@ def gate_check(
     1
     """
     loaded, baseline = opened(spec, baseline, since)
-
-    def passes(data: Any) -> bool:
-        require(data.lazyframe.collect(), loaded, baseline=baseline, since=since)  # type: ignore[arg-type]
-        return True
-
-    return _GateCheck(passes, name="gate").acting_as(passes, "gate")
+    check = _Verdict(partial(require, spec=loaded, baseline=baseline, since=since), "gate")
+    return check.acting_as(check)

@@ -106,12 +106,26 @@ def class_scores(
     return dict(zip(classes, columns, strict=True)), probable
 
 
+def _in_order_of(headers: Any, classes: list[Any]) -> list[Any]:
+    """The class of each column, if each header is one, or ends in one as `p_yes` does."""
+    by_text = {labels.as_text(label): label for label in classes}
+    texts = [str(header) for header in headers]
+    if texts in (list(map(str, range(len(texts)))), [f"column_{i}" for i in range(len(texts))]):
+        return classes
+    for start in range(len(texts[0])):
+        is_prefix = all(text[:start] == texts[0][:start] for text in texts)
+        if is_prefix and {text[start:] for text in texts} == set(by_text):
+            return [by_text[text[start:]] for text in texts]
+    return classes
+
+
 def from_predictions(
     actual: Any, probabilities: Any, *, classes: Any = None
 ) -> tuple[pl.DataFrame, dict[Any, str]]:
     """A frame of `actual` and of what `predict_proba` gave, and the mapping to pass as `predicted`.
 
-    `classes` is the model's `classes_`. By default they are the distinct actuals, sorted.
+    `classes` is the model's `classes_`. By default they are the distinct actuals, sorted. Columns
+    that are named after the classes go by their names.
 
     >>> df, predicted = pe.from_predictions(["a", "b"], [[0.9, 0.1], [0.4, 0.6]])
     >>> predicted, df.eval.accuracy("actual", predicted).item()
@@ -132,6 +146,7 @@ def from_predictions(
             f"probabilities has {matrix.shape[1]} columns, and the classes are {listing(names)}. "
             "Pass the model's classes_ as classes."
         )
+    names = _in_order_of(getattr(probabilities, "columns", []), names)
     columns = {label: f"predicted_{label}" for label in names}
     return pl.DataFrame(
         {"actual": labelled, **dict(zip(columns.values(), matrix.T, strict=True))}

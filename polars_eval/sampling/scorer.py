@@ -8,12 +8,40 @@ from typing import Any, Self
 
 import polars as pl
 
-from polars_eval.core.errors import InputError
+from polars_eval.core.errors import InputError, listing
 from polars_eval.formulas.catalog import IntoMetric, resolve
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.guards.report import Policy
 from polars_eval.sampling.estimators import as_series, class_scores, need_supervised, positive_among
 from polars_eval.scoring.score import one_metric
+
+
+def _classes(estimator: Any) -> list[Any]:
+    return as_series(getattr(estimator, "classes_", [])).to_list()
+
+
+def _scores(metric: MetricSpec, estimator: Any, features: Any) -> dict[Any, Any]:
+    """Probabilities can round to 0 and 1, and so tie. For a ranking, decisions come first."""
+    kind, classes = metric.definition.kind, _classes(estimator)
+    if kind not in ("scores", "probabilities", "expectations") and "cutoff" not in metric.options:
+        return {}
+    is_binary = (
+        len(classes) == 2 and positive_among(classes, metric.options.get("positive")) is not None
+    )
+    scores, probable = class_scores(
+        estimator, features, prefers_decisions=kind == "scores" and is_binary
+    )
+    if scores and not probable and kind in ("probabilities", "expectations"):
+        raise InputError(
+            f"{metric.name} needs probabilities, and {type(estimator).__name__} has no "
+            "predict_proba. Calibrate it, or use roc_auc."
+        )
+    if scores and not probable and len(classes) == 2 and not is_binary:
+        raise InputError(
+            f"{metric.name} needs to know which of {listing(classes)} is of interest. "
+            "Name it with positive=."
+        )
+    return scores
 
 
 class _Scorer:
@@ -25,33 +53,23 @@ class _Scorer:
     def __repr__(self) -> str:
         return f"<Scorer of {self._metric.describe()}>"
 
-    def _scores(self, estimator: Any, features: Any) -> dict[Any, Any]:
-        """Probabilities can round to 0 and 1, and so tie. For a ranking, decisions come first."""
-        metric, kind = self._metric, self._metric.definition.kind
-        if (
-            kind not in ("scores", "probabilities", "expectations")
-            and "cutoff" not in metric.options
-        ):
-            return {}
-        has_two = len(getattr(estimator, "classes_", ())) == 2
-        scores, probable = class_scores(
-            estimator, features, prefers_decisions=kind == "scores" and has_two
-        )
-        if scores and not probable and kind in ("probabilities", "expectations"):
-            raise InputError(
-                f"{metric.name} needs probabilities, and {type(estimator).__name__} has no "
-                "predict_proba. Calibrate it, or use roc_auc."
-            )
-        return scores
+    def _metric_for(self, classes: list[Any]) -> MetricSpec:
+        """The area under the ROC curve is the same whichever of two classes is positive."""
+        metric = self._metric
+        is_open = not {"positive", "average"} & set(metric.options)
+        if len(classes) == 2 and is_open and metric.definition.auc_slope:
+            return metric.changed(positive=classes[-1])
+        return metric
 
     def __call__(
         self, estimator: Any, features: Any, target: Any, sample_weight: Any = None
     ) -> float:
         need_supervised(estimator)
-        metric, columns = self._metric, {"actual": as_series(target)}
+        columns = {"actual": as_series(target)}
+        metric = self._metric_for(_classes(estimator))
         if sample_weight is not None:
             metric, columns["weight"] = metric.changed(weight="weight"), as_series(sample_weight)
-        scores = self._scores(estimator, features)
+        scores = _scores(metric, estimator, features)
         positive = positive_among(list(scores), metric.options.get("positive")) if scores else None
         predicted: Any = "predicted"
         if not scores:
