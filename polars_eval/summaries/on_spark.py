@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -69,7 +70,14 @@ def _need_zone(frame: Any, schema: pl.Schema) -> None:
 def _row(place: int, outcome: Outcome) -> Any:
     import pyarrow
 
-    return pyarrow.record_batch({"place": [place // _FAN_IN], "outcome": [pickle.dumps(outcome)]})
+    # The JVM holds several copies of a value, on a heap that is 1 GB by default.
+    packed = zlib.compress(pickle.dumps(outcome), level=1)
+    return pyarrow.record_batch({"place": [place // _FAN_IN], "outcome": [packed]})
+
+
+def _outcomes(table: Any) -> list[Outcome]:
+    """Sorted, they add up in one order however the tasks were run."""
+    return [pickle.loads(zlib.decompress(each)) for each in sorted(table["outcome"].to_pylist())]
 
 
 def _gathered(batches: Iterator[Any], schema: pl.Schema) -> Iterator[pl.DataFrame]:
@@ -98,11 +106,6 @@ def _of_partition(
     yield _row(place, job.summarized(f"Partition {place}", work))
 
 
-def _merged(job: Job, outcomes: list[bytes]) -> Outcome:
-    # Sorted, they add up in one order however the tasks were run.
-    return job.merged("the partitions", *map(pickle.loads, sorted(outcomes)))
-
-
 def summarize_partitions(
     frame: Any, empty: pl.LazyFrame, job: Job, summarizer: Summarizer
 ) -> Parts:
@@ -110,7 +113,7 @@ def summarize_partitions(
     import pyarrow
 
     def of_group(table: Any) -> Any:
-        outcome = _merged(job, table["outcome"].to_pylist())
+        outcome = job.merged("the partitions", *_outcomes(table))
         return pyarrow.table(_row(table["place"][0].as_py(), outcome))
 
     types = empty.collect_schema()
@@ -122,8 +125,8 @@ def summarize_partitions(
     level = needed.mapInArrow(work, _OUTCOMES)
     for _ in range(_LEVELS):
         level = level.groupBy("place").applyInArrow(of_group, _OUTCOMES)
-    outcomes = [bytes(row.outcome) for row in level.collect()]
+    # Not collect: if the JVM runs out of memory as it sends rows, that gives fewer, and no error.
+    outcomes = _outcomes(level.toArrow())
     if not outcomes:
         return summarizer.of_frame(empty)
-    parts = [opened(pickle.loads(each)) for each in sorted(outcomes)]
-    return merge_parts(parts)
+    return merge_parts([opened(each) for each in outcomes])
