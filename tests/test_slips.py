@@ -304,11 +304,11 @@ def test_extreme_weights_give_the_value_or_null(weight):
 def test_the_advice_of_a_message_can_be_followed():
     frame = pl.DataFrame({"a": [0, 1, 2, 2], "p": [0, 2, 2, 1]})
     for name in pe.catalog().filter(kind="labels")["name"]:
-        for message in frame.eval.check("a", "p", metrics=name).filter(flag="not_binary")[
-            "message"
-        ]:
+        metric = pe.metric(name, **({"threshold": 0.5} if name == "net_benefit" else {}))
+        found = frame.eval.check("a", "p", metrics=metric).filter(flag="not_binary")
+        for message in found["message"]:
             fixes = [{"positive": 2}] + [{"average": "macro"}] * ("average" in message)
-            assert all(scored(frame, metrics=name, **fix)[name] is not None for fix in fixes)
+            assert all(scored(frame, metrics=metric, **fix)[name] is not None for fix in fixes)
     right = f1_score(*frame, average="macro")
     assert scored(frame, metrics="macro_f_score")["macro_f_score"] == pytest.approx(right)
     spec = {"actual": "a", "predicted": "p", "gate": [{"metric": "macro_f_score", "min": 0.1}]}

@@ -30,7 +30,7 @@ def actual_to_expected(x: Expectations) -> pl.Expr:
     streams=False,
     rules=LINE_RULES,
     notation="slope of a on logit(p), or for amounts on p",
-    example=(2.2244, {}),
+    example=(1.634, {}),
 )
 def calibration_slope(
     x: Expectations, *, link: Literal["logit", "identity"] | None = None
@@ -51,7 +51,7 @@ def calibration_slope(
     chance=0.0,
     rules=[not_negative("actual", "A Lorenz curve needs amounts of 0 or more."), CONSTANT_ACTUALS],
     notation="Gini index of a in the order of p, over that in its own order",
-    example=(0.8, {}),
+    example=(0.9, {}),
 )
 def lorenz_gini(x: Amounts) -> pl.Expr:
     """How well the predictions rank amounts: 1 for their true order, and 0 for a random one.

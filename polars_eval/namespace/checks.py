@@ -114,5 +114,6 @@ def gate_check(
     1
     """
     loaded, baseline = opened(spec, baseline, since)
-    check = _Verdict(partial(require, spec=loaded, baseline=baseline, since=since), "gate")
+    judge = partial(require, spec=loaded, baseline=baseline, since=since)  # type: ignore[arg-type]
+    check = _Verdict(judge, "gate")
     return check.acting_as(check)
