@@ -11,6 +11,7 @@ ROOT, ENV = Path(__file__).parents[1], Path(sys.argv[1])
 settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
 extras = [each for extra in settings["project"]["optional-dependencies"].values() for each in extra]
 pins = [each.replace(">=", "==") for each in [*settings["project"]["dependencies"], *extras]]
+pins.append("pyarrow<22")  # The newest refuses to load beside NumPy 1, and does not tell pip.
 install = [ENV / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
 subprocess.run([*install, *pins, *settings["dependency-groups"]["test"]], check=True)
 
