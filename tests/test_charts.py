@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import binary, example
+from scipy import integrate
 from sklearn import metrics as sk
 
 import polars_eval as pe
@@ -104,7 +105,7 @@ def test_operating_points_folds_and_bands():
     assert (band["tpr"] <= middle + 0.02).all() and (band["upper"] >= middle - 0.02).all()
     mean = rows(frame.eval.plot.roc("actual", "score", fold="fold"), "step")
     expected = frame.eval.fold_summary("actual", "score", metrics="roc_auc")["mean"][0]
-    assert np.trapezoid(mean["tpr"], mean["fpr"]) == pytest.approx(expected, abs=0.003)
+    assert integrate.trapezoid(mean["tpr"], mean["fpr"]) == pytest.approx(expected, abs=0.003)
 
 
 def test_when_two_models_of_one_colour_meet_only_the_newer_changes():

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from conftest import binary
 from polars.testing import assert_frame_equal
+from scipy import integrate
 from sklearn import calibration
 from sklearn import metrics as sk
 
@@ -24,7 +25,7 @@ def test_curves_agree_with_scikit_learn(weight):
         expected = sk.roc_curve(*inputs, sample_weight=w, drop_intermediate=False)
         own = roc.filter(g=key)
         np.testing.assert_allclose(own.select("fpr", "tpr", "cutoff").to_numpy().T, expected)
-        assert np.trapezoid(own["tpr"], own["fpr"]) == pytest.approx(areas[key], rel=1e-12)
+        assert integrate.trapezoid(own["tpr"], own["fpr"]) == pytest.approx(areas[key], rel=1e-12)
         precision, recall, _ = sk.precision_recall_curve(*inputs, sample_weight=w)
         np.testing.assert_allclose(pr.filter(g=key)["precision"], precision[-2::-1])
         np.testing.assert_allclose(pr.filter(g=key)["recall"], recall[-2::-1])

@@ -91,7 +91,9 @@ def test_bootstrap_agrees_with_scipy_bca(name, peer):
     frame = binary(150).with_columns(label=(pl.col("score") > 0.4).cast(int))
     column = "label" if name == "f_score" else "score"
     data = frame["actual"].to_numpy(), frame[column].to_numpy()
-    theirs = stats.bootstrap(data, peer, paired=True, n_resamples=1500, rng=0).confidence_interval
+    theirs = stats.bootstrap(
+        data, peer, paired=True, n_resamples=1500, random_state=np.random.default_rng(0)
+    ).confidence_interval
     ours = frame.eval.interval("actual", column, metrics=name, method="bootstrap", resamples=20_000)
     assert (ours["lower"][0], ours["upper"][0]) == pytest.approx(theirs, abs=0.015)
 

@@ -122,7 +122,9 @@ def test_an_interval_counts_the_noise_of_an_aggregate_inside_a_term(inner):
     define(lambda x: x.mean(x.predicted / inner(x)))
     ours = FRAME.eval.interval("a", "p", metrics="own", resamples=1000).row(0, named=True)
     data = FRAME["a"].to_numpy(), FRAME["p"].to_numpy()
-    theirs = stats.bootstrap(data, lambda a, p: p.mean() / a.mean(), paired=True, rng=0)
+    theirs = stats.bootstrap(
+        data, lambda a, p: p.mean() / a.mean(), paired=True, random_state=np.random.default_rng(0)
+    )
     assert (ours["lower"], ours["upper"]) == pytest.approx(theirs.confidence_interval, abs=0.002)
 
 
