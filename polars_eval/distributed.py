@@ -23,7 +23,8 @@ from polars_eval.reading.formats import Format
 from polars_eval.reading.table import roles_of, scan_file
 from polars_eval.summaries.cluster import Job
 from polars_eval.summaries.on_dask import summarize_files
-from polars_eval.summaries.on_spark import summarize_partitions, without_rows
+from polars_eval.summaries.on_spark import summarize_partitions
+from polars_eval.summaries.spark_columns import without_rows
 from polars_eval.summaries.spec import RESOLUTION
 from polars_eval.summaries.state import Parts
 from polars_eval.summaries.summarize import Request

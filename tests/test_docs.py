@@ -17,7 +17,7 @@ import pytest
 from conftest import ROOT
 
 import polars_eval as pe
-from polars_eval.gates.spec import load_spec
+from polars_eval.gates.loading import load_spec
 from polars_eval.guards.report import known_flags
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

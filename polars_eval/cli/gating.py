@@ -16,7 +16,8 @@ from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, write_text
 from polars_eval.gates.batch import DATE_NAMES
-from polars_eval.gates.spec import Spec, load_spec
+from polars_eval.gates.loading import load_spec
+from polars_eval.gates.spec import Spec
 from polars_eval.namespace.gates import opened, verdict_of
 from polars_eval.reading.headers import plain
 from polars_eval.reading.opened import Role

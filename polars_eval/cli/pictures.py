@@ -12,7 +12,7 @@ from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart
-from polars_eval.gates.spec import load_spec
+from polars_eval.gates.loading import load_spec
 
 CURVES = ("roc", "pr", "gains")
 #: The charts of one metric, and the columns that each reads by default.

@@ -55,18 +55,24 @@ class _Verdict(_InModel, pa.Check):
         super().__init__(judge, name=name)
         self._judge, self._by_row = judge, tuple(by_row)
 
+    def _valid_despite(self, error: Exception, rows: pl.DataFrame) -> pl.Series:
+        valid = pl.repeat(True, rows.height, eager=True)
+        if not isinstance(error, InputError):
+            for check in self._by_row:
+                valid &= check(rows.lazy()).check_output.collect().to_series()
+        if valid.all():
+            return pl.repeat(False, rows.height, eager=True)
+        return valid
+
     def __call__(self, check_obj: Any, column: str | None = None) -> Any:
         if not isinstance(check_obj, pl.LazyFrame):
             raise InputError("This check takes Polars frames. Use it in a pandera.polars schema.")
-        rows, cases = check_obj.collect(), None
-        valid = pl.repeat(True, rows.height, eager=True)
+        rows = check_obj.collect()
         try:
             self._judge(rows)
+            valid, cases = pl.repeat(True, rows.height, eager=True), None
         except (GateError, GuardError, InputError) as error:
-            cases = pl.LazyFrame({"verdict": [str(error)]})
-            for check in [] if isinstance(error, InputError) else self._by_row:
-                valid &= check(check_obj).check_output.collect().to_series()
-            valid = ~valid if valid.all() else valid
+            valid, cases = self._valid_despite(error, rows), pl.LazyFrame({"verdict": [str(error)]})
         return CheckResult(
             check_output=valid.to_frame(CHECK_OUTPUT_KEY).lazy(),
             check_passed=pl.LazyFrame({CHECK_OUTPUT_KEY: [cases is None]}),

@@ -15,8 +15,9 @@ from polars_eval.core.types import Frame
 from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.batch import RowBatch, need_columns
 from polars_eval.gates.judge import judged, need_baseline
+from polars_eval.gates.loading import load_spec
 from polars_eval.gates.record import Baseline, BaselineRecord, load_baseline
-from polars_eval.gates.spec import IntoSpec, Spec, load_spec
+from polars_eval.gates.spec import IntoSpec, Spec
 from polars_eval.gates.verdict import Verdict
 from polars_eval.gates.windows import Since, need_clock
 from polars_eval.guards.report import announce

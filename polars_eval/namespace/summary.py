@@ -25,8 +25,9 @@ from polars_eval.formulas.catalog import Metrics
 from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.from_summary import SummaryBatch, requests_of
 from polars_eval.gates.judge import judged
+from polars_eval.gates.loading import load_spec
 from polars_eval.gates.record import Baseline
-from polars_eval.gates.spec import IntoSpec, Spec, load_spec
+from polars_eval.gates.spec import IntoSpec, Spec
 from polars_eval.gates.windows import Since
 from polars_eval.guards.report import Policy
 from polars_eval.inference.estimates import Method

@@ -16,13 +16,11 @@ from polars_eval.sampling.estimators import as_series, class_scores, need_superv
 from polars_eval.scoring.score import one_metric
 
 
-def _classes(estimator: Any) -> list[Any]:
-    return as_series(getattr(estimator, "classes_", [])).to_list()
-
-
-def _scores(metric: MetricSpec, estimator: Any, features: Any) -> dict[Any, Any]:
+def _scores(
+    metric: MetricSpec, estimator: Any, classes: list[Any], features: Any
+) -> dict[Any, Any]:
     """Probabilities can round to 0 and 1, and so tie. For a ranking, decisions come first."""
-    kind, classes = metric.definition.kind, _classes(estimator)
+    kind = metric.definition.kind
     if kind not in ("scores", "probabilities", "expectations") and "cutoff" not in metric.options:
         return {}
     is_binary = (
@@ -66,10 +64,11 @@ class _Scorer:
     ) -> float:
         need_supervised(estimator)
         columns = {"actual": as_series(target)}
-        metric = self._metric_for(_classes(estimator))
+        classes = as_series(getattr(estimator, "classes_", [])).to_list()
+        metric = self._metric_for(classes)
         if sample_weight is not None:
             metric, columns["weight"] = metric.changed(weight="weight"), as_series(sample_weight)
-        scores = _scores(metric, estimator, features)
+        scores = _scores(metric, estimator, classes, features)
         positive = positive_among(list(scores), metric.options.get("positive")) if scores else None
         predicted: Any = "predicted"
         if not scores:
