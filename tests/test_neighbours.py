@@ -187,6 +187,12 @@ def test_from_predictions_goes_by_the_names_of_columns(prefix):
     assert frame.eval.log_loss("actual", predicted).item() == pytest.approx(-np.log(0.72) / 2)
 
 
+def test_from_predictions_reads_true_and_false_as_names():
+    shares = pd.DataFrame({True: [0.9, 0.2], False: [0.1, 0.8]})
+    frame, predicted = pe.from_predictions([True, False], shares)
+    assert frame[predicted[True]].to_list() == [0.9, 0.2]
+
+
 def test_columns_that_polars_cannot_take():
     twice = pd.DataFrame([[1.0, 3.0, 1, 2]], columns=["y", "p", "id", "id"])
     assert pe.on(twice).mae("y", "p").item() == 2

@@ -109,7 +109,7 @@ def class_scores(
 def _in_order_of(headers: Any, classes: list[Any]) -> list[Any]:
     """The class of each column, if each header is one, or ends in one as `p_yes` does."""
     by_text = {labels.as_text(label): label for label in classes}
-    texts = [str(header) for header in headers]
+    texts = [labels.as_text(header) for header in headers]
     if texts in (list(map(str, range(len(texts)))), [f"column_{i}" for i in range(len(texts))]):
         return classes
     for start in range(len(texts[0])):
