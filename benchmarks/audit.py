@@ -9,6 +9,7 @@ import inspect
 import multiprocessing
 import os
 import sys
+import time
 import zlib
 from dataclasses import dataclass, field
 
@@ -159,6 +160,16 @@ def audit(case, design, runs=RUNS, population=1_000_000):
     return [cell(case, design, frame, truth, *each) for each in runs.items()]
 
 
+def announced(job):
+    started = time.perf_counter()
+    cells = audit(*job)
+    short = [f"{each['units']}: {fault}" for each in cells for fault in shortfalls(each)]
+    print(
+        f"{job[0].name}, {job[1]}: {time.perf_counter() - started:.0f} s", *short, file=sys.stderr
+    )
+    return cells
+
+
 def shortfalls(found):
     """Beyond the simulation's own error: each could arise by chance less than once in 200."""
     runs, covers, apart = found["runs"], found["covers"], found["apart"]
@@ -197,7 +208,7 @@ if __name__ == "__main__":
     jobs = [(case, design) for case in chosen for design in DESIGNS]
     os.environ |= {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with multiprocessing.get_context("spawn").Pool() as pool:
-        results = pool.starmap(audit, jobs, 1)
+        results = list(pool.imap(announced, jobs))
     found = [each | {"fault": ", ".join(shortfalls(each))} for cells in results for each in cells]
     table = pl.DataFrame(found)
     show(table, "design", "units")
