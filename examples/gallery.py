@@ -66,6 +66,7 @@ CHARTS = {
     "confusion": pe.on(wines).plot.confusion(*amounts, by="model"),
     "cutoffs": pe.on(best).plot.cutoffs(*scores, by="model", cost_fp=1, cost_fn=5),
     "compare": pe.on(tumours).plot.compare(*scores),
+    "compare_amounts": pe.on(diabetes).plot.compare(*amounts, metric="rmse"),
     "folds": pe.on(tumours).plot.folds(*scores, by="model"),
     "segments": pe.on(diabetes).plot.segments(*amounts, by="model", segment="age", metric="mae"),
     "overfit": pe.on(both).plot.overfit(*amounts, by="model", cluster="id"),

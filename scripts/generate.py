@@ -107,7 +107,7 @@ def tidy(source):
 
 
 def stubs():
-    source = (ROOT / "polars_eval/__init__.py").read_text()
+    source = (ROOT / "python/polars_eval/__init__.py").read_text()
     names = re.findall(
         r"^from (polars_eval\S*) import ([^_\n]\S*(?:, \S+)*)$", source, re.MULTILINE
     )
@@ -210,7 +210,7 @@ def public_surface():
 def files():
     yield "tests/fixtures/public.txt", "\n".join(public_surface()) + "\n"
     for name, source in stubs():
-        yield f"polars_eval/{name}.pyi", tidy(source)
+        yield f"python/polars_eval/{name}.pyi", tidy(source)
     yield "docs/metrics.md", metric_table()
     schemas = {"gates": formats.gate_schema(), "baseline": formats.baseline_schema()}
     for name, metrics in [

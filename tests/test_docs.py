@@ -15,6 +15,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from conftest import ROOT
+from test_public import parameters
 
 import polars_eval as pe
 from polars_eval.gates.loading import load_spec
@@ -110,6 +111,27 @@ def test_every_flag_is_explained():
         r"^\| `(\w+)` \|", (ROOT / "docs/guards.md").read_text().split("## Flags")[1], re.MULTILINE
     )
     assert sorted(table) == sorted(known_flags())
+
+
+def test_every_option_is_listed_with_its_default():
+    rows = re.findall(
+        r"^\| (`.*?) \|(.*?)\|(.*)", (ROOT / "docs/options.md").read_text(), re.MULTILINE
+    )
+    said = {}
+    for names, default, meaning in rows:
+        for name in re.findall(r"`(\w+)`", names):
+            said[name] = said.get(name, "") + default + meaning
+    used = set()
+    for line in (ROOT / "tests/fixtures/public.txt").read_text().splitlines():
+        if "(" in line:
+            positional, defaults = parameters(line.partition("(")[2])
+            used |= defaults.keys()
+            for name, default in defaults.items():
+                if name != "**" and not (name in positional and default is None):
+                    assert name in said, line
+                    shown = f"`{default}`".replace("'", '"')
+                    assert default in (None, "None") or shown in said[name], (name, line)
+    assert said.keys() <= used
 
 
 def test_the_reference_builds_without_warnings(tmp_path):

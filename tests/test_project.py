@@ -145,7 +145,7 @@ def test_a_plain_install_needs_no_extra():
 
 
 def test_adding_a_metric_touches_one_file(tmp_path):
-    shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
+    shutil.copytree(ROOT / "python/polars_eval", tmp_path / "polars_eval")
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
     added = re.search(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)[1]
     with (tmp_path / "polars_eval/metrics/regression.py").open("a") as file:
@@ -232,7 +232,7 @@ assert pe.load_summary("s").score(guard="quiet").equals(found)
 
 
 def test_a_family_whose_models_have_two_columns_is_one_new_file(tmp_path):
-    shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
+    shutil.copytree(ROOT / "python/polars_eval", tmp_path / "polars_eval")
     (tmp_path / "polars_eval/metrics/bounds.py").write_text(FAMILY)
     done = python("-c", USE_OF_FAMILY, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

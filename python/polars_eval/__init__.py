@@ -18,7 +18,7 @@ from polars_eval.namespace.accessors import FUNCTIONS as _FUNCTIONS
 from polars_eval.namespace.accessors import on
 from polars_eval.namespace.catalog import catalog, define_metric
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _compatibility.need_working_polars()
 
 # These load pandera or NumPy, each of which takes longer to import than all the rest.
