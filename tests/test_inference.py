@@ -79,9 +79,15 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
             board.drop("selection_corrected", *naive).null_count().sum_horizontal().item() == 0
         ), design
         assert board["p_value"][0] == 1 and 0 <= board["p_value"][1] <= board["p_adjusted"][1] <= 1
-        assert (
-            board["difference_lower"][1] <= board["difference"][1] <= board["difference_upper"][1]
-        )
+        other, definition = board.row(1, named=True), DEFINITIONS[name]
+        if definition.direction != "zero":
+            assert other["difference"] == pytest.approx(other["estimate"] - board["estimate"][0])
+        spans_zero = other["difference_lower"] <= 0 <= other["difference_upper"]
+        assert spans_zero == other["tied_with_best"], design
+        if design in designs:
+            alone = frame.eval.interval("actual", [a, b], metrics=name, **given)
+            ends = (each.sort("model")["lower", "upper"] for each in (board, alone))
+            assert_frame_equal(*ends, rel_tol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,15 @@ from scipy import stats
 from test_catalog import DRAWS, FORMS, every_form, sample
 
 import polars_eval as pe
+from polars_eval.formulas.catalog import DEFINITIONS
 from polars_eval.scoring import states
 
 sys.path.append(str(ROOT / "benchmarks"))
 import audit
 
 QUIET = {"guard": "quiet"}
+#: The metrics that have no standard error in closed form.
+ROUGH = {"ks", "lift", "precision_at", "median_absolute_error", "max_error"}
 ROWS = sample(400, seed=2).with_columns(
     pl.col("score") + pl.Series(np.random.default_rng(0).random(400) / 50),
     unit=pl.row_index() // 2,
@@ -44,7 +47,10 @@ def test_a_closed_form_standard_error_is_the_jackknifes(form, design):
     given = {"metrics": name, **options, **QUIET}
     found = ROWS.eval.interval(actual, predicted, resamples=100, **given, **design)
     if found["method"][0] in ("bootstrap", None):
-        pytest.skip("it has no closed form")
+        is_averaged = DEFINITIONS[name].kind == "scores" and "average" in options
+        is_one_list = DEFINITIONS[name].kind == "relevance" and actual == "amount"
+        assert name in ROUGH or "max_fpr" in options or is_averaged or is_one_list
+        return
     if "binning" in options:
         pytest.skip("a jackknife fails on quantiles; the audit has this case")
     rows = ROWS if design else ROWS.with_columns(unit=pl.row_index())

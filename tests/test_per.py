@@ -149,3 +149,14 @@ def test_overfit_pairs_the_units_that_both_parts_have(unit):
     assert found["overfit"] and found["gap_upper"] - found["gap_lower"] == pytest.approx(
         high - low, rel=0.6
     )
+
+
+def test_a_unit_that_no_line_fits_is_left_out():
+    frame = binary(600).with_columns(unit=pl.row_index() // 200)
+    parted = pl.DataFrame({"actual": [0, 0, 1, 1], "score": [0.1, 0.2, 0.7, 0.8], "unit": 3})
+    both = pl.concat([frame, parted], how="diagonal_relaxed")
+    found = both.eval.score(
+        "actual", "score", metrics="calibration_slope", per="unit", guard="quiet"
+    )
+    slopes = frame.eval.calibration_slope("actual", "score", by="unit")["calibration_slope"]
+    assert found.row(0) == (3, pytest.approx(slopes.mean()), ["undefined_units"])

@@ -127,6 +127,19 @@ def test_a_day_on_which_the_clocks_change_is_one_window_and_an_hour_is_two():
     assert text.eval.gate({**rules, "every": "1h"}).table.height == 49
 
 
+@pytest.mark.parametrize(
+    ("zone", "start"),
+    [("America/Havana", dt.datetime(2023, 11, 1)), ("America/Sao_Paulo", dt.datetime(2018, 11, 1))],
+)
+def test_a_day_whose_midnight_comes_twice_or_never_is_one_window(zone, start):
+    hours = pl.datetime_range(start, start + dt.timedelta(7), "1h", time_zone=zone, eager=True)
+    frame = pl.DataFrame({"date": hours, "actual": 0.0, "score": 1.0})
+    rules = spec({"metric": "mae", "max": 2}, by=None)
+    expected = hours.dt.date().unique_counts().to_list()
+    assert frame.eval.gate(rules).table["n"].to_list() == expected
+    assert frame.eval.summarize(spec=rules).gate(rules).table["n"].to_list() == expected
+
+
 def test_sustained_finds_a_slow_decay_and_says_when_it_began():
     rng = np.random.default_rng(1)
     old = pl.DataFrame({"date": np.arange(200).repeat(4), "score": rng.normal(10, 2, 800)})

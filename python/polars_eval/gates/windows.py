@@ -73,7 +73,11 @@ class Clock:
             raise InputError(f"{what}. Cast it to Date or Datetime.")
         if self.counts_steps or (dtype == pl.Date and not self._is_calendar):
             raise InputError(f'{what}, so every cannot be {quote(self.every)}. Use "1d" or more.')
-        return time.dt.truncate(self.every)
+        start, zone = time.dt.truncate(self.every), getattr(dtype, "time_zone", None)
+        if zone and self._is_calendar:
+            # Where clocks go back to midnight, Polars starts the day once at each.
+            return start.dt.replace_time_zone(zone, ambiguous="earliest")
+        return start
 
     def _parsed(self, values: pl.Series, role: str) -> pl.Series:
         if values.dtype in (pl.String, pl.Categorical, pl.Enum):

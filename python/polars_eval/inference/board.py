@@ -78,7 +78,7 @@ class Boards:
             rows = in_case_order(rows, scored.groups, self.case)
         elif self._drops:
             rows = rows.with_row_index(PLACE.slot)
-        return replace(scored, rows=rows)
+        return replace(scored, rows=rows, is_paired=True)
 
     @property
     def _drops(self) -> bool:

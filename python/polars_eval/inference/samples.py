@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from polars_eval.core.source import SMALL
 from polars_eval.families.classified import Classified
 from polars_eval.families.scores import Scores
 from polars_eval.formulas.compile import CompiledMetric
@@ -74,7 +75,10 @@ class Samples:
 
     def column(self, values: pl.Expr) -> Array:
         numbers = values.cast(pl.Float64).fill_null(0.0).alias("\0")
-        return self.rows.with_columns(numbers)["\0"].to_numpy()
+        if values.meta.is_column() or self.rows.height < SMALL:
+            return self.rows.with_columns(numbers)["\0"].to_numpy()
+        # The streaming engine shares one expression among the cores.
+        return self.rows.lazy().with_columns(numbers).select("\0").collect()["\0"].to_numpy()
 
     @cached_property
     def each_row(self) -> Units:
@@ -123,12 +127,14 @@ class Samples:
     @cached_property
     def _distances(self) -> tuple[Array, list[Array]]:
         """The origins of `SumFormula`, and each row's coordinates before its weight."""
-        rows, ones = self.each_row, np.ones(self.rows.height)
-        total, terms = rows.total(self.in_units(ones, rows)), terms_of(self.compiled)
+        rows, ones = self.each_row, np.broadcast_to(1.0, self.rows.height)
+        weights = self.weights(rows)
+        weights = ones if weights is None else weights
+        total, terms = rows.total(weights), terms_of(self.compiled)
         origins, coordinates = np.empty((self.groups, len(terms))), [ones]
         for i, term in enumerate(terms):
             values = self.column(term.values)
-            origins[:, i] = rows.total(self.in_units(values, rows)) / total
+            origins[:, i] = rows.dot(values, weights) / total
             distances = values - rows.each(origins[:, i])
             coordinates += [distances, distances**2] if term.squared else [distances]
         return origins, coordinates
@@ -155,7 +161,7 @@ class Samples:
         varying = [i for i, values in enumerate(centred) if values.any()]
         for place, i in enumerate(varying):
             for j in varying[place:]:
-                covariance[:, i, j] = covariance[:, j, i] = units.total(centred[i] * centred[j])
+                covariance[:, i, j] = covariance[:, j, i] = units.dot(centred[i], centred[j])
         return Curve(self.formula, sums, covariance)
 
     @property
@@ -271,7 +277,7 @@ class Samples:
             each = self.influence(units) ** 2 * (1 if units.frequency is None else units.frequency)
             squares = np.bincount(self._classes, each, 2 * self.groups).reshape(-1, 2)
         else:
-            squares = units.total(self.influence(units) ** 2)[:, None]
+            squares = units.dot(self.influence(units), self.influence(units))[:, None]
         return np.asarray((squares * self._factors).sum(1))
 
     def _cases(self) -> Array | None:
@@ -304,28 +310,39 @@ class Samples:
             binned[0], self._evaluation, np.ones(1) if weights is None else weights, self.units
         )
 
-    @cached_property
-    def noise(self) -> Noise:
-        compiled, units, unknown = self.compiled, self.units, np.full(self.groups, np.nan)
-        found = Noise(self._number_of(units), unknown, self.rarest, unknown, unknown, self.bias)
-        if not has_influence(compiled):
-            return found
-        is_weighted = compiled.inputs.weight is not None and not self.frequency
-        is_weighted |= bool(self.stood_for)
-        found = replace(
-            found,
-            variance=self._variance(),
-            cases=self._cases(),
-            is_weighted=is_weighted,
-            effective=self._effective() if is_weighted else None,
-        )
-        if is_counted(compiled) and not self.cluster:
-            return found
+    def _with_shape(self, found: Noise) -> Noise:
+        units = self.units
         scaled = self.influence(units) * units.each(np.sqrt(self._factors[:, 0] / found.variance))
         squares = scaled * scaled
         return replace(
             found,
-            third=units.total(squares * scaled),
-            fourth=units.total(squares * squares),
-            curve=self.curve if is_smooth(compiled) else None,
+            third=units.dot(squares, scaled),
+            fourth=units.dot(squares, squares),
+            curve=self.curve if is_smooth(self.compiled) else None,
         )
+
+    def _noise(self, variance: Array) -> Noise:
+        unknown = np.full(self.groups, np.nan)
+        return Noise(
+            self._number_of(self.units), variance, self.rarest, unknown, unknown, self.bias
+        )
+
+    @property
+    def moments(self) -> Noise:
+        """What `of_moments` reads from a state."""
+        return self._with_shape(self._noise(self._variance()))
+
+    @cached_property
+    def noise(self) -> Noise:
+        compiled = self.compiled
+        if not has_influence(compiled):
+            return self._noise(np.full(self.groups, np.nan))
+        is_weighted = compiled.inputs.weight is not None and not self.frequency
+        is_weighted |= bool(self.stood_for)
+        found = replace(
+            self._noise(self._variance()),
+            cases=self._cases(),
+            is_weighted=is_weighted,
+            effective=self._effective() if is_weighted else None,
+        )
+        return found if is_counted(compiled) and not self.cluster else self._with_shape(found)

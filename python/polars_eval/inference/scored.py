@@ -70,6 +70,8 @@ class Scored:
     #: What was sampled, with its windows. Beside `states`, only the rows of small groups.
     rows: pl.DataFrame | None = None
     states: pl.DataFrame | None = None
+    #: Whether a paired test needs each row's influence anyway, which spares a pass for moments.
+    is_paired: bool = False
     _samples: dict[CompiledMetric, Samples] = field(default_factory=dict, init=False)
     _noises: dict[tuple[int, int], tuple[Noise, Samples | None]] = field(
         default_factory=dict, init=False
@@ -200,6 +202,8 @@ class Scored:
             if isinstance(line, Line) and setup.frequency_of(compiled) is None:
                 return of_line(line, self.statistics[line.name], n, self._positives(compiled)), None
             moments = moments_of(compiled, setup.weight_kind)
+            if moments and self.is_paired:
+                return self._with_cases(compiled, self.of_real_rows(compiled).moments), None
             if moments and (states := self._states([moments])) is not None:
                 noise = of_moments(compiled, moments, states[:, 0], self._positives(compiled))
                 return self._with_cases(compiled, noise), None

@@ -95,6 +95,13 @@ class Units:
             return np.array([counted.sum()], float)
         return np.bincount(self.group, counted, self.groups).astype(float)
 
+    def dot(self, first: Array, second: Array) -> Array:
+        """The `total` of their product."""
+        if self.groups == 1 and self.frequency is None:
+            # Unlike BLAS, this adds in the same order at any thread count.
+            return np.array([np.einsum("i,i", first, second)])
+        return self.total(first * second)
+
     def each(self, values: Array) -> Array:
         """From a value for each group, that of each unit, in a form that broadcasts."""
         return values if self.groups == 1 else values[self.group]

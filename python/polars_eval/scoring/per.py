@@ -22,7 +22,7 @@ from polars_eval.statistics.registry import Registry
 from polars_eval.statistics.table import attach
 
 #: What leaves a metric undefined on a unit whose data is sound.
-_BY_NATURE = ("one_class", "zero_denominator", "constant_actuals", "no_rows")
+_BY_NATURE = ("one_class", "zero_denominator", "constant_actuals", "no_fit", "no_rows")
 #: True of some small unit in any data, and so reported only where it is true of most.
 _OF_MOST = ("class_imbalance",)
 UNIT_WEIGHT = "unit weight"
