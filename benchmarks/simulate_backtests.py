@@ -16,8 +16,10 @@ DATA = Path(__file__).parents[2] / "shared" / "reference" / "data"
 HORIZON = 6
 
 
-def forecasts(rng, origins, *, series=200, shared=0.2, apart=HORIZON, walk=False, lasting=0.0):
-    """Of "a", "b" and "worse", each with shocks of its own at each time."""
+def forecasts(
+    rng, origins, *, series=200, shared=0.2, apart=HORIZON, walk=False, lasting=0.0, more=""
+):
+    """Of "a", "b", "worse" and any `more` like "a", each with shocks of its own at each time."""
     times = np.arange(origins)[:, None] * apart + np.arange(1, HORIZON + 1)
 
     def errors():
@@ -31,9 +33,8 @@ def forecasts(rng, origins, *, series=200, shared=0.2, apart=HORIZON, walk=False
         "ds": np.tile(times.ravel(), series),
         "cutoff": np.tile(np.repeat(times[:, 0] - 1, HORIZON), series),
     }
-    return pl.DataFrame(
-        {**columns, "y": 0.0, "a": errors(), "b": errors(), "worse": 1.1 * errors()}
-    )
+    columns |= {"y": 0.0, "a": errors(), "b": errors(), "worse": 1.1 * errors()}
+    return pl.DataFrame(columns | {name: errors() for name in more})
 
 
 def outcomes(make, models):
@@ -55,7 +56,8 @@ def show(case, origins, **shape):
     def make(run):
         return forecasts(np.random.default_rng(run), origins, **shape)
 
-    equal, worse = outcomes(make, ["a", "b"]), outcomes(make, ["a", "worse"])
+    more = shape.get("more", "")
+    equal, worse = outcomes(make, ["a", "b", *more]), outcomes(make, ["a", "worse", *more])
     flagged = "yes" if equal["flagged"] else "no"
     print(f"| {case} | {origins} | {equal['apart']:.1%} | {worse['second']:.1%} | {flagged} |")
 
@@ -81,6 +83,8 @@ if __name__ == "__main__":
         show("Shared, and series that suit one model", count, lasting=0.3)
     for count in (48, 12):
         show("Shared and adding up, origins a step apart", count, apart=1, walk=True, series=50)
+    for count in (32, 6):
+        show("Shared, origins two steps apart, five models", count, apart=2, series=50, more="cde")
     show("One series", 24, series=1)
     if DATA.exists():
         m3 = pl.read_parquet(DATA / "m3_backtest.parquet")

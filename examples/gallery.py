@@ -42,6 +42,7 @@ bands = [
     for name in ("weekly", "level")
 ]
 CHARTS = {
+    "backtest": pe.on(sales).plot.backtest("y", history=pl.read_parquet("sales.parquet"), season=7),
     "coverage": pe.on(sales).plot.coverage("y", bands),
     "forecast": pe.on(sales.filter(unique_id="shop 1").tail(35)).plot.forecast("y"),
     "weak_segments": pe.on(turned).plot.weak_segments("late", "score", features=columns),

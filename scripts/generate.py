@@ -98,7 +98,7 @@ def class_stub(owner, held, bases=""):
 
 
 def tidy(source):
-    for command in (["check", "--fix-only", "--select", "F401,I", "--isolated"], ["format"]):
+    for command in (["check", "--fix-only", "--select", "F401,I"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, "-q", "--stdin-filename", "stub.pyi"]
         source = subprocess.run(
             ruff, input=source, capture_output=True, encoding="utf-8", check=True, cwd=ROOT

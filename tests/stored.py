@@ -181,15 +181,20 @@ def verdicts(result):
     return result.table.select("gate", "status", "reason", "estimate").rows()
 
 
+def fresh(name):
+    if (path := FIXTURES / name).exists():
+        sys.exit(f"{path.name} is there already, and a released fixture is never rewritten.")
+    return path
+
+
+def write_figures(name, figures):
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in figures.items())
+    fresh(name).write_text(f"{{\n{lines}\n}}\n")
+
+
 def write(version):
     define_own()
     stored, figures = rows()[:STORED], {}
-
-    def fresh(name):
-        if (path := FIXTURES / name).exists():
-            sys.exit(f"{path.name} is there already, and a released fixture is never rewritten.")
-        return path
-
     for name in SUMMARIES:
         summary = apply(stored.eval.summarize, name)
         summary.save(fresh(f"summary_v{version}_{name}.parquet"))
@@ -201,8 +206,7 @@ def write(version):
         baseline = clean(stored).eval.baseline(spec)
         baseline.save(fresh(f"baseline_v{version}_{name}.json"))
         figures[f"baseline {name}"] = baseline.table.rows()
-    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in figures.items())
-    fresh(f"figures_v{version}.json").write_text(f"{{\n{lines}\n}}\n")
+    write_figures(f"figures_v{version}.json", figures)
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ def test_the_future_changes_nothing():
     later = HISTORY.with_columns(y=pl.when(pl.col("ds") > 31).then(1e300).otherwise("y"))
     given = {"by": "cutoff", "guard": "quiet"}
     boards = [
-        backtest(history=h, **given).filter(pl.col("cutoff") <= 31)
+        backtest(history=h, **given).filter(pl.col("cutoff") <= 31).drop("flags")
         for h in (HISTORY, later, later.filter(pl.col("ds") <= 31))
     ]
     assert boards[0].height and boards[0].equals(boards[1]) and boards[0].equals(boards[2])
@@ -344,3 +344,54 @@ def test_the_ends_of_intervals_are_never_models():
         backtest(ROWS.with_columns(a=pl.lit("failed")))
     with pytest.raises(pe.InputError, match="no interval in common"):
         backtest(ROWS.with_columns(**{"b-lo-90": pl.col("b") - 2, "b-hi-90": pl.col("b") + 2}))
+
+
+def test_with_few_origins_many_models_get_bonferronis_correction():
+    rows = ROWS.with_columns(c=pl.col("a") + 1, d=pl.col("b") - 0.3)
+    board = backtest(rows, metrics="mae")[1:]
+    expected = (6 * board["p_value"]).clip(0, 1)
+    assert board["p_adjusted"].to_list() == pytest.approx(expected.to_list())
+
+
+def test_one_time_from_each_origin_takes_its_step_from_the_other_origins():
+    rows = pl.DataFrame({"unique_id": 1, "cutoff": range(0, 400, 2), "y": 0.0})
+    rows = rows.with_columns(ds=pl.col("cutoff") + 6, a=pl.row_index() % 7 * 1.0)
+    assert rows.eval.backtest("y", metrics="mae", by="horizon")["horizon"].to_list() == [3]
+
+
+def test_history_on_another_scale_gets_advice_and_a_revised_one_does_not():
+    with pytest.warns(pe.GuardWarning, match="history_differs"):
+        board = backtest(history=HISTORY.with_columns(pl.col("y").log()), metrics="mase")
+    assert board["flags"].to_list() == [["history_differs"]] * 2
+    revised = backtest(history=HISTORY.with_columns(pl.col("y") * 1.05), metrics="mase")
+    assert revised["flags"].to_list() == [[], []]
+
+
+def test_a_selector_takes_the_ends_of_an_interval_for_no_models():
+    board = backtest(predicted=pl.selectors.starts_with("a"), metrics="mae")
+    assert board["model"].to_list() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"by": "horizons"}, 'Did you mean "horizon"'),
+        ({"series": pl.col("unique_id")}, "are names"),
+        ({"train_df": HISTORY}, 'Did you mean "history"'),
+        ({"predicted": HISTORY}, "not DataFrame"),
+        ({"metrics": "mqloss"}, "quantile_loss"),
+        ({"cutoff": "cutoff"}, "as origin"),
+    ],
+)
+def test_slips_of_a_call_are_named(given, words):
+    with pytest.raises(pe.InputError, match=words):
+        backtest(**given)
+
+
+def test_the_leaderboard_is_drawn_from_python_and_from_a_shell(run, tmp_path):
+    best = backtest(metrics="mase").row(0, named=True)
+    chart = ROWS.eval.plot.backtest("y", history=HISTORY, season=3)
+    assert f"mase {best['estimate']:.4g}" in chart.to_json()
+    ROWS.write_csv("rows.csv")
+    done = run("backtest", "rows.csv", "--actual", "y", "--plot", "board.svg")
+    assert done.exit_code == 0 and "MAE (lower is better)" in (tmp_path / "board.svg").read_text()

@@ -1,4 +1,5 @@
 import html
+import re
 import sys
 
 import altair as alt
@@ -183,3 +184,10 @@ def test_saved_charts_keep_text_as_text(browse, run, tmp_path):
     assert "&lt;/script&gt;&lt;b&gt;x" in (tmp_path / "c.svg").read_text()
     page, faults = browse(tmp_path / "c.html")
     assert NASTY in page.text_content("#chart0") and faults == []
+
+
+def test_a_cutoff_in_words_makes_the_calls_that_it_was_chosen_for():
+    frame = pl.DataFrame({"actual": [0, 0, 1, 1] * 20, "score": [0.01, 0.05, 11 / 135, 0.9] * 20})
+    said = frame.eval.plot.cutoffs("actual", "score", cost_fn=10).to_json()
+    cutoff = float(re.search(r"comes at ([\d.]+)", said)[1])
+    assert frame.eval.cost("actual", "score", cutoff=cutoff, cost_fn=10).item() == 0

@@ -72,6 +72,48 @@ def test_result_columns(method, options, columns):
     assert getattr(frame.eval, method)("actual", "score", **options).columns == columns.split()
 
 
+def test_result_columns_of_analyses():
+    frame, given = (
+        binary(900).with_columns(unique_id="g", ds=pl.row_index() + 1),
+        ("actual", "score"),
+    )
+    for table, columns in [
+        (
+            frame.eval.calibration(*given),
+            "actual_to_expected actual_to_expected_lower actual_to_expected_upper slope slope_lower "
+            "slope_upper intercept intercept_lower intercept_upper score miscalibration "
+            "discrimination uncertainty p_value n flags",
+        ),
+        (
+            frame.eval.drift(reference=frame, columns="score"),
+            "column psi p_value p_adjusted drifted ks n flags",
+        ),
+        (
+            frame.eval.weak_segments(*given, features="g"),
+            "segment n share estimate lower upper rest p_adjusted flags",
+        ),
+        (
+            frame.eval.explain_change(*given, reference=frame, features="g"),
+            "feature segment share_before share before estimate mix within p_adjusted cause n flags",
+        ),
+        (
+            frame.eval.gaps(*given, across="g"),
+            "g metric estimate lower upper difference difference_lower difference_upper ratio "
+            "ratio_lower ratio_upper p_adjusted n flags",
+        ),
+        (
+            frame.eval.backtest(*given, origin=None, guard="quiet"),
+            "metric model estimate lower upper difference difference_lower difference_upper p_value "
+            "p_adjusted tied_with_best beats_naive method selection_corrected naive n flags skill",
+        ),
+        (
+            frame.eval.summarize(*given).interval(),
+            "metric estimate lower upper method n flags",
+        ),
+    ]:
+        assert table.columns == columns.split()
+
+
 def test_other_result_columns():
     frame = binary()
     for table, columns in [

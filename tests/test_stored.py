@@ -5,12 +5,13 @@ import json
 import polars as pl
 import pytest
 import stored
+import stored_v2
 from polars.testing import assert_frame_equal
 from stored import BASELINES, FIXTURES, STORED, SUMMARIES
 
 import polars_eval as pe
 
-VERSIONS = [1]
+VERSIONS = [1, 2]
 FIGURES = {v: json.loads((FIXTURES / f"figures_v{v}.json").read_text()) for v in VERSIONS}
 ROWS = stored.rows()
 pytestmark = pytest.mark.parametrize("version", VERSIONS)
@@ -49,10 +50,14 @@ def test_a_summary_merges_with_a_new_one_and_saves_again(version, name, tmp_path
 
 
 def test_every_metric_of_the_release_that_merges_is_in_a_summary(version):
-    record = (FIXTURES / "public_v1.txt").read_text()
+    record = (FIXTURES / f"public_v{version}.txt").read_text()
     released = {name for name in pe.catalog()["name"] if f"\npe.{name}(" in record}
     held = {m["metric"] for _, _, metrics, _ in stored.FAMILIES.values() for m in metrics}
-    assert released - held == {"median_absolute_error", "ndcg"}
+    if version == 1:
+        assert released - held == {"median_absolute_error", "ndcg"}
+    else:
+        held |= {name for _, _, metrics, _ in stored_v2.FAMILIES.values() for name in metrics}
+        assert released - held == {"median_absolute_error", "calibration_slope", "lorenz_gini"}
 
 
 @pytest.mark.parametrize("name", BASELINES)

@@ -16,7 +16,7 @@ from polars_eval.core.columns import Column
 from polars_eval.inference.bounds import critical
 from polars_eval.inference.contrasts import Contrasts
 from polars_eval.inference.designs import Design
-from polars_eval.inference.entrants import Entrant, Predictor
+from polars_eval.inference.model_samples import ModelSample, Predictor
 from polars_eval.inference.scored import Scored
 from polars_eval.inference.setup import InferenceSetup
 from polars_eval.inference.units import Array, numbered
@@ -85,11 +85,11 @@ class Half:
         models = [Predictor(scored, model, level, "auto") for model in (0, 1)]
         definition = self.setup.plan.metrics[0].definition
         gains = definition.merit(models[0].values) - definition.merit(models[1].values)
-        design, entrants = (
+        design, both = (
             Design(scored.setup, level, for_gates=True),
-            [Entrant(m, [0]) for m in models],
+            [ModelSample(m, [0]) for m in models],
         )
-        if math.isnan(gains[0]) or (paired := design.paired(entrants)) is None:
+        if math.isnan(gains[0]) or (paired := design.paired(both)) is None:
             return Tested()
         rest = np.append(gains, math.nan)[1] * (1 if definition.direction == "higher" else -1)
         deviate = -scipy.special.ndtri(max(paired.p_values[0, 1] / 2, 1e-300))

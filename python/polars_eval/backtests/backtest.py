@@ -25,7 +25,17 @@ def _roots(value: IntoColumn) -> list[str]:
     return [value] if isinstance(value, str) else value.meta.root_names()
 
 
-def _need_names(source: Source, names: Names) -> None:
+def _need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> None:
+    if not all(
+        isinstance(name, str) for name in [*names.series, names.time, *as_list(names.origin)]
+    ):
+        raise InputError(
+            "series, time and origin are names, which history shares. Compute any expression first."
+        )
+    for name in (name for each in groups for name in _roots(each)):
+        if name not in source.schema and name != "horizon":
+            hint = suggest(name, [*source.schema, "horizon"])
+            raise InputError(f"There is no column {quote(name)}, given as by. {hint}")
     for role, given in [("series", names.series), ("origin", as_list(names.origin))]:
         for name in (name for name in given if name not in source.schema):
             raise InputError(
@@ -82,7 +92,9 @@ def backtest(
     """
     policy, source = Policy.of(guard, allow), Source(frame)
     names, groups = Names(as_list(series), time, origin), source.expand(by, "by")
-    _need_names(source, names)
+    _need_names(source, names, groups)
+    if options.get("cutoff") is not None:
+        raise InputError("A backtest has no classes to cut. Name the last time seen as origin.")
     source.take(actual, "actual").need_numbers("actual")
     chosen = [] if metrics is None else resolve(metrics, options)
     read = [actual, *groups, *as_list(per_weight), *as_list(options.get("weight"))]

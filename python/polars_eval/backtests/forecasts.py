@@ -77,6 +77,9 @@ def forecasters(source: Source, predicted: Any, others: Collection[str]) -> list
                 )
     else:
         given = source.expand(predicted, "predicted")
+        names = [each for each in given if isinstance(each, str)]
+        ends = {end[0] for end in map(_END.fullmatch, names) if end and end[1] in names}
+        given = [each for each in given if not (isinstance(each, str) and each in ends)]
     if not given:
         raise InputError(f"No column of {listing(schema)} holds forecasts. Name them in predicted.")
     need_few_models(len(given))

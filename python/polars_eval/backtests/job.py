@@ -13,6 +13,7 @@ from polars_eval.backtests.boards import NAIVE_RULE, Boards
 from polars_eval.backtests.forecasts import Forecaster, side_by_side
 from polars_eval.backtests.metrics import is_spread, naive_spread
 from polars_eval.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, Units
+from polars_eval.core.columns import as_expr, name_of
 from polars_eval.core.distributions import of_draws
 from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.source import Source, need_free_names
@@ -117,6 +118,8 @@ class Backtest:
         history = None if self.history is None else self.history.collect()
         units = Units.of(rows, history, self.names, self.season)
         rows, dropped = self._with_horizon(units.rows), 0
+        if differs := _is_contradicted(units, self.actual):
+            reports.append(_contradicted(name_of(self.actual, "actual")))
         if any(metric.options.get("missing") == "drop" for metric in self.metrics):
             absent = self._absences(rows, models)
             lacks_any = absent.select(pl.any_horizontal(pl.all())).to_series()
@@ -140,11 +143,27 @@ class Backtest:
         policy.report(*reports)
         order = pl.col("metric").cast(pl.Enum([metric.name for metric in self.metrics]))
         result = pl.concat(parts).sort("\0", order, maintain_order=True).drop("\0")
-        flags = (
-            pl.col("flags").list.set_union(["dropped_forecasts"]) if dropped else pl.col("flags")
-        )
+        of_all = {"dropped_forecasts": dropped, "history_differs": differs}
+        raised = pl.lit([flag for flag in of_all if of_all[flag]], pl.List(pl.String))
+        flags = pl.col("flags").list.concat(raised)
         figures = pl.col("lower", "upper", "skill")
         return result.with_columns(flags, pl.when(figures.is_finite()).then(figures))
+
+
+def _is_contradicted(units: Units, actual: IntoColumn) -> bool:
+    """Revisions move some actuals a little, and another scale moves most by far."""
+    first = units.rows.head(len(units.recorded))
+    own = first.select(as_expr(actual, "actual").cast(pl.Float64))[:, 0].to_numpy()
+    is_known = np.isfinite(own + units.recorded) & ((own != 0) | (units.recorded != 0))
+    is_far = ~np.isclose(own, units.recorded, rtol=0.2, atol=0)
+    return bool(2 * is_far[is_known].sum() > is_known.sum())
+
+
+def _contradicted(column: str) -> tuple[Checks, pl.DataFrame]:
+    cause = "is far from history's own, for most of the series and times that both have"
+    fix = "Check that history is in the same units, and is not logged or scaled."
+    check = own_check("backtest", "history_differs", "actual", column, cause, fix, advice=True)
+    return Checks({"differs": check}, {}), pl.DataFrame({"differs": [1]})
 
 
 def _dropped(count: int, names: Sequence[str]) -> tuple[Checks, pl.DataFrame]:

@@ -37,8 +37,7 @@ def default_metrics(
         names.append("crps")
     elif spreads:
         levels = set.intersection(*(set(s.columns) for s in spreads if s.form == "quantiles"))
-        has_interval = bool(central_intervals(levels))
-        names += ["quantile_loss", *["coverage"] * has_interval]
+        names += ["quantile_loss", "coverage"] if central_intervals(levels) else ["quantile_loss"]
     return [built_in(name) for name in names]
 
 

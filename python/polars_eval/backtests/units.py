@@ -17,6 +17,8 @@ from polars_eval.inference.units import Array, numbered, run_starts
 #: The columns that `Units.rows` adds.
 UNIT, HORIZON, NAIVE = "\0unit", "\0horizon", "\0naive"
 SCALES = {"mase": "\0absolute", "rmsse": "\0squared"}
+#: Rows enough to show that history is on another scale.
+_CHECKED = 1000
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Units:
     gaps: Array
     #: In words.
     step: str
+    #: What history says happened in the first rows; NaN where it does not say.
+    recorded: Array
 
     @classmethod
     def of(
@@ -137,6 +141,10 @@ class Units:
         elif names.origin:
             strides.append(leads.clip(1))
         step = step_of(strides, names.time)
+        if history is None and not len(strides[0]):
+            # With one time from each origin, only the times of other origins show the step.
+            apart = np.diff(ticks)[series[1:] == series[:-1]]
+            step = int(np.gcd.reduce(apart, initial=step))
         leads = (-(-leads // step)).clip(1)
         first = ticks.min() if history is None else past[1].min(initial=ticks.min())
         line = Timeline.of(int(first), int(ticks.max()), step, season + int(leads.max()))
@@ -146,14 +154,16 @@ class Units:
         unit, at = np.repeat(np.argsort(order), sizes), at[order]
         gaps = (horizons[starts + sizes - 1] - leads >= sizes)[order]
         added = {UNIT: unit, HORIZON: horizons.astype(np.int64, copy=False)}
+        recorded = np.empty(0)
         if history is not None:
             known = History.of(line, *past, season=season)
             scales = known.scales(at)
             gaps |= scales["gaps"].to_numpy()
             added |= {name: scales[name[1:]].to_numpy()[unit] for name in SCALES.values()}
             added[NAIVE] = known.naive(at, unit, horizons)
+            recorded = known.at(at[unit[:_CHECKED]] + horizons[:_CHECKED])
         rows = rows.with_columns(pl.Series(name, each) for name, each in added.items())
-        return cls(rows, at // line.span, at % line.span, gaps, calendar.in_words(step))
+        return cls(rows, at // line.span, at % line.span, gaps, calendar.in_words(step), recorded)
 
     def periods(self, units: Array, horizon: int) -> tuple[Array, int]:
         """For the units of one test, `Panel.period` and its `overlap`.

@@ -13,7 +13,7 @@ from polars_eval.charts import style
 from polars_eval.charts.classes import matrix, with_rates
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import RATE, Chart
-from polars_eval.core.errors import figure, need_number
+from polars_eval.core.errors import cutoff_figure, figure, need_number
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves.curves import roc_curve
 from polars_eval.curves.cutoffs import best_cutoff, cutoff_table
@@ -99,7 +99,7 @@ def _panel(
         ],
     )
     where = (
-        f"at {figure(best['cutoff'], digits=3)}"
+        f"at {cutoff_figure(best['cutoff'])}"
         if math.isfinite(best["cutoff"])
         else "by calling nothing positive"
     )
@@ -158,7 +158,7 @@ def cutoffs(
         return _panel(own, found[own["panel"][0]], chosen.name, step, slider, cutoff)
 
     notes = ["The matrix has the counts at the grey line.", *undrawn(best, "cutoff")]
-    notes[0] += "" if cutoff is None else f" The red line is the cutoff {figure(cutoff)}."
+    notes[0] += "" if cutoff is None else f" The red line is the cutoff {cutoff_figure(cutoff)}."
     drawn = table.filter(pl.col("panel").is_in(list(found)))
     chart = assemble(drawn, panel, "Choosing a cutoff", notes, columns=1)
     if found:

@@ -1,4 +1,4 @@
-"""Charts of predicted distributions: how often they cover, and a series with its band."""
+"""Charts of forecasts: the leaderboard, how often intervals cover, and a series with its band."""
 
 from __future__ import annotations
 
@@ -7,22 +7,44 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from polars_eval.backtests import backtest as backtesting
 from polars_eval.backtests.calendar import as_times
 from polars_eval.backtests.forecasts import Forecaster, forecasters
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of, unchecked, undrawn
+from polars_eval.charts.models import draw_board
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ColumnSet, name_of
 from polars_eval.core.distributions import central_intervals, level_of, quantile_of
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, as_list, column_set
 from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
-from polars_eval.formulas.catalog import built_in, for_users
+from polars_eval.formulas.catalog import IntoMetric, built_in, for_users, spec_of
 from polars_eval.inference.interval import interval
 from polars_eval.scoring.plan import is_wide
 
 _OF_DRAWS = (0.2, 0.4, 0.5, 0.6, 0.8, 0.9, 0.95)
 MOST_POINTS = 20_000
+
+
+def draw_backtest(boards: pl.DataFrame, metric: IntoMetric | None, level: float) -> Chart:
+    """The leaderboards of `metric`, or else of the first that there is."""
+    chosen = spec_of(boards["metric"][0] if metric is None else metric)
+    return draw_board(boards.filter(metric=chosen.name).drop("metric"), chosen, level)
+
+
+@unchecked
+def backtest(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions | None = None,
+    *,
+    metric: IntoMetric | None = None,
+    **options: Any,
+) -> Chart:
+    """The leaderboard of a backtest by one metric. Other keywords are those of `backtest`."""
+    boards = eager(backtesting.backtest(frame, actual, predicted, metrics=metric, **options))
+    return draw_backtest(boards, metric, options.get("level", 0.95))
 
 
 def _with_intervals(frame: Any, predicted: Any) -> list[Forecaster]:
@@ -129,7 +151,8 @@ def forecast(
 ) -> Chart:
     """A series with each model's band, by default its widest. `by` gives a panel to each series.
 
-    A frame with no column "cutoff" has one origin.
+    A frame with no column "cutoff" has one origin. Bands of many origins hide one another, so keep
+    one, or name the origin in `by` too.
     """
     models, source = _with_intervals(frame, predicted), Source(frame, _with_model(frame, by))
     has_origin = origin is not None and (

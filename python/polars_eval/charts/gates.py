@@ -40,7 +40,11 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
 
     failed = pl.col("status") == "fail"
     points = checks.group_by("window", maintain_order=True).agg(
-        *map(each, ["when", "estimate", "lower", "upper"]), failed=failed.any()
+        each("when"),
+        each("estimate"),
+        lower=each("normal_lower"),
+        upper=each("normal_upper"),
+        failed=failed.any(),
     )
     times, x = _x(points["window"])
     points = points.with_columns(times)
@@ -48,6 +52,8 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
     base = alt.Chart(style.data(points)).encode(x)
     tips = style.tips(when="Window:", estimate="Value", lower="Normal from", upper="Normal to")
     band = base.mark_area(color=style.GREY, opacity=0.3, interpolate="step")
+    if points.height == 1:
+        band = base.mark_rule(color=style.GREY, opacity=0.3, strokeWidth=24)
     layers = [
         band.encode(alt.Y("lower:Q", title=None), y2="upper:Q"),
         base.mark_line(color=style.PALETTE[0], strokeWidth=1.2, point=points.height < 60).encode(
@@ -71,7 +77,10 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
 def over_time(verdict: Verdict) -> Chart:
     need_windows(verdict.has_windows)
     is_value = pl.col("metric").is_not_null() | (pl.col("rule") == "drift")
-    checks = verdict.checks.filter(is_value, pl.col("status").is_in(["pass", "warn", "fail"]))
+    # Drift in all groups together has a row only where it fails, so it makes no line.
+    is_pooled = (pl.col("group") == "") & (pl.col("group") != "").any()
+    judged = verdict.checks.filter(pl.col("status").is_in(["pass", "warn", "fail"]))
+    checks, others = judged.filter(is_value & ~is_pooled), judged.filter(~is_value | is_pooled)
     name = pl.concat_str(
         "gate", pl.col("group").replace("", None), separator=", ", ignore_nulls=True
     )
@@ -82,6 +91,13 @@ def over_time(verdict: Verdict) -> Chart:
     shown = failures.sort("failures", "panel", descending=[True, False]).head(_PANELS)
     notes = ["Grey is the normal band, dashes are limits, and red marks a failure."]
     if failures.height > _PANELS:
-        notes.append(f"These are the {_PANELS} of {failures.height:,} that failed most often.")
+        notes.append(
+            f"These are {_PANELS} of {failures.height:,}; none of the rest failed more often."
+        )
+    if (undrawn := others.filter(status="fail")).height:
+        notes.append(
+            f"Not drawn: failures in {counted(undrawn['when'].n_unique(), 'window')} for "
+            f"{', '.join(undrawn['reason'].unique(maintain_order=True))}."
+        )
     drawn = checks.join(shown, "panel", "semi").sort("gate", "panel", "window")
     return assemble(drawn, _panel, "Gates over time", notes, columns=2, shared="x")

@@ -279,15 +279,14 @@ def overfit(
         base = alt.Chart(style.data(shown)).encode(
             y_of("series", list(labels)), colour, tooltip=tips
         )
-        compiled = base.transform_filter("datum.overfit").mark_text(
-            text="overfit", dy=-8, fontSize=10
-        )
+        label = base.transform_filter("datum.overfit").mark_text(text="overfit", dy=-8, fontSize=10)
         layers = [
             base.mark_rule(strokeWidth=1.5).encode(x_of("train", chosen), x2="holdout:Q"),
             base.mark_point(size=70, opacity=1, fill="white").encode(x_of("train", chosen)),
             base.mark_circle(size=110, opacity=1).encode(x_of("holdout", chosen)),
-            *[compiled.encode(x_of("middle", chosen))] * own["overfit"].any(),
         ]
+        if own["overfit"].any():
+            layers.append(label.encode(x_of("middle", chosen)))
         return alt.LayerChart(layer=layers, width=WIDTH, height=len(labels) * 28), []
 
     notes = ['Hollow is training and solid is holdout. "overfit" marks a gap beyond noise.']

@@ -13,7 +13,7 @@ from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of, unchecked, undrawn
 from polars_eval.charts.pricing import lorenz
 from polars_eval.charts.style import RATE, Chart
-from polars_eval.core.errors import figure
+from polars_eval.core.errors import cutoff_figure
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions, Task
 from polars_eval.curves import curves
@@ -150,7 +150,7 @@ def draw(traced: Traced, marked: pl.DataFrame | None = None) -> Chart:
     chance = {"pr": "The dashed line is the share of positives."}.get(traced.shape)
     notes = [chance or "The dashed line is a random order.", *undrawn(traced.groups, "value")]
     if marked is not None and marked["cutoff"].count():
-        notes[0] += f" Dots mark the cutoff {figure(marked['cutoff'].drop_nulls()[0])}."
+        notes[0] += f" Dots mark the cutoff {cutoff_figure(marked['cutoff'].drop_nulls()[0])}."
 
     def panel(groups: pl.DataFrame) -> tuple[Any, list[str]]:
         layers = traced.panel(groups)

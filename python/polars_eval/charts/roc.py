@@ -12,7 +12,7 @@ from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.ranking import AXES, Traced, at_cutoff, trace
 from polars_eval.charts.style import Chart
-from polars_eval.core.errors import InputError, figure, need_count
+from polars_eval.core.errors import InputError, cutoff_figure, figure, need_count
 from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.curves import cutoffs
@@ -84,7 +84,7 @@ def _operating(
         f"{name}: no cutoff meets the limits."
         if cutoff is None
         else f"{name}: {tpr:.0%} sensitivity costs {fpr:.0%} false positives "
-        f"(cutoff {figure(cutoff, digits=3)})."
+        f"(cutoff {cutoff_figure(cutoff)})."
         for name, cutoff, fpr, tpr in marks.head(_SENTENCES).rows()
     ]
     table, colour = style.coloured(marks.drop_nulls(), labels, "AUC")

@@ -12,8 +12,7 @@ import polars as pl
 import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Call, Files, with_task
-from polars_eval.cli.output import FORMATS, echo, print_table
-from polars_eval.core.files import need_apart
+from polars_eval.cli.output import FORMATS, chart_saver, echo, print_table
 from polars_eval.reading.files import list_files
 from polars_eval.reading.opened import Role
 
@@ -25,7 +24,7 @@ _one_metric = click.option("--metric", metavar="NAME", help="The default suits t
 _common = options.together(
     options.cluster,
     options.level,
-    click.option("--plot", metavar="PATH", help="Also draw it, as .png, .svg or .html."),
+    options.plot,
     _format,
     options.files,
 )
@@ -34,11 +33,7 @@ _common = options.together(
 def _analysed(
     method: str, call: Call, plot: str | None, earlier: Sequence[str] = ()
 ) -> pl.DataFrame:
-    if plot:
-        from polars_eval.charts import export
-
-        export.need_format(plot)
-        need_apart(plot, [*call.files.names, *earlier])
+    save = chart_saver(plot, [*call.files.names, *earlier])
     frame, keywords = call.opened("model")
     keywords, inputs = (
         with_task(frame, call.actual, call.predicted, keywords),
@@ -47,10 +42,8 @@ def _analysed(
     if earlier:
         keywords["reference"] = replace(call.files, names=earlier).scan(call.roles)
     found: pl.DataFrame = getattr(pe.on(frame), method)(*inputs, **keywords).collect()
-    if plot:
-        export.save(
-            getattr(pe.on(frame).plot, method)(*inputs, **keywords | {"guard": "quiet"}), plot
-        )
+    if save:
+        save(getattr(pe.on(frame).plot, method)(*inputs, **keywords | {"guard": "quiet"}))
     return found
 
 
@@ -59,6 +52,9 @@ def _analysed(
     _reference,
     options.column("--column", "A column to compare. Repeatable.", multiple=True, required=True),
     options.column("--by", "A result for each value. Repeatable.", multiple=True),
+    click.option("--bins", type=int, help="For numbers and dates. The default is 10."),
+    options.level,
+    options.plot,
     _format,
     options.files,
 )
@@ -67,6 +63,7 @@ def drift(
     column: tuple[str, ...],
     by: tuple[str, ...],
     form: str,
+    plot: str | None,
     **given: Any,
 ) -> None:
     """Whether columns are distributed as they were. To fail a job on that, use a gate.
@@ -77,9 +74,14 @@ def drift(
     """
     files = Files.of(given)
     roles: dict[str, Role] = {**dict.fromkeys(column, "value"), **dict.fromkeys(by, "key")}
-    earlier = replace(files, names=list_files(reference)).scan(roles)
-    found = pe.on(files.scan(roles)).drift(reference=earlier, columns=column, by=by)
-    print_table(found.collect(), form)
+    earlier = replace(files, names=list_files(reference))
+    save = chart_saver(plot, [*files.names, *earlier.names])
+    keywords = {name: value for name, value in given.items() if value is not None}
+    keywords |= {"reference": earlier.scan(roles), "columns": column, "by": by}
+    tonight = pe.on(files.scan(roles))
+    print_table(tonight.drift(**keywords).collect(), form)
+    if save:
+        save(tonight.plot.drift(**keywords, guard="quiet"))
 
 
 @click.command("weak-segments")

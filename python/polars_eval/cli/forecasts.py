@@ -11,7 +11,7 @@ import polars as pl
 import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Files
-from polars_eval.cli.output import FORMATS, print_table
+from polars_eval.cli.output import FORMATS, chart_saver, print_table
 from polars_eval.core.errors import listing
 from polars_eval.inference.wording import conclusion
 from polars_eval.reading.files import list_files
@@ -49,6 +49,7 @@ _DETAIL = ("difference_lower", "difference_upper", "p_value", "selection_correct
     options.missing,
     options.allow,
     options.option,
+    options.plot,
     options.output_format(*FORMATS),
     options.files,
 )
@@ -60,6 +61,7 @@ def backtest(
     metric: tuple[str, ...],
     option: dict[str, Any],
     form: str,
+    plot: str | None,
     **given: Any,
 ) -> None:
     """A leaderboard of forecasts for each metric, over many series and origins.
@@ -91,20 +93,20 @@ def backtest(
     text = [k for k, v in frame.collect_schema().items() if v == pl.String and k not in roles]
     if text and not (predicted or quantile):
         click.echo(f"Taken for no model, as not all cells are numbers: {listing(text)}.", err=True)
-    found = (
-        pe.on(frame)
-        .backtest(
-            actual,
-            pe.quantiles(quantile) if quantile else list(predicted) or None,
-            history=replace(files, names=list_files(history)).scan(past) if history else None,
-            series=series,
-            origin=origin,
-            metrics=list(metric) or None,
-            **{name: value for name, value in given.items() if value not in (None, ())},
-            **option,
-        )
-        .collect()
-    )
+    earlier = replace(files, names=list_files(history) if history else [])
+    save = chart_saver(plot, [*files.names, *earlier.names])
+    inputs = actual, pe.quantiles(quantile) if quantile else list(predicted) or None
+    keywords = {name: value for name, value in given.items() if value not in (None, ())} | option
+    keywords |= {
+        "history": earlier.scan(past) if history else None,
+        "series": series,
+        "origin": origin,
+    }
+    found = pe.on(frame).backtest(*inputs, metrics=list(metric) or None, **keywords).collect()
+    if save:
+        from polars_eval.charts.forecasts import draw_backtest
+
+        save(draw_backtest(found, None, keywords.get("level", 0.95)))
     print_table(found.drop(_DETAIL) if form == "table" else found, form)
     if not given["by"]:
         lines = (

@@ -71,7 +71,7 @@ def baseline(spec: str, output: str, **given: Any) -> None:
 @click.command()
 @click.argument("spec")
 @click.option("--baseline", metavar="PATH", help="What worsening and drift are measured against.")
-@click.option("--since", metavar="DATE", help="Judge the windows from here on; read the earlier.")
+@options.since
 @click.option(
     "--junit",
     "report",

@@ -206,3 +206,7 @@ streaming = together(
         "--resolution", type=int, default=RESOLUTION, show_default=True, help="Of a summary's bins."
     ),
 )
+plot = click.option("--plot", metavar="PATH", help="Also draw it, as .png, .svg or .html.")
+since = click.option(
+    "--since", metavar="DATE", help="Judge the windows from here on; read the earlier."
+)

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
@@ -15,7 +15,7 @@ import polars as pl
 from rich.cells import cell_len
 
 from polars_eval.core.errors import printable, shown
-from polars_eval.core.files import as_json, records
+from polars_eval.core.files import as_json, need_apart, records
 from polars_eval.gates.verdict import Verdict
 
 FORMATS = ("table", "csv", "json", "markdown")
@@ -145,3 +145,14 @@ def junit(checks: Sequence[dict[str, Any]]) -> str:
             ElementTree.SubElement(case, "system-out").text = f"{check['status']}: {message}"
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+
+
+def chart_saver(path: str | None, inputs: Sequence[str]) -> Callable[[Any], None] | None:
+    """What saves a chart for `--plot`. A bad path fails here, before the work."""
+    if path is None:
+        return None
+    from polars_eval.charts import export
+
+    export.need_format(path)
+    need_apart(path, inputs)
+    return lambda chart: export.save(chart, path)

@@ -44,6 +44,7 @@ CHARTS = (
 @options.together(options.features(), options.across())
 @click.option("--spec", metavar="PATH", help="A gate file, whose result the page then shows.")
 @click.option("--baseline", metavar="PATH", help="The baseline of those gates.")
+@options.since
 @options.files
 def report(output: str, **given: Any) -> None:
     """One page that works offline: conclusion, leaderboard, findings and charts.

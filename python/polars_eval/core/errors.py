@@ -7,26 +7,33 @@ import importlib
 import json
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from decimal import Decimal
+from collections.abc import Collection, Iterable, Mapping
+from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
 
-#: Words of other libraries that are too far from ours for a spelling match.
-ELSEWHERE = {
-    **dict.fromkeys(["auc", "auroc"], "roc_auc"),
-    **dict.fromkeys(["f1", "f1_score"], "f_score"),
-    **dict.fromkeys(["group", "groups", "group_by"], "by"),
-    "ppv": "precision",
-    "threshold": "cutoff",
-    "sample_weight": "weight",
-    "pos_label": "positive",
-    "random_state": "seed",
-    "n_splits": "k",
-    "test_size": "ratios",
-    "confidence": "level",
-    "level": "confidence",
-    "metric": "metrics",
-    "metrics": "metric",
+#: Ours, and the words of other libraries or calls that are too far from it for a spelling match.
+_ELSEWHERE = {
+    "roc_auc": ("auc", "auroc"),
+    "f_score": ("f1", "f1_score"),
+    "precision": ("ppv",),
+    "quantile_loss": ("mqloss",),
+    "drift": ("psi",),
+    "by": ("group", "groups", "group_by"),
+    "cutoff": ("threshold",),
+    "weight": ("sample_weight",),
+    "positive": ("pos_label",),
+    "cost_fp": ("fp_cost",),
+    "cost_fn": ("fn_cost",),
+    "seed": ("random_state",),
+    "k": ("n_splits",),
+    "ratios": ("test_size",),
+    "history": ("train_df",),
+    "segment": ("across", "features"),
+    "level": ("confidence",),
+    "confidence": ("level",),
+    "metrics": ("metric",),
+    "metric": ("metrics",),
+    "objective": ("metric",),
 }
 
 
@@ -71,6 +78,12 @@ def figure(value: float, *others: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e15 else f"{value:.{digits}g}"
 
 
+def cutoff_figure(cutoff: float) -> str:
+    """Rounded down: rounded up, it would lose the very rows that it came from."""
+    floor = Context(prec=6, rounding=ROUND_FLOOR).create_decimal(repr(float(cutoff)))
+    return figure(float(floor), digits=6)
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     shown = [quote(value) for value in values]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
@@ -86,10 +99,16 @@ def describe_group(keys: Mapping[str, object]) -> str:
     return " ".join(f"{printable(name)}={quote(value)}" for name, value in keys.items())
 
 
+def our_word(word: object, known: Collection[str]) -> str | None:
+    """The one among `known` that stands for another library's `word`."""
+    meant = (ours for ours, theirs in _ELSEWHERE.items() if str(word).lower() in theirs)
+    return next((ours for ours in meant if ours in known), None)
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     by_case = {name.lower(): name for name in known}
-    if (ours := ELSEWHERE.get(str(word).lower())) in by_case:
+    if ours := our_word(word, by_case):
         return f"Did you mean {quote(ours)}?"
     nearest = difflib.get_close_matches(str(word).lower(), by_case, n=1, cutoff=0.55)
     if nearest:

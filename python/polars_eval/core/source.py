@@ -27,7 +27,7 @@ SMALL = 50_000
 def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
-    single = isinstance(value, str | pl.Expr) or not isinstance(value, Iterable)
+    single = isinstance(value, str | pl.Expr | pl.DataFrame) or not isinstance(value, Iterable)
     return [value] if single else list(value)
 
 

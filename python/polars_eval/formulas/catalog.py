@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, need_choice, quote, suggest
+from polars_eval.core.errors import InputError, listing, need_choice, quote, suggest
 from polars_eval.core.source import as_list
 from polars_eval.formulas.definition import SHARED, Definition, Direction, Metric, MetricSpec
 from polars_eval.formulas.family import FAMILIES, Family
@@ -131,9 +131,11 @@ def resolve(metrics: Metrics | Sequence[MetricSpec], shared: dict[str, Any]) -> 
     known = {option: None for each in chosen for option in (*each.definition.own, *SHARED)}
     for option in shared:
         if option not in known:
-            raise InputError(
-                f"None of these metrics takes the option {quote(option)}. {suggest(option, known)}"
-            )
+            owners = [d.name for d in BUILT_IN.values() if option in d.own]
+            hint = suggest(option, known)
+            if owners:
+                hint = f"It is an option of {listing(dict.fromkeys(owners))}: name that metric."
+            raise InputError(f"None of these metrics takes the option {quote(option)}. {hint}")
     name, count = Counter(each.name for each in chosen).most_common(1)[0]
     if count > 1:
         raise InputError(

@@ -200,6 +200,11 @@ class MetricSpec:
                 settings[name] = value.item() if hasattr(value, "item") else value
         return settings
 
+    @property
+    def identity(self) -> tuple[str, bool, dict[str, Any]]:
+        """What a stored metric must share with it, whatever each is called."""
+        return self.definition.name, self.definition.built_in, self.settings
+
     def describe(self) -> str:
         options = ", ".join(f"{name}={quote(value)}" for name, value in self.settings.items())
         return f"{self.definition.name}({options})" if options else self.definition.name

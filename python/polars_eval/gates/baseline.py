@@ -16,6 +16,7 @@ from polars_eval.core.errors import InputError, counted, describe_group, figure,
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift, explain, formats
 from polars_eval.gates.batch import DIGITS, Batch
+from polars_eval.gates.false_alarms import FalseAlarms
 from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
 from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.readings import GroupEstimate, Readings, read
@@ -146,11 +147,16 @@ class _Maker:
             key: MetricHistory(definition, e.windows) for key, e in entries.items() if e.windows
         }
 
+    def _drift_histories(self, column: str) -> dict[Key, DriftHistory]:
+        groups = self.drift[column][0]["groups"]
+        return {
+            tuple(g["group"]): DriftHistory(np.array(g["counts"]), g["windows"]) for g in groups
+        }
+
     def need_windows(self, gate: Gate) -> None:
         if gate.column:
-            stored = self.drift[gate.column][0]["groups"]
-            counts = {tuple(group["group"]): len(group["windows"]["n"]) for group in stored}
-            counts = {key: count for key, count in counts.items() if key or not self.spec.by}
+            histories = self._drift_histories(gate.column).items()
+            counts = {key: each.windows for key, each in histories if key or not self.spec.by}
         else:
             counts = {key: history.windows for key, history in self._histories(gate).items()}
         few = {key: count for key, count in counts.items() if count < FEWEST_WINDOWS}
@@ -171,9 +177,7 @@ class _Maker:
         """A bad night in the baseline would make bad nights normal."""
         histories: Mapping[Key, MetricHistory | DriftHistory]
         if gate.column:
-            record, windows = self.drift[gate.column]
-            stored = ((tuple(g["group"]), g["counts"], g["windows"]) for g in record["groups"])
-            histories = {key: DriftHistory(np.array(counts), own) for key, counts, own in stored}
+            histories, windows = self._drift_histories(gate.column), self.drift[gate.column][1]
         else:
             histories = self._histories(gate)
             windows = {key: list(self._kept(gate.metric or 0, key)) for key in histories}
@@ -191,13 +195,42 @@ class _Maker:
                 "  If that was a fault, filter those rows out of the baseline."
             )
 
+    @cached_property
+    def _sizes(self) -> dict[Key, list[int]]:
+        """The rows of each group in each window."""
+        cells = self.windowed.cells.values()
+        keys = dict.fromkeys([*self.pooled, *(key for each in cells for key in each)])
+        return {key: [each[key].rows if key in each else 0 for each in cells] for key in keys}
+
+    def blindness(self, gate: Gate) -> Iterator[str]:
+        """Where normal windows drift so much that even a column gone constant could pass."""
+        assert gate.column is not None
+        alarms, histories = (
+            FalseAlarms(self.spec, self.windowed, self._sizes),
+            self._drift_histories(gate.column),
+        )
+        blind = [
+            key
+            for key, history in histories.items()
+            if history.windows >= FEWEST_WINDOWS
+            and not history.sees_collapse(alarms.usual_chance(gate, key))
+        ]
+        if blind and gate.limit is None and "small_sample" not in gate.allow:
+            yield (
+                f"The gate on {gate.name} is weak in {counted(len(blind), 'group')}: the "
+                f"baseline's windows differ so much{self._where(blind[0])} that a window of one "
+                "value could pass.\n"
+                "  Give it a max, or use a longer baseline or a lower confidence; "
+                'allow = "small_sample" accepts it.'
+            )
+
     def weakness(self, gate: Gate) -> Iterator[str]:
         """Said here, once, and not every night."""
         histories = {k: h for k, h in self._histories(gate).items() if h.windows >= FEWEST_WINDOWS}
         chance = gate.alpha / (len(histories) * sum(map(self.spec.is_test, self.spec.gates)))
         weak = {}
         for key, history in histories.items():
-            seen = history.course(history.typical, np.array([chance]), 0.0).detectable[0]
+            seen = history.compared(history.typical, np.array([chance]), 0.0).detectable[0]
             if history.definition.direction != "zero" and not seen <= 2 * THIN * abs(
                 history.normal
             ):
@@ -216,7 +249,7 @@ class _Maker:
             )
 
     def content(self) -> dict[str, Any]:
-        cells, metrics = self.windowed.cells, []
+        metrics = []
         every = zip(self.spec.metrics, self.entries, explain.recorded(self.labelled), strict=True)
         for metric, entries, segments in every:
             which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
@@ -224,16 +257,12 @@ class _Maker:
             metrics.append(
                 {**which, "options": metric.settings, "groups": groups, "segments": segments}
             )
-        keys = dict.fromkeys([*self.pooled, *(key for each in cells.values() for key in each)])
-        sizes = [
-            {"group": list(key), "rows": [c[key].rows if key in c else 0 for c in cells.values()]}
-            for key in keys
-        ]
         return {
             "format": "polars-eval baseline",
             "version": formats.BASELINE_VERSION,
             **sampling_of(self.spec),
-            "groups": sizes,
+            "time_zone": self.windowed.zone,
+            "groups": [{"group": list(key), "rows": rows} for key, rows in self._sizes.items()],
             "metrics": metrics,
             "drift": [record for record, _ in self.drift.values()],
         }
@@ -262,5 +291,7 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
             said += maker.outliers(gate)
         if gate.rule in WORSENING:
             said += maker.weakness(gate)
+        if gate.column:
+            said += maker.blindness(gate)
     announce(list(dict.fromkeys(said)), "warn")
     return Baseline(maker.content())

@@ -175,7 +175,7 @@ def baseline_schema(version: int = BASELINE_VERSION) -> dict[str, Any]:
         binned = {"group": many(name), "bins": bins, "counts": many(_WHOLE), "windows": lists}
         drift = {"column": _TEXT, "ordered": _SWITCH, "groups": many(whole(binned))}
         keys |= {
-            **dict.fromkeys(["actual", "per_weight", "time", "every"], name),
+            **dict.fromkeys(["actual", "per_weight", "time", "every", "time_zone"], name),
             "per": keys["by"],
             "groups": many(whole({"group": many(name), "rows": many(_WHOLE)})),
             "metrics": many(whole(metric)),

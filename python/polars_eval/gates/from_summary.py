@@ -102,16 +102,15 @@ class SummaryBatch(Batch):
                 f"The gates are on {listing(given)}, but this summary is of "
                 f"{listing(held)}. Summarize the same columns."
             )
-        known = [(m.definition.name, m.definition.built_in, m.settings) for m in plan.metrics]
+        known = [metric.identity for metric in plan.metrics]
         for metric in spec.metrics:
-            wanted = (metric.definition.name, metric.definition.built_in, metric.settings)
-            if wanted not in known:
+            if metric.identity not in known:
                 raise InputError(
-                    f"This summary has no {quote(metric.describe())}, only "
-                    f"{listing(m.describe() for m in plan.metrics)}. Add it to its metrics, or "
+                    f"This summary has no {metric.describe()}, only "
+                    f"{', '.join(m.describe() for m in plan.metrics)}. Add it to its metrics, or "
                     "summarize with spec=."
                 )
-            places.append(known.index(wanted))
+            places.append(known.index(metric.identity))
         return places
 
     def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from polars_eval.analyses import stability
 from polars_eval.formulas.definition import Definition
 from polars_eval.gates.readings import GroupEstimate
 from polars_eval.gates.worsening import POWER
@@ -21,7 +22,7 @@ Series = Mapping[str, Sequence[float | None]]
 
 
 @dataclass(frozen=True)
-class Course:
+class Comparison:
     """Some windows against the normal range. Each array has a value for each."""
 
     #: How unusual it is, beyond the tolerance, as a normal deviate. Higher is worse.
@@ -167,7 +168,7 @@ class MetricHistory:
         return np.asarray(-scipy.special.ndtri(outside.clip(1e-300, 1 - 1e-6)))
 
     @np.errstate(all="ignore")
-    def course(self, series: Series, chances: Array, tolerance: float) -> Course:
+    def compared(self, series: Series, chances: Array, tolerance: float) -> Comparison:
         sizes, has_target = self._sizes(series), self.definition.direction == "zero"
         prediction = self.range.predict(np.sqrt(self._fitted[1] / sizes))
         # Where noise itself raises the value, it raises that of a small window more.
@@ -183,7 +184,7 @@ class MetricHistory:
         caught = self._link.inverse(self._link(limit) + reach) + slack
         worst = self._turned(np.array(self.definition.range, float)).max()
         amount = np.where(caught <= worst, caught - self._turned(np.array(self.normal)), math.nan)
-        return Course(scores, band.min(0), band.max(0), amount)
+        return Comparison(scores, band.min(0), band.max(0), amount)
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,10 +231,23 @@ class DriftHistory:
     def normal(self) -> float:
         return float(np.median(floats(self.series, "estimate")))
 
-    def course(self, series: Series, chances: Array, tolerance: float) -> Course:
+    @np.errstate(all="ignore")
+    def sees_collapse(self, chance: float) -> bool:
+        """Whether a usual window would fail with all its rows in the commonest bin."""
+        n = np.median(floats(self.series, "n"))
+        if 2 * self.counts.max() > self.counts.sum():
+            return True  # It is nearly constant as a rule, so that would be no great change.
+        collapsed = n * (np.arange(len(self.counts)) == self.counts.argmax())
+        seen = {
+            "estimate": stability.psi(self.counts[None], collapsed[None]).tolist(),
+            "n": [float(n)],
+        }
+        return bool(seen["estimate"][0] > self.compared(seen, np.array([chance]), 0.0).upper[0])
+
+    def compared(self, series: Series, chances: Array, tolerance: float) -> Comparison:
         values, errors = self._values(series)
         prediction, expected = self.range.predict(errors), self._expected(series)
         limit = prediction.exceeded(chances)
         caught = (limit + prediction.centre - prediction.exceeded(POWER)) ** 3 * expected
         upper = limit**3 * expected
-        return Course(prediction.scores(values), upper * 0, upper, caught - self.normal)
+        return Comparison(prediction.scores(values), upper * 0, upper, caught - self.normal)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift, presence, rules
 from polars_eval.gates.batch import Batch
 from polars_eval.gates.explain import with_causes
+from polars_eval.gates.false_alarms import FalseAlarms
 from polars_eval.gates.gaps import Gaps
 from polars_eval.gates.history import DriftHistory, MetricHistory, Series, series_of
 from polars_eval.gates.keys import Key, as_text
@@ -75,41 +77,9 @@ class Judge:
     def _whole(self) -> Gate:
         return replace(self._strictest, rule="rows")
 
-    def _subject(self, gate: Gate, key: Key) -> Key:
-        """Drift is that of a group, whatever its models."""
-        return key[: len(self.spec.by)] if gate.column else key
-
-    def _tests_among(self, sizes: Mapping[Key, float]) -> int:
-        tests = {
-            (place, self._subject(gate, key))
-            for place, gate in enumerate(self.spec.gates)
-            if self.spec.is_test(gate)
-            for key, rows in sizes.items()
-            if rows >= max(gate.skip_below, 1) and (gate.across or key in self._usual)
-        }
-        return max(len(tests), 1)
-
     @cached_property
-    def _tests(self) -> dict[Window, int]:
-        """By window. Labels play no part, so a rerun with more of them counts the same."""
-        return {
-            window: self._tests_among({key: cell.rows for key, cell in own.items()})
-            for window, own in self.readings.cells.items()
-        }
-
-    @cached_property
-    def _usual_tests(self) -> int:
-        return self._tests_among({k: float(np.median(v)) for k, v in self._usual.items()})
-
-    def _chance(self, gate: Gate, key: Key, tests: int) -> float:
-        """Of a false alarm, for one of a window's `tests`.
-
-        A broken input shifts every group a little, so half of a drift gate's share goes to a test
-        of all groups together.
-        """
-        if not (gate.column and self.spec.by):
-            return gate.alpha / tests
-        return gate.alpha / 2 / (tests if key else sum(map(self.spec.is_test, self.spec.gates)))
+    def _alarms(self) -> FalseAlarms:
+        return FalseAlarms(self.spec, self.readings, self._usual)
 
     @cached_property
     def _drifts(self) -> dict[str, dict[tuple[Window, Key], drift.Drifted]]:
@@ -122,7 +92,7 @@ class Judge:
     def _gaps(self) -> dict[Gate, Gaps]:
         divided = {names: Segmented(self.batch, names) for names in self.spec.divisions}
         gates = (gate for gate in self.spec.gates if gate.across)
-        return {gate: Gaps(gate, divided[gate.across], self._tests) for gate in gates}
+        return {gate: Gaps(gate, divided[gate.across], self._alarms.tests) for gate in gates}
 
     def _entry(self, gate: Gate, key: Key) -> BaselineEntry | None:
         return self.record.entries.get(gate.metric or 0, {}).get(key) if self.record else None
@@ -163,8 +133,8 @@ class Judge:
             return None
         if isinstance(history, MetricHistory):
             tolerance = rules.tolerance_of(gate, history.definition, history.normal)
-        chances = np.array([self._chance(gate, key, self._tests[window]) for window in windows])
-        usual = self._chance(gate, key, self._usual_tests)
+        chances = np.array([self._alarms.chance(gate, key, window) for window in windows])
+        usual = self._alarms.usual_chance(gate, key)
         return Trend(gate, history, windows, series, chances, usual, tolerance)
 
     def _against_history(self, gate: Gate, window: Window, key: Key) -> Outcome:
@@ -179,7 +149,7 @@ class Judge:
     def _of_drift(self, gate: Gate, window: Window, key: Key) -> Outcome | None:
         if (found := self._drifts[gate.column or ""].get((window, key))) is None:
             return None
-        outcome = rules.drifted(gate, found, self._chance(gate, key, self._tests[window]))
+        outcome = rules.drifted(gate, found, self._alarms.chance(gate, key, window))
         if self.spec.clock:
             usual = self._against_history(gate, window, key)
             if gate.limit is None or not (outcome.reason or usual is _UNKNOWN):
@@ -206,28 +176,23 @@ class Judge:
         if old is None or old.n < gate.skip_below:
             return _UNKNOWN
         definition = self.spec.metrics[gate.metric or 0].definition
-        return rules.worsening(gate, definition, reading, old, gate.alpha / self._tests[window])
-
-    @cached_property
-    def _turns(self) -> tuple[set[Window], set[Window], set[Window]]:
-        return set(self.schedule.new), set(self.schedule.labelled), set(self.schedule.ripe)
-
-    def _is_due(self, window: Window, *, needs_labels: bool) -> bool:
-        return window in self._turns[needs_labels]
+        return rules.worsening(
+            gate, definition, reading, old, self._alarms.chance(gate, key, window)
+        )
 
     def _of_gate(self, gate: Gate, window: Window, key: Key, cell: Cell) -> Finding | None:
         spec, reading = self.spec, None if gate.metric is None else cell.estimates[gate.metric]
         is_late = bool(spec.clock and spec.clock.label_delay)
         counted_by = reading or (cell.estimates[0] if cell.estimates and not is_late else None)
         n = counted_by.n if counted_by and not gate.column else cell.rows
-        if not self._is_due(window, needs_labels=spec.needs_labels(gate)):
-            is_waiting = self._is_due(window, needs_labels=False) and window not in self._turns[2]
+        if not self.schedule.is_due(window, needs_labels=spec.needs_labels(gate)):
+            is_waiting = self.schedule.is_pending(window)
             return Finding(window, key, gate, _PENDING, cell.rows) if is_waiting else None
-        key = self._subject(gate, key)
+        key = self.spec.subject(gate, key)
         outcome: Outcome | None
         if n < gate.skip_below:
             text = f"The group has {counted(n, 'row')}, and skip_below is {gate.skip_below:,}"
-            outcome = Outcome(text, "small_group", "skip")
+            outcome = self._of_lost_rows(gate, key, cell, n) or Outcome(text, "small_group", "skip")
         elif gate.rule == "min_rows":
             return Finding(window, key, gate, rules.enough_rows(gate, n), n)
         elif reading is None:
@@ -240,6 +205,19 @@ class Judge:
             outcome = outcome.saying(f" ({counted(reading.dropped, 'incomplete row')} dropped)")
         estimate = reading.estimate if reading else None
         return Finding(window, key, gate, outcome, n, estimate) if outcome else None
+
+    def _of_lost_rows(self, gate: Gate, key: Key, cell: Cell, n: int) -> Outcome | None:
+        """For a group that has its rows, and is too small only because most were dropped."""
+        old = None if gate.metric is None else self._entry(gate, key)
+        if old is None or self.spec.max_missing or self.spec.per or key not in self._usual:
+            return None
+        expected = cell.rows * old.n / sum(self._usual[key])
+        chance = presence.chance_of_so_few([expected], n, gate.skip_below)
+        if chance > gate.alpha / len(self._usual):
+            return None
+        return replace(
+            presence.collapse(n, [expected], had_rows=True), status="warn" if n else None
+        )
 
     def _of_size(self, window: Window, key: Key, rows: int) -> Outcome | None:
         """Whether a group is new, gone, or has collapsed."""
@@ -267,18 +245,21 @@ class Judge:
         limits, gate = self.spec.max_missing, self._strictest
         if limits is None:
             lost = presence.lost_scores(cell)
-            if lost and self._is_due(window, needs_labels=False):
+            if lost and self.schedule.is_due(window, needs_labels=False):
                 yield Finding(
                     window, key, replace(gate, name="missing", rule="missing"), lost, cell.rows
                 )
             return
         for role, outcome in presence.missing_shares(cell, limits):
-            if self._is_due(window, needs_labels=role == "actual"):
+            if self.schedule.is_due(window, needs_labels=role == "actual"):
                 own = replace(gate, name=f"missing {role}", rule="max_missing")
                 yield Finding(window, key, own, outcome, cell.rows)
 
     def _of_groups(self, window: Window) -> Iterator[Finding]:
-        cells, is_new = self.readings.cells[window], self._is_due(window, needs_labels=False)
+        cells, is_new = (
+            self.readings.cells[window],
+            self.schedule.is_due(window, needs_labels=False),
+        )
         seen: set[tuple[Gate, Key]] = set()
         for key in dict.fromkeys([*cells, *self._usual]):
             cell = cells.get(key)
@@ -289,8 +270,8 @@ class Judge:
             if cell.rows >= self._strictest.skip_below:
                 yield from self._of_missing(window, key, cell)
             for gate in self.spec.gates:
-                if (gate, self._subject(gate, key)) not in seen:
-                    seen.add((gate, self._subject(gate, key)))
+                if (gate, self.spec.subject(gate, key)) not in seen:
+                    seen.add((gate, self.spec.subject(gate, key)))
                     yield from filter(None, [self._of_gate(gate, window, key, cell)])
 
     def _of_window(self, window: Window) -> list[Finding]:
@@ -306,7 +287,9 @@ class Judge:
             if each.outcome.reason and each.gate.name not in said:
                 found.append(each)
         for gate in (
-            self.spec.gates if self.spec.by and self._is_due(window, needs_labels=False) else ()
+            self.spec.gates
+            if self.spec.by and self.schedule.is_due(window, needs_labels=False)
+            else ()
         ):
             is_open = gate.column and gate.name not in said and everything.rows >= gate.skip_below
             if is_open and self.spec.is_test(gate):
@@ -346,12 +329,10 @@ class Judge:
         cells, found = self.readings.cells, list[Finding]()
         is_empty = not any(window in cells for window in self.schedule.new)
         if not (is_empty or self.spec.clock or self.spec.drifting):
-            is_empty = not any(e.n for cell in cells[None].values() for e in cell.estimates)
-        due = [
-            w
-            for w in self.schedule.windows
-            if w in cells and (w in self._turns[0] or w in self._turns[1])
-        ]
+            every = (each for cell in cells[None].values() for each in cell.estimates)
+            is_empty = not any(each.n or each.findings.keys() - {"no_rows"} for each in every)
+        either = {*self.schedule.new, *self.schedule.labelled}
+        due = [w for w in self.schedule.windows if w in cells and w in either]
         if is_empty:
             gate, empty = replace(self._whole, severity="fail"), "There are no rows to judge"
             found.append(Finding(self.schedule.since, None, gate, Outcome(empty, "no_rows"), 0))
@@ -368,6 +349,9 @@ class Judge:
 def judged(batch: Batch, baseline: Baseline | None, since: Since | None) -> Verdict:
     readings, spec = read(batch), batch.spec
     record = BaselineRecord.of(baseline, spec) if baseline else None
+    if record:
+        record.need_zone(readings.zone)
+    since = pl.select(since).item() if isinstance(since, pl.Expr) else since
     schedule = Schedule.of(spec.clock, readings.starts, since)
     findings = Judge(batch, readings, record, schedule).findings()
     if record and spec.explaining():

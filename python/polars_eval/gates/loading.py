@@ -51,7 +51,7 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     raise InputError(
         f"A gate holds only text, numbers and lists, not {type(value).__name__}. "
-        "Compute any expression first, and give its column's name."
+        'Write a duration as "7d"; compute an expression first, and give its column\'s name.'
     )
 
 
@@ -206,9 +206,9 @@ def _need_whole(top: Mapping[str, Any], metrics: Sequence[MetricSpec], where: st
     if "max_missing" not in top:
         return
     if top.get("missing") == "flag" or not metrics:
+        fix = 'Remove missing = "flag".' if metrics else "There are none: remove it, or add one."
         raise InputError(
-            f"{where} sets max_missing, which drops the incomplete rows of its metrics. "
-            'It needs a metric, and cannot go with missing = "flag".'
+            f"{where} sets max_missing, which drops the incomplete rows of its metrics. {fix}"
         )
     roles = ["actual", "predicted"]
     roles += [k for m in metrics for k, v in m.options.items() if m.definition.takes_column(k, v)]

@@ -22,7 +22,7 @@ from polars_eval.scoring.plan import reuse
 #: The labels of statistics that add up to a group's weight. Other metrics go by their rows.
 _TOTALS = ("used", "tp", "fp", "fn", "tn")
 #: Whether a model beats the naive rule, and that rule's value.
-Contest = tuple[bool | None, float | None]
+NaiveTest = tuple[bool | None, float | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class MetricNoise:
     levels: Sequence[float]
     #: None for a summary.
     rows: pl.DataFrame | None
-    _contests: dict[float, dict[int, Contest]] = field(default_factory=dict, init=False)
+    _naive_tests: dict[float, dict[int, NaiveTest]] = field(default_factory=dict, init=False)
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -58,10 +58,10 @@ class MetricNoise:
     def intervals(self) -> Estimates:
         return self.estimates.of_interval()
 
-    def against_naive(self, level: float) -> dict[int, Contest]:
+    def against_naive(self, level: float) -> dict[int, NaiveTest]:
         """By group."""
-        if level in self._contests:
-            return self._contests[level]
+        if level in self._naive_tests:
+            return self._naive_tests[level]
         setup, compiled = self.scored.setup, self.scored.setup.plan.compiled[self.model][self.place]
         if self.rows is not None:
             model = replace(setup.plan.models[self.model], label=None, metrics=(compiled.metric,))
@@ -75,7 +75,7 @@ class MetricNoise:
         keys = [replace(key, name=key.slot) for key in setup.plan.keys]
         boards = Boards(Design(setup, level, for_gates=True), rows, keys)
         found = boards.table(Policy.of("quiet", None)).select("beats_naive", "naive").rows()
-        return self._contests.setdefault(level, dict(zip(groups, found, strict=True)))
+        return self._naive_tests.setdefault(level, dict(zip(groups, found, strict=True)))
 
 
 def _number(value: float) -> float | None:
@@ -126,5 +126,5 @@ class GroupNoise:
         lower, upper = self.of.intervals.bounds[level][:, self.group]
         return _number(lower), _number(upper), self.of.intervals.flags_of(self.group)
 
-    def against_naive(self, level: float) -> Contest:
+    def against_naive(self, level: float) -> NaiveTest:
         return self.of.against_naive(level).get(self.group, (None, None))

@@ -21,8 +21,8 @@ def chance_of_so_few(usual: Sequence[float], rows: int, skip_below: int) -> floa
     return float(scipy.special.pdtr(max(2 * rows, skip_below, 1) - 1, usual).mean())
 
 
-def collapse(rows: int, usual: Sequence[float]) -> Outcome:
-    if not rows:
+def collapse(rows: int, usual: Sequence[float], *, had_rows: bool = False) -> Outcome:
+    if not (rows or had_rows):
         return Outcome("This group of the baseline has no rows now", "missing_group")
     text = f"This group has {counted(rows, 'row')}, and normally about {np.median(usual):,.0f}"
     return Outcome(text, "too_few_rows")
@@ -46,12 +46,16 @@ def together(cells: Sequence[Cell]) -> Cell:
     return Cell(sum(cell.rows for cell in cells), missing=missing)
 
 
+def _missing_in(name: str, count: int, cell: Cell) -> str:
+    return f"Column {quote(name)} is missing in {count:,} of {counted(cell.rows, 'row')}"
+
+
 def missing_shares(cell: Cell, limits: Mapping[str, float]) -> Iterator[tuple[str, Outcome]]:
     """For each role. One that `max_missing` does not name may lack nothing."""
     for role, (name, count) in cell.missing.items():
         share, limit = count / cell.rows, limits.get(role, 0.0)
         if count or role in limits:
-            text = f"Column {quote(name)} is missing in {count:,} of {counted(cell.rows, 'row')}"
+            text = _missing_in(name, count, cell)
             text += (
                 f" ({share:.1%}), {'above' if share > limit else 'within'} max_missing {limit:g}"
             )
@@ -63,7 +67,7 @@ def lost_scores(cell: Cell) -> Outcome | None:
     """Late labels are a fact of life, but a model that gives no score is broken."""
     for role, (name, count) in cell.missing.items():
         if count and role != "actual":
-            text = f"Column {quote(name)} is missing in {count:,} of {counted(cell.rows, 'row')}"
+            text = _missing_in(name, count, cell)
             text += ", which were dropped. Set max_missing to say how many may be"
             return Outcome(text, "dropped_scores", "warn", {"estimate": count / cell.rows})
     return None

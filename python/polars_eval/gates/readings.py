@@ -50,6 +50,11 @@ class Readings:
     starts: pl.Series | None
     cells: Mapping[Window, Mapping[Key, Cell]]
 
+    @property
+    def zone(self) -> str | None:
+        """The time zone of the windows, if they have one."""
+        return None if self.starts is None else getattr(self.starts.dtype, "time_zone", None)
+
     def of_group(self, key: Key, windows: Sequence[Window]) -> Iterator[tuple[Window, Cell]]:
         return ((w, self.cells[w][key]) for w in windows if key in self.cells.get(w, ()))
 

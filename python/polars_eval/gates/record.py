@@ -138,6 +138,16 @@ class BaselineRecord:
         assert None not in (record.entries, record.drift, record.segments)
         return record
 
+    def need_zone(self, zone: str | None) -> None:
+        """Days that are cut at another hour are other windows."""
+        made = self.content["time_zone"]
+        if made and zone and made != zone:
+            raise InputError(
+                f"Column {quote(self.content['time'])}, given as time, is in the time zone "
+                f"{quote(zone)}, and the baseline's was in {quote(made)}. Convert it with "
+                f"dt.convert_time_zone({quote(made)}), or make the baseline again."
+            )
+
     @cached_property
     def sizes(self) -> dict[Key, Sequence[int]]:
         """The rows of each group in each window."""
@@ -145,8 +155,7 @@ class BaselineRecord:
         return {tuple(group["group"][:width]): group["rows"] for group in self.content["groups"]}
 
     def _stored(self, metric: MetricSpec) -> Mapping[str, Any] | None:
-        which = (metric.definition.name, metric.definition.built_in, metric.settings)
-        stored = self.content["metrics"]
+        which, stored = metric.identity, self.content["metrics"]
         return next(
             (m for m in stored if (m["metric"], m["built_in"], m["options"]) == which), None
         )
@@ -236,6 +245,7 @@ def _from_version_1(content: dict[str, Any], damaged: str) -> dict[str, Any]:
         "per_weight": None,
         "time": None,
         "every": None,
+        "time_zone": None,
         "drift": [],
     }
     return content | later | {"version": 2, "groups": sizes, "metrics": metrics}

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from polars_eval.core.files import IntoPath
 from polars_eval.core.types import WeightKind
 from polars_eval.formulas.definition import MetricSpec
+from polars_eval.gates.keys import Key
 from polars_eval.gates.windows import Clock
 from polars_eval.reading.opened import Role
 from polars_eval.reading.table import roles_of
@@ -122,6 +123,10 @@ class Spec:
             gate.is_bounded or gate.needs_baseline or gate.skip_below or gate.rule == "beats_naive"
             for gate in self.gates
         )
+
+    def subject(self, gate: Gate, key: Key) -> Key:
+        """What a gate judges. Drift is that of a group, whatever its models."""
+        return key[: len(self.by)] if gate.column else key
 
     def needs_labels(self, gate: Gate) -> bool:
         return gate.metric is not None and self.metrics[gate.metric].definition.needs_labels

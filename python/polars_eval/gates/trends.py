@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from polars_eval.core.errors import figure
-from polars_eval.gates.history import Course, DriftHistory, MetricHistory, Series
+from polars_eval.gates.history import Comparison, DriftHistory, MetricHistory, Series
 from polars_eval.gates.rules import Outcome, undetectable
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window
@@ -41,25 +41,27 @@ class Trend:
         return {window: place for place, window in enumerate(self.windows)}
 
     @cached_property
-    def _course(self) -> Course:
-        return self.history.course(self.series, self.chances * self._share, self.tolerance)
+    def _comparison(self) -> Comparison:
+        return self.history.compared(self.series, self.chances * self._share, self.tolerance)
 
     @cached_property
     def _alarms(self) -> Array:
-        return np.asarray(self._course.scores > -scipy.special.ndtri(self.chances * self._share))
+        return np.asarray(
+            self._comparison.scores > -scipy.special.ndtri(self.chances * self._share)
+        )
 
     @cached_property
     def _run_starts(self) -> Array:
         if not self.gate.sustained:
             return np.full(len(self.windows), -1)
         limit = self.history.range.run_limit(self.usual_chance * self._share)
-        return run_starts(self._course.scores, limit, self._alarms)
+        return run_starts(self._comparison.scores, limit, self._alarms)
 
     def outcome(self, window: Window, name_of: Callable[[Window], str]) -> Outcome:
-        place, course, gate = self._places[window], self._course, self.gate
+        place, compared, gate = self._places[window], self._comparison, self.gate
         value, normal = self.series["estimate"][place] or 0.0, self.history.normal
         lower, upper, seen = (
-            float(each[place]) for each in (course.lower, course.upper, course.detectable)
+            float(each[place]) for each in (compared.lower, compared.upper, compared.detectable)
         )
         change, text = value - normal, f"{gate.name} is {figure(value, lower, upper)} (PSI)"
         if isinstance(self.history, MetricHistory):
@@ -69,8 +71,8 @@ class Trend:
             "baseline": normal,
             "worsening": change,
             "detectable": None if math.isnan(seen) else seen,
-            "lower": lower,
-            "upper": upper,
+            "normal_lower": lower,
+            "normal_upper": upper,
         }
         band = f"{figure(lower, value)} to {figure(upper, value)}"
         band = f"the {'allowed' if self.tolerance else 'normal'} {band}"

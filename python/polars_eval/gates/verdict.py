@@ -25,8 +25,9 @@ RESULT: dict[str, Any] = {
     "n": pl.Int64,
     "message": pl.String,
 }
-#: Beside it: the group and the window in words, and the normal band.
-_DETAILS: dict[str, Any] = {"group": pl.String, "lower": pl.Float64, "upper": pl.Float64}
+BAND = ("normal_lower", "normal_upper")
+#: Beside it: the group in words, and the normal band.
+_DETAILS: dict[str, Any] = {"group": pl.String, **dict.fromkeys(BAND, pl.Float64)}
 STATUSES = ("fail", "warn", "pass", "skip", "pending")
 #: More checks than this are given as a digest.
 SHOWN = 40
@@ -119,7 +120,10 @@ class Verdict:
         checks, own = pl.DataFrame(rows, RESULT | _DETAILS), list(RESULT)
         if spec.clock:
             windows = schedule.typed([each.window for each in findings])
-            checks, own = checks.with_columns(windows, when=as_text(windows)), [*own, "window"]
+            checks, own = (
+                checks.with_columns(windows, when=as_text(windows)),
+                [*own, "window", *BAND],
+            )
         else:
             checks = checks.with_columns(when=pl.lit(None, pl.String))
         named = map(pl.Series.alias, keys, free_names(groups.columns, own))

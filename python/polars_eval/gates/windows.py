@@ -6,6 +6,7 @@ import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -17,7 +18,7 @@ from polars_eval.core.errors import InputError, counted, quote
 WINDOW = "\0window"
 #: A window's start as a whole number; None where a gate file has no `time`.
 Window: TypeAlias = int | None
-Since: TypeAlias = datetime.date | datetime.datetime | str | int
+Since: TypeAlias = datetime.date | datetime.datetime | str | int | pl.Expr
 
 #: In windows.
 _FAR = 31
@@ -180,6 +181,24 @@ class Schedule:
             return clock.schedule(starts, since)
         need_clock(clock, since)
         return cls(None, [None], [None], [None], [None])
+
+    @cached_property
+    def _new(self) -> set[Window]:
+        return set(self.new)
+
+    @cached_property
+    def _labelled(self) -> set[Window]:
+        return set(self.labelled)
+
+    @cached_property
+    def _pending(self) -> set[Window]:
+        return self._new - set(self.ripe)
+
+    def is_due(self, window: Window, *, needs_labels: bool) -> bool:
+        return window in (self._labelled if needs_labels else self._new)
+
+    def is_pending(self, window: Window) -> bool:
+        return window in self._pending
 
     def typed(self, windows: Sequence[Window]) -> pl.Series:
         assert self.starts is not None

@@ -30,7 +30,7 @@ from polars_eval.formulas.compile import Check
 ADVICE = (
     *("no_interval", "pooled_lists", "pooled_models", "repeated_ids", "binary_actuals"),
     *("label_codes", "scores_as_labels", "cutoff_scale", "below_chance", "id_feature"),
-    *("shared_scale", "whole_list", "fractional_weights", "crowded_bin"),
+    *("shared_scale", "whole_list", "fractional_weights", "crowded_bin", "history_differs"),
 )
 #: Flags of cutoffs and intervals, which no single metric lists.
 OTHER_FLAGS = (

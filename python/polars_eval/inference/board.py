@@ -18,14 +18,14 @@ from polars_eval.formulas.compile import Check
 from polars_eval.guards.report import Checks, Policy
 from polars_eval.inference.bounds import SIDES, critical
 from polars_eval.inference.designs import Design
-from polars_eval.inference.entrants import Entrant, Predictor
 from polars_eval.inference.estimates import (
     RELIABILITY_FLAGS,
-    doubts,
     reliability_check,
+    reliability_flags,
     within_range,
 )
 from polars_eval.inference.influence import GROUP
+from polars_eval.inference.model_samples import ModelSample, Predictor
 from polars_eval.inference.naive import BOARD, USED, NaiveRule
 from polars_eval.inference.paired import Paired
 from polars_eval.inference.pairing import PLACE, in_case_order, need_paired
@@ -93,27 +93,27 @@ class Boards:
         return Predictor(scored, model, self.design.level, self.design.method)
 
     @cached_property
-    def _entrants(self) -> list[dict[Any, Entrant]]:
+    def _models(self) -> list[dict[Any, ModelSample]]:
         """For each leaderboard, its models by name."""
         plan, cells = self.design.setup.plan, self._cells
         predictors = [self._predictor(self._scored, i) for i in range(len(plan.models))]
         slots = [key.slot for key in self.by]
         boards = numbered(cells, slots)
-        found: list[dict[Any, Entrant]] = [{} for _ in range(boards.max(initial=-1) + 1)]
+        found: list[dict[Any, ModelSample]] = [{} for _ in range(boards.max(initial=-1) + 1)]
         runs = numbered(cells, [*slots, self.model.slot]) if self.model else boards
         names = cells[self.model.slot].to_list() if self.model else []
         for places in places_of(runs, int(runs.max(initial=-1)) + 1):
             own = np.arange(cells.height)[places].tolist()
             for model, predictor in zip(plan.models, predictors, strict=True):
                 name = names[own[0]] if self.model else model.label or model.predicted.name
-                found[boards[own[0]]][name] = Entrant(predictor, own)
+                found[boards[own[0]]][name] = ModelSample(predictor, own)
         return found
 
     @cached_property
-    def _scorable(self) -> list[dict[Any, Entrant]]:
+    def _scorable(self) -> list[dict[Any, ModelSample]]:
         found = [
             {name: each for name, each in board.items() if not np.isnan(each.values).any()}
-            for board in self._entrants
+            for board in self._models
         ]
         setup, inputs = self.design.setup, self.design.setup.sampled[0][0].inputs.columns
         shared = [c for c in (inputs.get("actual"), inputs.get("weight"), setup.cluster) if c]
@@ -122,7 +122,7 @@ class Boards:
             need_paired({name: each.rows for name, each in board.items()}, keys, shared)
         return found
 
-    def _rows_of(self, leads: Sequence[Entrant], boards: Array) -> pl.DataFrame:
+    def _rows_of(self, leads: Sequence[ModelSample], boards: Array) -> pl.DataFrame:
         """Those of their cells, with `BOARD` and `USED`. `boards` has that of each cell, or -1."""
         plan, parts = self.design.setup.plan, []
         rows = self._scored.numbered_rows
@@ -142,7 +142,7 @@ class Boards:
         return pl.concat(parts).drop(GROUP)
 
     @cached_property
-    def _naive(self) -> dict[int, Entrant]:
+    def _naive(self) -> dict[int, ModelSample]:
         """By leaderboard, where the rule has a value."""
         leads = {i: next(iter(board.values())) for i, board in enumerate(self._scorable) if board}
         if not leads:
@@ -157,34 +157,36 @@ class Boards:
             return {}
         predictor, cells = self._predictor(scored, 0), np.arange(len(boards))
         places = zip(leads, places_of(boards, len(leads)), strict=True)
-        found = {i: Entrant(predictor, cells[own].tolist()) for i, own in places}
+        found = {i: ModelSample(predictor, cells[own].tolist()) for i, own in places}
         return {i: each for i, each in found.items() if not np.isnan(each.values).any()}
 
-    def _alone(self, entrant: Entrant, paired: Paired | None, place: int) -> dict[str, Any]:
+    def _alone(self, model: ModelSample, paired: Paired | None, place: int) -> dict[str, Any]:
         """A model's own interval, and the doubts about it."""
-        compiled, cell = entrant.samples.compiled, entrant.cells[0]
+        compiled, cell = model.samples.compiled, model.cells[0]
         if paired is None:
             return {"flags": ["small_sample"]}
         if self.design.is_at_random:
-            found = entrant.predictor.estimates
+            found = model.predictor.estimates
             # Wilson's interval and McNemar's test hold however few the cases. Other tests may not.
             found = found.of_interval() if paired.method == "mcnemar" else found
             ends, flags = found.bounds[self.design.level][:, cell], found.flags_of(cell)
         else:
-            noise, value = entrant.noise, paired.estimates[[place]]
+            noise, value = model.noise, paired.estimates[[place]]
             half = critical(1 - self.design.level, paired.freedom) * paired.own_errors[place]
             ends = within_range(value + SIDES * half - (SIDES < 0) * noise.bias, value, compiled)[
                 :, 0
             ]
-            flags = [flag for flag, raised in doubts(compiled, noise).items() if raised[0]]
+            flags = [
+                flag for flag, raised in reliability_flags(compiled, noise).items() if raised[0]
+            ]
         return {"lower": ends[0], "upper": ends[1], "flags": flags}
 
     def _tested(self, number: int) -> dict[Any, dict[str, Any]]:
         """What the tests add to the rows of one leaderboard, by model."""
         design, names = self.design, list(self._scorable[number])
-        entrants, naive = list(self._scorable[number].values()), self._naive.get(number)
-        compiled, every = entrants[0].samples.compiled, [*entrants, *filter(None, [naive])]
-        estimates = np.array([entrant.values.mean() for entrant in every])
+        models, naive = list(self._scorable[number].values()), self._naive.get(number)
+        compiled, every = models[0].samples.compiled, [*models, *filter(None, [naive])]
+        estimates = np.array([model.values.mean() for model in every])
         if naive is None and compiled.definition.chance is not None:
             estimates = np.append(estimates, compiled.definition.chance)
         is_testable = has_interval(compiled) or bool(design.folds) or design.for_gates
@@ -200,12 +202,10 @@ class Boards:
         if reference is None and self.reference is not None:
             columns = {k: v for k, v in columns.items() if not k.startswith(("difference", "p_"))}
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        for place, (row, entrant) in enumerate(zip(rows, entrants, strict=True)):
+        for place, (row, model) in enumerate(zip(rows, models, strict=True)):
             if not design.for_gates:
                 row |= (
-                    self._alone(entrant, paired, place)
-                    if is_testable
-                    else {"flags": ["no_interval"]}
+                    self._alone(model, paired, place) if is_testable else {"flags": ["no_interval"]}
                 )
         return dict(zip(names, rows, strict=True))
 
@@ -221,12 +221,12 @@ class Boards:
         setup, (sizes, flags), rows = self.design.setup, self._findings, []
         tested = self._tested(number) if self._scorable[number] else {}
         advice = list(self._advice)
-        for name, entrant in self._entrants[number].items():
-            places = [c * len(setup.plan.models) + entrant.predictor.model for c in entrant.cells]
+        for name, model in self._models[number].items():
+            places = [c * len(setup.plan.models) + model.predictor.model for c in model.cells]
             own, found = [flag for place in places for flag in flags[place]], tested.get(name, {})
             if name not in tested and self.design.folds:
                 own.append("undefined_fold")
-            row = {"cell": entrant.cells[0], "model": name, "n": sum(sizes[p] for p in places)}
+            row = {"cell": model.cells[0], "model": name, "n": sum(sizes[p] for p in places)}
             rows.append(
                 row | found | {"flags": [*dict.fromkeys(own), *found.get("flags", []), *advice]}
             )
@@ -242,14 +242,14 @@ class Boards:
         return {check.flag: check for check in found if check}
 
     def _need_reference(self) -> None:
-        names = list(dict.fromkeys(name for board in self._entrants for name in board))
+        names = list(dict.fromkeys(name for board in self._models for name in board))
         if self.reference is not None and names and self.reference not in names:
             raise InputError(
                 f"reference is {quote(self.reference)}, which is no model here. "
                 + suggest(self.reference, map(str, names))
             )
 
-    def _doubts(self, result: pl.DataFrame) -> tuple[Checks, pl.DataFrame]:
+    def _reliability(self, result: pl.DataFrame) -> tuple[Checks, pl.DataFrame]:
         plan, names = self.design.setup.plan, [*(key.name for key in self.by), "model"]
         checks = {flag: reliability_check(plan.compiled[0][0], flag) for flag in RELIABILITY_FLAGS}
         checks |= self._advice
@@ -268,8 +268,8 @@ class Boards:
         self._need_reference()
         rows, progress = [], self.design.setup.draws.progress
         if progress:
-            progress.total = sum(map(len, self._entrants))
-        for number, done in enumerate(accumulate(map(len, self._entrants))):
+            progress.total = sum(map(len, self._models))
+        for number, done in enumerate(accumulate(map(len, self._models))):
             rows += self._board(number)
             if progress:
                 progress.reach(done)
@@ -279,5 +279,7 @@ class Boards:
         result = found.select(*keys, "model", *RESULT).with_columns(
             pl.col("lower", "upper").fill_nan(None)
         )
-        policy.report((self.design.setup.plan.checks, self._scored.table), self._doubts(result))
+        policy.report(
+            (self.design.setup.plan.checks, self._scored.table), self._reliability(result)
+        )
         return result

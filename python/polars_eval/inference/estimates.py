@@ -153,7 +153,7 @@ def _closed_ends(
     )
 
 
-def doubts(compiled: CompiledMetric, noise: Noise) -> dict[str, Array]:
+def reliability_flags(compiled: CompiledMetric, noise: Noise) -> dict[str, Array]:
     """The flags that follow from the sample alone."""
     heavy = 1 / noise.fourth < np.minimum(_CARRIERS, noise.units / _KURTOSIS)
     return {
@@ -173,7 +173,7 @@ def closed_form(
     definition, is_defined = narrowed(compiled), ~np.isnan(value)
     measurable = is_defined & (noise.units >= 2) & ~(method.endswith("delong") & (noise.rarest < 2))
     error = np.where(measurable & np.isfinite(noise.variance), np.sqrt(noise.variance), np.nan)
-    small, heavy = doubts(compiled, noise).values()
+    small, heavy = reliability_flags(compiled, noise).values()
     ends = {level: np.full((2, len(value)), np.nan) for level in levels}
     if method != "bootstrap":
         known = is_defined if method == "wilson" else ~np.isnan(error)

@@ -90,8 +90,8 @@ def need_paired(
                 f"The models were scored on different rows: by {names}, {quote(model)} lacks "
                 f"{counted(lacks, 'row')} of {quote(first)}, and has "
                 f"{rows.height - ids.height + lacks:,} that it lacks. A paired test needs the same "
-                "rows: keep those that every model has scored. Runs of a search are joined side "
-                'by side instead, and take missing="unranked".'
+                "rows: drop a case for every model if any lacks it. (Runs of a search are joined "
+                'side by side instead, with missing="unranked".)'
             )
         for column in shared:
             if not rows[column.slot].equals(lead[column.slot]):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from polars_eval.inference.estimates import FEW_UNITS
 from polars_eval.inference.paired import Paired, pair_variances
 from polars_eval.inference.units import Array
 
@@ -49,7 +50,10 @@ class SimultaneousTests:
     @cached_property
     def _least_p(self) -> Array | None:
         """The least p-value over all pairs in each draw, where no model is better; sorted."""
-        if not 2 < len(self.merits) <= _MOST_SIMULATED:
+        paired = self._paired
+        # With few degrees of freedom, models look alike by chance. The test of folds has slack.
+        is_rough = np.min(paired.freedom) < FEW_UNITS - 1 and paired.method != "corrected_t"
+        if is_rough or not 2 < len(self.merits) <= _MOST_SIMULATED:
             return None
         variances, noise = pair_variances(self._covariance), self._noise[:, : _DRAWS // 2]
         real = variances > 1e-12 * np.diag(self._covariance).max()

@@ -70,9 +70,9 @@ def cost(
     classes, give `costs` as {actual: {predicted: cost}}; a right call is free unless it is listed.
     """
     if costs is not None:
-        if not isinstance(c, ClassConfusion) or {"cost_fp", "cost_fn"} & set(
-            c.inputs.metric.options
-        ):
+        if not isinstance(c, ClassConfusion):
+            raise InputError("costs is for many classes. For two, give cost_fp and cost_fn.")
+        if {"cost_fp", "cost_fn"} & set(c.inputs.metric.options):
             raise InputError("costs prices all classes together, without cost_fp and cost_fn.")
         total: pl.Expr = c.inputs.sum(_prices(c.inputs).fill_null(0), "price")
         return total / c.sum_classes(lambda k: k.tp + k.fn)

@@ -2189,6 +2189,7 @@ class FrameEval(Generic[Frame]):
         across: Columns | None = None,
         spec: IntoSpec | None = None,
         baseline: IntoBaseline | None = None,
+        since: Since | None = None,
         task: Task | None = None,
         notes: str | None = None,
         sections: Mapping[str, Any] | None = None,

@@ -10,6 +10,7 @@ import polars as pl
 from polars_eval.analyses.change import explain_change
 from polars_eval.analyses.gaps import gaps
 from polars_eval.analyses.segments import weak_segments
+from polars_eval.backtests.backtest import backtest
 from polars_eval.charts import (
     classes,
     cutoffs,
@@ -57,5 +58,6 @@ add_method(FramePlot, models.overfit, tuple(SHARED), passes_to=overfit)
 add_method(FramePlot, segments.weak_segments, tuple(SHARED), passes_to=weak_segments)
 add_method(FramePlot, segments.explain_change, tuple(SHARED), passes_to=explain_change)
 add_method(FramePlot, segments.gaps, tuple(SHARED), passes_to=gaps)
+add_method(FramePlot, forecasts.backtest, ("weight", "missing"), passes_to=backtest)
 add_method(FramePlot, forecasts.coverage, ("weight", "missing"), passes_to=interval)
 add_method(FramePlot, forecasts.forecast)

@@ -36,6 +36,17 @@ class FramePlot:
         **options: Any,
     ) -> Chart:
         """The actual against the prediction, for each group. Many rows are binned."""
+    def backtest(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions | None = None,
+        *,
+        metric: IntoMetric | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Chart:
+        """The leaderboard of a backtest by one metric. Other keywords are those of `backtest`."""
     def calibration(
         self,
         actual: IntoColumn,
@@ -215,7 +226,8 @@ class FramePlot:
     ) -> Chart:
         """A series with each model's band, by default its widest. `by` gives a panel to each series.
 
-        A frame with no column "cutoff" has one origin."""
+        A frame with no column "cutoff" has one origin. Bands of many origins hide one another, so keep
+        one, or name the origin in `by` too."""
     def gains(
         self,
         actual: IntoColumn,

@@ -20,6 +20,7 @@ from polars_eval.families.scores import Scores
 from polars_eval.formulas.catalog import BUILT_IN, IntoMetric, Metrics, built_in, for_users
 from polars_eval.formulas.definition import MetricSpec
 from polars_eval.gates.spec import IntoSpec
+from polars_eval.gates.windows import Since
 from polars_eval.guards.report import allowed
 from polars_eval.inference.compare import compare
 from polars_eval.namespace.gates import IntoBaseline, gate, verdict_of
@@ -68,6 +69,7 @@ def report(
     across: Columns | None = None,
     spec: IntoSpec | None = None,
     baseline: IntoBaseline | None = None,
+    since: Since | None = None,
     task: Task | None = None,
     notes: str | None = None,
     sections: Mapping[str, Any] | None = None,
@@ -86,12 +88,12 @@ def report(
     from polars_eval.charts.export import converter
     from polars_eval.reports.page import Page
     from polars_eval.reports.parts import own_sections
-    from polars_eval.reports.study import Study
+    from polars_eval.reports.subject import ReportSubject
 
     converter()
     authored = own_sections(notes, sections)
-    if baseline is not None and spec is None:
-        raise InputError("A baseline goes with gates. Pass their file as spec.")
+    if spec is None and not (baseline is None and since is None):
+        raise InputError("A baseline, like since, goes with gates. Pass their file as spec.")
     if options.get("per") is not None and not (features is None and across is None):
         raise InputError("features and across divide rows, not units. Leave them or per out.")
     rows: pl.DataFrame = frame.lazy().collect()
@@ -126,18 +128,21 @@ def report(
         )
         if not is_decided and "costs" in costs:
             raise InputError("costs is for many classes. For one score, give cost_fp and cost_fn.")
-        listed += [cost] * is_decided
+        if is_decided:
+            listed.append(cost)
         if metric is None:
             chosen = cost if is_decided else cost.changed(cutoff=0.5)
             if not is_decided and rows.height:
                 judged, cutoffs = _at_cheapest(rows, actual, predicted, model, cost)
-    listed = list({each.name: each for each in [*listed, *[chosen] * (not cutoffs)]}.values())
+    if not cutoffs:
+        listed.append(chosen)
+    listed = list({each.name: each for each in listed}.values())
     groups = source.expand(by, "by")
     ranking = {"metric": for_users(chosen), "model": model, "by": groups, "fold": fold}
     board = compare(rows, actual, judged, guard="quiet", **ranking, **design)  # type: ignore[arg-type]
     arguments: dict[str, Any] = {name: design.get(name) for name in ("per", "per_weight")}
     arguments |= {"by": [*groups, *as_list(model)], "allow": allow, "metrics": listed}
-    study = Study(
+    subject = ReportSubject(
         *(rows, actual, predicted, judged, cutoffs, model, groups, fold, chosen),
         options={**({} if cutoffs else chosen.options), **shared, **costs},
         design=design,
@@ -146,10 +151,10 @@ def report(
         scores=score(rows, actual, predicted, guard="quiet", **arguments),
     )
     return Page(
-        study,
+        subject,
         check(rows, actual, predicted, advice=True, **arguments),
         allowed(allow),
-        None if spec is None else verdict_of(gate(rows, spec, baseline=baseline)),
+        None if spec is None else verdict_of(gate(rows, spec, baseline=baseline, since=since)),
         source.expand(features, "features"),
         source.expand(across, "across"),
         *authored,

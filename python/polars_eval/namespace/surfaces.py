@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.errors import ELSEWHERE, InputError, quote, suggest
+from polars_eval.core.errors import InputError, our_word, quote, suggest
 from polars_eval.formulas.catalog import DEFINITIONS, USERS, find_stored
 from polars_eval.formulas.definition import SHARED, Definition, MetricSpec
 from polars_eval.guards.report import Policy
@@ -155,7 +155,7 @@ def add_method(
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         for name in kwargs.keys() - known:
-            astray = ELSEWHERE.get(name) in known
+            astray = our_word(name, known)
             if not is_open or (astray and not any(name in d.own for d in DEFINITIONS.values())):
                 hint = suggest(name, known)
                 raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")

@@ -26,6 +26,8 @@ _HEAD = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 #: What starts each message of an Arrow stream.
 _MESSAGE = b"\xff\xff\xff\xff"
+#: A column that every saved summary has.
+_OF_SUMMARY = "type of column0"
 #: Python writes these, though JSON has no such words. Within text they are left alone.
 _NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|NaN|-?Infinity')
 _IN_JSON = {"NaN": "null", "Infinity": '"inf"', "-Infinity": '"-inf"'}
@@ -126,7 +128,10 @@ def open_file(
             file.seek(0)
             path = spooled(file)
     if head.startswith(b"PAR1"):
-        return _typed(pl.scan_parquet(path, glob=False, hive_partitioning=False), wanted, optional)
+        scanned = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        if _OF_SUMMARY in scanned.collect_schema():
+            raise InputError("It is a summary, and commands take rows. Use pe.load_summary.")
+        return _typed(scanned, wanted, optional)
     if head.startswith(b"ARROW1"):
         return _typed(pl.scan_ipc(path, glob=False, hive_partitioning=False), wanted, optional)
     if head.startswith(_MESSAGE):

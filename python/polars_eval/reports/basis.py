@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core.columns import as_expr, name_of, named
-from polars_eval.core.errors import counted, figure, is_number, listing, quote
+from polars_eval.core.errors import counted, cutoff_figure, figure, is_number, listing, quote
 from polars_eval.core.source import Source, as_list
 from polars_eval.families.classified import Classified
-from polars_eval.reports.study import Study
+from polars_eval.reports.subject import ReportSubject
 from polars_eval.scoring.plan import make_plan
 
 _TESTS = {
@@ -38,26 +38,26 @@ def _said(value: Any) -> str:
     return f"{value:,.10g}" if is_number(value) else quote(value)
 
 
-def _cases(study: Study) -> Iterator[tuple[str, str]]:
-    rows, x = study.best
-    text = f"{rows.height:,}, for each of {counted(len(study.names), 'model')}"
-    text = text if len(study.names) > 1 else f"{rows.height:,}"
+def _cases(subject: ReportSubject) -> Iterator[tuple[str, str]]:
+    rows, x = subject.best
+    text = f"{rows.height:,}, for each of {counted(len(subject.names), 'model')}"
+    text = text if len(subject.names) > 1 else f"{rows.height:,}"
     frame, ids = (
-        study.first(1)[0],
-        as_list(study.design.get("id", "id" if "id" in study.frame else None)),
+        subject.first(1)[0],
+        as_list(subject.design.get("id", "id" if "id" in subject.frame else None)),
     )
-    if study.fold is not None and ids:
+    if subject.fold is not None and ids:
         distinct = frame.select(as_expr(each, "id") for each in ids).n_unique()
         if distinct < rows.height:
             text = f"{distinct:,}, scored {rows.height:,} times over the folds by each model"
     for role, noun in [("per", "unit"), ("cluster", "cluster")]:
-        if keys := as_list(study.design.get(role)):
+        if keys := as_list(subject.design.get(role)):
             count = frame.select(as_expr(each, role) for each in keys).n_unique()
             text += f", in {counted(count, noun)} of {_said(keys)}"
     yield "Cases", text
-    if study.is_of_classes and getattr(x, "two_class", True) and rows.height:
+    if subject.is_of_classes and getattr(x, "two_class", True) and rows.height:
         is_positive = x.is_positive("actual") if isinstance(x, Classified) else x.actual == 1
-        positives, positive = rows.select(is_positive.sum()).item(), study.options.get("positive")
+        positives, positive = rows.select(is_positive.sum()).item(), subject.options.get("positive")
         label = "" if positive is None else f", which are {quote(positive)}"
         yield (
             "Positives",
@@ -65,9 +65,9 @@ def _cases(study: Study) -> Iterator[tuple[str, str]]:
         )
 
 
-def _dropped(study: Study) -> str:
-    source = Source(study.frame)
-    every = make_plan(source, study.actual, study.judged, [study.metric]).every_metric
+def _dropped(subject: ReportSubject) -> str:
+    source = Source(subject.frame)
+    every = make_plan(source, subject.actual, subject.judged, [subject.metric]).every_metric
     columns = {c.name: c for m in every if m.inputs.drops for c in m.inputs.columns.values()}
     faults = {f"without {quote(name)}": column.missing.rows for name, column in columns.items()}
     if weight := every[0].inputs.columns.get("weight"):
@@ -79,21 +79,22 @@ def _dropped(study: Study) -> str:
 def _cutoff(cutoff: float | None) -> str:
     if cutoff is None:
         return "has none"
-    return "calls no case positive" if cutoff == math.inf else figure(cutoff)
+    return "calls no case positive" if cutoff == math.inf else cutoff_figure(cutoff)
 
 
-def _decisions(study: Study) -> Iterator[tuple[str, str]]:
-    options = study.options
+def _decisions(subject: ReportSubject) -> Iterator[tuple[str, str]]:
+    options = subject.options
     if options.get("costs") is not None:
         yield "Costs", f"by actual and predicted class: {_said(options['costs'])}"
-    elif costs := study.given("cost_fp", "cost_fn"):
+    elif costs := subject.given("cost_fp", "cost_fn"):
         alarm, miss = (_said(costs.get(name, 1)) for name in ("cost_fp", "cost_fn"))
         yield "Costs", f"{alarm} for a false alarm, and {miss} for a miss"
     else:
         yield "Costs", "none given"
-    if study.cutoffs:
-        each = [f"{quote(name)} {_cutoff(study.cutoffs[name])}" for name in study.names[:8]]
-        more = " and so on" * (len(study.names) > 8) + "; one for all groups" * bool(study.by)
+    if subject.cutoffs:
+        each = [f"{quote(name)} {_cutoff(subject.cutoffs[name])}" for name in subject.names[:8]]
+        more = " and so on" if len(subject.names) > 8 else ""
+        more += "; one for all groups" if subject.by else ""
         yield (
             "Cutoff",
             (
@@ -102,33 +103,37 @@ def _decisions(study: Study) -> Iterator[tuple[str, str]]:
             ),
         )
     elif options.get("cutoff") is not None:
-        yield "Cutoff", _said(options["cutoff"])
+        cutoff = options["cutoff"]
+        yield "Cutoff", cutoff_figure(cutoff) if is_number(cutoff) else _said(cutoff)
 
 
-def facts(study: Study) -> Iterator[tuple[str, str]]:
-    definition, weight = study.metric.definition, study.options.get("weight")
+def facts(subject: ReportSubject) -> Iterator[tuple[str, str]]:
+    definition, weight = subject.metric.definition, subject.options.get("weight")
     meaning = definition.doc.split("\n\n")[0].replace("`", "").replace("\n", " ")
-    yield "Ranked by", f"{study.metric.name}; {definition.better} is better. {meaning}"
-    yield from _cases(study)
-    yield "Rows dropped", _dropped(study)
+    yield "Ranked by", f"{subject.metric.name}; {definition.better} is better. {meaning}"
+    yield from _cases(subject)
+    yield "Rows dropped", _dropped(subject)
     yield "Weights", "none" if weight is None else _said(weight)
-    yield from _decisions(study)
-    options = {**study.options, **study.design, "by": study.by or None, "fold": study.fold}
+    yield from _decisions(subject)
+    options = {**subject.options, **subject.design, "by": subject.by or None, "fold": subject.fold}
     stated = [
         f"{k} {_said(v)}" for k, v in options.items() if v is not None and k not in _STATED_APART
     ]
     yield "Options", "; ".join(stated) or "the defaults"
-    reference, leads = study.design.get("reference"), study.board.drop_nulls("estimate")
-    if study.groups:
-        leads = leads.group_by(map(named, study.groups), maintain_order=True).first()
-    best = listing(leads["model"].unique(maintain_order=True)[: None if study.groups else 1], 4)
-    if len(study.names) > 1:
+    reference, leads = subject.design.get("reference"), subject.board.drop_nulls("estimate")
+    if subject.groups:
+        leads = leads.group_by(map(named, subject.groups), maintain_order=True).first()
+    best = listing(leads["model"].unique(maintain_order=True)[: None if subject.groups else 1], 4)
+    if len(subject.names) > 1:
         yield (
             "Reference model",
             f"the best: {best or 'none'}" if reference is None else quote(reference),
         )
-    methods = study.board["method"].drop_nulls().unique().sort()
+    methods = subject.board["method"].drop_nulls().unique().sort()
     tests = " and ".join(_TESTS.get(method, method) for method in methods)
-    allowing = ", allowing for the number of models" * (len(study.names) > 1)
-    yield "Test", f"{tests}, at {study.level * 100:g}%{allowing}" if tests else "none was possible"
+    allowing = ", allowing for the number of models" * (len(subject.names) > 1)
+    yield (
+        "Test",
+        f"{tests}, at {subject.level * 100:g}%{allowing}" if tests else "none was possible",
+    )
     yield "Made", f"on {date.today()}, with polars-eval {version('polars-eval')}"

@@ -18,7 +18,7 @@ from polars_eval.gates.verdict import Verdict
 from polars_eval.inference.wording import conclusions
 from polars_eval.reports import basis, pictures, tables
 from polars_eval.reports.parts import Section, Table, Text
-from polars_eval.reports.study import MOST_GROUPS, Study
+from polars_eval.reports.subject import MOST_GROUPS, ReportSubject
 
 _MOST_GAPS = 200
 
@@ -35,7 +35,7 @@ def _of_gates(gates: Verdict) -> Section:
 
 @dataclass(frozen=True)
 class Page:
-    study: Study
+    subject: ReportSubject
     #: What `check` gives.
     findings: pl.DataFrame
     allowed: frozenset[str]
@@ -47,30 +47,30 @@ class Page:
 
     def _analyses(self) -> tuple[list[Section], list[Any]]:
         """The sections of `features` and `across`, and their charts."""
-        study, sections, charts = self.study, [], []
-        has_room = pictures.group_count(study) <= MOST_GROUPS
+        subject, sections, charts = self.subject, [], []
+        has_room = pictures.group_count(subject) <= MOST_GROUPS
         if self.features:
-            found, section = tables.weak(study, self.features)
+            found, section = tables.weak(subject, self.features)
             sections.append(section)
             if has_room and found["segment"].count():
-                charts.append(unchecked(segments.draw_weak)(found, study.metric))
+                charts.append(unchecked(segments.draw_weak)(found, subject.metric))
         if self.across:
-            found, section = tables.between_groups(study, self.across)
+            found, section = tables.between_groups(subject, self.across)
             sections.append(section)
             if has_room and found.height <= _MOST_GAPS:
                 names = [name_of(each, "across") for each in self.across]
-                charts.append(unchecked(segments.draw_gaps)(found, names, study.level))
+                charts.append(unchecked(segments.draw_gaps)(found, names, subject.level))
         return sections, charts
 
     def _sections(self) -> list[Section]:
-        study, gates = self.study, self.gates
+        subject, gates = self.subject, self.gates
         analyses, drawn = self._analyses()
-        scores = Table(study.scores, len(keys_of(study.scores, "n")))
-        board = tables.leaderboard(study)
-        figures = [Section("Metrics over all rows", [scores]), *tables.by_class(study)]
-        figures += [*tables.calibrated(study), *analyses]
+        scores = Table(subject.scores, len(keys_of(subject.scores, "n")))
+        board = tables.leaderboard(subject)
+        figures = [Section("Metrics over all rows", [scores]), *tables.by_class(subject)]
+        figures += [*tables.calibrated(subject), *analyses]
         charts = [over_time(gates)] if gates and gates.has_windows else []
-        charts += [*pictures.of_ranking(study), *drawn, *pictures.of_task(study)]
+        charts += [*pictures.of_ranking(subject), *drawn, *pictures.of_task(subject)]
         return [
             board,
             *self.notes,
@@ -83,15 +83,15 @@ class Page:
 
     @export.own_settings()
     def write(self, path: IntoPath, title: str) -> Path:
-        sections, study = self._sections(), self.study
+        sections, subject = self._sections(), self.subject
         parts = (part for section in sections for part in section.parts)
         page = export.page(
             "report.html",
             [part for part in parts if not isinstance(part, Text | Table)],
             title=title,
-            conclusions=conclusions(study.board, study.metric),
+            conclusions=conclusions(subject.board, subject.metric),
             gates=self.gates,
-            basis=list(basis.facts(study)),
+            basis=list(basis.facts(subject)),
             sections=sections,
             kind_of=lambda part: {Text: "text", Table: "table"}.get(type(part), "chart"),
         )

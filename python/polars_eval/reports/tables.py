@@ -11,13 +11,13 @@ from polars_eval.analyses.calibration import calibration
 from polars_eval.analyses.gaps import gaps
 from polars_eval.analyses.segments import weak_segments
 from polars_eval.charts.layout import keys_of
-from polars_eval.core.columns import named
+from polars_eval.core.columns import name_of, named
 from polars_eval.core.errors import counted, figure, listing, quote
 from polars_eval.core.source import as_list
 from polars_eval.formulas.catalog import for_users
 from polars_eval.formulas.definition import SHARED
 from polars_eval.reports.parts import Section, Table, Text
-from polars_eval.reports.study import Study
+from polars_eval.reports.subject import ReportSubject
 from polars_eval.scoring.classes import class_report
 
 #: For the flags that only an interval, a test or a table raises.
@@ -38,38 +38,38 @@ def _headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) 
     return table.select(*map(named, keys), *(pl.col(k).alias(v) for k, v in free.items()))
 
 
-def _of_best(study: Study) -> str:
-    return f" of {study.names[0]}" if len(study.names) > 1 else ""
+def _of_best(subject: ReportSubject) -> str:
+    return f" of {subject.names[0]}" if len(subject.names) > 1 else ""
 
 
-def leaderboard(study: Study) -> Section:
+def leaderboard(subject: ReportSubject) -> Section:
     headings = {
-        "estimate": study.metric.name,
+        "estimate": subject.metric.name,
         "lower": "from",
         "upper": "to",
         "difference": "difference",
         "p_adjusted": "adjusted p",
         "tied_with_best": "tied with best",
         "beats_naive": "beats naive rule",
-        "n": "units" if study.design.get("per") is not None else "cases",
+        "n": "units" if subject.design.get("per") is not None else "cases",
         "flags": "flags",
     }
-    board, keys = study.board, [*study.groups, "model"]
+    board, keys = subject.board, [*subject.groups, "model"]
     text = (
-        f"The true value lies between from and to, with {study.level * 100:g}% confidence. "
+        f"The true value lies between from and to, with {subject.level * 100:g}% confidence. "
         "The naive rule predicts the same for every case."
     )
-    if len(study.names) > 1:
+    if len(subject.names) > 1:
         text += (
             " The difference is to the reference model; the smaller adjusted p, the less likely"
             " that chance alone would give it. A tied model could as well be the best."
         )
     else:
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
-    text += " The figures are means over the folds." * (study.fold is not None)
+    text += " The figures are means over the folds." * (subject.fold is not None)
     best = board["selection_corrected"].drop_nulls()
-    is_distance = study.metric.definition.direction == "zero"
-    if len(best) and board.height > 1 and not (study.groups or is_distance):
+    is_distance = subject.metric.definition.direction == "zero"
+    if len(best) and board.height > 1 and not (subject.groups or is_distance):
         text += f" Picking a winner flatters it: on new data, expect about {figure(best[0])}."
     table = Table(_headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
     return Section("Leaderboard", [table, Text(text, "quiet")])
@@ -108,16 +108,16 @@ def _verdict(rows: pl.DataFrame, name: Any, doubt: float, noun: str) -> str:
     return text if ratio is None else f"{text} What happened is {ratio:.0%} of what was predicted."
 
 
-def calibrated(study: Study) -> Iterator[Section]:
-    is_amounts = study.task == "amounts"
-    if not (is_amounts or study.has_probabilities):
+def calibrated(subject: ReportSubject) -> Iterator[Section]:
+    is_amounts = subject.task == "amounts"
+    if not (is_amounts or subject.has_probabilities):
         return
-    given = study.given("weight", "positive", "missing", "cluster", "weight_kind", "level")
-    if study.design.get("per") is not None and isinstance(study.design["per"], str):
-        given.setdefault("cluster", study.design["per"])
+    given = subject.given("weight", "positive", "missing", "cluster", "weight_kind", "level")
+    if subject.design.get("per") is not None and isinstance(subject.design["per"], str):
+        given.setdefault("cluster", subject.design["per"])
     given["task"] = "regression" if is_amounts else "classification"
-    inputs = study.frame, study.actual, study.predicted
-    found = calibration(*inputs, by=[*study.by, *as_list(study.model)], guard="quiet", **given)
+    inputs = subject.frame, subject.actual, subject.predicted
+    found = calibration(*inputs, by=[*subject.by, *as_list(subject.model)], guard="quiet", **given)
     keys = keys_of(found, "actual_to_expected")
     headings = {
         "actual_to_expected": "actual / expected",
@@ -130,12 +130,12 @@ def calibrated(study: Study) -> Iterator[Section]:
         "flags": "flags",
     }
     parts: list[Any] = [Table(_headed(found, keys, headings), len(keys))]
-    if study.task != "classes":
+    if subject.task != "classes":
         best = found
-        if len(keys) > len(study.by):
-            best = found.filter(named(keys[-1]).eq_missing(study.names[0]))
+        if len(keys) > len(subject.by):
+            best = found.filter(named(keys[-1]).eq_missing(subject.names[0]))
         noun = "predictions" if is_amounts else "probabilities"
-        parts.insert(0, Text(_verdict(best, study.names[0], 1 - study.level, noun)))
+        parts.insert(0, Text(_verdict(best, subject.names[0], 1 - subject.level, noun)))
     note = (
         "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "
         "low, and a slope below 1 that they are too extreme. A small p is evidence of a fault."
@@ -143,52 +143,55 @@ def calibrated(study: Study) -> Iterator[Section]:
     yield Section("Calibration", [*parts, Text(note, "quiet")])
 
 
-def by_class(study: Study) -> Iterator[Section]:
-    if study.task not in ("labels", "classes"):
+def by_class(subject: ReportSubject) -> Iterator[Section]:
+    if subject.task not in ("labels", "classes"):
         return
-    metrics = ["precision", "sensitivity", "f_score", *["roc_auc"] * (study.task == "classes")]
-    given = study.given("weight", "positive", "missing")
-    found = class_report(*study.first(1), metrics=metrics, guard="quiet", **given)
+    metrics = ["precision", "sensitivity", "f_score"]
+    if subject.task == "classes":
+        metrics.append("roc_auc")
+    given = subject.given("weight", "positive", "missing")
+    found = class_report(*subject.first(1), metrics=metrics, guard="quiet", **given)
     note = (
         "Support is the number of cases of the class. Precision is how often a prediction of it "
         "is right, and sensitivity how many of its cases are found."
     )
     table = Table(found.drop("model", strict=False))
-    yield Section(f"Each class{_of_best(study)}", [table, Text(note, "quiet")])
+    yield Section(f"Each class{_of_best(subject)}", [table, Text(note, "quiet")])
 
 
-def _analysed(study: Study, analysis: Callable[..., Any], **given: Any) -> pl.DataFrame:
-    given |= study.given("cluster", "weight_kind", "level")
+def _analysed(subject: ReportSubject, analysis: Callable[..., Any], **given: Any) -> pl.DataFrame:
+    given |= subject.given("cluster", "weight_kind", "level")
     found: pl.DataFrame = analysis(
-        *study.first(1, judged=True), by=study.by, guard="quiet", **given
+        *subject.first(1, judged=True), by=subject.by, guard="quiet", **given
     )
-    return found.drop("model") if isinstance(study.predicted, list) else found
+    return found.drop("model") if isinstance(subject.predicted, list) else found
 
 
-def weak(study: Study, features: list[Any]) -> tuple[pl.DataFrame, Section]:
-    given = {"features": features, "metric": for_users(study.metric), **study.given("seed")}
-    found = _analysed(study, weak_segments, **given)
+def weak(subject: ReportSubject, features: list[Any]) -> tuple[pl.DataFrame, Section]:
+    given = {"features": features, "metric": for_users(subject.metric), **subject.given("seed")}
+    found = _analysed(subject, weak_segments, **given)
+    metric, names = subject.metric.name, listing(name_of(each, "features") for each in features)
     note = (
-        f"The estimate is {study.metric.name} in the segment, and rest is that on all other rows. "
+        f"The estimate is {metric} in the segment, and rest is that on all other rows. "
         "Half of the rows were searched, and the figures come from the other half."
     )
-    parts = [Table(found, len(study.by) + 1), Text(note, "quiet")]
-    none = Text("None: no segment of these features is worse than the rest by more than noise.")
-    return found, Section(f"Weak segments{_of_best(study)}", parts if found.height else [none])
+    parts = [Table(found, len(subject.by) + 1), Text(note, "quiet")]
+    none = Text(f"None: no segment of {names} has a worse {metric} than the rest, beyond noise.")
+    return found, Section(f"Weak segments{_of_best(subject)}", parts if found.height else [none])
 
 
-def between_groups(study: Study, across: list[Any]) -> tuple[pl.DataFrame, Section]:
+def between_groups(subject: ReportSubject, across: list[Any]) -> tuple[pl.DataFrame, Section]:
     """A cutoff makes decisions, and those have their own measures of fairness."""
-    shared = {k: v for k, v in {**study.options, **study.metric.options}.items() if k in SHARED}
-    is_decided = study.metric.definition.kind == "labels" or shared.get("cutoff") is not None
-    given = shared if is_decided else {"metrics": for_users(study.metric)}
-    found = _analysed(study, gaps, across=across, **given)
+    shared = {k: v for k, v in {**subject.options, **subject.metric.options}.items() if k in SHARED}
+    is_decided = subject.metric.definition.kind == "labels" or shared.get("cutoff") is not None
+    given = shared if is_decided else {"metrics": for_users(subject.metric)}
+    found = _analysed(subject, gaps, across=across, **given)
     note = (
         "Differences and ratios are to the largest group. Their bounds hold for all groups and "
         "metrics at once."
     )
-    title = f"Gaps between groups{_of_best(study).replace(' of ', ' under ', 1)}"
-    table = Table(found.drop("lower", "upper"), len(study.by) + len(across) + 1)
+    title = f"Gaps between groups{_of_best(subject).replace(' of ', ' under ', 1)}"
+    table = Table(found.drop("lower", "upper"), len(subject.by) + len(across) + 1)
     return found, Section(title, [table, Text(note, "quiet")])
 
 

@@ -145,12 +145,10 @@ def _for_distributions(models: Sequence[Any]) -> list[str]:
     if not given:
         return ["crps", "mae"]
     levels = set.intersection(*given)
-    has_interval = bool(central_intervals(levels))
-    return [
-        "quantile_loss",
-        *["coverage", "interval_width"] * has_interval,
-        *["mae"] * (0.5 in levels),
-    ]
+    names = ["quantile_loss"]
+    if central_intervals(levels):
+        names += ["coverage", "interval_width"]
+    return [*names, "mae"] if 0.5 in levels else names
 
 
 def _for_lists(

@@ -150,7 +150,7 @@ class SummarySpec:
             if ours != theirs[trait]:
                 raise InputError(
                     f"These summaries differ in {trait}: {ours} against {theirs[trait]}. "
-                    "Make them with the same arguments."
+                    "Make them with the same arguments, from columns of the same types."
                 )
         for one, another in zip(self.settings["metrics"], other.settings["metrics"], strict=True):
             if "formula" in one and not probe.same_formula(one["formula"], another["formula"]):

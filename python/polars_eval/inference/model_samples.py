@@ -57,7 +57,7 @@ class Predictor:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ModelSample:
     predictor: Predictor
     #: One for each fold, or else only one.
     cells: Sequence[int]

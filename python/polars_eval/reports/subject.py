@@ -29,7 +29,7 @@ def model_name(predicted: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Study:
+class ReportSubject:
     frame: pl.DataFrame
     actual: Any
     predicted: Any

@@ -1,0 +1,41 @@
+"""What only format version 2 holds opens, gives its figures, gates and merges, for good."""
+
+import json
+
+import pytest
+import stored_v2
+from polars.testing import assert_frame_equal
+from stored import FIXTURES, STORED
+from stored_v2 import GATES, SUMMARIES, verdicts
+
+import polars_eval as pe
+
+FIGURES = json.loads((FIXTURES / "figures_v2_more.json").read_text())
+ROWS = stored_v2.rows()
+pytestmark = pytest.mark.filterwarnings("ignore::polars_eval.GuardWarning")
+
+
+def then(key):
+    return [pytest.approx(tuple(row)) for row in FIGURES[key]]
+
+
+@pytest.mark.parametrize("name", SUMMARIES)
+def test_a_summary_gives_its_intervals_and_merges_with_a_new_one(name):
+    summary = pe.load_summary(FIXTURES / f"summary_v2_{name}.parquet")
+    assert stored_v2.figures_of(summary) == then(f"summary {name}")
+    both = pe.merge([summary, stored_v2.apply(ROWS[STORED // 2 :].eval.summarize, name)])
+    assert_frame_equal(both.score(), stored_v2.apply(ROWS.eval.score, name), rel_tol=1e-11)
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_a_baseline_gives_its_verdicts(name):
+    baseline = pe.load_baseline(FIXTURES / f"baseline_v2_{name}.json")
+    assert ROWS.eval.gate(GATES[name], baseline=baseline).passed
+    result = stored_v2.spoilt().eval.gate(GATES[name], baseline=baseline)
+    assert verdicts(result) == then(f"baseline {name}") and not result.passed
+
+
+def test_a_summary_for_a_gate_file_gives_the_verdicts_of_its_rows():
+    summary = pe.load_summary(FIXTURES / "summary_v2_windows.parquet")
+    result = summary.gate(GATES["windows"], baseline=FIXTURES / "baseline_v2_windows.json")
+    assert verdicts(result) == then("baseline windows")
