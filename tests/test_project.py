@@ -80,9 +80,9 @@ def test_result_columns_of_analyses():
     for table, columns in [
         (
             frame.eval.calibration(*given),
-            "actual_to_expected actual_to_expected_lower actual_to_expected_upper slope slope_lower "
-            "slope_upper intercept intercept_lower intercept_upper score miscalibration "
-            "discrimination uncertainty p_value n flags",
+            "actual_to_expected actual_to_expected_lower actual_to_expected_upper slope "
+            "slope_lower slope_upper intercept intercept_lower intercept_upper score "
+            "miscalibration discrimination uncertainty p_value n flags",
         ),
         (
             frame.eval.drift(reference=frame, columns="score"),
@@ -94,7 +94,8 @@ def test_result_columns_of_analyses():
         ),
         (
             frame.eval.explain_change(*given, reference=frame, features="g"),
-            "feature segment share_before share before estimate mix within p_adjusted cause n flags",
+            "feature segment share_before share before estimate mix within p_adjusted cause "
+            "n flags",
         ),
         (
             frame.eval.gaps(*given, across="g"),
@@ -103,8 +104,9 @@ def test_result_columns_of_analyses():
         ),
         (
             frame.eval.backtest(*given, origin=None, guard="quiet"),
-            "metric model estimate lower upper difference difference_lower difference_upper p_value "
-            "p_adjusted tied_with_best beats_naive method selection_corrected naive n flags skill",
+            "metric model estimate lower upper difference difference_lower difference_upper "
+            "p_value p_adjusted tied_with_best beats_naive method selection_corrected naive n "
+            "flags skill",
         ),
         (
             frame.eval.summarize(*given).interval(),

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.backtests.units import HORIZON, Names, Units
+from polars_eval.backtests.units import HORIZON, Names, SeriesOrigins
 from polars_eval.formulas.compile import Check, CompiledMetric
 from polars_eval.formulas.definition import Definition
 from polars_eval.guards.report import Checks, own_check
 from polars_eval.inference.bounds import SIDES, critical
 from polars_eval.inference.estimates import FEW_UNITS, reliability_check
-from polars_eval.inference.paired import Paired
 from polars_eval.inference.panel import Panel
-from polars_eval.inference.selection import SimultaneousTests
+from polars_eval.inference.selection import standings
 from polars_eval.inference.smooth import evaluated
 from polars_eval.inference.units import Array, numbered, places_of
 from polars_eval.scoring.noise import is_smooth
@@ -78,12 +77,12 @@ def _skill(definition: Definition, values: Array, naive: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Boards:
+class BacktestBoards:
     """Any naive rule is the last of the plan's models."""
 
     plan: PerPlan
     rows: pl.DataFrame
-    units: Units
+    units: SeriesOrigins
     names: Names
     level: float
     reference: str | None
@@ -123,22 +122,14 @@ class Boards:
         """Any row of `values` beyond the names is the naive rule's."""
         count, found = len(names), panel.paired(definition, values)
         estimates = np.average(values, 1, panel.weight)
-        paired = (
-            found[0] if found else Paired("", definition, estimates, np.zeros([len(values)] * 2))
-        )
-        reference = names.index(self.reference) if self.reference in names else None
-        columns: dict[str, Any] = SimultaneousTests(paired, count, 0).standings(
-            reference, self.level
+        paired = found[0] if found else None
+        columns: dict[str, Any] = standings(
+            paired, definition, estimates, names, reference=self.reference, level=self.level
         )
         if found:
-            half = critical(1 - self.level, found[1]) * paired.own_errors
-            columns["lower"], columns["upper"] = (estimates + SIDES * half).clip(*definition.range)[
-                :, :count
-            ]
-        else:
-            columns = {k: v for k, v in columns.items() if k in ("estimate", "difference", "naive")}
-        if reference is None and self.reference is not None:
-            columns = {k: v for k, v in columns.items() if not k.startswith(("difference", "p_"))}
+            half = critical(1 - self.level, found[1]) * found[0].own_errors
+            ends = (estimates + SIDES * half).clip(*definition.range)
+            columns["lower"], columns["upper"] = ends[:, :count]
         if len(values) > count:
             columns["skill"] = _skill(definition, estimates[:count], estimates[count])
         return columns

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.backtests.boards import NAIVE_RULE, Boards
+from polars_eval.backtests.boards import NAIVE_RULE, BacktestBoards
 from polars_eval.backtests.forecasts import Forecaster, side_by_side
 from polars_eval.backtests.metrics import is_spread, naive_spread
-from polars_eval.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, Units
+from polars_eval.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, SeriesOrigins
 from polars_eval.core.columns import as_expr, name_of
 from polars_eval.core.distributions import of_draws
 from polars_eval.core.errors import InputError, quote, suggest
@@ -116,7 +116,7 @@ class Backtest:
                 + suggest(self.reference or "", names)
             )
         history = None if self.history is None else self.history.collect()
-        units = Units.of(rows, history, self.names, self.season)
+        units = SeriesOrigins.of(rows, history, self.names, self.season)
         rows, dropped = self._with_horizon(units.rows), 0
         if differs := _is_contradicted(units, self.actual):
             reports.append(_contradicted(name_of(self.actual, "actual")))
@@ -132,7 +132,9 @@ class Backtest:
             if own.height > MOST_BOARDS and plan.slots and own.n_unique(plan.slots) > MOST_BOARDS:
                 raise InputError(f"by makes over {MOST_BOARDS:,} leaderboards. Use coarser groups.")
             horizon = source.take(HORIZON, "horizon").slot
-            boards = Boards(plan, own, units, self.names, self.level, self.reference, horizon)
+            boards = BacktestBoards(
+                plan, own, units, self.names, self.level, self.reference, horizon
+            )
             found = list(boards.found())
             reports += boards.reports(found)
             table = pl.DataFrame(found, {"group": pl.Int64, **RESULT})
@@ -150,7 +152,7 @@ class Backtest:
         return result.with_columns(flags, pl.when(figures.is_finite()).then(figures))
 
 
-def _is_contradicted(units: Units, actual: IntoColumn) -> bool:
+def _is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:
     """Revisions move some actuals a little, and another scale moves most by far."""
     first = units.rows.head(len(units.recorded))
     own = first.select(as_expr(actual, "actual").cast(pl.Float64))[:, 0].to_numpy()

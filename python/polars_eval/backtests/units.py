@@ -14,7 +14,7 @@ from polars_eval.backtests.history import History, Timeline, in_order
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.inference.units import Array, numbered, run_starts
 
-#: The columns that `Units.rows` adds.
+#: The columns that `SeriesOrigins.rows` adds.
 UNIT, HORIZON, NAIVE = "\0unit", "\0horizon", "\0naive"
 SCALES = {"mase": "\0absolute", "rmsse": "\0squared"}
 #: Rows enough to show that history is on another scale.
@@ -81,7 +81,7 @@ def _is_past(series: Array, times: Array, forecast: Array, seen: Array) -> Array
 
 
 @dataclass(frozen=True)
-class Units:
+class SeriesOrigins:
     #: Those of a unit lie together, in time order.
     rows: pl.DataFrame
     #: For each unit: its series, its origin in steps, and whether it has gaps.
@@ -96,7 +96,7 @@ class Units:
     @classmethod
     def of(
         cls, rows: pl.DataFrame, history: pl.DataFrame | None, names: Names, season: int
-    ) -> Units:
+    ) -> SeriesOrigins:
         """`history` has the columns of the series and the time, and then the actuals."""
         frames = [rows] if history is None else [rows, history]
         series, *theirs = _series_numbers(frames, names.series)

@@ -1,21 +1,19 @@
-"""The families whose actual is a list of labels in each row."""
+"""The family whose actual and prediction are each a set of labels in each row."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from polars_eval.core import labels, lists, plugin
+from polars_eval.core import labels, lists
 from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.families.codings import MISMATCHED
 from polars_eval.families.labels import Labels, absent_class
-from polars_eval.families.lists import left_out, list_rules
-from polars_eval.families.scores import Scores
+from polars_eval.families.lists import list_rules
 from polars_eval.formulas.counts import (
     ClassConfusion,
     Confusion,
@@ -24,16 +22,14 @@ from polars_eval.formulas.counts import (
     of_one_class,
 )
 from polars_eval.formulas.definition import MetricSpec
-from polars_eval.formulas.family import Family, NaivePrediction, Role, naive_column
+from polars_eval.formulas.family import Family, Role
 from polars_eval.formulas.rules import BuiltIn, Rule, out_of_domain
-from polars_eval.statistics.base import Groups
 from polars_eval.statistics.cells import LabelCells
-from polars_eval.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
 
 _UNKNOWN = "\0true negatives"
-_UNLISTED = out_of_domain(
+UNLISTED = out_of_domain(
     "actual",
-    lambda x: _places(x).list.drop_nulls().list.len() < x.items["actual"].list.len(),
+    lambda x: label_places(x).list.drop_nulls().list.len() < x.items["actual"].list.len(),
     "has a label that predicted has no score for",
     "Give the mapping a column for every label.",
     label="unlisted_class",
@@ -96,7 +92,7 @@ _INVENTED = BuiltIn(
 )
 
 
-def _places(x: Any) -> pl.Expr:
+def label_places(x: Any) -> pl.Expr:
     """Those of a row's labels among the scores."""
     actual = x.columns["actual"]
     return lists.each(
@@ -104,7 +100,7 @@ def _places(x: Any) -> pl.Expr:
     )
 
 
-def _label(actual: Column, label: Any) -> Any:
+def as_item(actual: Column, label: Any) -> Any:
     """As the lists of `lists.alike` hold it."""
     if lists.item_of(actual).is_text:
         return labels.as_text(label)
@@ -117,11 +113,11 @@ def _label(actual: Column, label: Any) -> Any:
     return int(number)
 
 
-def _scores_of(x: Family) -> ColumnSet:
+def scores_of(x: Family) -> ColumnSet:
     assert x.column_set is not None
     for column in x.column_set.columns:
         column.need_numbers("predicted")
-    _places(x)
+    label_places(x)
     return x.column_set
 
 
@@ -154,10 +150,10 @@ class LabelSets(Family):
                 f"Column {quote(actual.name)} holds lists of labels. Give predicted as such lists "
                 "too, or as {label: column} with a cutoff."
             )
-        scores, dtype = _scores_of(self), pl.String if lists.item_of(actual).is_text else pl.Int64
+        scores, dtype = scores_of(self), pl.String if lists.item_of(actual).is_text else pl.Int64
         called = (
             pl.when(c.number >= c.narrow(getattr(cutoff, "number", cutoff))).then(
-                pl.lit(_label(actual, label), dtype)
+                pl.lit(as_item(actual, label), dtype)
             )
             for label, c in zip(scores.labels, scores.columns, strict=True)
         )
@@ -210,7 +206,7 @@ class LabelSets(Family):
     def counts(self) -> Confusion:
         if self.positive is None:
             return self._of_labels
-        label = _label(self.columns["actual"], self.positive)
+        label = as_item(self.columns["actual"], self.positive)
         has, called = (each.list.contains(label) for each in self.items.values())
         rows = {"tp": has & called, "fp": ~has & called, "fn": has & ~called, "tn": ~has & ~called}
         return Confusion.of(lambda cell: self.count(rows[cell], cell))
@@ -251,7 +247,7 @@ class LabelSets(Family):
         yield from (*super().standard_rules(), *list_rules(self))
         item, is_counted = lists.item_of(self.columns["actual"]), "_of_labels" in vars(self)
         if self.column_set:
-            yield _UNLISTED
+            yield UNLISTED
         elif item.dtype.is_integer():
             yield _INDICATORS
         elif item.is_text and is_counted:
@@ -268,100 +264,3 @@ class LabelSets(Family):
     def own_rules(self) -> Sequence[Rule]:
         """Ours are written for one label a row."""
         return () if self.metric.definition.built_in else super().own_rules()
-
-
-class LabelScores(Scores):
-    """The prediction is a score for each label. The scores of a row need not add up to 1."""
-
-    is_defined: pl.Expr | None = None
-
-    @classmethod
-    def serves(cls, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet) -> bool:
-        is_of_scores = issubclass(metric.definition.family, Scores) and metric.definition.listed
-        return is_of_scores and lists.is_list(actual) and not metric.definition.ranks_list
-
-    def read(self) -> None:
-        actual, definition = self.columns["actual"], self.metric.definition
-        self.positive, self._average = self.options.get("positive"), self.options.get("average")
-        is_fit = definition.family is Scores and (
-            definition.multiclass or self.positive is not None
-        )
-        if self.column_set is None or not is_fit or self._average == "hand_till":
-            raise InputError(
-                f"Column {quote(actual.name)} holds lists of labels. Give predicted as "
-                "{label: column}, with roc_auc or average_precision, or with a cutoff."
-            )
-        self._scores, self.two_class = _scores_of(self), self.positive is not None
-        self.items = {"actual": lists.alike(actual, actual)[0]}
-        self.labels = {"actual": lists.item_of(actual)}
-
-    def is_positive(self, role: str) -> pl.Expr:
-        return self._has(self.positive)
-
-    def _has(self, label: Any) -> pl.Expr:
-        return self.items["actual"].list.contains(_label(self.columns["actual"], label))
-
-    @cached_property
-    def ranks(self) -> Sorted:
-        if self.two_class:
-            score = self.positive_column(self._scores).native
-            return Ranks((self.mask(self._has(self.positive)), score), self.weight, label="score")
-        inputs = (self.mask(_places(self)), *(column.number for column in self._scores.columns))
-        pairing: Any = "pooled" if self._average == "micro" else "rest"
-        return ClassRanks(inputs, self.weight, label="scores", pairing=pairing)
-
-    def _of_rows(self, measure: Measure) -> pl.Expr:
-        has = [self._has(label) for label in self._scores.labels]
-        inputs = [pl.concat_list(has), pl.concat_list(c.number for c in self._scores.columns)]
-        found = plugin.LISTED.call(
-            "ranks",
-            [inputs[0].fill_null([False] * len(has)), inputs[1]],
-            None,
-            {"measures": [measure.argument]},
-        )
-        self.is_defined = pl.any_horizontal(has) & (
-            ~pl.all_horizontal(has) | (measure.name != "area")
-        )
-        values = pl.when(self.is_defined).then(found.struct.field(measure.field)).otherwise(0)
-        return self.sum(values, measure.field) / self.count(self.is_defined, "defined")
-
-    def measure(self, name: str, at: float | None = None) -> pl.Expr:
-        if self.two_class:
-            return super().measure(name, at)
-        if self._average == "samples":
-            return self._of_rows(Measure(name, at))
-        result = self.requests.add(replace(self.ranks, measures=(Measure(name, at),)))
-        field = pl.element().struct.field
-        share = field("positives") if self._average == "weighted" else field("positives").sign()
-        share = share * field(Measure(name, at).field).is_not_nan()
-        values = field(Measure(name, at).field).fill_nan(0) * share
-        return result.struct.field("classes").list.agg(values.sum() / share.sum())
-
-    def standard_rules(self) -> Iterator[Rule]:
-        yield from (*Family.standard_rules(self), *list_rules(self), _UNLISTED)
-        if self.two_class:
-            yield from self._class_rules()
-        else:
-            yield _ONE_SIDED_ROWS if self._average == "samples" else _ONE_SIDED_LABELS
-
-    def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
-        has = {f"naive{i}": self._has(label) for i, label in enumerate(self._scores.labels)}
-        columns = ColumnSet(self._scores.labels, tuple(map(naive_column, has)))
-        yield NaivePrediction(columns, self.means_in(groups, **has))
-
-
-def _is_one_sided(x: LabelScores) -> pl.Expr:
-    field = pl.element().struct.field
-    lacks = (field("positives") == 0) | (field("negatives") == 0)
-    return x.totals().struct.field("classes").list.agg(lacks.any())
-
-
-_ONE_SIDED_ROWS = left_out("has no label, or every one,")
-_ONE_SIDED_LABELS = BuiltIn(
-    "absent_class",
-    group=_is_one_sided,
-    derived=True,
-    keeps_value=True,
-    cause="has a label that no row or every row has, so the average may leave it out",
-    fix='Use larger groups, or average="micro".',
-)

@@ -30,7 +30,7 @@ from polars_eval.inference.naive import BOARD, USED, NaiveRule
 from polars_eval.inference.paired import Paired
 from polars_eval.inference.pairing import PLACE, in_case_order, need_paired
 from polars_eval.inference.scored import Scored
-from polars_eval.inference.selection import SimultaneousTests
+from polars_eval.inference.selection import standings
 from polars_eval.inference.units import Array, numbered, places_of
 from polars_eval.scoring.noise import has_interval
 
@@ -193,14 +193,15 @@ class Boards:
         paired = design.paired(every) if is_testable else None
         if paired and len(estimates) > len(every):
             paired = paired.with_constant(estimates[-1])
-        untested = Paired("", compiled.definition, estimates, np.zeros([len(estimates)] * 2))
-        tests = SimultaneousTests(paired or untested, len(names), design.setup.draws.seed)
-        reference = names.index(self.reference) if self.reference in names else None
-        columns = tests.standings(reference, design.level)
-        if paired is None:
-            columns = {k: v for k, v in columns.items() if k in ("estimate", "difference", "naive")}
-        if reference is None and self.reference is not None:
-            columns = {k: v for k, v in columns.items() if not k.startswith(("difference", "p_"))}
+        columns = standings(
+            paired,
+            compiled.definition,
+            estimates,
+            names,
+            reference=self.reference,
+            level=design.level,
+            seed=design.setup.draws.seed,
+        )
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         for place, (row, model) in enumerate(zip(rows, models, strict=True)):
             if not design.for_gates:

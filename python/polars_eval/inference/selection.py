@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import scipy
 
+from polars_eval.formulas.definition import Definition
 from polars_eval.inference.estimates import FEW_UNITS
 from polars_eval.inference.paired import Paired, pair_variances
 from polars_eval.inference.units import Array
@@ -90,7 +92,7 @@ class SimultaneousTests:
         held_out = self.merits[winners] - self._noise[winners, np.arange(_DRAWS)]
         return max(float(self.merits.max() - held_out.mean()), 0.0)
 
-    def standings(self, reference: int | None, level: float) -> dict[str, list[Any]]:
+    def columns(self, reference: int | None, level: float) -> dict[str, list[Any]]:
         """The tested columns of a leaderboard. Any model beyond `count` is the naive rule."""
         paired, count, alpha = self._paired, len(self.merits), 1 - level
         definition, p_values, best = (
@@ -128,3 +130,24 @@ class SimultaneousTests:
             np.arange(count) == best, corrected, np.array(None)
         )
         return {name: values[:count].tolist() for name, values in columns.items()}
+
+
+def standings(
+    paired: Paired | None,
+    definition: Definition,
+    estimates: Array,
+    names: Sequence[Any],
+    *,
+    reference: Any,
+    level: float,
+    seed: int = 0,
+) -> dict[str, list[Any]]:
+    """The columns of a leaderboard that can be filled. Without `paired`, nothing is tested."""
+    untested = Paired("", definition, estimates, np.zeros([len(estimates)] * 2))
+    place = names.index(reference) if reference in names else None
+    columns = SimultaneousTests(paired or untested, len(names), seed).columns(place, level)
+    if paired is None:
+        columns = {k: v for k, v in columns.items() if k in ("estimate", "difference", "naive")}
+    if place is None and reference is not None:
+        columns = {k: v for k, v in columns.items() if not k.startswith(("difference", "p_"))}
+    return columns

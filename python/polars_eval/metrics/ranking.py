@@ -7,6 +7,7 @@ from math import inf
 
 import polars as pl
 
+import polars_eval.families.label_scores  # noqa: F401 (serves these for lists of labels)
 from polars_eval.core.errors import need_count, need_number
 from polars_eval.families.relevance import Relevance
 from polars_eval.families.scores import BELOW_CHANCE, Scores

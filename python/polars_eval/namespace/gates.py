@@ -42,8 +42,8 @@ class GateResult:
 
         The columns are the groups, `gate`, `metric`, `rule`, `status` ("pass", "warn", "fail",
         "skip" or "pending"), `reason`, `estimate`, `limit`, `baseline`, `worsening`, `detectable`,
-        `n`, `message`, and with `time` the start of the `window`. A group column that has one of
-        those names gets the suffix `_group`.
+        `n`, `message`, and with `time` the start of the `window`, `normal_lower` and
+        `normal_upper`. A group column that has one of those names gets the suffix `_group`.
         """
         return self._verdict.table
 
