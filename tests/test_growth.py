@@ -1,5 +1,9 @@
 """Work grows as the job does, and a limit is refused before the work. No clock is read."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -98,3 +102,21 @@ def test_too_many_classes_are_refused_before_they_are_paired(guard):
         MANY.lazy().eval.confusion_matrix("id", "id", guard=guard).collect()
     with pytest.raises(pe.InputError, match=r"600 classes.*at most 100"):
         MANY.eval.plot.confusion("tens", "tens", guard=guard)
+
+
+IN_MANY_GROUPS = """
+import resource, polars as pl, polars_eval
+resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+row = pl.int_range(60_000)
+frame = pl.select(g=row // 3, y=row % 4, p=row % 7 % 4).lazy()
+for each in (frame, frame.cast({"y": pl.String, "p": pl.String})):
+    each.eval.score("y", "p", metrics="mcc", by="g", guard="quiet").collect()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
+def test_rules_on_the_labels_of_all_groups_take_no_memory_in_their_square():
+    two_threads = {**os.environ, "POLARS_MAX_THREADS": "2"}
+    command = [sys.executable, "-c", IN_MANY_GROUPS]
+    done = subprocess.run(command, capture_output=True, text=True, env=two_threads)
+    assert done.returncode == 0, done.stderr[:300]

@@ -70,9 +70,12 @@ def _folded(labels: pl.Expr) -> pl.Expr:
 
 def _seen(x: Any, figure: Callable[[_Seen], pl.Expr]) -> pl.Expr:
     classes: pl.Expr = x.classes
-    if x.requests.registry.sees_frame:
-        classes = classes.explode(empty_as_null=False, keep_nulls=False).implode()
-    return classes.list.agg(figure(_Seen(pl.element())))
+    found = figure(_Seen(pl.element()))
+    if not x.requests.registry.sees_frame:
+        return classes.list.agg(found)
+    of_all = classes.explode(empty_as_null=False, keep_nulls=False).implode()
+    # Without `first`, the streaming engine copies the list of all groups for each of them.
+    return of_all.list.agg(found).first()
 
 
 def _matters(x: Any, labels: pl.Expr) -> pl.Expr:
