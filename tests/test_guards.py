@@ -60,8 +60,8 @@ def test_quiet_leaves_no_python_in_the_plan():
     def plan(guard):
         return SALES.lazy().eval.score("sales", "forecast", by="store", guard=guard).explain()
 
-    assert "python" in plan("warn").lower()
-    assert "python" not in plan("quiet").lower()
+    assert "OPAQUE_PYTHON" in plan("warn")
+    assert "PYTHON" not in plan("quiet")
 
 
 def test_allow_silences_a_flag_and_a_null_stays_null():

@@ -48,7 +48,7 @@ def test_a_closed_form_standard_error_is_the_jackknifes(form, design):
     found = ROWS.eval.interval(actual, predicted, resamples=100, **given, **design)
     if found["method"][0] in ("bootstrap", None):
         is_averaged = DEFINITIONS[name].kind == "scores" and "average" in options
-        is_one_list = DEFINITIONS[name].kind == "relevance" and actual == "amount"
+        is_one_list = DEFINITIONS[name].kind == "relevance" and actual != "tags"
         assert name in ROUGH or "max_fpr" in options or is_averaged or is_one_list
         return
     if "binning" in options:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import polars as pl
 
-from polars_eval.formulas.family import CheckingSum, Family, NaivePrediction, naive_column
+from polars_eval.core.columns import Column
+from polars_eval.formulas.family import Family, NaivePrediction, naive_column
 from polars_eval.formulas.rules import BuiltIn, Rule
 from polars_eval.statistics.base import Groups, Statistic
 from polars_eval.statistics.sums import Sum
@@ -47,15 +48,16 @@ class Amounts(Family):
         if self.metric.definition.chance is None:
             yield NaivePrediction(naive_column(), best().to_frame("naive"))
 
-    def checking(self, statistic: Statistic) -> CheckingSum | None:
+    def sum(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+        # Formulas keep the product, since version 1 files share its sum with users' own metrics.
+        is_square = self.used is None and term.meta.eq(self.error * self.error)
+        faster = self.error**2 if is_square else None
+        return self.requests.add(Sum(self._floats(term), self.weight, label=label, faster=faster))
+
+    def checked_by(self, statistic: Statistic) -> Sequence[Column]:
         if not isinstance(statistic, Sum) or statistic.weight is not None:
-            return None
-        error = self.error
-        for written, fastest in [
-            (error, error),
-            (error.abs(), error.abs()),
-            (error * error, error**2),
-        ]:
-            if statistic.inputs[0].meta.eq(written.cast(pl.Float64)):
-                return CheckingSum(fastest, [self.columns["actual"], self.columns["predicted"]])
-        return None
+            return ()
+        terms = (self.error, self.error.abs(), self.error * self.error)
+        if any(statistic.inputs[0].meta.eq(term.cast(pl.Float64)) for term in terms):
+            return self.columns["actual"], self.columns["predicted"]
+        return ()

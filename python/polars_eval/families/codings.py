@@ -85,6 +85,13 @@ def _matters(x: Any, labels: pl.Expr) -> pl.Expr:
     return (_folded(labels) == _folded(pl.lit(str(x.positive)))).any()
 
 
+def _is_uneven(x: Any) -> pl.Expr:
+    """Whether one column has a label that the other lacks, as each of these rules needs."""
+    seen = _Seen(x.classes.explode(empty_as_null=False, keep_nulls=False))
+    either = seen.label.n_unique()
+    return (seen.of("actual").len() < either) | (seen.of("predicted").len() < either)
+
+
 def _is_mismatched(x: Any) -> pl.Expr:
     return _seen(x, lambda seen: _matters(x, seen.misspelt("predicted")))
 
@@ -111,6 +118,7 @@ MISMATCHED = BuiltIn(
     "mismatched_labels",
     column="predicted",
     group=_is_mismatched,
+    cheaper=_is_uneven,
     detail=lambda x: _seen(x, lambda seen: seen.pair("predicted")),
     optional=True,
     cause="spells a label otherwise than the actuals do, in case or spaces alone: {detail}",
@@ -120,6 +128,7 @@ MISMATCHED = BuiltIn(
 _STRAYS = advice(
     "label_codes",
     _has_strays,
+    cheaper=_is_uneven,
     detail=lambda x: _seen(x, lambda seen: seen.pair("actual")),
     cause="has labels that differ only in case or spaces, and one is never predicted: {detail}",
     fix="If they are one class, spell them alike.",
@@ -127,6 +136,7 @@ _STRAYS = advice(
 _RECODED = advice(
     "label_codes",
     _is_recoded,
+    cheaper=_is_uneven,
     column="predicted",
     detail=lambda x: _seen(x, lambda seen: seen.only("predicted").head(13).implode()),
     cause="has labels that never occur ({detail}), and lacks some that do",
@@ -135,6 +145,7 @@ _RECODED = advice(
 _SCORES = advice(
     "scores_as_labels",
     lambda x: _seen(x, _are_scores),
+    cheaper=_is_uneven,
     column="predicted",
     cause="has many values against two classes, and was read as labels",
     fix="If these are scores, pass a cutoff on their scale, or use roc_auc.",

@@ -194,7 +194,7 @@ def compile_metric(
             fired = count > 0
         else:
             rows, count, fired = None, x.n, found
-            alarms.append(found)
+            alarms.append(rule.cheaper(x) if isinstance(rule, BuiltIn) and rule.cheaper else found)
         if isinstance(rule, BuiltIn) and rule.whole_frame:
             fired = fired.any()
         reported = fired

@@ -55,13 +55,6 @@ class NaivePrediction:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class CheckingSum:
-    #: Its term, as Polars computes it fastest.
-    term: pl.Expr
-    columns: Sequence[Column]
-
-
 def naive_column(slot: str = "naive", dtype: pl.DataType | None = None) -> Column:
     return Column("the naive rule", slot, dtype or pl.Float64(), pl.col(slot))
 
@@ -216,9 +209,9 @@ class Family:
         """Rules to beat, likeliest first. `best` finds the metric's best constant in each group."""
         yield from ()
 
-    def checking(self, statistic: Statistic) -> CheckingSum | None:
-        """For a sum that would show a NaN or an infinity in some columns."""
-        return None
+    def checked_by(self, statistic: Statistic) -> Sequence[Column]:
+        """The columns in which a NaN or an infinity would show in this sum."""
+        return ()
 
     @property
     def error(self) -> pl.Expr:

@@ -66,6 +66,8 @@ class BuiltIn(Rule):
     advice: bool = field(default=False, kw_only=True)
     #: The column that its message names, where that is none of the metric's.
     about: str | None = field(default=None, kw_only=True)
+    #: A cheaper condition on groups, which holds for some group whenever `group` does.
+    cheaper: Callable[[Any], pl.Expr] | None = field(default=None, kw_only=True)
 
 
 def advice(flag: str, group: Callable[[Any], pl.Expr | None], **more: Any) -> Rule:

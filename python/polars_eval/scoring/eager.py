@@ -39,8 +39,7 @@ def _may_have_faults(plan: Plan, counts: Sequence[ViolationCount]) -> pl.Expr:
         column
         for compiled in plan.every_metric
         for statistic in compiled.reads
-        if (checking := compiled.inputs.checking(statistic))
-        for column in checking.columns
+        for column in compiled.inputs.checked_by(statistic)
     )
     signs = [column.raw.null_count() > 0 for column in checked_by_sums]
     if rest := [s.suspect for s in counts if not s.suspect.is_only_not_finite(checked_by_sums)]:

@@ -25,6 +25,7 @@ from polars_eval.scoring.plan import is_wide, take_model
 from polars_eval.statistics.base import Statistic
 from polars_eval.statistics.ranks import Ranks
 from polars_eval.statistics.registry import Registry, union
+from polars_eval.statistics.sums import Sum
 
 #: Reads the metric, the actuals and the model from columns that are given in the order of need.
 Reader = Callable[[Sequence[Column]], tuple[MetricSpec, Column, Column | ColumnSet]]
@@ -89,10 +90,10 @@ def _each_once(read: Reader, columns: Sequence[Column]) -> pl.Expr:
     x, faults = parts.inputs, parts.faults
     statistics = {s.name: s for s in union(request.statistic for request in x.requests.made)}
     for s in parts.reads:
-        if checking := x.checking(s):
+        if isinstance(s, Sum) and (checked := x.checked_by(s)):
             # As NaN, a null too shows in the sum, which spares a pass to look for them.
-            statistics[s.name] = replace(s, inputs=(checking.term.fill_null(float("nan")),))
-            faults = [fault for fault in faults if not fault.is_only_not_finite(checking.columns)]
+            statistics[s.name] = Sum((s.term.fill_null(float("nan")),))
+            faults = [fault for fault in faults if not fault.is_only_not_finite(checked)]
     sound = parts.sound
     sort = next((s for s in parts.reads if isinstance(s, Ranks)), None)
     if faults and sort and x.used is None:

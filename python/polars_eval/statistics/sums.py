@@ -36,16 +36,24 @@ class Total(Mergeable, Smooth):
         return self.inputs[0].sum().cast(pl.Float64)
 
 
+@dataclass(frozen=True, eq=False)
 class Sum(Mergeable, Smooth):
     kind = "sum"
+    #: The same term, written so that Polars computes it faster.
+    faster: pl.Expr | None = field(default=None, kw_only=True)
+
+    @property
+    def term(self) -> pl.Expr:
+        return self.inputs[0] if self.faster is None else self.faster
 
     @property
     def may_overflow(self) -> bool:
         return True
 
     def aggregate(self) -> pl.Expr:
-        (term,) = self.inputs
-        return (term if self.weight is None else term * self.weight).sum().cast(pl.Float64)
+        return (
+            (self.term if self.weight is None else self.term * self.weight).sum().cast(pl.Float64)
+        )
 
     def terms(self) -> Sequence[Term]:
         return [Term(self.inputs[0].cast(pl.Float64).fill_null(0.0))]
