@@ -17,7 +17,16 @@ HORIZON = 6
 
 
 def forecasts(
-    rng, origins, *, series=200, shared=0.2, apart=HORIZON, walk=False, lasting=0.0, more=""
+    rng,
+    origins,
+    *,
+    series=200,
+    shared=0.2,
+    apart=HORIZON,
+    walk=False,
+    lasting=0.0,
+    more="",
+    bias=0.0,
 ):
     """Of "a", "b", "worse" and any `more` like "a", each with shocks of its own at each time."""
     times = np.arange(origins)[:, None] * apart + np.arange(1, HORIZON + 1)
@@ -26,7 +35,7 @@ def forecasts(
         common = rng.normal(size=times.max() + 1) * shared**0.5
         own = rng.normal(size=(series, times.max() + 1)) * (1 - shared) ** 0.5
         steps = (common + own)[:, times] * rng.lognormal(0, lasting, (series, 1, 1))
-        return (steps.cumsum(2) if walk else steps).ravel()
+        return (steps.cumsum(2) if walk else steps).ravel() + bias
 
     columns = {
         "unique_id": np.repeat(np.arange(series), times.size),
@@ -83,8 +92,9 @@ if __name__ == "__main__":
         show("Shared, and series that suit one model", count, lasting=0.3)
     for count in (48, 12):
         show("Shared and adding up, origins a step apart", count, apart=1, walk=True, series=50)
-    for count in (32, 6):
-        show("Shared, origins two steps apart, five models", count, apart=2, series=50, more="cde")
+    crowded = {"apart": 2, "series": 50, "more": "cde", "bias": 3}
+    for count in (32, 5, 3):
+        show("Shared, five biased models, origins two steps apart", count, **crowded)
     show("One series", 24, series=1)
     if DATA.exists():
         m3 = pl.read_parquet(DATA / "m3_backtest.parquet")
