@@ -46,6 +46,7 @@ def flights():
     for gate, rows, name, spec in [
         ("AUC by origin", new, "As they were", steady("roc_auc")),
         ("AUC by origin", inverted, "Scores inverted", steady("roc_auc")),
+        ("The same at 0.997", inverted, "Scores inverted", steady("roc_auc", confidence=0.997)),
         ("AUC by carrier", new, "As they were", steady("roc_auc", by="carrier", skip_below=50)),
         ("Log loss by origin", new, "As they were", steady("log_loss")),
     ]:
@@ -57,6 +58,15 @@ def flights():
     for name, fault in [("Without a fault", None), ("A feature zeroed", "hour_is_0")]:
         own = found.filter(pl.col("fault").eq_missing(fault)).drop("fault")
         show("January", "Drift of the score by origin", name, *own.mean().row(0))
+
+    for by, name in [
+        ("origin", "jfk_shuffled"),
+        ("origin", "ua_inverted"),
+        ("carrier", "ua_inverted"),
+    ]:
+        found = nights(old, new, steady("roc_auc", predicted="faulty_score", by=by, skip_below=50))
+        own = found.join(faults.filter(fault=name), "window").select("fail", "warn")
+        show("January", f"AUC by {by}", name, *own.mean().row(0))
 
     spec = steady("roc_auc", time=None)
     baseline = pe.on(old).baseline(spec)

@@ -1,4 +1,5 @@
 import datetime as dt
+import json
 
 import numpy as np
 import polars as pl
@@ -95,3 +96,14 @@ def test_groups_nulls_dates_and_types():
 def test_a_narrower_float_is_no_drift():
     old = pl.DataFrame({"x": [0.1, 0.2, 0.7] * 100})
     assert old.cast(pl.Float32).eval.drift(reference=old).select("psi", "ks").row(0) == (0, 0)
+
+
+def test_the_command_takes_bins_and_draws(run, tmp_path):
+    old, new = (pl.DataFrame({"x": np.arange(200) + shift}) for shift in (0, 40))
+    old.write_csv("old.csv")
+    new.write_csv("new.csv")
+    given = ["--column", "x", "--bins", 4, "--level", 0.99, "--plot", "d.svg", "--format", "json"]
+    done = run("drift", "new.csv", "--reference", "old.csv", *given)
+    expected = new.eval.drift(reference=old, bins=4)["psi"].item()
+    assert json.loads(done.stdout)[0]["psi"] == pytest.approx(expected)
+    assert (tmp_path / "d.svg").read_text().startswith("<svg")
