@@ -2,6 +2,7 @@
 
 import json
 
+import polars as pl
 import pytest
 import stored_v2
 from polars.testing import assert_frame_equal
@@ -39,3 +40,12 @@ def test_a_summary_for_a_gate_file_gives_the_verdicts_of_its_rows():
     summary = pe.load_summary(FIXTURES / "summary_v2_windows.parquet")
     result = summary.gate(GATES["windows"], baseline=FIXTURES / "baseline_v2_windows.json")
     assert verdicts(result) == then("baseline windows")
+
+
+def test_a_summary_for_a_gate_file_merges_with_a_new_one():
+    old = pe.load_summary(FIXTURES / "summary_v2_windows.parquet")
+    both = pe.merge([old, ROWS.eval.summarize(spec=GATES["windows"])])
+    expected = pl.concat([stored_v2.spoilt(), ROWS]).eval.mae(
+        "amount", "forecast", by="g", missing="drop"
+    )
+    assert_frame_equal(both.score(by="g")["g", "mae"], expected)

@@ -169,7 +169,7 @@ def _contradicted(column: str) -> tuple[Checks, pl.DataFrame]:
 
 
 def _dropped(count: int, names: Sequence[str]) -> tuple[Checks, pl.DataFrame]:
-    column = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+    column = ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
     cause = "lacks a forecast in {rows}, so those are left out for every model"
     fix = "A model that fails on hard cases looks better for it: check which rows they are."
     check = own_check("backtest", "dropped_forecasts", "predicted", column, cause, fix, kept=True)

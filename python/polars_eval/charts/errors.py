@@ -81,7 +81,9 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
         drawn = table.filter(pl.col("rmse").is_not_null())
         # Models of one quantity are read against each other; other groups may differ in scale.
         alike = set(plan.groups.values()) <= {"model"}
-        return assemble(drawn, panel, title, [note, *undrawn(table, "rmse")], shared="xy" * alike)
+        return assemble(
+            drawn, panel, title, [note, *undrawn(table, "rmse")], shared="xy" if alike else ""
+        )
 
     chart.__name__, chart.__doc__ = name, doc
     return chart

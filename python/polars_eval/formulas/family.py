@@ -116,8 +116,8 @@ class Family:
             )
         self.column_set = predicted if isinstance(predicted, ColumnSet) else None
         named = {k: v for k, v in metric.options.items() if isinstance(v, Column)}
-        #: Every column that the metric reads, by role.
         actual = _stand_in(metric, predicted) if metric.definition.ignores_actual else actual
+        #: Every column that the metric reads, by role.
         self.columns = {"actual": actual} if self.reads_actual() else {}
         self.columns |= {**self.model_columns(predicted), **named}
         for option, column in named.items():

@@ -83,7 +83,7 @@ class Gaps:
         if not lacking:
             return found
         flag = next(iter(lacking[0].reading.findings), "no_rows")
-        more = f" and {counted(len(lacking) - 1, 'other group')}" * (len(lacking) > 1)
+        more = f" and {counted(len(lacking) - 1, 'other group')}" if len(lacking) > 1 else ""
         found = found.saying(f". It is null for {lacking[0].condition} ({flag}){more}")
         is_failed = found.reason and not found.status
         return found if is_failed else replace(found, reason="null_group", status="warn")

@@ -130,7 +130,7 @@ class _Survey:
         ):
             return False
         if count["no number"]:
-            keep = f", or pass --text {quote(name)} if these are classes" * (role == "label")
+            keep = f", or pass --text {quote(name)} if these are classes" if role == "label" else ""
             raise self.refuse(name, "no number", f"which is not a number. Correct it{keep}.")
         return True
 

@@ -54,7 +54,7 @@ class Header:
                 places[name] = found[0]
             elif name not in optional:
                 known = [own.strip() for own in self.names if own.strip()]
-                hint = " If they are run together, pass --separator." * (len(known) == 1)
+                hint = " If they are run together, pass --separator." if len(known) == 1 else ""
                 raise InputError(f"There is no column {quote(name)}. {suggest(name, known)}{hint}")
         return places
 

@@ -131,7 +131,7 @@ def facts(subject: ReportSubject) -> Iterator[tuple[str, str]]:
         )
     methods = subject.board["method"].drop_nulls().unique().sort()
     tests = " and ".join(_TESTS.get(method, method) for method in methods)
-    allowing = ", allowing for the number of models" * (len(subject.names) > 1)
+    allowing = ", allowing for the number of models" if len(subject.names) > 1 else ""
     yield (
         "Test",
         f"{tests}, at {subject.level * 100:g}%{allowing}" if tests else "none was possible",

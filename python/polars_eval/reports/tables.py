@@ -34,7 +34,7 @@ _MEANINGS = {
 
 def _headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) -> pl.DataFrame:
     """A user's column keeps its name, so a heading that is taken gains a space."""
-    free = {k: v + " " * (v in keys) for k, v in headings.items()}
+    free = {k: f"{v} " if v in keys else v for k, v in headings.items()}
     return table.select(*map(named, keys), *(pl.col(k).alias(v) for k, v in free.items()))
 
 
@@ -66,7 +66,8 @@ def leaderboard(subject: ReportSubject) -> Section:
         )
     else:
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
-    text += " The figures are means over the folds." * (subject.fold is not None)
+    if subject.fold is not None:
+        text += " The figures are means over the folds."
     best = board["selection_corrected"].drop_nulls()
     is_distance = subject.metric.definition.direction == "zero"
     if len(best) and board.height > 1 and not (subject.groups or is_distance):
