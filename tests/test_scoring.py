@@ -223,6 +223,8 @@ def test_an_eager_frame_gives_what_a_lazy_one_does(by, rows, bad, metrics):
         (lambda e: e.score("actual", "score", metrics="mae,rmse"), "each metric on its own"),
         (lambda e: e.score("actual", "score", metrics="auc"), 'Did you mean "roc_auc"'),
         (lambda e: e.recall("actual", "score", threshold=0.5), 'Did you mean "cutoff"'),
+        (lambda e: e.score("actual", "score", threshold=0.5), 'Did you mean "cutoff"'),
+        (lambda e: e.score("actual", "score", cost_fn=3), 'an option of "cost"'),
         (lambda e: e.interval("actual", "score", confidence=0.9), 'Did you mean "level"'),
         (lambda e: e.plot.roc("actual", "score", pos_label=1), 'Did you mean "positive"'),
         (lambda e: e.split(random_state=1), 'Did you mean "seed"'),

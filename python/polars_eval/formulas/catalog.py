@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, listing, need_choice, quote, suggest
+from polars_eval.core.errors import InputError, listing, need_choice, our_word, quote, suggest
 from polars_eval.core.source import as_list
 from polars_eval.formulas.definition import SHARED, Definition, Direction, Metric, MetricSpec
 from polars_eval.formulas.family import FAMILIES, Family
@@ -133,7 +133,7 @@ def resolve(metrics: Metrics | Sequence[MetricSpec], shared: dict[str, Any]) -> 
         if option not in known:
             owners = [d.name for d in BUILT_IN.values() if option in d.own]
             hint = suggest(option, known)
-            if owners:
+            if owners and not our_word(option, known):
                 hint = f"It is an option of {listing(dict.fromkeys(owners))}: name that metric."
             raise InputError(f"None of these metrics takes the option {quote(option)}. {hint}")
     name, count = Counter(each.name for each in chosen).most_common(1)[0]
