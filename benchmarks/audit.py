@@ -11,6 +11,7 @@ import os
 import sys
 import time
 import zlib
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -207,8 +208,9 @@ if __name__ == "__main__":
     chosen = [case for case in cases() if any(word in case.name for word in sys.argv[1:] or [""])]
     jobs = [(case, design) for case in chosen for design in DESIGNS]
     os.environ |= {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        results = list(pool.imap(announced, jobs))
+    # Unlike a Pool, this raises when a worker is killed for want of memory.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        results = list(pool.map(announced, jobs))
     found = [each | {"fault": ", ".join(shortfalls(each))} for cells in results for each in cells]
     table = pl.DataFrame(found)
     show(table, "design", "units")

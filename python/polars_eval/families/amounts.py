@@ -48,11 +48,10 @@ class Amounts(Family):
         if self.metric.definition.chance is None:
             yield NaivePrediction(naive_column(), best().to_frame("naive"))
 
-    def sum(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
+    def faster(self, term: pl.Expr) -> pl.Expr | None:
         # Formulas keep the product, since version 1 files share its sum with users' own metrics.
         is_square = self.used is None and term.meta.eq(self.error * self.error)
-        faster = self.error**2 if is_square else None
-        return self.requests.add(Sum(self._floats(term), self.weight, label=label, faster=faster))
+        return self.error**2 if is_square else None
 
     def checked_by(self, statistic: Statistic) -> Sequence[Column]:
         if not isinstance(statistic, Sum) or statistic.weight is not None:

@@ -209,6 +209,10 @@ class Family:
         """Rules to beat, likeliest first. `best` finds the metric's best constant in each group."""
         yield from ()
 
+    def faster(self, term: pl.Expr) -> pl.Expr | None:
+        """The same term as Polars computes it faster, if there is such a form."""
+        return None
+
     def checked_by(self, statistic: Statistic) -> Sequence[Column]:
         """The columns in which a NaN or an infinity would show in this sum."""
         return ()
@@ -218,7 +222,8 @@ class Family:
         return self.predicted - self.actual
 
     def sum(self, term: pl.Expr, label: str | None = None) -> pl.Expr:
-        return self.requests.add(Sum(self._floats(term), self.weight, label=label))
+        wanted = Sum(self._floats(term), self.weight, label=label, faster=self.faster(term))
+        return self.requests.add(wanted)
 
     def count(self, condition: pl.Expr, label: str) -> pl.Expr:
         return self.requests.add(Count((self.mask(condition),), self.weight, label=label))
