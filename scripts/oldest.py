@@ -18,7 +18,7 @@ subprocess.run([*install, *pins, *settings["dependency-groups"]["test"]], check=
 # The editable install is a few small files, and copying them spares a second build.
 packages = Path(sysconfig.get_path("purelib"))
 target = ENV / packages.relative_to(sys.prefix)
-for path in packages.glob("polars_eval*"):
+for path in packages.glob("*polars_eval*"):
     (shutil.copytree if path.is_dir() else shutil.copy)(path, target / path.name)
 command = (Path(sys.prefix) / "bin/polars-eval").read_text().partition("\n")[2]
 (ENV / "bin/polars-eval").write_text(f"#!{(ENV / 'bin/python').absolute()}\n{command}")

@@ -8,7 +8,7 @@ import pdoc
 from generate import ACCESSOR_IMPORTS, IMPORTS
 
 import polars_eval as pe
-from polars_eval.namespace import accessors, plots, summary
+from polars_eval.api import accessors, plots, summary
 
 # Users reach these through `.eval` and `.plot`, so the package itself does not name them.
 for owner in (accessors.FrameEval, accessors.ExprEval, plots.FramePlot, summary.SummaryPlot):

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_eval.formulas.catalog import USERS
-from polars_eval.namespace.accessors import ExprEval
-from polars_eval.namespace.methods import FrameEval
+from polars_eval.api.accessors import ExprEval
+from polars_eval.api.methods import FrameEval
+from polars_eval.metrics.catalog import USERS
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT.parent / "shared" / "reference"

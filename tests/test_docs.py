@@ -19,7 +19,7 @@ from test_public import parameters
 
 import polars_eval as pe
 from polars_eval.gates.loading import load_spec
-from polars_eval.guards.report import known_flags
+from polars_eval.scoring.guards import known_flags
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

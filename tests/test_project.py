@@ -189,12 +189,12 @@ def test_a_plain_install_needs_no_extra():
 
 
 def test_adding_a_metric_touches_one_file(tmp_path):
-    shutil.copytree(ROOT / "python/polars_eval", tmp_path / "polars_eval")
+    shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
     added = re.search(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)[1]
-    with (tmp_path / "polars_eval/metrics/regression.py").open("a") as file:
+    with (tmp_path / "polars_eval/metrics/built_in/regression.py").open("a") as file:
         file.write(added)
-    files = [f"tests/test_{name}.py" for name in ("catalog", "inference", "summaries")]
+    files = ["tests/metrics/test_catalog.py", "tests/inference", "tests/storage/test_summaries.py"]
     done = python("-m", "pytest", "-q", "-k", "shortfall", *files, cwd=tmp_path)
     assert done.returncode == 0 and int(re.search(r"(\d+) passed", done.stdout)[1]) > 10
     assert "shortfall" in python("-m", "polars_eval", "metrics", cwd=tmp_path).stdout
@@ -233,9 +233,9 @@ def test_type_checkers_see_real_signatures(checker, tmp_path):
 FAMILY = '''
 import polars as pl
 
-from polars_eval.formulas.catalog import define
-from polars_eval.formulas.family import Family, Role
-from polars_eval.formulas.rules import out_of_domain
+from polars_eval.metrics.catalog import define
+from polars_eval.metrics.formulas.family import Family, Role
+from polars_eval.metrics.formulas.rules import out_of_domain
 
 
 class Bounds(Family):
@@ -276,7 +276,7 @@ assert pe.load_summary("s").score(guard="quiet").equals(found)
 
 
 def test_a_family_whose_models_have_two_columns_is_one_new_file(tmp_path):
-    shutil.copytree(ROOT / "python/polars_eval", tmp_path / "polars_eval")
-    (tmp_path / "polars_eval/metrics/bounds.py").write_text(FAMILY)
+    shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
+    (tmp_path / "polars_eval/metrics/built_in/bounds.py").write_text(FAMILY)
     done = python("-c", USE_OF_FAMILY, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

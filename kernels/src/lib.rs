@@ -12,7 +12,11 @@ mod sampling;
 mod sorting;
 mod system;
 
-/// Empty: being a module is what gets the library into a wheel and lets Python find it.
+/// Being a module is what gets the library into a wheel and lets Python find it.
 #[cfg(not(test))]
 #[pyo3::pymodule]
-mod _kernels {}
+mod _polars_eval_kernels {
+    /// The Python half refuses to run with kernels of another version.
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

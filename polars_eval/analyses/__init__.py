@@ -1,0 +1,1 @@
+"""A module for each question that users ask of their predictions."""

@@ -1,0 +1,127 @@
+"""The frame method that judges a backtest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_eval.analyses.backtests.forecasts import forecasters
+from polars_eval.analyses.backtests.job import Backtest
+from polars_eval.analyses.backtests.metrics import default_metrics, settled
+from polars_eval.analyses.backtests.units import Names
+from polars_eval.core.columns import as_expr, named
+from polars_eval.core.errors import InputError, listing, need_count, quote, suggest
+from polars_eval.core.source import Source, as_list, at_collect
+from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
+from polars_eval.inference.setup import need_level
+from polars_eval.metrics.catalog import Metrics, resolve
+from polars_eval.scoring.guards import Policy
+from polars_eval.scoring.plan import held
+
+
+def _roots(value: IntoColumn) -> list[str]:
+    return [value] if isinstance(value, str) else value.meta.root_names()
+
+
+def _need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> None:
+    if not all(
+        isinstance(name, str) for name in [*names.series, names.time, *as_list(names.origin)]
+    ):
+        raise InputError(
+            "series, time and origin are names, which history shares. Compute any expression first."
+        )
+    for name in (name for each in groups for name in _roots(each)):
+        if name not in source.schema and name != "horizon":
+            hint = suggest(name, [*source.schema, "horizon"])
+            raise InputError(f"There is no column {quote(name)}, given as by. {hint}")
+    for role, given in [("series", names.series), ("origin", as_list(names.origin))]:
+        for name in (name for name in given if name not in source.schema):
+            raise InputError(
+                f"There is no column {quote(name)}, given as {role}. "
+                f"{suggest(name, source.schema)} If there is only one {role}, pass {role}=None."
+            )
+    source.need(names.time, "time")
+
+
+def _history(history: Any, names: Names, actual: IntoColumn) -> pl.LazyFrame:
+    """The columns of the series and the time, and then the actuals."""
+    if not isinstance(history, pl.DataFrame | pl.LazyFrame):
+        raise InputError(f"history must be a Polars frame, not {type(history).__name__}.")
+    source = Source(history)
+    for name in [*names.series, names.time, *_roots(actual)]:
+        source.need(name, "a column of history")
+    source.take(actual, "actual").need_numbers("The actual of history")
+    values = as_expr(actual, "actual").cast(pl.Float64).alias("\0")
+    return history.lazy().select(*map(named, [*names.series, names.time]), values)
+
+
+def backtest(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions | None = None,
+    *,
+    history: pl.DataFrame | pl.LazyFrame | None = None,
+    series: str | Sequence[str] | None = "unique_id",
+    time: str = "ds",
+    origin: str | None = "cutoff",
+    season: int = 1,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    per_weight: IntoColumn | None = None,
+    reference: str | None = None,
+    level: float = 0.95,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """A leaderboard for each metric: the groups, `metric`, the columns of `compare`, and `skill`.
+
+    Each metric is taken for each series and `origin`, the last time that a forecast had seen, and
+    then averaged. The models are by default all other columns of numbers, with any ends such as
+    "ets-lo-80"; or the values of a column "model". `history` has the columns of the series, the
+    time and the actual. It gives the scales of `mase` and `rmsse`, and the naive rule, which
+    repeats the last `season`. `by="horizon"` takes the steps since the origin.
+
+    >>> history = pl.DataFrame({"unique_id": "a", "ds": [1, 2, 3], "y": [2.0, 4.0, 2.0]})
+    >>> df = pl.DataFrame({"unique_id": "a", "ds": [4, 5], "cutoff": 3, "y": 4.0, "ets": 3.0})
+    >>> board = df.eval.backtest("y", history=history, metrics="mase", allow="few_origins")
+    >>> board.select("model", "estimate", "naive", "skill").rows()
+    [('ets', 0.5, 1.0, 0.5)]
+    """
+    policy, source = Policy.of(guard, allow), Source(frame)
+    names, groups = Names(as_list(series), time, origin), source.expand(by, "by")
+    _need_names(source, names, groups)
+    if options.get("cutoff") is not None:
+        raise InputError("A backtest has no classes to cut. Name the last time seen as origin.")
+    source.take(actual, "actual").need_numbers("actual")
+    chosen = [] if metrics is None else resolve(metrics, options)
+    read = [actual, *groups, *as_list(per_weight), *as_list(options.get("weight"))]
+    read += [column for column, _ in held(None, None, chosen)]
+    others = {*names.case, "horizon", "model", *(name for each in read for name in _roots(each))}
+    models, is_long = forecasters(source, predicted, others), "model" in source.schema
+    if is_long and len(models) > 1:
+        raise InputError(
+            'The frame has a column "model", and several columns that may be its forecasts: '
+            f"{listing(model.name for model in models)}. Name the one in predicted."
+        )
+    has_history = history is not None
+    chosen = chosen or resolve(default_metrics(models, has_history, groups), options)
+    job = Backtest(
+        actual,
+        models,
+        is_long,
+        _history(history, names, actual) if has_history else None,
+        names,
+        need_count("season", season),
+        [settled(metric, models, has_history) for metric in chosen],
+        groups,
+        per_weight,
+        None if reference is None else str(reference),
+        need_level(level),
+    )
+    schema = job.schema(source.schema)
+    if isinstance(frame, pl.DataFrame):
+        return job.table(frame, policy)
+    return at_collect(frame, lambda rows: job.table(rows, policy), schema)

@@ -1,0 +1,276 @@
+"""Label metrics at many cutoffs, and the best one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from polars_eval.analyses.confusion import label_metrics
+from polars_eval.analyses.cutoff_path import Path
+from polars_eval.core.columns import Column
+from polars_eval.core.errors import InputError, is_number, need_number, quote
+from polars_eval.core.progress import Progress
+from polars_eval.core.source import Source, as_list, at_collect
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Label,
+    Missing,
+    Predictions,
+)
+from polars_eval.metrics.catalog import IntoMetric, Metrics, spec_of
+from polars_eval.metrics.formulas.compile import of_counts
+from polars_eval.metrics.formulas.counts import CELLS
+from polars_eval.metrics.formulas.definition import MetricSpec
+from polars_eval.metrics.statistics.table import aggregate, attach
+from polars_eval.scoring.guards import Policy, own_check
+from polars_eval.scoring.plan import MODEL_COLUMN, Model, Plan
+from polars_eval.scoring.score import reported
+
+#: Objectives this close, relatively, differ only by rounding.
+_EQUAL = 1e-12
+#: Numbers the folds within each group.
+_FOLD = "fold_place"
+_ALWAYS = ("sensitivity", "specificity", "precision")
+
+
+def cutoff_table(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    cutoffs: float | Sequence[float] | None = None,
+    metrics: Metrics = (),
+    by: Columns | None = None,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    missing: Missing = "flag",
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """The groups, `cutoff`, `tp`, `fp`, `fn`, `tn` and any label `metrics`, at each cutoff.
+
+    Without `cutoffs` it takes every distinct score, falling from an infinite cutoff. A metric is
+    null in the rows where its counts make it 0/0.
+
+    >>> df = pl.DataFrame({"actual": [1, 0, 1], "score": [0.9, 0.6, 0.3]})
+    >>> df.eval.cutoff_table("actual", "score", cutoffs=[0.5], metrics=["precision"]).rows()
+    [(0.5, 1.0, 1.0, 1.0, 0.0, 0.5)]
+    """
+    policy, source = Policy.of(guard, allow), Source(frame, by)
+    chosen = label_metrics(metrics, options, "cutoff_table") if metrics or options else []
+    given = None if cutoffs is None else as_list(cutoffs)
+    if given is not None and not (given and all(map(is_number, given))):
+        raise InputError("cutoffs must be one or more numbers. Leave it out to take every score.")
+    shared = {"weight": weight, "positive": positive, "missing": missing}
+    path = Path.of(source, "cutoff_table", actual, predicted, shared, metrics=chosen, cutoffs=given)
+    path.plan.reserve(["cutoff", *CELLS, *(each.name for each in chosen)])
+    groups = reported(frame, source, path.groups(source.rows()), path.plan.checks, policy)
+    if given is None:
+        points = path.points(groups).filter(path.is_real)
+    else:
+        # Back from the kernel's falling order to the one given, with cutoffs as they were written.
+        falling = sorted(range(len(given)), key=lambda i: -given[i])
+        places = sorted(range(len(given)), key=falling.__getitem__)
+        groups = groups.with_columns(
+            *(pl.col(name).list.gather(places) for name in path.lists if name != "cutoff"),
+            cutoff=pl.lit([float(cutoff) for cutoff in given]),
+        )
+        points = path.points(groups)
+    counts = replace(path.counts, cutoff=pl.col("cutoff"))
+    table = points.select(
+        *path.plan.named_groups(),
+        "cutoff",
+        *(getattr(counts, cell).alias(cell) for cell in CELLS),
+        *(of_counts(each, counts).alias(each.name) for each in path.metrics),
+    )
+    return source.like(frame, table)
+
+
+@dataclass(frozen=True)
+class _Search:
+    #: Its first metric is the objective.
+    path: Path
+    #: For each constraint: the place of its metric, and the least and the most that it may be.
+    limits: Sequence[tuple[int, float, float]]
+
+    def best(self, groups: pl.LazyFrame) -> pl.LazyFrame:
+        """The chosen point of each group that has one, with `value0` and so on."""
+        path, keys = self.path, list(self.path.plan.groups)
+        values = {f"value{i}": of_counts(m, path.counts) for i, m in enumerate(path.metrics)}
+        points = path.points(groups).filter(path.is_real).with_columns(**values)
+        met = [pl.col(f"value{i}").is_between(low, high) for i, low, high in self.limits]
+        points = points.filter(pl.col("value0").is_not_null(), *met)
+        merit = path.metrics[0].definition.merit(pl.col("value0"))
+        top = merit.max().over(keys) if keys else merit.max()
+        points = points.filter(merit >= top - _EQUAL * top.abs().clip(self._scale))
+        cells = {cell: getattr(path.counts, cell) for cell in CELLS}
+        points = points.select(*keys, "cutoff", *values, **cells)
+        highest = [pl.exclude(keys).sort_by("cutoff").last()]
+        return aggregate(points, keys, highest)
+
+    @property
+    def _scale(self) -> float:
+        """A bounded objective is rounded on the scale of its range, even where it is near 0."""
+        low, high = self.path.metrics[0].definition.range
+        return high - low if high - low < float("inf") else 0.0
+
+    def _cutoffs_by_fold(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """For each fold, the best cutoff on the others. Only one fold's others are held at once."""
+        plan, found = self.path.plan, []
+        folds = rows[_FOLD].unique().sort().to_list() or [0]
+        with Progress("Holding out folds", len(folds)) as progress:
+            for fold in folds:
+                best = self.best(self.path.groups(rows.lazy().filter(pl.col(_FOLD) != fold)))
+                chosen = best.select(*plan.groups, "cutoff", pl.lit(fold, pl.UInt32).alias(_FOLD))
+                found.append(Source(rows).collect(chosen))
+                progress.advance()
+        return pl.concat(found)
+
+    def _held_out(self, rows: pl.DataFrame, fold: Column) -> pl.DataFrame:
+        plan, objective, parts = self.path.plan, self.path.metrics[0], []
+        place = fold.raw.rank("dense").fill_null(0).cast(pl.UInt32)
+        rows = rows.with_columns((place.over(plan.slots) if plan.keys else place).alias(_FOLD))
+        cutoffs = self._cutoffs_by_fold(rows).lazy()
+        keys = [*plan.keys, Column(fold.name, _FOLD, pl.UInt32(), pl.col(_FOLD))]
+        cutoff = Column("cutoff", "cutoff", pl.Float64(), pl.col("cutoff"))
+        for model in plan.models:
+            takes = objective.definition.shared
+            options = {k: v for k, v in model.metrics[0].options.items() if k in takes}
+            applied = objective.changed(**options, cutoff=cutoff)
+            tested = Plan(keys, plan.actual, [Model(None, model.predicted, [applied])])
+            own = (
+                cutoffs.filter(pl.col(MODEL_COLUMN) == model.label)
+                if plan.model_column
+                else cutoffs
+            )
+            each = tested.select(
+                tested.tabulate(attach(rows.lazy(), own, tested.slots)),
+                lambda compiled: {"value": compiled[0].value},
+                checked=False,
+            )
+            value = pl.col("value")
+            mean = pl.when(value.null_count() == 0).then(value.mean()).alias("held_out")
+            part = Source(rows).collect(aggregate(each, plan.slots, [mean]))
+            parts.append(part.with_columns(pl.lit(model.label).alias(MODEL_COLUMN)))
+        held_out = pl.concat(parts, how="vertical_relaxed").select(*plan.groups, "held_out")
+        return held_out.cast(cutoffs.select(*plan.groups).collect_schema())
+
+    def held_out(self, rows: pl.LazyFrame, groups: pl.LazyFrame, fold: Column) -> pl.LazyFrame:
+        """For each group, the mean over folds of the objective at the others' best cutoff."""
+        keys = groups.select(*self.path.plan.groups).collect_schema()
+        schema = {**keys, "held_out": pl.Float64}
+        return at_collect(rows, lambda held: self._held_out(held, fold), schema)
+
+
+def _limits(
+    at_least: Mapping[str, float] | None, at_most: Mapping[str, float] | None
+) -> list[tuple[str, float, float]]:
+    limits = []
+    for name, given in [("at_least", at_least), ("at_most", at_most)]:
+        if not isinstance(given, Mapping | None):
+            raise InputError(f'{name} maps metrics to limits, as in {{"sensitivity": 0.85}}.')
+        for key, limit in (given or {}).items():
+            limit = need_number(f"{name}[{quote(key)}]", limit)
+            ends = (limit, float("inf")) if name == "at_least" else (-float("inf"), limit)
+            limits.append((key, *ends))
+    return limits
+
+
+def best_cutoff(
+    frame: Frame,
+    actual: IntoColumn,
+    predicted: Predictions,
+    *,
+    objective: IntoMetric = "cost",
+    at_least: Mapping[str, float] | None = None,
+    at_most: Mapping[str, float] | None = None,
+    fold: IntoColumn | None = None,
+    by: Columns | None = None,
+    weight: IntoColumn | None = None,
+    positive: Label | None = None,
+    missing: Missing = "flag",
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+    **options: Any,
+) -> Frame:
+    """The cutoff with the best `objective`, a label metric, among those that meet the limits.
+
+    It gives the groups, `cutoff`, the objective, `tp`, `fp`, `fn`, `tn`, `sensitivity`,
+    `specificity`, `precision`, any other limited metric, and `flags`. An infinite cutoff calls
+    nothing positive. Among equals the highest wins. With `fold` it adds `held_out`: the mean over
+    folds of the objective at the cutoff chosen on the other folds.
+
+    >>> df = pl.DataFrame({"actual": [1, 0, 1, 0], "score": [0.9, 0.6, 0.3, 0.1]})
+    >>> best = df.eval.best_cutoff("actual", "score", cost_fp=1, cost_fn=10)
+    >>> best.select("cutoff", "cost", "sensitivity").rows()
+    [(0.3, 0.25, 1.0)]
+    """
+    policy, source = Policy.of(guard, allow), Source(frame, by)
+    limits = _limits(at_least, at_most)
+    wanted: dict[str, MetricSpec] = {}
+    for each in map(spec_of, [objective, *_ALWAYS, *(name for name, _, _ in limits)]):
+        wanted.setdefault(each.name, each)
+    names = list(wanted)
+    chosen = label_metrics(list(wanted.values()), options, "best_cutoff")
+    shared = {"weight": weight, "positive": positive, "missing": missing}
+    path = Path.of(source, "best_cutoff", actual, predicted, shared, metrics=chosen)
+    plan, keys = path.plan, list(path.plan.groups)
+    held = [] if fold is None else ["held_out"]
+    plan.reserve(["cutoff", *CELLS, *held, "flags", *names])
+    folds = None if fold is None else source.take(fold, "fold")
+    search = _Search(path, [(names.index(spec_of(k).name), low, high) for k, low, high in limits])
+
+    rows = source.rows()
+    groups = path.groups(rows).cache()
+    table = attach(groups.drop(path.lists), search.best(groups), keys)
+    column = plan.models[0].predicted.name
+    names_of_models = {model.label: model.predicted.name for model in plan.models}
+    none = pl.col("valid") & pl.col("cutoff").is_null()
+    both = (pl.col("positives") > 0) & (pl.col("negatives") > 0)
+    found = {
+        "unreachable": (
+            none & both & bool(limits),
+            "has no cutoff that meets the limits",
+            "Loosen at_least or at_most; cutoff_table shows what can be had.",
+        ),
+        "one_class": (
+            none & ~both,
+            "has no cutoff at which the objective and the limits are defined",
+            "The actuals have one class: use larger groups, or an objective such as cost.",
+        ),
+        "zero_denominator": (
+            none & both & (not limits),
+            "has no cutoff at which the objective is defined",
+            "The scores may be constant: check the model, or use an objective such as cost.",
+        ),
+    }
+    if folds is not None:
+        table = attach(table, search.held_out(rows, groups, folds), keys)
+        found["undefined_fold"] = (
+            pl.col("cutoff").is_not_null() & pl.col("held_out").is_null(),
+            "has a fold with no cutoff from the others, or no value at it",
+            "Use fewer folds, or stratify them.",
+        )
+    checks = plan.checks
+    for flag, (fired, cause, fix) in found.items():
+        table = table.with_columns(pl.when(fired).then(0.0).alias(flag))
+        subject = "held_out" if flag == "undefined_fold" else "best_cutoff"
+        check = own_check(subject, flag, "predicted", column, cause, fix)
+        checks = checks.adding(flag, replace(check, column_of=names_of_models))
+
+    values = [pl.col(f"value{i}").alias(name) for i, name in enumerate(names)]
+    # The counts beside it show why, so a 0/0 in a side figure is listed but not warned of.
+    side = pl.any_horizontal(value.is_null() for value in values) & pl.col("cutoff").is_not_null()
+    flags = checks.flags(also={"zero_denominator": side})
+    table = reported(frame, source, table, checks, policy).select(
+        *plan.named_groups(), "cutoff", values[0], *held, *CELLS, *values[1:], flags.alias("flags")
+    )
+    return source.like(frame, table)

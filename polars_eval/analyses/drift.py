@@ -1,0 +1,238 @@
+"""Whether the values of some columns have moved away from a reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.analyses import stability
+from polars_eval.analyses.periods import Periods
+from polars_eval.analyses.stability import BINS, MOST_CATEGORIES
+from polars_eval.core import plugin
+from polars_eval.core.columns import Column
+from polars_eval.core.errors import InputError, need_count
+from polars_eval.core.source import Source, on_rows
+from polars_eval.core.types import Columns, Flags, Frame, Guard
+from polars_eval.inference.derivatives import GROUP
+from polars_eval.inference.selection import holm
+from polars_eval.inference.setup import need_level
+from polars_eval.inference.units import Array
+from polars_eval.scoring.guards import Checks, Policy, own_check
+
+RESULT: dict[str, Any] = {
+    "column": pl.String,
+    **dict.fromkeys(["psi", "p_value", "p_adjusted"], pl.Float64),
+    "drifted": pl.Boolean,
+    "ks": pl.Float64,
+    "n": pl.Int64,
+    "flags": pl.List(pl.String),
+}
+_SIDES = ("reference", "count")
+
+
+def is_ordered(dtype: pl.DataType) -> bool:
+    """Whether its values go in ranges, and not in categories."""
+    return dtype.is_numeric() or dtype.is_temporal()
+
+
+@dataclass(frozen=True)
+class Binned:
+    """One column in every group. The last bin of each group holds the nulls."""
+
+    #: By group and bin.
+    reference: Array
+    counts: Array
+    #: For each group, the edges between its bins, or the categories that have one.
+    bins: pl.Series
+    ks: Array
+
+
+def _padded(lists: pl.Series, totals: Array) -> Array:
+    lengths = lists.list.len().fill_null(0).to_numpy()
+    found = np.zeros((len(lists), lengths.max(initial=0) + 1))
+    values = lists.explode(empty_as_null=False, keep_nulls=False).to_numpy()
+    found[np.arange(found.shape[1]) < lengths[:, None]] = values
+    found[:, -1] = totals - found.sum(1)
+    return found
+
+
+@dataclass(frozen=True)
+class Drift:
+    periods: Periods
+    columns: Sequence[Column]
+    bins: int
+
+    @classmethod
+    def of(
+        cls, frame: Any, reference: Any, columns: Columns | None, by: Columns | None, bins: int
+    ) -> Drift:
+        periods = Periods.of(frame, reference, by)
+        if columns is None:
+            keys = {key.name for key in periods.source.keys}
+            shared = (name for name in periods.source.schema if name in periods.earlier.schema)
+            columns = [name for name in shared if name not in keys]
+        taken = [
+            periods.take(each, "columns") for each in periods.source.expand(columns, "columns")
+        ]
+        if not taken:
+            raise InputError("There is no column to compare. Name some that both frames have.")
+        for column in taken:
+            column.need_plain("columns")
+        return cls(periods, list(dict.fromkeys(taken)), need_count("bins", bins, 2, 1000))
+
+
+@dataclass(frozen=True, eq=False)
+class Distributions:
+    """The columns of a `Drift`, counted."""
+
+    drift: Drift
+    #: The keys of each group, and the reference's rows and the others with their `GROUP`.
+    groups: pl.DataFrame
+    sides: Sequence[pl.DataFrame]
+
+    @classmethod
+    def of(cls, drift: Drift, rows: pl.DataFrame) -> Distributions:
+        return cls(drift, *drift.periods.numbered(rows))
+
+    @property
+    def count(self) -> int:
+        return self.groups.height if self.drift.periods.source.keys else 1
+
+    @cached_property
+    def sizes(self) -> list[Array]:
+        if GROUP not in self.sides[0]:
+            return [np.array([side.height]) for side in self.sides]
+        return [np.bincount(side[GROUP].to_numpy(), minlength=self.count) for side in self.sides]
+
+    def _by_group(self, table: pl.LazyFrame, *lists: pl.Expr) -> pl.DataFrame:
+        if GROUP not in self.sides[0]:
+            return table.select(each.implode() for each in lists).collect(engine="in-memory")
+        every = pl.LazyFrame({GROUP: np.arange(self.count)})
+        found = every.join(table.group_by(GROUP).agg(lists), GROUP, "left", maintain_order="left")
+        return found.drop(GROUP).select(pl.all().fill_null([])).collect(engine="in-memory")
+
+    def _binned(self, found: pl.DataFrame, bins: str, ks: Array) -> Binned:
+        old, new = (_padded(found[k], n) for k, n in zip(_SIDES, self.sizes, strict=True))
+        return Binned(old, new, found[bins], ks)
+
+    def _of_numbers(self, columns: Sequence[Column]) -> dict[Column, Binned]:
+        def numbers(side: pl.DataFrame, column: Column) -> pl.Expr:
+            dtype = side.schema[column.slot]
+            values = column.raw.to_physical() if dtype.is_temporal() else column.raw
+            return values if dtype in plugin.NATIVE else values.cast(pl.Float64)
+
+        old, new = (
+            self._by_group(side.lazy(), *(numbers(side, c) for c in columns)) for side in self.sides
+        )
+        lists, options = (
+            old.rename(lambda slot: f"old {slot}").hstack(new),
+            {"bins": self.drift.bins},
+        )
+        found = lists.select(
+            plugin.call("two_samples", [pl.col(f"old {c.slot}"), c.raw], options) for c in columns
+        )
+        tables = zip(columns, (each.struct.unnest() for each in found), strict=True)
+        return {c: self._binned(table, "edges", table["ks"].to_numpy()) for c, table in tables}
+
+    def _of_categories(self, column: Column) -> Binned:
+        keys = [GROUP] if GROUP in self.sides[0] else []
+        counted = (
+            side.lazy().group_by(*keys, value=column.raw).len(name).cast({"value": pl.String})
+            for side, name in zip(self.sides, _SIDES, strict=True)
+        )
+        both = pl.concat(counted, how="diagonal").drop_nulls("value").group_by(*keys, "value").sum()
+        # Chosen by both samples together, the commonest favour neither.
+        both = both.sort(pl.sum_horizontal(_SIDES), "value", descending=[True, False])
+        place = pl.int_range(pl.len()).clip(0, MOST_CATEGORIES)
+        both = both.with_columns(place=place.over(keys) if keys else place)
+        value = pl.when(pl.col("place") < MOST_CATEGORIES).then("value")
+        pooled = both.with_columns(value).group_by(*keys, "place", "value").sum().sort("place")
+        found = self._by_group(pooled, *map(pl.col, ["value", *_SIDES]))
+        return self._binned(found, "value", np.full(self.count, np.nan))
+
+    @cached_property
+    def binned(self) -> dict[Column, Binned]:
+        ordered = [column for column in self.drift.columns if is_ordered(column.dtype)]
+        found = self._of_numbers(ordered) if ordered else {}
+        return {c: found.get(c) or self._of_categories(c) for c in self.drift.columns}
+
+    @np.errstate(all="ignore")
+    def table(self, level: float, policy: Policy) -> pl.DataFrame:
+        """A row for each group and column, with the keys under their private names."""
+        every, keys = self.binned.values(), self.drift.periods.source.keys
+
+        def by_row(of_columns: Sequence[Array]) -> Array:
+            return np.stack(of_columns, 1).ravel()
+
+        p_values = by_row([stability.p_values(each.reference, each.counts) for each in every])
+        adjusted, tested = p_values.copy(), ~np.isnan(p_values)
+        adjusted[tested] = holm(p_values[tested])
+        psi = by_row([stability.psi(each.reference, each.counts) for each in every])
+        group = np.repeat(np.arange(self.count), len(every))
+        figures = {
+            "column": pl.Series(
+                [column.name for column in self.binned] * self.count, dtype=pl.String
+            ),
+            "psi": np.where(tested, psi, np.nan),
+            "p_value": p_values,
+            "p_adjusted": adjusted,
+            "ks": by_row([each.ks for each in every]),
+            "n": self.sizes[1][group],
+        }
+        table = pl.DataFrame(figures).fill_nan(None)
+        table = table.with_columns(
+            *(key.gather(group) for key in self.groups),
+            drifted=pl.col("p_adjusted") < 1 - level,
+            no_rows=pl.when(pl.col("psi").is_null()).then(0),
+        )
+        check = own_check(
+            "drift",
+            "no_rows",
+            "columns",
+            self.drift.columns[0].name,
+            "has no rows in one of the two frames",
+            "A group needs rows in both. Check the filters upstream, or use fewer columns in by.",
+        )
+        checks = Checks({"no_rows": check}, {key.slot: key.name for key in keys})
+        policy.enforce(checks, table.gather_every(len(every)))
+        return table.with_columns(flags=checks.flags())
+
+
+def drift(
+    frame: Frame,
+    *,
+    reference: pl.DataFrame | pl.LazyFrame,
+    columns: Columns | None = None,
+    by: Columns | None = None,
+    bins: int = BINS,
+    level: float = 0.95,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
+) -> Frame:
+    """Whether each of `columns` is distributed as in the frame `reference`. It needs no labels.
+
+    It gives the groups, `column`, `psi`, `p_value`, `p_adjusted`, `drifted`, `ks` for numbers and
+    dates, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is a value.
+    By default it takes every column that both frames have. The test takes rows to be independent;
+    to allow for how nights differ, use a gate with `drift` and `time`.
+
+    >>> old = pl.DataFrame({"hour": [8, 12, 18] * 50})
+    >>> new = pl.DataFrame({"hour": [0] * 100})
+    >>> new.eval.drift(reference=old).select("column", "drifted", "ks").rows()
+    [('hour', True, 1.0)]
+    """
+    policy, level = Policy.of(guard, allow), need_level(level)
+    job = Drift.of(frame, reference, columns, by, bins)
+    source: Source = job.periods.source
+    schema = job.periods.schema(RESULT)
+
+    def work(rows: pl.DataFrame) -> pl.DataFrame:
+        table = Distributions.of(job, rows).table(level, policy)
+        return table.select(*(key.raw.alias(key.name) for key in source.keys), *RESULT)
+
+    return on_rows(frame, source, work, schema)

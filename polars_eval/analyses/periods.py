@@ -1,0 +1,98 @@
+"""A frame and an earlier one, with the same columns taken from both."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from polars_eval.core.columns import Column
+from polars_eval.core.errors import InputError, quote
+from polars_eval.core.source import Source, need_free_names
+from polars_eval.core.types import Columns
+from polars_eval.inference.derivatives import GROUP
+from polars_eval.inference.units import numbered
+
+
+def _common_type(new: Column, old: Column) -> pl.DataType:
+    """The type of both, which as a rule is the newer one's."""
+    both = (new.dtype, old.dtype)
+    if new.dtype == old.dtype:
+        return new.dtype
+    if new.is_text and old.is_text:
+        return pl.String()
+    if set(both) == {pl.Float32(), pl.Float64()}:
+        # Widened, a Float32 0.1 is no longer the other frame's 0.1.
+        return pl.Float32()
+    if new.is_number and old.is_number:
+        empty = [pl.DataFrame(schema={"value": dtype}) for dtype in both]
+        return pl.concat(empty, how="vertical_relaxed").dtypes[0]
+    if new.dtype.is_temporal() and new.dtype.base_type() == old.dtype.base_type():
+        return new.dtype
+    raise InputError(
+        f"Column {quote(new.name)} is {new.dtype} here and {old.dtype} in reference. "
+        "Cast both to one type."
+    )
+
+
+@dataclass(frozen=True)
+class Periods:
+    source: Source
+    earlier: Source
+
+    @classmethod
+    def of(cls, frame: Any, reference: Any, by: Columns | None) -> Periods:
+        if not isinstance(reference, pl.DataFrame | pl.LazyFrame):
+            raise InputError(
+                f"reference must be the earlier rows, as a frame, not {type(reference).__name__}."
+            )
+        found = cls(Source(frame, by), Source(reference))
+        found.catch_up()
+        return found
+
+    def catch_up(self) -> None:
+        """Takes from the earlier frame what has been taken from the later."""
+        for column, value in self.source.taken.items():
+            try:
+                is_new_key = column in self.source.keys and len(self.earlier.keys) < len(
+                    self.source.keys
+                )
+                old = (self.earlier.add_key if is_new_key else self.earlier.take)(value, "a column")
+            except InputError as error:
+                raise InputError(f"In reference: {error}") from None
+            _common_type(column, old)
+
+    def take(self, value: Any, role: str) -> Column:
+        column = self.source.take(value, role)
+        self.catch_up()
+        return column
+
+    @property
+    def types(self) -> dict[str, pl.DataType]:
+        pairs = zip(self.source.taken, self.earlier.taken, strict=True)
+        return {new.slot: _common_type(new, old) for new, old in pairs}
+
+    def schema(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        need_free_names(self.source.keys, result)
+        types = self.types
+        return {**{key.name: types[key.slot] for key in self.source.keys}, **result}
+
+    def both(self, rows: pl.DataFrame) -> list[pl.DataFrame]:
+        """The earlier rows and `rows`, in the same types."""
+        sides = self.earlier.collect(self.earlier.rows()), rows
+        return [side.cast(self.types) for side in sides]  # type: ignore[arg-type]
+
+    def numbered(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+        """The groups that either has, and `both`; where there are keys, with their `GROUP`."""
+        slots, sides = [key.slot for key in self.source.keys], self.both(rows)
+        if not slots:
+            return pl.DataFrame(), sides
+        keys = pl.concat(side[slots] for side in sides)
+        numbers, split = pl.Series(GROUP, numbered(keys, slots)), sides[0].height
+        groups = keys.with_columns(numbers)[numbers.arg_unique()].sort(GROUP).drop(GROUP)
+        return groups, [
+            sides[0].with_columns(numbers[:split]),
+            sides[1].with_columns(numbers[split:]),
+        ]

@@ -1,0 +1,177 @@
+"""The frame methods of gates, and the result that they give."""
+
+from __future__ import annotations
+
+import html
+import os
+from typing import TYPE_CHECKING, TypeAlias
+
+import polars as pl
+
+from polars_eval.core.errors import InputError
+from polars_eval.core.files import IntoPath
+from polars_eval.core.source import at_collect
+from polars_eval.core.types import Frame
+from polars_eval.gates.baseline import make_baseline
+from polars_eval.gates.batch import RowBatch, need_columns
+from polars_eval.gates.judge import judged, need_baseline
+from polars_eval.gates.loading import load_spec
+from polars_eval.gates.record import Baseline, BaselineRecord, load_baseline
+from polars_eval.gates.spec import IntoSpec, Spec
+from polars_eval.gates.verdict import Verdict
+from polars_eval.gates.windows import Since, need_clock
+from polars_eval.scoring.guards import announce
+
+if TYPE_CHECKING:
+    from polars_eval.charts.style import Chart
+
+IntoBaseline: TypeAlias = Baseline | IntoPath
+
+
+class GateResult:
+    """What `df.eval.gate` found. It is true if the batch passed, and prints as a digest."""
+
+    __module__ = "polars_eval"
+
+    def __init__(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """A row for each rule, group and window.
+
+        The columns are the groups, `gate`, `metric`, `rule`, `status` ("pass", "warn", "fail",
+        "skip" or "pending"), `reason`, `estimate`, `limit`, `baseline`, `worsening`, `detectable`,
+        `n`, `message`, and with `time` the start of the `window`, `normal_lower` and
+        `normal_upper`. A group column that has one of those names gets the suffix `_group`.
+        """
+        return self._verdict.table
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed. Warnings do not count."""
+        return self._verdict.passed
+
+    def to_json(self) -> str:
+        """What `polars-eval gate --format json` prints: the verdict, its origin and its checks."""
+        return self._verdict.to_json()
+
+    def plot(self) -> Chart:
+        """Each gated value over the windows, with its normal band and its failures."""
+        from polars_eval.charts.gates import over_time
+
+        return over_time(self._verdict)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return "\n".join([self._verdict.headline, *self._verdict.lines()])
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<li>{html.escape(line)}</li>" for line in self._verdict.lines())
+        return f"<p><strong>{self._verdict.headline}</strong></p><ul>{lines}</ul>"
+
+
+def verdict_of(result: GateResult) -> Verdict:
+    return result._verdict  # noqa: SLF001
+
+
+def announced(verdict: Verdict) -> GateResult:
+    announce(verdict.advice, "warn")
+    return GateResult(verdict)
+
+
+class GateError(Exception):
+    """`df.eval.require` met a batch that fails its gates. `result` is the `pe.GateResult`."""
+
+    __module__ = "polars_eval"
+
+    def __init__(self, result: GateResult) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        verdict = verdict_of(self.result)
+        return "\n".join([verdict.headline, *verdict.lines(["fail", "warn"])])
+
+
+def opened(
+    spec: IntoSpec | Spec, baseline: IntoBaseline | None, since: Since | None = None
+) -> tuple[Spec, Baseline | None]:
+    """Both, once they are known to go together."""
+    spec = load_spec(spec)
+    if not isinstance(baseline, Baseline | str | os.PathLike | None):
+        raise InputError(
+            f"baseline must be a pe.Baseline or its path, not {type(baseline).__name__}. "
+            "Make one with df.eval.baseline(spec)."
+        )
+    baseline = baseline if isinstance(baseline, Baseline | None) else load_baseline(baseline)
+    need_baseline(spec, baseline)
+    need_clock(spec.clock, since)
+    if baseline:
+        BaselineRecord.of(baseline, spec)
+    return spec, baseline
+
+
+def baseline(frame: Frame, spec: IntoSpec) -> Baseline:
+    """The `pe.Baseline` of these rows, for the metrics of `spec`: a gate file's path, or a dict.
+
+    >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
+    >>> gates = [{"metric": "mae", "max_worsening": 0}]
+    >>> df.eval.baseline({"actual": "actual", "predicted": "predicted", "gate": gates})
+    <Baseline of mae in 1 group>
+    """
+    return make_baseline(RowBatch.of(frame, load_spec(spec), is_baseline=True), measures_all=True)
+
+
+def gate(
+    frame: Frame,
+    spec: IntoSpec,
+    *,
+    baseline: IntoBaseline | None = None,
+    since: Since | None = None,
+) -> GateResult:
+    """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
+
+    `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
+    those from the date or time `since` on; earlier ones are then only context.
+
+    >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
+    >>> gates = [{"metric": "mae", "max": 1.5}]
+    >>> df.eval.gate({"actual": "actual", "predicted": "predicted", "gate": gates})
+    FAILED 1 of 1 check.
+    FAIL  mae is 2, above max 1.5. (above_max)
+    """
+    loaded, baseline = opened(spec, baseline, since)
+    return announced(judged(RowBatch.of(frame, loaded, is_baseline=False), baseline, since))
+
+
+def require(
+    frame: Frame,
+    spec: IntoSpec,
+    *,
+    baseline: IntoBaseline | None = None,
+    since: Since | None = None,
+) -> Frame:
+    """The frame itself if it passes its gates, or else `pe.GateError`.
+
+    Checks that only warn give a `pe.GuardWarning`. A lazy frame is judged at `collect`, and is held
+    in memory until it has passed.
+
+    >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
+    >>> gates = [{"metric": "mae", "max": 2.5}]
+    >>> df.eval.require({"actual": "actual", "predicted": "predicted", "gate": gates}).height
+    2
+    """
+    loaded, baseline = opened(spec, baseline, since)
+    need_columns(frame, loaded)
+
+    def passed(rows: pl.DataFrame) -> pl.DataFrame:
+        result = gate(rows, loaded, baseline=baseline, since=since)  # type: ignore[arg-type]
+        if not result.passed:
+            raise GateError(result)
+        announce(verdict_of(result).lines(["warn"]), "warn")
+        return rows
+
+    return passed(frame) if isinstance(frame, pl.DataFrame) else at_collect(frame, passed)

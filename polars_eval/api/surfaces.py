@@ -1,0 +1,175 @@
+"""Gives a metric its function and its two methods, and makes methods of functions of a frame."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any
+
+import polars as pl
+
+from polars_eval.api.keywords import settled
+from polars_eval.core.errors import InputError, our_word, quote, suggest
+from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored
+from polars_eval.metrics.formulas.definition import SHARED, Definition, MetricSpec
+from polars_eval.scoring.expression import expression
+from polars_eval.scoring.guards import Policy
+from polars_eval.scoring.score import one_metric
+
+
+def keyword(name: str, annotation: str, default: Any = None) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+def shared_keywords(names: list[str]) -> list[Parameter]:
+    return [keyword(name, *SHARED[name]) for name in names]
+
+
+def _positional(name: str, annotation: Any = Parameter.empty, **default: Any) -> Parameter:
+    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation, **default)
+
+
+def _options(definition: Definition) -> list[Parameter]:
+    own = [
+        parameter.replace(
+            kind=Parameter.KEYWORD_ONLY,
+            annotation=parameter.annotation.replace("pl.Expr", "IntoColumn")
+            if isinstance(parameter.annotation, str)
+            else parameter.annotation,
+        )
+        for parameter in definition.own.values()
+    ]
+    return [*own, *shared_keywords(definition.shared)]
+
+
+def _inputs(definition: Definition, annotation: str) -> list[Parameter]:
+    actual = [_positional("actual", "IntoColumn")] if definition.family.reads_actual() else []
+    if definition.ignores_predicted:
+        return [*actual, _positional("predicted", f"{annotation} | None", default=None)]
+    return [*actual, _positional("predicted", annotation)]
+
+
+def _doc(name: str, definition: Definition) -> str:
+    if definition.example is None or not set(definition.family.example) <= {"actual", "predicted"}:
+        return definition.doc
+    frame, (value, options) = definition.family.example, definition.example
+    columns = ", ".join(f"{column}={values}" for column, values in frame.items())
+    arguments = [*map(quote, frame), *(f"{option}={given!r}" for option, given in options.items())]
+    return (
+        f"{definition.doc}\n\n"
+        f">>> df = pl.DataFrame(dict({columns}))\n"
+        f">>> round(df.select(pe.{name}({', '.join(arguments)})).item(), 4)\n"
+        f"{value}"
+    )
+
+
+def _dress(
+    call: Callable[..., Any],
+    name: str,
+    definition: Definition,
+    parameters: list[Parameter],
+    returns: str,
+) -> Callable[..., Any]:
+    signature = inspect.Signature(parameters, return_annotation=returns)
+    positional = inspect.Signature([p for p in parameters if p.kind is not p.KEYWORD_ONLY])
+
+    def surface(*args: Any, **kwargs: Any) -> Any:
+        # Keywords are left to the metric, whose error suggests the right one.
+        known = {key: kwargs.pop(key) for key in positional.parameters if key in kwargs}
+        try:
+            bound = positional.bind(*args, **known)
+        except TypeError as error:
+            raise TypeError(f"{name}(): {error}; options go by keyword") from None
+        bound.apply_defaults()
+        return call(*bound.args, **kwargs)
+
+    surface.__name__ = surface.__qualname__ = name
+    surface.__module__, surface.__doc__ = "polars_eval", _doc(name, definition)
+    vars(surface).update(__signature__=signature, _metric=(name, definition.built_in))
+    return surface
+
+
+def _chosen(name: str, definition: Definition, options: dict[str, Any]) -> MetricSpec:
+    # A user's own may have been defined again since.
+    return MetricSpec(find_stored(name, definition.built_in), name, options).with_shared({})
+
+
+def function(name: str, definition: Definition) -> Callable[..., pl.Expr]:
+    def call(*columns: Any, **options: Any) -> pl.Expr:
+        return expression(_chosen(name, definition, options), columns[0], columns[-1])
+
+    parameters = [*_inputs(definition, "Prediction"), *_options(definition)]
+    return _dress(call, name, definition, parameters, "pl.Expr")
+
+
+def expression_method(name: str, definition: Definition) -> Callable[..., pl.Expr]:
+    def call(self: Any, predicted: Any = None, /, **options: Any) -> pl.Expr:
+        return expression(_chosen(name, definition, options), self._actual, predicted)
+
+    inputs = [_positional("self"), *_inputs(definition, "Prediction")[1:]]
+    return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
+
+
+def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
+    groups = {"by": "Columns | None", "per": "Columns | None", "per_weight": "IntoColumn | None"}
+    # A user's option of one of these names stays theirs.
+    groups = {key: annotation for key, annotation in groups.items() if key not in definition.own}
+
+    def call(self: Any, /, *columns: Any, **options: Any) -> Any:
+        policy = Policy.of(options.pop("guard", "warn"), options.pop("allow", None))
+        keys = {key: options.pop(key, None) for key in groups}
+        actual = columns[0] if definition.family.reads_actual() else None
+        metric = _chosen(name, definition, options)
+        return one_metric(self._frame, metric, actual, columns[-1], policy, **keys)
+
+    parameters = [
+        _positional("self"),
+        *_inputs(definition, "Predictions"),
+        *(keyword(key, annotation) for key, annotation in groups.items()),
+        *_options(definition),
+        keyword("guard", "Guard", "warn"),
+        keyword("allow", "Flags | None"),
+    ]
+    return _dress(call, name, definition, parameters, "Frame")
+
+
+class Namespace:
+    def __getattr__(self, name: str) -> Any:
+        known = [known for known in dir(type(self)) if not known.startswith("_")]
+        raise AttributeError(f"There is no method {quote(name)} here. {suggest(name, known)}")
+
+
+def add_method(
+    owner: type,
+    function: Callable[..., Any],
+    shared: tuple[str, ...] = (),
+    passes_to: Callable[..., Any] | None = None,
+) -> None:
+    """Makes a function of a frame a method, whose `**options` show the `shared` ones.
+
+    It hands its other keywords on to `passes_to`.
+    """
+    if function.__name__ in USERS and function.__name__ in vars(owner):
+        return
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for name in kwargs.keys() - known:
+            astray = our_word(name, known)
+            if not is_open or (astray and not any(name in d.own for d in DEFINITIONS.values())):
+                hint = suggest(name, known)
+                raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")
+        return function(self._frame, *args, **settled(function.__name__, taken, kwargs))
+
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    parameters[0] = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
+    if shared:
+        parameters[-1:-1] = shared_keywords(list(shared))
+    is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
+    known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
+    taken = {*signature.parameters, *inspect.signature(passes_to or function).parameters}
+    method.__name__, method.__doc__ = function.__name__, function.__doc__
+    method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"
+    method.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    setattr(owner, function.__name__, method)

@@ -1,0 +1,128 @@
+"""The commands of a nightly job: baseline and gate."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+import click
+
+import polars_eval as pe
+from polars_eval.api.gates import opened, verdict_of
+from polars_eval.cli import options
+from polars_eval.cli.call import Files
+from polars_eval.cli.models import warn_of_pooling
+from polars_eval.cli.output import junit, print_gates
+from polars_eval.core.errors import quote
+from polars_eval.core.files import need_apart, write_text
+from polars_eval.gates.batch import DATE_NAMES
+from polars_eval.gates.loading import load_spec
+from polars_eval.gates.spec import Spec
+from polars_eval.storage.reading.headers import plain
+from polars_eval.storage.reading.opened import Role
+from polars_eval.storage.reading.table import joined, read_file
+
+
+def _batch(files: Files, spec: Spec, optional: Collection[str] = ()) -> Any:
+    """Something with the methods `baseline` and `gate`."""
+    if files.streaming:
+        return files.summarize(spec.roles, None, None, spec=spec)
+    roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
+    parts = [read_file(name, roles, files.how, optional) for name in files.names]
+    if not spec.by:
+        warn_of_pooling(parts, spec.actual)
+    return pe.on(joined(parts, roles))
+
+
+def _unjudged(report: str, message: str) -> None:
+    broken = {"gate": "gate", "status": "error", "reason": "could_not_judge", "message": message}
+    write_text(report, junit([broken]))
+
+
+def _outdate(_: click.Context, __: click.Parameter, report: str | None) -> str | None:
+    """Last night's file must not stand for tonight, even if this run is killed or misspelt."""
+    if report and os.path.isfile(report):
+        with open(report, "rb") as file:
+            is_ours = b'<testsuite name="polars-eval gate"' in file.read(300)
+        if is_ours:
+            _unjudged(report, "The gate was started, and gave no verdict.")
+    return report
+
+
+@click.command()
+@click.argument("spec")
+@options.together(options.output_file("The baseline, as JSON."), options.streaming, options.files)
+def baseline(spec: str, output: str, **given: Any) -> None:
+    """Records how a batch that you trust does on the metrics of the gate file SPEC.
+
+    \b
+    Example:
+      polars-eval baseline gates.toml validation.parquet -o baseline.json
+    """
+    loaded, files = load_spec(spec), Files.of(given)
+    need_apart(output, [spec, *files.names])
+    taken = {plain(name) for name in loaded.roles}
+    dates = [] if loaded.clock else [name for name in DATE_NAMES if name not in taken]
+    _batch(files, loaded, dates).baseline(loaded).save(output)
+    click.echo(f"Wrote {quote(output)}.")
+
+
+@click.command()
+@click.argument("spec")
+@click.option("--baseline", metavar="PATH", help="What worsening and drift are measured against.")
+@options.since
+@click.option(
+    "--junit",
+    "report",
+    metavar="PATH",
+    callback=_outdate,
+    is_eager=True,
+    help="Also write the result as JUnit XML.",
+)
+@click.option("--plot", metavar="PATH", help="Also draw the windows, as .png, .svg or .html.")
+@options.together(
+    options.output_format("table", "json", "markdown"), options.streaming, options.files
+)
+def gate(
+    spec: str,
+    baseline: str | None,
+    since: str | None,
+    report: str | None,
+    plot: str | None,
+    form: str,
+    **given: Any,
+) -> None:
+    """Judges a batch by the gate file SPEC: 0 passed, 1 failed, 2 could not judge.
+
+    \b
+    Examples:
+      polars-eval gate gates.toml tonight.csv --baseline baseline.json
+      polars-eval gate gates.toml scores/ --baseline baseline.json --since 2024-01-31 --plot g.png
+      polars-eval gate gates.toml scores/day=2024-01-31/ --format markdown --junit gates.xml
+    """
+    for output in filter(None, (report, plot)):
+        need_apart(output, [spec, baseline or spec, *given["files"]])
+    try:
+        loaded, old = opened(spec, baseline, since)
+        if plot:
+            from polars_eval.charts import export, gates
+
+            export.need_format(plot)
+            gates.need_windows(loaded.clock is not None)
+        result = _batch(Files.of(given), loaded).gate(loaded, baseline=old, since=since)
+    except BaseException as error:
+        if report:
+            _unjudged(report, str(error))
+        raise
+    verdict = verdict_of(result)
+    if report:
+        write_text(report, junit(verdict.checks.to_dicts()))
+    try:
+        print_gates(verdict, form)
+        if plot:
+            export.save(result.plot(), plot)
+    except (OSError, pe.InputError) as error:
+        # The status is the verdict, whatever becomes of its telling.
+        click.echo(f"The verdict could not be written out in full: {error}", err=True)
+    raise click.exceptions.Exit(int(not verdict.passed))

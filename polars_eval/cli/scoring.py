@@ -1,0 +1,106 @@
+"""The commands that print a table: score, check, compare and metrics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+import polars as pl
+
+import polars_eval as pe
+from polars_eval.analyses.conclusions import conclusions
+from polars_eval.cli import options
+from polars_eval.cli.call import Call, with_task
+from polars_eval.cli.output import FORMATS, echo, print_table
+from polars_eval.core.source import Source
+from polars_eval.scoring.defaults import choose_one, metric_options
+from polars_eval.scoring.guards import ADVICE
+
+_format = options.output_format(*FORMATS)
+
+
+def _run(
+    call: Call, method: str, *defaults: str
+) -> tuple[pl.DataFrame, pl.LazyFrame, dict[str, Any]]:
+    frame, keywords = call.opened(*defaults)
+    keywords = with_task(frame, call.actual, call.predicted, keywords)
+    result = getattr(pe.on(frame), method)(call.actual, call.predicted, **keywords)
+    return result.collect(), frame, keywords
+
+
+@click.command()
+@options.together(
+    options.predictions, options.many_metrics, _format, options.streaming, options.files
+)
+def score(form: str, **given: Any) -> None:
+    """Metrics for each group. Flags go to standard error.
+
+    \b
+    Examples:
+      polars-eval score scores.csv --actual fraud --predicted score --by model
+      polars-eval score 'logs/*.parquet' --actual y --predicted p --metric roc_auc --streaming
+    """
+    call = Call.of(given)
+    if call.files.streaming:
+        table = call.summary().score(allow=call.keywords.get("allow"))
+    else:
+        table = _run(call, "score", "model")[0]
+    print_table(table, form)
+
+
+@click.command()
+@click.option("--advice", is_flag=True, help="Also list advice, which never changes the status.")
+@options.together(options.predictions, options.many_metrics, _format, options.files)
+def check(form: str, advice: bool, **given: Any) -> None:
+    """What the guards find. The status is 1 if they find anything.
+
+    \b
+    Example:
+      polars-eval check sales.xlsx --actual sold --predicted forecast --metric mape
+    """
+    findings = _run(Call.of({**given, "advice": advice or None}), "check", "model")[0]
+    if findings.height or form != "table":
+        print_table(findings, form)
+    else:
+        echo("The guards found nothing.")
+    raise click.exceptions.Exit(int(not findings["flag"].is_in(ADVICE).all()))
+
+
+@click.command()
+@options.together(options.predictions, options.pairing, _format, options.files)
+def compare(form: str, **given: Any) -> None:
+    """A leaderboard with paired tests, and its conclusion.
+
+    \b
+    Examples:
+      polars-eval compare scores.csv --actual fraud --predicted score --fold fold
+      polars-eval compare sales.csv --actual sold --predicted ets --predicted arima --order-by month
+    """
+    call = Call.of(given)
+    board, frame, keywords = _run(call, "compare", "model", "id")
+    named = keywords.get("metric")
+    own = metric_options(named, keywords)
+    metric = choose_one(
+        Source(frame), call.actual, call.predicted, named, keywords.get("task"), own
+    )
+    detail = ["difference_lower", "difference_upper", "p_value", "selection_corrected", "naive"]
+    print_table(
+        board.drop(detail).rename({"estimate": metric.name}) if form == "table" else board, form
+    )
+    click.echo("\n".join(["", *conclusions(board, metric)]), err=form != "table")
+
+
+@click.command()
+@_format
+@options.metrics_from
+def metrics(form: str) -> None:
+    """Every metric, with the direction that is better.
+
+    \b
+    Example:
+      polars-eval metrics --format json
+    """
+    table = pe.catalog()
+    print_table(
+        table.select("name", "kind", "direction", "description") if form == "table" else table, form
+    )

@@ -1,0 +1,1 @@
+"""Columns, errors, flags, scales, time, bins, and the one caller of the plugin."""

@@ -1,0 +1,110 @@
+"""Summaries from a Dask or a Spark cluster, which need the extras `dask` and `spark`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from polars_eval.api.keywords import settled
+from polars_eval.api.summary import Summary, request_of, summarizer_of
+from polars_eval.core.errors import InputError, need_extra
+from polars_eval.core.files import IntoPath
+from polars_eval.core.source import as_list
+from polars_eval.core.types import Columns, IntoColumn, Predictions, Task
+from polars_eval.gates.spec import IntoSpec, Spec
+from polars_eval.metrics.catalog import Metrics, resolve, spec_of
+from polars_eval.storage.clusters.on_dask import summarize_files
+from polars_eval.storage.clusters.on_spark import summarize_partitions
+from polars_eval.storage.clusters.spark_columns import without_rows
+from polars_eval.storage.clusters.workers import Job
+from polars_eval.storage.reading.files import list_files
+from polars_eval.storage.reading.formats import Format
+from polars_eval.storage.reading.table import roles_of, scan_file
+from polars_eval.storage.summaries.spec import RESOLUTION
+from polars_eval.storage.summaries.state import Parts
+from polars_eval.storage.summaries.summarize import Request
+
+__all__ = ["summarize", "summarize_spark"]
+
+
+def _settled(request: Request, **own: Any) -> tuple[Request | Spec, Job]:
+    """`own` has the keywords of the function itself, which a user's formula may have too."""
+    given = {name: value for name, value in own.items() if value is not None}
+    given |= {} if request.task is None else {"task": request.task}
+    if given["resolution"] == RESOLUTION:
+        del given["resolution"]
+    given = settled("summarize", ["metrics", "task", *own], {"metrics": request.metrics, **given})
+    wanted = request_of(replace(request, metrics=given["metrics"]), given.get("spec"))
+    return wanted, Job.of(map(spec_of, as_list(wanted.metrics)))
+
+
+def summarize(
+    client: Any,
+    files: IntoPath | Sequence[IntoPath],
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    resolution: int = RESOLUTION,
+    task: Task | None = None,
+    scan: Callable[[str], pl.LazyFrame] | None = None,
+    spec: IntoSpec | None = None,
+    **options: Any,
+) -> Summary:
+    """As `df.eval.summarize`, with each file read on a worker of the `distributed.Client`.
+
+    `files` are paths, globs or folders that every worker can reach, in any format of the command
+    line. With `scan`, each is handed as it is to that function, which gives its lazy frame. A
+    file that cannot be read fails the job by name. The work of a lost worker is done again.
+    """
+    given = Request(actual, predicted, metrics, by, task, options)
+    request, job = _settled(given, resolution=resolution, scan=scan, spec=spec)
+    read, names = scan, [os.fspath(name) for name in as_list(files)]
+    if read is None:
+        chosen = [] if request.metrics is None else resolve(request.metrics, options)
+        roles = roles_of(actual, predicted, chosen, {**options, "task": task}, as_list(by))
+        roles = request.roles if isinstance(request, Spec) else roles
+        read = partial(scan_file, roles, Format())
+        names = [os.path.abspath(name) for name in list_files(files)]
+
+    def work(name: str) -> Parts:
+        frame = read(name)
+        return summarizer_of(frame, request, resolution).of_frame(frame)
+
+    return Summary(summarize_files(client, names, job, work))
+
+
+def summarize_spark(
+    spark_frame: Any,
+    actual: IntoColumn | None = None,
+    predicted: Predictions | None = None,
+    *,
+    metrics: Metrics | None = None,
+    by: Columns | None = None,
+    resolution: int = RESOLUTION,
+    task: Task | None = None,
+    spec: IntoSpec | None = None,
+    **options: Any,
+) -> Summary:
+    """As `df.eval.summarize`, with each partition of a PySpark frame summarized on its worker.
+
+    Columns are names or Polars expressions. Only those are read, and no row comes to the driver.
+    Timestamps are in the session's time zone. Every worker needs polars-eval.
+    """
+    need_extra("pyspark", "spark", "summarize_spark")
+    if not hasattr(spark_frame, "mapInArrow"):
+        raise InputError(
+            f"summarize_spark takes a PySpark DataFrame, not {type(spark_frame).__name__}. "
+            "For a Polars frame, use df.eval.summarize."
+        )
+    given = Request(actual, predicted, metrics, by, task, options)
+    request, job = _settled(given, resolution=resolution, spec=spec)
+    empty = without_rows(spark_frame)
+    summarizer = summarizer_of(empty, request, resolution)
+    return Summary(summarize_partitions(spark_frame, empty, job, summarizer))

@@ -1,0 +1,298 @@
+"""Makes a baseline, or says why these rows are none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_eval.core import times
+from polars_eval.core.errors import InputError, counted, describe_group, figure, listing, quote
+from polars_eval.core.progress import Progress
+from polars_eval.gates import drift_counts as drift
+from polars_eval.gates import explain, formats
+from polars_eval.gates.batch import DIGITS, Batch
+from polars_eval.gates.false_alarms import FalseAlarms
+from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
+from polars_eval.gates.keys import Key, as_text
+from polars_eval.gates.readings import GroupEstimate, Readings, read
+from polars_eval.gates.record import Baseline, BaselineEntry, sampling_of
+from polars_eval.gates.rules import THIN
+from polars_eval.gates.spec import WORSENING, Gate, Spec
+from polars_eval.gates.windows import Schedule, Window
+from polars_eval.inference.normal_range import FEWEST_WINDOWS
+from polars_eval.scoring.guards import announce
+
+
+def _entry(reading: GroupEstimate, *, noisy: bool) -> BaselineEntry:
+    flags, noise = list(reading.findings), reading.noise
+    if reading.estimate is None or not noisy:
+        return BaselineEntry(reading.estimate, None, reading.n, reading.n, flags)
+    flags += noise.flags
+    return BaselineEntry(reading.estimate, noise.error, reading.n, noise.units, flags, noise.rarest)
+
+
+def _many_days(batch: Batch) -> Iterator[str]:
+    spec = batch.spec
+    if spec.clock or not any(spec.is_test(gate) for gate in spec.gates if gate.needs_baseline):
+        return
+    for values in batch.dates():
+        with suppress(InputError):
+            parsed = (
+                times.parsed(values, "time", local=True) if values.dtype == pl.String else values
+            )
+            days = parsed.dt.date().drop_nulls().n_unique()
+            if days >= FEWEST_WINDOWS and values.name not in (*spec.by, spec.cluster):
+                yield (
+                    f"This baseline pools {days:,} days of column {quote(values.name)}. Days "
+                    "differ by more than their rows explain, so its gates may fail far too often.\n"
+                    f"  If that is when the rows were scored, add time = {quote(values.name)} to "
+                    "the gate file."
+                )
+                return
+
+
+def _blurred(batch: Batch) -> Iterator[str]:
+    for column in filter(batch.is_blurred, batch.spec.drifting):
+        yield (
+            f"Column {quote(column)}, given as drift, varies mostly past its first {DIGITS} "
+            "digits, which are all that a gate reads.\n"
+            "  Subtract its usual value first."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Maker:
+    #: All its windows, and those whose labels are due.
+    batch: Batch
+    labelled: Batch
+    windowed: Readings
+    schedule: Schedule
+    #: Whether to measure the noise of metrics whose worsening is not gated.
+    measures_all: bool
+
+    @property
+    def spec(self) -> Spec:
+        return self.batch.spec
+
+    @cached_property
+    def pooled(self) -> Mapping[Key, Any]:
+        readings = read(self.labelled, pooled=True) if self.spec.clock else self.windowed
+        return readings.cells.get(None, {})
+
+    def _where(self, key: Key) -> str:
+        names = self.windowed.groups.columns
+        return f" for {describe_group(dict(zip(names, key, strict=False)))}" if key else ""
+
+    def complaints(self) -> Iterator[str]:
+        """Refuses a baseline against which every night would fail, and warns of other flags."""
+        for gate in self.spec.gates:
+            for key, cell in self.pooled.items() if gate.metric is not None else ():
+                reading, name = (
+                    cell.estimates[gate.metric],
+                    self.spec.metrics[gate.metric or 0].name,
+                )
+                if reading.n < gate.skip_below:
+                    continue
+                for flag, message in {**reading.findings, **reading.advice}.items():
+                    state = "null" if reading.estimate is None else "flagged"
+                    text = f"{name} is {state}{self._where(key)} ({flag}): {message}"
+                    if state == "null" and gate.rule in WORSENING and gate.severity == "fail":
+                        raise InputError(f"This is no baseline to gate against. {text}")
+                    if flag not in gate.allow:
+                        yield text
+
+    def _entry(self, place: int, key: Key) -> BaselineEntry:
+        spec, gates = self.spec, self.spec.worsening_gates(place)
+        own = [gate for gate in spec.gates if gate.metric == place]
+        noisy = (
+            bool(gates)
+            or (self.measures_all and not spec.clock)
+            or any(g.skip_below or g.explain for g in own)
+        )
+        entry = _entry(self.pooled[key].estimates[place], noisy=noisy)
+        if not (spec.clock and gates):
+            return entry
+        return replace(entry, windows=series_of(self._kept(place, key).values(), stored=True))
+
+    def _kept(self, place: int, key: Key) -> dict[Window, GroupEstimate]:
+        cells = self.windowed.of_group(key, self.schedule.ripe)
+        least = max(min(gate.skip_below for gate in self.spec.worsening_gates(place)), 1)
+        return {w: cell.estimates[place] for w, cell in cells if cell.estimates[place].n >= least}
+
+    @cached_property
+    def entries(self) -> list[dict[Key, BaselineEntry]]:
+        found = []
+        with Progress("Measuring", len(self.spec.metrics)) as progress:
+            for place in range(len(self.spec.metrics)):
+                found.append({key: self._entry(place, key) for key in self.pooled})
+                progress.advance()
+        return found
+
+    @cached_property
+    def drift(self) -> dict[str, tuple[dict[str, Any], dict[Key, list[Window]]]]:
+        def least(column: str) -> int:
+            return min(gate.skip_below for gate in self.spec.gates if gate.column == column)
+
+        return {name: drift.recorded(self.batch, name, least(name)) for name in self.spec.drifting}
+
+    def _histories(self, gate: Gate) -> dict[Key, MetricHistory]:
+        assert gate.metric is not None
+        definition, entries = self.spec.metrics[gate.metric].definition, self.entries[gate.metric]
+        return {
+            key: MetricHistory(definition, e.windows) for key, e in entries.items() if e.windows
+        }
+
+    def _drift_histories(self, column: str) -> dict[Key, DriftHistory]:
+        groups = self.drift[column][0]["groups"]
+        return {
+            tuple(g["group"]): DriftHistory(np.array(g["counts"]), g["windows"]) for g in groups
+        }
+
+    def need_windows(self, gate: Gate) -> None:
+        if gate.column:
+            histories = self._drift_histories(gate.column).items()
+            counts = {key: each.windows for key, each in histories if key or not self.spec.by}
+        else:
+            counts = {key: history.windows for key, history in self._histories(gate).items()}
+        few = {key: count for key, count in counts.items() if count < FEWEST_WINDOWS}
+        if len(few) == len(counts) or (few and not gate.skip_below):
+            key = max(few, key=few.__getitem__, default=())
+            fix = "Use a longer stretch of time, or a shorter every."
+            if len(few) < len(counts):
+                fix = "Use a longer stretch of time, or set skip_below to leave rare groups out."
+            elif gate.skip_below:
+                fix += f" Windows with under {gate.skip_below:,} rows (skip_below) do not count."
+            raise InputError(
+                f"{gate.name} has a value in {counted(few.get(key, 0), 'window')}"
+                f"{self._where(key)}, and learning what is normal takes at least "
+                f"{FEWEST_WINDOWS}. {fix}"
+            )
+
+    def outliers(self, gate: Gate) -> Iterator[str]:
+        """A bad night in the baseline would make bad nights normal."""
+        histories: Mapping[Key, MetricHistory | DriftHistory]
+        if gate.column:
+            histories, windows = self._drift_histories(gate.column), self.drift[gate.column][1]
+        else:
+            histories = self._histories(gate)
+            windows = {key: list(self._kept(gate.metric or 0, key)) for key in histories}
+        odd = {
+            windows[key][place]
+            for key, history in histories.items()
+            if history.windows >= FEWEST_WINDOWS
+            for place in history.outliers
+        }
+        if odd:
+            names = listing(as_text(self.schedule.typed([*odd]).sort()))
+            yield (
+                f"{gate.name} is far worse in {names} than in the baseline's other windows, which "
+                "widens its normal band.\n"
+                "  If that was a fault, filter those rows out of the baseline."
+            )
+
+    @cached_property
+    def _sizes(self) -> dict[Key, list[int]]:
+        """The rows of each group in each window."""
+        cells = self.windowed.cells.values()
+        keys = dict.fromkeys([*self.pooled, *(key for each in cells for key in each)])
+        return {key: [each[key].rows if key in each else 0 for each in cells] for key in keys}
+
+    def blindness(self, gate: Gate) -> Iterator[str]:
+        """Where normal windows drift so much that even a column gone constant could pass."""
+        assert gate.column is not None
+        alarms, histories = (
+            FalseAlarms(self.spec, self.windowed, self._sizes),
+            self._drift_histories(gate.column),
+        )
+        blind = [
+            key
+            for key, history in histories.items()
+            if history.windows >= FEWEST_WINDOWS
+            and not history.sees_collapse(alarms.usual_chance(gate, key))
+        ]
+        if blind and gate.limit is None and "small_sample" not in gate.allow:
+            yield (
+                f"The gate on {gate.name} is weak in {counted(len(blind), 'group')}: the "
+                f"baseline's windows differ so much{self._where(blind[0])} that a window of one "
+                "value could pass.\n"
+                "  Give it a max, or use a longer baseline or a lower confidence; "
+                'allow = "small_sample" accepts it.'
+            )
+
+    def weakness(self, gate: Gate) -> Iterator[str]:
+        """Said here, once, and not every night."""
+        histories = {k: h for k, h in self._histories(gate).items() if h.windows >= FEWEST_WINDOWS}
+        chance = gate.alpha / (len(histories) * sum(map(self.spec.is_test, self.spec.gates)))
+        weak = {}
+        for key, history in histories.items():
+            seen = history.compared(history.typical, np.array([chance]), 0.0).detectable[0]
+            if history.definition.direction != "zero" and not seen <= 2 * THIN * abs(
+                history.normal
+            ):
+                weak[key] = history.normal, seen
+        if weak and gate.must_detect is None and "small_sample" not in gate.allow:
+            key, (normal, seen) = next(iter(weak.items()))
+            caught = "no worsening" if np.isnan(seen) else f"only a worsening of {seen:.2g} or more"
+            remedy = (
+                " or larger groups" if gate.sustained else ", larger groups or sustained = true"
+            )
+            yield (
+                f"The gate on {gate.name} is weak in {len(weak):,} of "
+                f"{counted(len(histories), 'group')}: from its normal {figure(normal)}"
+                f"{self._where(key)}, {caught} would as a rule be caught in one window.\n"
+                f'  Use longer windows{remedy}; allow = "small_sample" accepts it.'
+            )
+
+    def content(self) -> dict[str, Any]:
+        metrics = []
+        every = zip(self.spec.metrics, self.entries, explain.recorded(self.labelled), strict=True)
+        for metric, entries, segments in every:
+            which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
+            groups = [{"group": list(key), **asdict(entry)} for key, entry in entries.items()]
+            metrics.append(
+                {**which, "options": metric.settings, "groups": groups, "segments": segments}
+            )
+        return {
+            "format": "polars-eval baseline",
+            "version": formats.BASELINE_VERSION,
+            **sampling_of(self.spec),
+            "time_zone": self.windowed.zone,
+            "groups": [{"group": list(key), "rows": rows} for key, rows in self._sizes.items()],
+            "metrics": metrics,
+            "drift": [record for record, _ in self.drift.values()],
+        }
+
+
+def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
+    spec, readings = batch.spec, read(batch)
+    cells = [cell for each in readings.cells.values() for cell in each.values()]
+    if not any(not cell.estimates or any(each.n for each in cell.estimates) for cell in cells):
+        raise InputError("There are no rows to make a baseline from. Check the filters upstream.")
+    schedule, labelled = Schedule.of(spec.clock, readings.starts, None), batch
+    if not any(map(spec.needs_labels, spec.gates)):
+        schedule = replace(schedule, ripe=schedule.windows)
+    if len(schedule.ripe) < len(schedule.windows):
+        if len(schedule.ripe) < FEWEST_WINDOWS:
+            raise InputError(
+                f"label_delay leaves {counted(len(schedule.ripe), 'window')} with labels, and "
+                f"learning what is normal takes at least {FEWEST_WINDOWS}. Use a longer stretch."
+            )
+        labelled = batch.during(schedule.ripe)
+    maker = _Maker(batch, labelled, readings, schedule, measures_all)
+    said = [*maker.complaints(), *_many_days(batch), *_blurred(batch)]
+    for gate in spec.gates if spec.clock else ():
+        if gate.needs_baseline:
+            maker.need_windows(gate)
+            said += maker.outliers(gate)
+        if gate.rule in WORSENING:
+            said += maker.weakness(gate)
+        if gate.column:
+            said += maker.blindness(gate)
+    announce(list(dict.fromkeys(said)), "warn")
+    return Baseline(maker.content())

@@ -1,0 +1,105 @@
+"""How a metric varies in each group, and how to read that from stored moments."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_eval.inference.smooth import Curve, SumFormula
+from polars_eval.inference.units import Array
+from polars_eval.metrics.formulas.compile import CompiledMetric
+from polars_eval.metrics.statistics.fits import Line
+from polars_eval.metrics.statistics.moments import CoMoments
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Each array has a value for each group, and is NaN where that is not known."""
+
+    units: Array
+    variance: Array
+    #: The cases of the rarer of two classes.
+    rarest: Array
+    #: The sums of the cubes and of the fourth powers of the influences, scaled to a variance of 1.
+    third: Array
+    fourth: Array
+    #: The most by which noise alone is expected to raise the value.
+    bias: Array
+    #: For a share, the cases behind it; under case weights, Kish's effective number.
+    cases: Array | None = None
+    curve: Curve | None = None
+    #: Whether its cases have weights of their own.
+    is_weighted: bool = False
+    #: Under such weights: Kish's effective number of the rarer of two classes, or of all cases.
+    effective: Array | None = None
+
+    @property
+    def fewest(self) -> Array:
+        """The cases on which a metric of counts mostly rests."""
+        return self.rarest if self.effective is None else np.fmin(self.rarest, self.effective)
+
+    @property
+    def is_flat(self) -> Array:
+        """Where the sums vary and the formula has no slope in any, as when it is rounded."""
+        if self.curve is None or self.curve.formula.compiled.definition.built_in:
+            return np.zeros(len(self.units), bool)
+        return np.asarray((self.variance == 0) & (self.curve.errors[:, 1:] > 0).any(1))
+
+
+def unbiased(units: Array) -> Array:
+    """The factor that makes the variance of a sample that of its source."""
+    return np.asarray(units / np.maximum(units - 1, 1))
+
+
+def _power(moments: CoMoments, sums: Array, slopes: Array, order: int) -> Array:
+    """The sum over the units of a linear function of their coordinates, raised to `order`."""
+    total = np.zeros(len(sums))
+    for place, product in enumerate(moments.products):
+        if not any(product[: 4 - order]):
+            factors = product[4 - order :]
+            ways = math.factorial(order) / math.prod(map(math.factorial, Counter(factors).values()))
+            total += ways * slopes[:, factors].prod(1) * sums[:, place]
+    return total
+
+
+def of_moments(
+    compiled: CompiledMetric, moments: CoMoments, states: pl.Series, positives: Array
+) -> Noise:
+    terms, width = len(moments.squared), moments.width
+    size = terms + len(moments.products)
+    origins, products = np.split(states.list.to_array(size).to_numpy(), [terms], 1)
+    place = {product: i for i, product in enumerate(moments.products)}
+    every = range(width)
+    pairs = products[:, [[place[0, 0, min(i, j), max(i, j)] for j in every] for i in every]]
+    sums, units = pairs[:, 0], pairs[:, 0, 0]
+    means = sums / units[:, None]
+    covariance = pairs - sums[:, :, None] * means[:, None]
+    covariance[:, 0], covariance[:, :, 0] = 0, 0
+    # Without case weights, the weight's coordinate is the constant.
+    first = int(moments.case_weights)
+    covariance[pairs[:, first, first] == 0] = np.nan  # The squares of the weights have underflowed.
+    curve = Curve(SumFormula(compiled, origins), sums[:, first:], covariance[:, first:, first:])
+    slopes = np.zeros_like(sums)
+    slopes[:, first:] = curve.slopes / np.sqrt(curve.variance)[:, None]
+    slopes[:, 0] = -(slopes * means)[:, 1:].sum(1)
+    return Noise(
+        units,
+        curve.variance * unbiased(units),
+        np.minimum(positives, units - positives),
+        _power(moments, products, slopes, 3),
+        _power(moments, products, slopes, 4),
+        np.zeros(len(units)),
+        curve=curve,
+    )
+
+
+def of_line(line: Line, fits: pl.Series, units: Array, positives: Array) -> Noise:
+    """The kernel has added up the powers of each row's influence on the coefficient."""
+    second, third, fourth = (fits.struct.field(f"{line.coefficient}{k}").to_numpy() for k in "234")
+    rarest, no_bias = np.minimum(positives, units - positives), np.zeros(len(units))
+    variance = second * unbiased(units)
+    return Noise(units, variance, rarest, third / second**1.5, fourth / second**2, no_bias)

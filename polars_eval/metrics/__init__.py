@@ -1,0 +1,1 @@
+"""What a metric is: statistics, formulas, families of inputs, and the catalog."""

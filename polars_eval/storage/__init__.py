@@ -1,0 +1,1 @@
+"""What outlives a call: summaries, baselines, files of predictions, and older formats."""

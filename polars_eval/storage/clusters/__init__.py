@@ -1,0 +1,1 @@
+"""Summaries made on Dask or Spark workers."""

@@ -1,1 +1,0 @@
-"""Private: inputs, the metric record and catalog, errors, and the one caller of the plugin."""

@@ -1,1 +1,0 @@
-"""Curves over the cutoff, and the choice of one."""

@@ -1,1 +1,0 @@
-"""Private: the rules, and their two uses: inside a query, and as pandera schemas."""

@@ -1,0 +1,122 @@
+"""Work grows as the job does, and a limit is refused before the work. No clock is read."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import binary
+from metrics.test_catalog import FRAME, every_form, expression
+
+import polars_eval as pe
+from polars_eval.gates import batch
+from polars_eval.scoring.plan import Plan
+
+
+@every_form
+@pytest.mark.parametrize("options", [{}, {"weight": "count", "missing": "drop"}])
+def test_an_expression_is_small(form, options):
+    plan = FRAME.lazy().group_by("g").agg(expression(form, **options)).explain(optimized=False)
+    # An eager group_by makes a pass over the rows for each of these.
+    passes = plan.partition("list.eval")[0].count(".sum()") + plan.count(".implode()")
+    assert passes <= (30 if options else 10)
+    assert len(plan) < (45_000 if options else 20_000)
+
+
+def test_calibration_error_makes_one_pass_whatever_the_bins():
+    def size(bins):
+        query = FRAME.lazy().eval.calibration_error("label", "score", bins=bins)
+        inline = FRAME.lazy().select(pe.calibration_error("label", "score", bins=bins))
+        return query.explain().count(".sum()"), inline.explain().count(".sum()")
+
+    assert size(200) == size(3)
+
+
+def test_a_wide_frame_has_one_set_of_formulas_for_all_its_models():
+    def formulas(models):
+        frame = binary(20).with_columns(pl.col("score").alias(f"m{i}") for i in range(models))
+        query = frame.lazy().eval.score("actual", pl.col("^m.*$"), metrics="rmse", guard="quiet")
+        return query.explain().count(".sqrt()")
+
+    assert formulas(40) == formulas(2) > 0
+
+
+def test_a_rule_on_the_whole_frame_keeps_to_one_model():
+    frame = pl.DataFrame(
+        {"y": [0, 1, 1, 0], "a": [0, 1, 0, 0], "b": [0, 1, 2, 0], "g": [0, 0, 1, 1]}
+    )
+    frame = frame.with_columns(c=pl.col("a").cast(pl.Float32), d="y")
+    with pytest.warns(pe.GuardWarning, match='column "b" has labels other'):
+        found = frame.lazy().eval.sensitivity("y", ["a", "b", "c", "y", "d"], by="g").collect()
+    assert found["model"].to_list() == list("abcyd") * 2
+    assert found["sensitivity"].to_list() == [1, None, 1, 1, 1, 0, None, 0, 1, 1]
+
+
+def test_held_out_cutoffs_never_see_more_rows_than_the_frame_has(monkeypatch):
+    frame, sizes, tabulate = binary(200).with_columns(f=pl.row_index() % 8), [], Plan.tabulate
+
+    def counting(plan, rows):
+        sizes.append(rows.select(pl.len()).collect().item())
+        return tabulate(plan, rows)
+
+    monkeypatch.setattr(Plan, "tabulate", counting)
+    frame.eval.best_cutoff("actual", "score", fold="f")
+    assert max(sizes) == 200 and sizes.count(175) == 8
+
+
+MANY = binary(6000).with_columns(id=pl.row_index(), other="score", tens=pl.row_index() // 10)
+WIDE = pl.DataFrame(np.zeros((2, 2001))).with_columns(y=pl.Series([0, 1]))
+LIMIT = {
+    "actual": "actual",
+    "predicted": "score",
+    "by": "id",
+    "gate": [{"metric": "mae", "max": 1}],
+}
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: WIDE.eval.compare("y", WIDE.columns[:-1], metric="mae"), "2,001 models"),
+        (lambda: MANY.eval.compare("actual", "score", model="id", id="g"), "6,000 models"),
+        (lambda: MANY.eval.plot.compare("actual", ["score", "other"], facet="tens"), "600 panels"),
+        (lambda: MANY.eval.plot.compare("actual", ["score", "other"], by="tens"), "600 panels"),
+        (lambda: MANY.eval.plot.roc("actual", ["score", "other"], by="tens"), "1,200 lines"),
+        (lambda: MANY.lazy().eval.plot.cutoffs("actual", "score", by="tens"), "600 panels"),
+        (lambda: WIDE.eval.plot.residuals("y", WIDE.columns[:61]), "61 panels"),
+        (lambda: MANY.eval.gate(LIMIT), "6,000 groups"),
+    ],
+)
+def test_a_limit_is_refused_before_any_scoring(call, words, monkeypatch):
+    monkeypatch.setattr(batch, "MOST_GROUPS", 5000)
+    monkeypatch.setattr(Plan, "tabulate", lambda *_: pytest.fail("the work was begun"))
+    with pytest.raises(pe.InputError, match=words):
+        call()
+
+
+@pytest.mark.parametrize("guard", ["warn", "quiet"])
+def test_too_many_classes_are_refused_before_they_are_paired(guard):
+    with pytest.raises(pe.InputError, match=r"6,000 classes.*at most 5,000"):
+        MANY.lazy().eval.confusion_matrix("id", "id", guard=guard).collect()
+    with pytest.raises(pe.InputError, match=r"600 classes.*at most 100"):
+        MANY.eval.plot.confusion("tens", "tens", guard=guard)
+
+
+IN_MANY_GROUPS = """
+import resource, polars as pl, polars_eval
+resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+row = pl.int_range(60_000)
+frame = pl.select(g=row // 3, y=row % 4, p=row % 7 % 4).lazy()
+for each in (frame, frame.cast({"y": pl.String, "p": pl.String})):
+    each.eval.score("y", "p", metrics="mcc", by="g", guard="quiet").collect()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
+def test_rules_on_the_labels_of_all_groups_take_no_memory_in_their_square():
+    two_threads = {**os.environ, "POLARS_MAX_THREADS": "2"}
+    command = [sys.executable, "-c", IN_MANY_GROUPS]
+    done = subprocess.run(command, capture_output=True, text=True, env=two_threads)
+    assert done.returncode == 0, done.stderr[:300]
