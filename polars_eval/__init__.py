@@ -15,7 +15,7 @@ from polars_eval.core.errors import InputError
 from polars_eval.metrics.catalog import metric
 from polars_eval.metrics.formulas.counts import Counts
 from polars_eval.metrics.formulas.definition import Metric
-from polars_eval.metrics.formulas.inputs import Inputs
+from polars_eval.metrics.formulas.family import Inputs
 from polars_eval.metrics.formulas.rules import Rule
 
 __version__ = "0.2.0"
@@ -24,7 +24,7 @@ _compatibility.need_working_polars()
 
 # These load pandera or NumPy, each of which takes longer to import than all the rest.
 _ON_FIRST_USE = {
-    "Baseline": "gates.record",
+    "Baseline": "storage.baselines",
     "GateError": "api.gates",
     "GateResult": "api.gates",
     "GuardError": "core.guard_errors",
@@ -36,7 +36,7 @@ _ON_FIRST_USE = {
     "distributed": "distributed",
     "from_predictions": "holdouts.estimators",
     "gate_check": "api.checks",
-    "load_baseline": "gates.record",
+    "load_baseline": "storage.baselines",
     "load_summary": "api.summary",
     "merge": "api.summary",
     "schema": "scoring.schema",

@@ -20,16 +20,16 @@ from polars_eval.core.types import (
     Missing,
     Prediction,
 )
-from polars_eval.gates.record import Baseline, load_baseline
 from polars_eval.holdouts.balance import adjust_priors, class_weights
 from polars_eval.holdouts.estimators import from_predictions, sklearn_cv
 from polars_eval.holdouts.scorer import sklearn_scorer
 from polars_eval.metrics.catalog import metric
 from polars_eval.metrics.formulas.counts import Counts
 from polars_eval.metrics.formulas.definition import Metric
-from polars_eval.metrics.formulas.inputs import Inputs
+from polars_eval.metrics.formulas.family import Inputs
 from polars_eval.metrics.formulas.rules import Rule
 from polars_eval.scoring.schema import schema
+from polars_eval.storage.baselines import Baseline, load_baseline
 
 __version__: str
 __all__ = [

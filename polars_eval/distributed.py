@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
-from polars_eval.api.keywords import settled
 from polars_eval.api.summary import Summary, request_of, summarizer_of
+from polars_eval.api.surfaces import need_clear_keywords
 from polars_eval.core.errors import InputError, need_extra
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
@@ -32,14 +31,14 @@ from polars_eval.storage.summaries.summarize import Request
 __all__ = ["summarize", "summarize_spark"]
 
 
-def _settled(request: Request, **own: Any) -> tuple[Request | Spec, Job]:
+def _prepared(request: Request, **own: Any) -> tuple[Request | Spec, Job]:
     """`own` has the keywords of the function itself, which a user's formula may have too."""
     given = {name: value for name, value in own.items() if value is not None}
     given |= {} if request.task is None else {"task": request.task}
     if given["resolution"] == RESOLUTION:
         del given["resolution"]
-    given = settled("summarize", ["metrics", "task", *own], {"metrics": request.metrics, **given})
-    wanted = request_of(replace(request, metrics=given["metrics"]), given.get("spec"))
+    need_clear_keywords("summarize", {"metrics": request.metrics, **given})
+    wanted = request_of(request, given.get("spec"))
     return wanted, Job.of(map(spec_of, as_list(wanted.metrics)))
 
 
@@ -64,7 +63,7 @@ def summarize(
     file that cannot be read fails the job by name. The work of a lost worker is done again.
     """
     given = Request(actual, predicted, metrics, by, task, options)
-    request, job = _settled(given, resolution=resolution, scan=scan, spec=spec)
+    request, job = _prepared(given, resolution=resolution, scan=scan, spec=spec)
     read, names = scan, [os.fspath(name) for name in as_list(files)]
     if read is None:
         chosen = [] if request.metrics is None else resolve(request.metrics, options)
@@ -104,7 +103,7 @@ def summarize_spark(
             "For a Polars frame, use df.eval.summarize."
         )
     given = Request(actual, predicted, metrics, by, task, options)
-    request, job = _settled(given, resolution=resolution, spec=spec)
+    request, job = _prepared(given, resolution=resolution, spec=spec)
     empty = without_rows(spark_frame)
     summarizer = summarizer_of(empty, request, resolution)
     return Summary(summarize_partitions(spark_frame, empty, job, summarizer))

@@ -15,11 +15,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 from conftest import ROOT
-from test_public import parameters
 
 import polars_eval as pe
+from polars_eval.api.accessors import ExprEval
+from polars_eval.api.methods import FrameEval
+from polars_eval.api.plots import FramePlot
+from polars_eval.api.summary import SummaryPlot
 from polars_eval.gates.loading import load_spec
-from polars_eval.scoring.guards import known_flags
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -106,11 +108,11 @@ def test_docstring_examples():
     assert runner.failures == 0 and runner.tries > 150
 
 
-def test_every_flag_is_explained():
-    table = re.findall(
-        r"^\| `(\w+)` \|", (ROOT / "docs/guards.md").read_text().split("## Flags")[1], re.MULTILINE
-    )
-    assert sorted(table) == sorted(known_flags())
+def public_functions():
+    classes = [ExprEval, FrameEval, FramePlot, SummaryPlot, pe.Baseline, pe.GateResult, pe.Summary]
+    found = [getattr(owner, name) for owner in (pe, pe.distributed) for name in owner.__all__]
+    found += [each for owner in classes for name, each in vars(owner).items() if name[0] != "_"]
+    return [each for each in found if inspect.isfunction(each) or each is pe.Rule]
 
 
 def test_every_option_is_listed_with_its_default():
@@ -122,15 +124,14 @@ def test_every_option_is_listed_with_its_default():
         for name in re.findall(r"`(\w+)`", names):
             said[name] = said.get(name, "") + default + meaning
     used = set()
-    for line in (ROOT / "tests/fixtures/public.txt").read_text().splitlines():
-        if "(" in line:
-            positional, defaults = parameters(line.partition("(")[2])
-            used |= defaults.keys()
-            for name, default in defaults.items():
-                if name != "**" and not (name in positional and default is None):
-                    assert name in said, line
-                    shown = f"`{default}`".replace("'", '"')
-                    assert default in (None, "None") or shown in said[name], (name, line)
+    for function in public_functions():
+        for name, parameter in inspect.signature(function).parameters.items():
+            used.add(name)
+            default, is_named = parameter.default, parameter.kind is parameter.KEYWORD_ONLY
+            if is_named or default is not parameter.empty:
+                assert name in said, (name, function)
+                shown = f"`{default!r}`".replace("'", '"')
+                assert default in (None, parameter.empty) or shown in said[name], (name, function)
     assert said.keys() <= used
 
 

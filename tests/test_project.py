@@ -45,24 +45,29 @@ COUNTS = "tp fp fn tn"
         ("roc_curve", {}, "cutoff fpr tpr"),
         ("pr_curve", {}, "cutoff recall precision"),
         ("gains_curve", {}, "cutoff share gain lift"),
-        ("calibration_curve", {}, "predicted observed n lower upper"),
+        ("calibration_curve", {}, "predicted observed standard_error lower upper n"),
         ("cutoff_table", {}, f"cutoff {COUNTS}"),
         (
             "best_cutoff",
             {"fold": "fold"},
             f"cutoff cost held_out {COUNTS} sensitivity specificity precision flags",
         ),
-        ("interval", {"metrics": "roc_auc"}, "metric estimate lower upper method n flags"),
+        (
+            "interval",
+            {"metrics": "roc_auc"},
+            "metric estimate standard_error lower upper method n flags",
+        ),
         ("fold_summary", {}, "metric mean sd folds flags"),
         (
             "overfit",
             {"metrics": "roc_auc"},
-            "split metric train holdout gap gap_lower gap_upper overfit flags",
+            "split metric train holdout gap standard_error gap_lower gap_upper overfit flags",
         ),
         (
             "compare",
             {"model": None},
-            "model estimate lower upper difference difference_lower difference_upper p_value "
+            "model estimate standard_error lower upper difference difference_standard_error "
+            "difference_lower difference_upper p_value "
             "p_adjusted tied_with_best beats_naive method selection_corrected naive n flags",
         ),
     ],
@@ -80,8 +85,9 @@ def test_result_columns_of_analyses():
     for table, columns in [
         (
             frame.eval.calibration(*given),
-            "actual_to_expected actual_to_expected_lower actual_to_expected_upper slope "
-            "slope_lower slope_upper intercept intercept_lower intercept_upper score "
+            "actual_to_expected actual_to_expected_standard_error actual_to_expected_lower "
+            "actual_to_expected_upper slope slope_standard_error slope_lower slope_upper "
+            "intercept intercept_standard_error intercept_lower intercept_upper score "
             "miscalibration discrimination uncertainty p_value n flags",
         ),
         (
@@ -90,27 +96,30 @@ def test_result_columns_of_analyses():
         ),
         (
             frame.eval.weak_segments(*given, features="g"),
-            "segment n share estimate lower upper rest p_adjusted flags",
+            "segment n share estimate standard_error lower upper rest p_adjusted flags",
         ),
         (
             frame.eval.explain_change(*given, reference=frame, features="g"),
-            "feature segment share_before share before estimate mix within p_adjusted cause "
+            "feature segment share_before share before estimate standard_error "
+            "mix within p_adjusted cause "
             "n flags",
         ),
         (
             frame.eval.gaps(*given, across="g"),
-            "g metric estimate lower upper difference difference_lower difference_upper ratio "
+            "g metric estimate standard_error lower upper difference difference_standard_error "
+            "difference_lower difference_upper ratio "
             "ratio_lower ratio_upper p_adjusted n flags",
         ),
         (
             frame.eval.backtest(*given, origin=None, guard="quiet"),
-            "metric model estimate lower upper difference difference_lower difference_upper "
-            "p_value p_adjusted tied_with_best beats_naive method selection_corrected naive n "
-            "flags skill",
+            "metric model estimate standard_error lower upper difference difference_standard_error "
+            "difference_lower difference_upper "
+            "p_value p_adjusted tied_with_best beats_naive method selection_corrected naive "
+            "skill n flags",
         ),
         (
             frame.eval.summarize(*given).interval(),
-            "metric estimate lower upper method n flags",
+            "metric estimate standard_error lower upper method n flags",
         ),
     ]:
         assert table.columns == columns.split()
@@ -234,7 +243,8 @@ FAMILY = '''
 import polars as pl
 
 from polars_eval.metrics.catalog import define
-from polars_eval.metrics.formulas.family import Family, Role
+from polars_eval.metrics.formulas.definition import Role
+from polars_eval.metrics.formulas.family import Family
 from polars_eval.metrics.formulas.rules import out_of_domain
 
 

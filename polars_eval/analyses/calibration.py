@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import polars as pl
 import scipy
 
 from polars_eval.analyses.cutoff_path import per_class
-from polars_eval.analyses.interval import intervals
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.errors import InputError, listing
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -27,26 +28,32 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import InferenceSetup, need_level
-from polars_eval.inference.units import Array
+from polars_eval.inference.estimates import estimate
+from polars_eval.inference.findings import flagged, guard_flags
+from polars_eval.inference.influence import Influence
+from polars_eval.inference.sample import Sample
+from polars_eval.inference.study import Study, need_level
+from polars_eval.inference.units import GROUP, Array
 from polars_eval.metrics.built_in.regression import unit_deviance
 from polars_eval.metrics.catalog import BUILT_IN, IntoMetric, built_in, spec_of
+from polars_eval.metrics.families.bins import quantile_bin
 from polars_eval.metrics.families.expectations import coefficient, isotonic
 from polars_eval.metrics.families.scores import Probabilities
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.defaults import expects_amounts
 from polars_eval.scoring.guards import Policy
-from polars_eval.scoring.plan import make_plan
 
 _ESTIMATES = ("actual_to_expected", "slope", "intercept")
+_BESIDE = ("standard_error", "lower", "upper")
 _FIGURES = [
-    *(name + end for name in _ESTIMATES for end in ("", "_lower", "_upper")),
+    *(name + end for name in _ESTIMATES for end in ("", *(f"_{each}" for each in _BESIDE))),
     *("score", "miscalibration", "discrimination", "uncertainty", "p_value"),
 ]
 RESULT = {**dict.fromkeys(_FIGURES, pl.Float64), "n": pl.Int64, "flags": pl.List(pl.String)}
 #: The scores that are least where the prediction is the mean, by whether they are for amounts.
 _SCORES = {False: ("brier", "log_loss"), True: ("mse", "tweedie_deviance")}
+#: Ranges of predictions, over whose runs the design effect is measured.
+_RANGES = 10
 Divergence = Callable[[pl.Expr, pl.Expr], pl.Expr]
 
 
@@ -131,44 +138,76 @@ def _metrics(
     ]
 
 
-def range_tail(excursion: Array) -> Array:
-    """The chance that Brownian motion spans this much in unit time (Feller 1951)."""
-    k = np.arange(1, 61)[:, None]
-    terms = (-1.0) ** (k - 1) * k * scipy.special.ndtr(-k * np.maximum(excursion, 0.2))
-    return np.asarray((8 * terms.sum(0)).clip(0, 1))
+def range_tail(excursion: Array, df: Array | float = math.inf) -> Array:
+    """The chance that Brownian motion spans this much in unit time (Feller 1951).
+
+    Where its variance was estimated, Student's t takes the place of the normal law in each term.
+    """
+    k = np.arange(1, 62)[:, None]
+    terms = (-1.0) ** (k - 1) * k * scipy.special.stdtr(df, -k * np.maximum(excursion, 0.2))
+    # With few degrees of freedom the terms fall slowly, and the sum lies halfway along the last.
+    return np.asarray((8 * (terms.sum(0) - terms[-1] / 2)).clip(0, 1))
 
 
-def _clustered_p(scored: Scored) -> Array:
-    """The errors of a cluster move together, so the ratio and the slope are tested instead."""
-    found = []
-    for model in range(len(scored.setup.plan.models)):
-        both = [scored.estimates(model, place, for_gates=True) for place in (0, 1)]
-        tails = [scipy.special.stdtr(e.freedom, -np.abs(e.value - 1) / e.error) for e in both]
-        found.append(np.minimum(4 * np.fmin(*tails), 1))
-    return np.stack(found, 1).ravel()
+def _run_variances(matrix: Array, runs: Array) -> Array:
+    return np.asarray(np.einsum("ri,...ij,rj->...r", runs, matrix, runs))
+
+
+def design_effect(influence: Influence) -> tuple[Array, Array]:
+    """How many times more the sum of errors varies than independent rows would, and its df.
+
+    Kuiper's statistic is the largest sum of errors over a run of predictions, so this is taken for
+    the run that varies most. Each range's own mean error is taken off first: that is the signal.
+    """
+    x, rows, sampling = influence.compiled.inputs, influence.each_row, influence.sampling
+    ranges = influence.column(quantile_bin(x.predicted, x.weight, _RANGES).over(GROUP)).astype(int)
+    weights = np.ones(rows.count) if x.weight is None else influence.column(x.weight)
+    errors, cell = influence.column(x.actual - x.predicted), rows.group * _RANGES + ranges
+    errors = weights * (
+        errors - (np.bincount(cell, weights * errors) / np.bincount(cell, weights))[cell]
+    )
+    first, last = np.triu_indices(_RANGES)
+    runs = (first[:, None] <= np.arange(_RANGES)) & (np.arange(_RANGES) <= last[:, None])
+    variances, df = sampling.variances(
+        sampling.split(errors, ranges, _RANGES), partial(_run_variances, runs=runs.astype(float))
+    )
+    cases = 1 if rows.frequency is None else rows.frequency
+    independent = np.bincount(rows.group, errors**2 / cases, rows.groups)
+    largest = np.arange(rows.groups), variances.argmax(1)
+    return np.where(independent == 0, 1, variances[largest] / independent), df[largest]
+
+
+def _p_values(sample: Sample, kuiper: Array) -> Array:
+    """By group and model, Kuiper's test of the cumulative errors (Arrieta-Ibarra et al. 2022)."""
+    if sample.study.design.is_independent:
+        return range_tail(kuiper.ravel())
+    effects = [design_effect(sample.influence(model)) for model in range(sample.models)]
+    effect, df = np.stack(effects, -1)
+    return range_tail(np.where(kuiper == 0, 0, kuiper / np.sqrt(effect)).ravel(), df.ravel())
 
 
 @np.errstate(all="ignore")
-def _table(scored: Scored, level: float, policy: Policy) -> pl.DataFrame:
-    plan, table, count = scored.setup.plan, scored.table, len(_ESTIMATES)
-    bounded = intervals(scored, level, "auto", policy, count)
+def _table(sample: Sample, level: float, policy: Policy) -> pl.DataFrame:
+    index = {metric.name: i for i, metric in enumerate(sample.study.plan.metrics)}
+    every = [estimate(sample, index[name], [level]).of_intervals() for name in _ESTIMATES]
+    tables, findings = flagged(every, level)
+    policy.report(*findings)
     columns: dict[str, Any] = {}
-    flags = [table.with_columns(flags=plan.checks.broken(table).flags())["flags"]]
-    for place, name in enumerate(_ESTIMATES):
-        own = bounded.gather_every(count, place)
-        columns |= {name: own["estimate"], f"{name}_lower": own["lower"]}
-        columns[f"{name}_upper"] = own["upper"]
-        flags.append(own["flags"])
-    score, discrimination, uncertainty, kuiper = (table[f"value{count + i}"] for i in range(4))
-    p = _clustered_p(scored) if scored.setup.cluster else range_tail(kuiper.to_numpy())
-    return table.select(
-        *plan.named_groups(),
+    for name, table in zip(_ESTIMATES, tables, strict=True):
+        columns |= {name: table["estimate"], **{f"{name}_{each}": table[each] for each in _BESIDE}}
+    score, discrimination, uncertainty = (
+        pl.Series(sample.values(index[name]).ravel(), nan_to_null=True)
+        for name in ("score", "discrimination", "uncertainty")
+    )
+    flags = [guard_flags(sample), *(table["flags"] for table in tables)]
+    return sample.table.select(
+        *sample.study.named_groups(),
         **columns,
         score=score,
         miscalibration=(score - uncertainty + discrimination).clip(0),
         discrimination=discrimination,
         uncertainty=uncertainty,
-        p_value=pl.Series(p).fill_nan(None),
+        p_value=pl.Series(_p_values(sample, sample.values(index["p_value"])), nan_to_null=True),
         n="n",
         flags=pl.concat_list(map(pl.lit, flags)).list.unique(maintain_order=True),
     )
@@ -181,10 +220,9 @@ def calibration(
     *,
     by: Columns | None = None,
     metric: IntoMetric | None = None,
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
-    cluster: IntoColumn | None = None,
     weight: IntoColumn | None = None,
-    weight_kind: WeightKind = "case",
     positive: Label | None = None,
     missing: Missing = "flag",
     task: Task | None = None,
@@ -194,9 +232,10 @@ def calibration(
     """Whether probabilities or amounts mean what they say, in a row for each group and model.
 
     `actual_to_expected`, `slope` and `intercept` are 1, 1 and 0 for a calibrated model, and each
-    has `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination` + `uncertainty`.
-    It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A small `p_value`
-    says that the model is not calibrated. Without `task`, numeric actuals are read now to tell it.
+    has `_standard_error`, `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination`
+    + `uncertainty`. It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A
+    small `p_value` says that the model is not calibrated. With `fold`, the rows are pooled and the
+    fold is the unit. Without `task`, numeric actuals are read now to tell it.
 
     >>> df = pl.DataFrame({"actual": [0, 1, 0, 0, 1, 1] * 50, "score": [0.5, 0.5, 0.2] * 100})
     >>> found = df.eval.calibration("actual", "score")
@@ -206,13 +245,12 @@ def calibration(
     policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
     options = {"weight": weight, "positive": positive, "missing": missing}
     amounts = expects_amounts(source, actual, predicted, task, options)
-    metrics = _metrics(metric, amounts, weight_kind, options)
-    plan = per_class(make_plan(source, actual, predicted, metrics))
-    plan.reserve(list(RESULT))
-    setup = InferenceSetup.of(source, plan, cluster, weight_kind)
-    schema: Mapping[str, Any] = {**setup.group_types, **RESULT}
-    if plan.model_column:
-        schema = {**schema, plan.model_column: pl.Series([m.label for m in plan.models]).dtype}
-    return on_rows(
-        frame, source, lambda rows: _table(Scored.of_rows(setup, rows), level, policy), schema
-    )
+    metrics = _metrics(metric, amounts, design.weight_kind, options)
+    design.need_pooled_rows("calibration")
+    study = Study.of(source, actual, predicted, metrics, design, means_over_folds=False)
+    study = replace(study, plan=per_class(study.plan))
+
+    def work(rows: pl.DataFrame) -> pl.DataFrame:
+        return _table(Sample.of_rows(study, rows), level, policy)
+
+    return on_rows(frame, source, work, study.schema(RESULT))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from statistics import NormalDist
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import polars as pl
 
 from polars_eval.analyses.cutoff_path import per_class
-from polars_eval.core.errors import need_number
-from polars_eval.core.source import Source
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.scale import SHARE
+from polars_eval.core.source import Source, at_collect
 from polars_eval.core.types import (
     Columns,
     Flags,
@@ -22,6 +23,10 @@ from polars_eval.core.types import (
     Missing,
     Predictions,
 )
+from polars_eval.inference import bounds
+from polars_eval.inference.design import Design
+from polars_eval.inference.study import need_level
+from polars_eval.inference.units import GROUP, numbered
 from polars_eval.metrics.catalog import unlisted
 from polars_eval.metrics.families.bins import (
     CROWDED_BIN,
@@ -42,15 +47,16 @@ from polars_eval.scoring.score import reported
 
 #: Gives one model's used rows a column `bin`, which rises with what they are ordered by.
 Binner: TypeAlias = Callable[[Groups, Any], pl.LazyFrame]
-FIGURES = ["predicted", "observed", "n", "weight", "effective", "value", "flags"]
+FIGURES = ["predicted", "observed", "n", "weight", "cases", "variance", "df", "value", "flags"]
+RESULT = ["predicted", "observed", "standard_error", "lower", "upper", "n"]
 
 
 def by_quantile(count: int, order: pl.Expr | None = None) -> Binner:
-    """Of the predictions, or of `order`."""
+    """Bins of equal weight, by the predictions or by `order`."""
 
     def binner(groups: Groups, x: Family) -> pl.LazyFrame:
-        place = quantile_bin(x.predicted if order is None else order, x.weight, count)
-        return groups.rows.with_columns(bin=place.over(*groups.keys) if groups.keys else place)
+        index = quantile_bin(x.predicted if order is None else order, x.weight, count)
+        return groups.rows.with_columns(bin=index.over(*groups.keys) if groups.keys else index)
 
     return binner
 
@@ -71,41 +77,78 @@ def _by_blocks(groups: Groups, x: Family) -> pl.LazyFrame:
     return rows.sort(*keys, "order").with_columns(pl.col("bin").forward_fill())
 
 
-def binned(frame: Frame, source: Source, plan: Plan, policy: Policy, binner: Binner) -> Frame:
+def _variances(rows: pl.LazyFrame, plan: Plan, x: Family, design: Design) -> pl.LazyFrame:
+    """The keys and `bin`, with the `variance` of the observed rate, and its `df`."""
+    keys = [*plan.slots, "bin"]
+    weight = pl.repeat(1.0, pl.len()) if x.weight is None else x.weight
+
+    @np.errstate(all="ignore")
+    def work(rows: pl.DataFrame) -> pl.DataFrame:
+        rows = rows.with_columns(pl.Series(GROUP, numbered(rows, keys)))
+        bins = rows.select(GROUP, *keys).unique(GROUP).sort(GROUP).drop(GROUP)
+        error = x.actual - (x.actual * weight).sum() / weight.sum()
+        influence = rows.select((error * weight / weight.sum()).over(GROUP)).to_series().to_numpy()
+        sampling = design.sampling(rows, bins.height, actual=plan.actual, wholes=plan.slots)
+        variance, df = sampling.variance(sampling.cells.gather(influence))
+        return bins.with_columns(variance=variance, df=df)
+
+    schema = {**rows.select(keys).collect_schema(), "variance": pl.Float64, "df": pl.Float64}
+    return at_collect(rows, work, schema)
+
+
+def binned(
+    frame: Frame,
+    source: Source,
+    plan: Plan,
+    policy: Policy,
+    binner: Binner,
+    design: Design | None = None,
+) -> Frame:
     """The groups and `FIGURES`, for each bin. The plan has one metric, which gives `value`."""
-    rows, parts = source.rows(), []
+    rows, parts, design = source.rows(), [], design or Design()
     for model, (compiled,) in zip(plan.models, plan.compiled, strict=True):
         x = compiled.inputs
         used = rows if x.used is None else rows.filter(x.used)
         w = x.predicted * 0 + 1 if x.weight is None else x.weight
-        part = binner(Groups(used, plan.key_types), x).group_by(*plan.slots, "bin")
-        figures = part.agg(
+        # Kish's number of equal cases that would vary as much.
+        effective = (w / w.max()).sum() ** 2 / ((w / w.max()) ** 2).sum()
+        part = binner(Groups(used, plan.key_types), x)
+        figures = part.group_by(*plan.slots, "bin").agg(
             predicted=(x.predicted * w).sum() / w.sum(),
             observed=(x.actual * w).sum() / w.sum(),
             n=pl.len().cast(pl.Int64),
             weight=w.sum(),
-            # Kish's number of equal cases that would vary as much.
-            effective=(w / w.max()).sum() ** 2 / ((w / w.max()) ** 2).sum(),
+            cases=w.sum() if design.weight_kind == "frequency" else effective,
         )
+        if design.is_independent:
+            figures = figures.with_columns(variance=None, df=None)
+        else:
+            figures = attach(figures, _variances(part, plan, x, design), [*plan.slots, "bin"])
         parts.append(figures.with_columns(pl.lit(model.label).alias(MODEL_COLUMN), valid=True))
     groups = plan.select(plan.tabulate(rows), lambda c: {"valid": c[0].valid, "value": c[0].value})
     groups = reported(frame, source, groups, plan.checks, policy)
     groups = groups.select(*plan.groups, "valid", "value", flags=plan.checks.flags())
     bins = pl.concat(parts, how="vertical_relaxed")
-    table = attach(groups.with_row_index("place"), bins, [*plan.groups, "valid"])
+    table = attach(groups.with_row_index("index"), bins, [*plan.groups, "valid"])
     kept = [pl.col(name).alias(f"bin {name}") for name in FIGURES]
-    return source.like(frame, table.sort("place", "bin").select(*plan.named_groups(), *kept))
+    return source.like(frame, table.sort("index", "bin").select(*plan.named_groups(), *kept))
 
 
-def _wilson(level: float) -> dict[str, pl.Expr]:
-    share = pl.col("bin observed")
-    spread = NormalDist().inv_cdf((1 + level) / 2) ** 2 / pl.col("bin effective")
-    centre = share + spread / 2
-    half = (spread * (share * (1 - share)).clip(0) + spread**2 / 4).sqrt()
-    return {
-        "lower": pl.min_horizontal(((centre - half) / (1 + spread)).clip(0), share),
-        "upper": pl.max_horizontal(((centre + half) / (1 + spread)).clip(0, 1), share),
-    }
+@np.errstate(all="ignore")
+def _with_bounds(table: pl.DataFrame, design: Design, level: float) -> pl.DataFrame:
+    share, cases, variance, df = (
+        table[f"bin {name}"].cast(pl.Float64).to_numpy()
+        for name in ("observed", "cases", "variance", "df")
+    )
+    if design.is_independent:
+        variance = share * (1 - share) / cases
+    else:
+        cases = bounds.effective_cases(share, variance, df, level, cases)
+    lower, upper = bounds.within_range(bounds.wilson(share, cases, level), share, SHARE)
+    columns = {"standard_error": np.sqrt(variance.clip(0)), "lower": lower, "upper": upper}
+    return table.with_columns(
+        pl.Series(f"bin {k}", v, nan_to_null=True) for k, v in columns.items()
+    )
 
 
 def _guards(x: Probabilities, *, bins: Bins, binning: Binning) -> pl.Expr:
@@ -117,6 +160,7 @@ def binned_probabilities(
     actual: Any,
     predicted: Any,
     by: Columns | None,
+    spec: DesignSpec,
     level: float,
     policy: Policy,
     options: Mapping[str, Any],
@@ -126,8 +170,10 @@ def binned_probabilities(
     """`options` has `bins` and `binning` too."""
     source, count = Source(frame, by), bin_count(options["bins"], options["binning"])
     guards = unlisted("calibration_curve", Probabilities, _guards, {**options}, rules=[CROWDED_BIN])
+    spec.need_pooled_rows("calibration_curve")
+    design, level = Design.of(source, spec), need_level(level)
     plan = per_class(make_plan(source, actual, predicted, [guards]))
-    plan.reserve(["predicted", "observed", "n"])
+    plan.reserve(RESULT)
     binners: dict[str, Binner] = {
         "uniform": lambda groups, x: groups.rows.with_columns(
             bin=fixed_bin(x.score, options["bins"])
@@ -135,17 +181,14 @@ def binned_probabilities(
         "quantile": by_quantile(count),
         "isotonic": _by_blocks,
     }
-    table = binned(frame, source, plan, policy, binners[options["binning"]])
-    bounds = _wilson(need_number("level", level, 0, 1, ends="()"))
-    # A group's column keeps its name, as it did before there were bounds.
-    bounds = {k: v for k, v in bounds.items() if k not in plan.groups.values()}
-    names = ["predicted", "observed", "n"]
-    return table.select(
-        pl.nth(range(len(plan.groups))),
-        **{name: f"bin {name}" for name in names},
-        **bounds,
-        **({"flags": "bin flags"} if flags else {}),
-    )
+    table = binned(frame, source, plan, policy, binners[options["binning"]], design)
+    if isinstance(table, pl.DataFrame):
+        table = _with_bounds(table, design, level)
+    else:
+        schema = _with_bounds(pl.DataFrame(schema=table.collect_schema()), design, level).schema
+        table = at_collect(table, lambda found: _with_bounds(found, design, level), schema)
+    names = [*RESULT, "flags"] if flags else RESULT
+    return table.select(pl.nth(range(len(plan.groups))), **{name: f"bin {name}" for name in names})
 
 
 def calibration_curve(
@@ -156,6 +199,7 @@ def calibration_curve(
     by: Columns | None = None,
     bins: int | Sequence[float] = 10,
     binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
     weight: IntoColumn | None = None,
     positive: Label | None = None,
@@ -163,11 +207,11 @@ def calibration_curve(
     guard: Guard = "warn",
     allow: Flags | None = None,
 ) -> Frame:
-    """The groups, the mean `predicted` probability, the `observed` rate and `n`, for each bin.
+    """The groups, the mean `predicted` probability and the `observed` rate, for each bin.
 
-    `lower` and `upper` are Wilson's bounds on that rate. `bins` is a number or a list of edges.
-    "quantile" fills the bins evenly, and "isotonic" takes the steps of an isotonic fit. An empty
-    bin has no row, and a flagged group has one row of nulls.
+    The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
+    number or a list of edges. "quantile" fills the bins evenly, and "isotonic" takes the steps of an
+    isotonic fit. An empty bin has no row, and a flagged group has one row of nulls.
 
     >>> df = pl.DataFrame({"actual": [0, 0, 1], "score": [0.25, 0.75, 0.75]})
     >>> df.eval.calibration_curve("actual", "score", bins=2)["predicted", "observed", "n"].rows()
@@ -176,4 +220,6 @@ def calibration_curve(
     options = {"weight": weight, "positive": positive, "missing": missing}
     options |= {"bins": bins, "binning": binning}  # type: ignore[dict-item]
     policy = Policy.of(guard, allow)
-    return binned_probabilities(frame, actual, predicted, by, level, policy, options, flags=False)
+    return binned_probabilities(
+        frame, actual, predicted, by, design, level, policy, options, flags=False
+    )

@@ -1,17 +1,35 @@
-"""The frame method that compares models."""
+"""Which model is best: a leaderboard for each group, with paired tests."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
-from polars_eval.analyses.board import MOST_MODELS, RESULT, Boards, need_few_models
-from polars_eval.analyses.pairing import need_same_rows, repeated_ids
+from polars_eval.analyses.leaderboard import (
+    MOST_MODELS,
+    OWN,
+    STANDINGS,
+    need_few_models,
+    need_reference,
+    standings,
+)
+from polars_eval.analyses.naive_rule import naive_samples
+from polars_eval.analyses.pairing import (
+    POSITION,
+    in_case_order,
+    need_paired,
+    need_same_rows,
+    repeated_ids,
+    without_dropped_cases,
+)
 from polars_eval.core.columns import Column
-from polars_eval.core.errors import InputError, listing, need_choice, need_count
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.errors import InputError, listing, need_choice
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, count_groups, on_rows
 from polars_eval.core.types import (
@@ -23,24 +41,145 @@ from polars_eval.core.types import (
     Label,
     Predictions,
     Task,
-    WeightKind,
 )
-from polars_eval.inference.designs import Design
-from polars_eval.inference.estimates import method_of
-from polars_eval.inference.setup import RESAMPLES, InferenceSetup, need_level
+from polars_eval.core.wording import option
+from polars_eval.inference.estimates import Method, estimate, method_of
+from polars_eval.inference.findings import Findings, flagged
+from polars_eval.inference.joint import ModelSample
+from polars_eval.inference.paired import paired
+from polars_eval.inference.sample import MODEL, Sample
+from polars_eval.inference.study import RESAMPLES, Study, draws_of, need_level
+from polars_eval.inference.units import GROUP, numbered
 from polars_eval.metrics.catalog import IntoMetric
-from polars_eval.metrics.statistics.table import aggregate
-from polars_eval.scoring.defaults import choose_one
-from polars_eval.scoring.guards import Policy
-from polars_eval.scoring.per import Per
-from polars_eval.scoring.plan import is_wide, make_plan
+from polars_eval.metrics.statistics.table import aggregate, attach
+from polars_eval.scoring.closed_forms import has_interval
+from polars_eval.scoring.defaults import choose_ranking
+from polars_eval.scoring.guards import Checks, Policy, flag_check
+from polars_eval.scoring.plan import is_wide
+
+RESULT: dict[str, Any] = {**OWN, **STANDINGS, "n": pl.Int64, "flags": pl.List(pl.String)}
+_BOARD, _ROW = "board number", "row number"
 
 
-class _Default(str):
-    """Tells a name that was left out from the same name given."""
+@dataclass(frozen=True, eq=False)
+class Leaderboards:
+    """The keys of the study's plan are `by`, then any `model`, then the folds."""
 
+    study: Study
+    rows: pl.DataFrame
+    by: Sequence[Column]
+    level: float
+    method: Method = "auto"
+    #: In a long frame, the column that names the model, and those that name a case.
+    model: Column | None = None
+    case: Sequence[Column] = ()
+    reference: Label | None = None
+    #: A gate keeps to closed forms in small groups, and tests even a largest value.
+    is_for_gate: bool = False
 
-ID = _Default("id")
+    @cached_property
+    def _sample(self) -> Sample:
+        """With the rows of all models in one order."""
+        sample = Sample.of_rows(self.study, self.rows)
+        rows = sample.numbered_rows
+        if self.model:
+            rows = in_case_order(rows, sample.groups, self.case)
+        elif self._drops:
+            rows = rows.with_row_index(POSITION.slot)
+        return replace(sample, rows=rows, is_paired=True)
+
+    @property
+    def _drops(self) -> bool:
+        return self.study.sampled[0][0].inputs.drops
+
+    @cached_property
+    def _entries(self) -> pl.DataFrame:
+        """The keys of the sample's estimates, with their leaderboard and the model's name."""
+        keys, models = self._sample.keys, self.study.plan.models
+        if self.model:
+            names = keys[self.model.slot]
+        else:
+            names = pl.Series([m.label or m.predicted.name for m in models]).gather(keys[MODEL])
+        boards = pl.Series(_BOARD, numbered(keys, [key.slot for key in self.by]))
+        return keys.with_columns(boards, model=names).with_row_index(_ROW)
+
+    @cached_property
+    def _boards(self) -> dict[int, dict[Any, tuple[int, ModelSample]]]:
+        """By leaderboard and name, the models that have a value, each with its row."""
+        need_reference(self.reference, self._entries["model"].unique(maintain_order=True).to_list())
+        found: dict[int, dict[Any, tuple[int, ModelSample]]] = {}
+        for row, board, name, group, model in self._entries[
+            _ROW, _BOARD, "model", GROUP, MODEL
+        ].rows():
+            own = ModelSample(self._sample, model, group)
+            if not np.isnan(own.estimate):
+                found.setdefault(board, {})[name] = row, own
+        design, inputs = self.study.design, self.study.sampled[0][0].inputs.columns
+        shared = [c for c in (inputs.get("actual"), inputs.get("weight"), *design.related) if c]
+        keys = [*design.folds, *self.case] if self.model else [POSITION]
+        for models in found.values() if self.model or self._drops else ():
+            need_paired({name: each.rows for name, (_, each) in models.items()}, keys, shared)
+        return found
+
+    def _standings(
+        self, board: dict[Any, ModelSample], naive: ModelSample | None
+    ) -> dict[str, Any]:
+        models = [*board.values(), *filter(None, [naive])]
+        compiled, estimates = models[0].influence.compiled, [each.estimate for each in models]
+        tests = None
+        if has_interval(compiled) or self.study.design.folds or self.is_for_gate:
+            tests = paired(models, self.method, resamples_small=not self.is_for_gate)
+        if naive is None and (chance := compiled.definition.chance) is not None:
+            estimates.append(chance)
+            tests = tests and tests.with_constant(chance)
+        columns: dict[str, Any] = standings(
+            tests,
+            compiled.scale,
+            np.array(estimates),
+            list(board),
+            reference=self.reference,
+            level=self.level,
+            seed=self.study.draws.seed,
+        )
+        return columns | {"is_exact": [bool(tests and tests.discordant)] * len(board)}
+
+    @np.errstate(all="ignore")
+    def standings(self) -> pl.DataFrame:
+        """`STANDINGS` for each of the sample's estimates, and whether its test `is_exact`."""
+        leads = {number: next(iter(board.values()))[1] for number, board in self._boards.items()}
+        naive = naive_samples(self._sample, self.rows, self.model, leads)
+        rows: list[dict[str, Any]] = [{} for _ in range(self._entries.height)]
+        for number, board in self._boards.items():
+            columns = self._standings({k: v for k, (_, v) in board.items()}, naive.get(number))
+            for i, (row, _) in enumerate(board.values()):
+                rows[row] = {name: values[i] for name, values in columns.items()}
+                if self.study.draws.progress:
+                    self.study.draws.progress.reach(row + 1)
+        schema = {**STANDINGS, "is_exact": pl.Boolean}
+        return pl.DataFrame(
+            [[row.get(name) for row in rows] for name in schema], schema, orient="col"
+        )
+
+    def table(self, policy: Policy, notes: Sequence[Findings] = ()) -> pl.DataFrame:
+        """The groups, `model` and `RESULT`. `notes` have a row for each group that they concern."""
+        if self.study.draws.progress:
+            self.study.draws.progress.total = self._entries.height
+        tested = self.standings()
+        own = estimate(self._sample, 0, [self.level], self.method)
+        own = own.of_intervals(~tested["is_exact"].fill_null(False).to_numpy())
+        is_untested = tested["method"].is_null() & pl.col("estimate").is_not_null()
+        is_small = pl.col("small_sample") | (is_untested & ~pl.col("no_interval"))
+        own = replace(own, table=own.table.with_columns(small_sample=is_small))
+        (table,), findings = flagged([own], self.level)
+        policy.report(*findings, *notes)
+
+        table = table.with_columns(*tested, *self._entries[_BOARD, "model"])
+        for checks, counts in notes:
+            table = attach(table.lazy(), counts.lazy(), list(checks.keys)).collect()
+            table = table.with_columns(pl.concat_list("flags", checks.flags()))
+        best_first = [_BOARD, -own.scale.merit(pl.col("estimate"))]
+        table = table.sort(best_first, nulls_last=True, maintain_order=True)
+        return table.select(*(key.raw.alias(key.name) for key in self.by), "model", *RESULT)
 
 
 def compare(
@@ -50,18 +189,12 @@ def compare(
     *,
     metric: IntoMetric | None = None,
     model: IntoColumn | None = "model",
-    id: Columns | None = ID,
+    id: Columns | None = None,
     by: Columns | None = None,
-    per: Columns | None = None,
-    per_weight: IntoColumn | None = None,
     reference: Label | None = None,
-    fold: Columns | None = None,
-    order_by: IntoColumn | None = None,
-    horizon: int = 1,
-    cluster: IntoColumn | None = None,
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
     method: Literal["auto", "influence", "bootstrap"] = "auto",
-    weight_kind: WeightKind = "case",
     resamples: int = RESAMPLES,
     seed: int = 0,
     task: Task | None = None,
@@ -72,21 +205,22 @@ def compare(
     """A leaderboard with paired tests: a row for each model, best first.
 
     A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
-    model in `predicted`. The columns are the groups, `model`, `estimate`, `lower`, `upper`,
-    `difference` from the best or from `reference` with `difference_lower` and `difference_upper`,
-    `p_value`, `p_adjusted`, `tied_with_best`, `beats_naive`, `method`, the winner's
-    `selection_corrected`, the `naive` rule's value, `n` and `flags`.
+    model in `predicted`. The columns are the groups, `model`, `estimate`, `standard_error`,
+    `lower`, `upper`, the `difference` from the best or from `reference` with its `_standard_error`,
+    `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, `beats_naive`, `method`, the
+    winner's `selection_corrected`, the `naive` rule's value, `n` and `flags`.
 
     `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
     test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
     means over queries or series. Where 0 is best, `difference` is between distances from 0.
+    `missing="drop"` leaves a case out for every model if any lacks it.
 
     >>> df = pl.DataFrame({"y": [1, 0] * 30, "a": [1, 0] * 30, "b": [1, 0] * 20 + [0, 1] * 10})
     >>> board = df.eval.compare("y", ["a", "b"], metric="accuracy")
     >>> board.select("model", "tied_with_best", "beats_naive", "method").rows()
     [('a', True, True, 'mcnemar'), ('b', False, False, 'mcnemar')]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
     need_choice("method", method, ["auto", "influence", "bootstrap"])
     groups = list(source.keys)
     if is_wide(predicted):
@@ -94,65 +228,54 @@ def compare(
     long = None if model is None or is_wide(predicted) else source.add_key(model, "model")
     if long:
         long.need_plain("model")
-    chosen = choose_one(source, actual, predicted, metric, task, options)
-    scales = "order_by" in chosen.definition.own and "scale" not in chosen.options
-    if order_by is not None and scales:
-        chosen = replace(chosen, options={"order_by": order_by, **chosen.options})
-    folds = [source.add_key(each, "fold") for each in source.expand(fold, "fold")]
-    units = Per.of(source, per, per_weight)
-    plan = units.applied(make_plan(source, actual, predicted, [chosen], pools=model is None))
-    replace(plan, keys=groups, model_column="model").reserve(list(RESULT))
-    setup = InferenceSetup.of(source, plan, cluster, weight_kind, resamples, seed)
-    method_of(setup.sampled[0][0], method, clustered=True)
-    order = None if order_by is None else source.take(order_by, "order_by")
-    if folds and method != "auto":
-        raise InputError("With fold, the test is one over the folds. Leave method out.")
-    row_ids = source.ids(str(id) if id is ID else id)
-    ids = units.keys or row_ids
-    case: Sequence[Column | None] = units.keys or (
-        [*ids, order] if ids or not order else [setup.cluster, order]
+    chosen = choose_ranking(source, actual, predicted, metric, task, options)
+    study = Study.of(
+        source,
+        actual,
+        predicted,
+        [chosen],
+        design,
+        draws_of(resamples, seed),
+        id="id" if id is None else id,
+        pools_models=model is None,
     )
-    if long and not any(case):
-        raise InputError(
-            'compare pairs the models case by case, and there is no column "id". Name the column '
-            f"that tells the cases apart with id=..., from {listing(source.schema)}."
-        )
-    # Beside folds the time only names a case, and within a series it only orders the metric's rows.
-    in_time = order and not folds and not (units.keys and scales and order not in units.keys)
-    _need_horizon(horizon, order, bool(in_time))
-    if in_time:
-        setup = replace(setup, cluster=setup.cluster or order, order=order)
-    design = Design(setup, need_level(level), method, folds, ids, horizon)
-    keys = [c for c in dict.fromkeys(case) if c and c not in folds] or folds
+    method_of(study.sampled[0][0], method, study.design)
+    replace(study.plan, keys=groups, model_column="model").reserve(list(RESULT))
     schema = {key.name: key.dtype for key in groups}
     schema |= {"model": long.dtype if long else pl.String(), **RESULT}
 
+    units, folds, ids = study.design.per.keys, study.design.folds, study.design.ids
+    order = None if design.order_by is None else source.take(design.order_by, "order_by")
+    # What names a row, and what names a case: with `per`, that is a unit.
+    of_row = [*ids, order] if ids or not order or units else [study.design.cluster, order]
+    row_keys = [c for c in dict.fromkeys(of_row) if c and c not in source.keys]
+    if long and not (units or any(of_row)):
+        raise InputError(
+            'compare pairs the models case by case, and there is no column "id". Name the column '
+            f"that tells the cases apart with {option('id')}, from {listing(source.schema)}."
+        )
+    case = units or row_keys or folds or [c for c in of_row if c]
+
     def work(rows: pl.DataFrame) -> pl.DataFrame:
-        slots = [key.slot for key in groups]
+        notes: list[Findings] = []
         if long and count_groups(rows, [long.slot]) > MOST_MODELS:
-            counts = aggregate(rows.lazy(), slots, [long.raw.n_unique().alias("models")])
-            need_few_models(counts.select(pl.max("models")).collect().item())
-        if units.keys and not chosen.definition.ranks_list:
-            within = [c for c in dict.fromkeys([*row_ids, order]) if c and c not in source.keys]
-            need_same_rows(plan, rows, groups, long, [*folds, *units.keys], within)
-        advice = None
-        if row_ids and not (long or cluster is not None or units.keys):
-            advice = repeated_ids(
-                rows, row_ids, [*groups, *folds, order], chosen.name, id is not ID
+            counts = aggregate(
+                rows.lazy(), [k.slot for k in groups], [long.raw.n_unique().alias("n")]
             )
+            need_few_models(counts.select(pl.max("n")).collect().item())
+        # Each model may rank other items of a list.
+        if not (units and chosen.definition.ranks_list):
+            rows, notes = without_dropped_cases(study, rows, groups, long, row_keys)
+            if units:
+                need_same_rows(study.plan, rows, groups, long, [*folds, *units], row_keys)
+        if ids and not (long or design.cluster is not None or units):
+            notes += repeated_ids(rows, ids, [*groups, *folds, order], chosen.name, id is not None)
+        if metric is None and options.get("cutoff") is not None and "cutoff" not in chosen.options:
+            unused = flag_check("unused_cutoff", chosen.name, study.plan.models[0].predicted.name)
+            notes.append((Checks({"unused": unused}, {}), pl.DataFrame({"unused": [rows.height]})))
         with Progress("Comparing") as progress:
-            shown = replace(design, setup=setup.showing(progress))
-            return Boards(shown, rows, groups, long, keys, reference, advice).table(policy)
+            shown = study.showing(progress)
+            boards = Leaderboards(shown, rows, groups, level, method, long, case, reference)
+            return boards.table(policy, notes)
 
     return on_rows(frame, source, work, schema)
-
-
-def _need_horizon(horizon: int, order: Column | None, in_time: bool) -> None:
-    if need_count("horizon", horizon) == 1 or in_time:
-        return
-    if order is None:
-        raise InputError("horizon is for forecasts in time order. Name the time in order_by.")
-    raise InputError(
-        "horizon is for a test over times, but fold or per makes this one a test over folds or "
-        "series. Leave out horizon, or else fold and per."
-    )

@@ -43,7 +43,7 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
 
 def ranked(board: pl.DataFrame, metric: MetricSpec) -> list[Any]:
     """The models by their mean over the groups, best first."""
-    merit = metric.definition.merit(pl.col("estimate")).mean()
+    merit = metric.definition.scale.merit(pl.col("estimate")).mean()
     means = board.group_by("model", maintain_order=True).agg(merit=merit)
     means = means.sort("merit", descending=True, nulls_last=True, maintain_order=True)
     return means["model"].to_list()

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-import scipy
 
 from polars_eval.analyses.segment_search import Segment
 from polars_eval.core.columns import Column
-from polars_eval.inference.bounds import critical
-from polars_eval.inference.contrasts import Contrasts
-from polars_eval.inference.designs import Design
-from polars_eval.inference.model_samples import ModelSample, Predictor
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import InferenceSetup
-from polars_eval.inference.units import Array, numbered
-from polars_eval.scoring.plan import reuse
+from polars_eval.inference.bounds import critical, deviate_of
+from polars_eval.inference.contrasts import Contrast, for_contrasts, mover
+from polars_eval.inference.estimates import estimate
+from polars_eval.inference.joint import ModelSample
+from polars_eval.inference.paired import paired
+from polars_eval.inference.sample import Sample
+from polars_eval.inference.study import Study
+from polars_eval.inference.units import Array
 
 _OUTSIDE = Column("segment", "outside", pl.Boolean(), pl.col("outside"))
 
@@ -29,82 +28,85 @@ _OUTSIDE = Column("segment", "outside", pl.Boolean(), pl.col("outside"))
 class Tested:
     #: How far it is toward the worse, as a normal deviate; 0 where that cannot be told.
     deviate: float = 0.0
-    #: The estimate, its bounds, and the rest's.
-    figures: Sequence[float] = (math.nan,) * 4
+    estimate: float = math.nan
+    standard_error: float = math.nan
+    lower: float = math.nan
+    upper: float = math.nan
+    #: The estimate on all other rows.
+    rest: float = math.nan
     flags: Sequence[str] = ()
 
     def differs_from(self, other: Tested) -> bool:
         """Unless both are measured, it is taken to."""
-        (low, _, top, _), (high, bottom, _, _) = sorted(map(tuple, [self.figures, other.figures]))
-        return not high - low <= math.hypot(top - low, high - bottom)
+        low, high = sorted([self, other], key=lambda each: each.estimate)
+        noise = mover(low.upper - low.estimate, high.estimate - high.lower)
+        return not high.estimate - low.estimate <= noise
 
 
 @dataclass(frozen=True, eq=False)
-class Half:
-    """Some rows that every model uses, under a plan without keys.
+class ConfirmationSet:
+    """Half of the rows that every model uses, under a plan without keys. The other is searched.
 
     With two models, the first is set against the second.
     """
 
-    setup: InferenceSetup
+    study: Study
     rows: pl.DataFrame
-    #: Their places in the whole frame.
-    places: Array
+    #: The index of each row in the whole frame.
+    indices: Array
 
     @property
     def is_paired(self) -> bool:
-        return len(self.setup.plan.models) == 2
+        return len(self.study.plan.models) == 2
 
     @cached_property
     def losses(self) -> Array:
         """What each row adds to the metric, or to the difference. Higher is worse."""
-        scored, total = Scored.of_rows(self.setup, self.rows), np.zeros(self.rows.height)
-        for model, (compiled,) in enumerate(self.setup.sampled):
-            samples, definition = scored.of_real_rows(compiled), compiled.definition
-            value = scored.of_model("value0", model)[0]
+        sample, total = Sample.of_rows(self.study, self.rows), np.zeros(self.rows.height)
+        scale = self.study.sampled[0][0].scale
+        for model, value in enumerate(sample.values()[0]):
             if math.isnan(value):
                 return total * 0
-            own = samples.influence(samples.each_row) * len(total)
-            if samples.each_row.frequency is not None:
-                own = own * samples.each_row.frequency
-            side = 1 if value >= definition.target or not self.is_paired else -1
-            own = own * {"higher": -1, "lower": 1, "zero": side}[definition.direction]
-            total += (own - self.is_paired * definition.merit(value)) * (-1 if model else 1)
+            influence = sample.influence(model)
+            own = influence.influence(influence.each_row) * len(total)
+            if influence.each_row.frequency is not None:
+                own = own * influence.each_row.frequency
+            if self.is_paired:
+                own = own * scale.worse_side(value) - scale.merit(value)
+            elif not scale.has_target:
+                own = own * scale.worse_side(value)
+            total += -own if model else own
         return np.nan_to_num(total)
 
-    def _against_rest(self, scored: Scored, level: float) -> Tested:
-        found = scored.estimates(0, 0, [level]).of_interval()
-        (value, rest), merit = found.value, self.setup.plan.metrics[0].definition.merit
-        deviate = Contrasts(scored, 0, 0).deviates(np.array([0]), np.array([1]))[0]
-        figures = value, *found.bounds[level][:, 0], rest
-        return Tested(
-            np.nan_to_num(deviate) * (merit(value) < merit(rest)), figures, found.flags_of(0)
-        )
+    def _against_rest(self, sample: Sample, level: float) -> Tested:
+        own = estimate(sample, levels=[level]).of_intervals()
+        against = Contrast(for_contrasts(sample), np.array([0]), np.array([1]))
+        deviate = np.nan_to_num(against.deviates[0]) * (against.worsening[0] > 0)
+        (value, rest), (lower, upper) = own["estimate"], own.ends[level][:, 0]
+        return Tested(deviate, value, own["standard_error"][0], lower, upper, rest, own.flags(0))
 
-    def _against_model(self, scored: Scored, level: float) -> Tested:
-        models = [Predictor(scored, model, level, "auto") for model in (0, 1)]
-        definition = self.setup.plan.metrics[0].definition
-        gains = definition.merit(models[0].values) - definition.merit(models[1].values)
-        design, both = (
-            Design(scored.setup, level, for_gates=True),
-            [ModelSample(m, [0]) for m in models],
-        )
-        if math.isnan(gains[0]) or (paired := design.paired(both)) is None:
+    def _against_model(self, sample: Sample, level: float) -> Tested:
+        values, scale = sample.values(), self.study.sampled[0][0].scale
+        models = [ModelSample(sample, model, 0) for model in (0, 1)]
+        if np.isnan(values[0]).any() or (tests := paired(models, resamples_small=False)) is None:
             return Tested()
-        rest = np.append(gains, math.nan)[1] * (1 if definition.direction == "higher" else -1)
-        deviate = -scipy.special.ndtri(max(paired.p_values[0, 1] / 2, 1e-300))
-        figures = paired.differences[0, 1], *paired.bounds(1, 1 - level)[:, 0], rest
-        return Tested(deviate * (gains[0] < 0), figures, models[0].estimates.flags_of(0))
+        deviate = deviate_of(tests.p_values[0, 1]) * (scale.worsening(*values[0, ::-1]) > 0)
+        lower, upper = tests.bounds(1, 1 - level)[:, 0]
+        rest = scale.difference(*values[1]) if len(values) > 1 else math.nan
+        flags = estimate(sample, levels=[level]).flags(0)
+        difference, error = tests.differences[0, 1], tests.standard_errors[0, 1]
+        return Tested(deviate, difference, error, lower, upper, rest, flags)
 
     def _measured(self, inside: Array, level: float) -> Tested:
         if not inside.any() or (inside.all() and not self.is_paired):
             return Tested()
-        setup = replace(self.setup, plan=reuse(replace(self.setup.plan, keys=(_OUTSIDE,))))
-        scored = Scored.of_rows(setup, self.rows.with_columns(outside=~inside))
-        return (self._against_model if self.is_paired else self._against_rest)(scored, level)
+        sample = Sample.of_rows(
+            self.study.keyed_by(_OUTSIDE), self.rows.with_columns(outside=~inside)
+        )
+        return (self._against_model if self.is_paired else self._against_rest)(sample, level)
 
     def tested(self, segment: Segment, level: float) -> Tested:
-        inside = segment.holds(self.places)
+        inside = segment.holds(self.indices)
         # Most proposals are noise, and this spares them the exact test.
         noise = self.losses.std() * math.sqrt(inside.sum() * (1 - inside.mean()))
         is_likely = segment.sign * self.losses[inside].sum() >= noise
@@ -115,7 +117,7 @@ class Half:
     ) -> tuple[Segment, Tested]:
         """Its parent, if what that adds is as bad, and the parent's deviate is at least `least`."""
         for parent in child.parents:
-            added = parent.holds(self.places) & ~child.holds(self.places)
+            added = parent.holds(self.indices) & ~child.holds(self.indices)
             beside = self._measured(added, level)
             is_as_bad = not added.any() or (beside.deviate > 0 and not found.differs_from(beside))
             if is_as_bad and (wider := self.tested(parent, level)).deviate >= least:
@@ -124,16 +126,15 @@ class Half:
 
     def _own_deviates(self, segments: Sequence[Segment]) -> Array:
         """Each one's excess beside the others, by least squares with robust standard errors."""
-        columns = [each.holds(self.places) for each in segments]
+        columns = [each.holds(self.indices) for each in segments]
         columns += [] if self.is_paired else [np.ones(self.rows.height, bool)]
-        design = np.array(columns, float)
-        inverse = np.linalg.pinv(design @ design.T)
-        excesses = inverse @ (design @ self.losses)
-        design *= self.losses - excesses @ design
-        if cluster := self.setup.cluster:
-            clusters = numbered(self.rows, [cluster.slot])
-            design = np.array([np.bincount(clusters, each) for each in design])
-        errors = np.sqrt(np.diag(inverse @ (design @ design.T) @ inverse).clip(1e-300))
+        members = np.array(columns, float)
+        inverse = np.linalg.pinv(members @ members.T)
+        excesses = inverse @ (members @ self.losses)
+        members *= self.losses - excesses @ members
+        sampling = self.study.design.sampling(self.rows)
+        influence = inverse @ np.array([sampling.cells.gather(each) for each in members])
+        errors = np.sqrt(sampling.covariance(influence).variances().clip(1e-300))
         return np.asarray((excesses / errors)[: len(segments)] * [each.sign for each in segments])
 
     def distinct(self, segments: Sequence[Segment], alpha: float) -> list[Segment]:

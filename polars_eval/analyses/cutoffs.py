@@ -29,7 +29,7 @@ from polars_eval.metrics.formulas.compile import of_counts
 from polars_eval.metrics.formulas.counts import CELLS
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.metrics.statistics.table import aggregate, attach
-from polars_eval.scoring.guards import Policy, own_check
+from polars_eval.scoring.guards import Policy, flag_check
 from polars_eval.scoring.plan import MODEL_COLUMN, Model, Plan
 from polars_eval.scoring.score import reported
 
@@ -108,7 +108,7 @@ class _Search:
         points = path.points(groups).filter(path.is_real).with_columns(**values)
         met = [pl.col(f"value{i}").is_between(low, high) for i, low, high in self.limits]
         points = points.filter(pl.col("value0").is_not_null(), *met)
-        merit = path.metrics[0].definition.merit(pl.col("value0"))
+        merit = path.metrics[0].definition.scale.merit(pl.col("value0"))
         top = merit.max().over(keys) if keys else merit.max()
         points = points.filter(merit >= top - _EQUAL * top.abs().clip(self._scale))
         cells = {cell: getattr(path.counts, cell) for cell in CELLS}
@@ -263,7 +263,7 @@ def best_cutoff(
     for flag, (fired, cause, fix) in found.items():
         table = table.with_columns(pl.when(fired).then(0.0).alias(flag))
         subject = "held_out" if flag == "undefined_fold" else "best_cutoff"
-        check = own_check(subject, flag, "predicted", column, cause, fix)
+        check = flag_check(flag, subject, column, message=cause, fix=fix)
         checks = checks.adding(flag, replace(check, column_of=names_of_models))
 
     values = [pl.col(f"value{i}").alias(name) for i, name in enumerate(names)]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy
 
-from polars_eval.inference.bounds import critical
-from polars_eval.inference.contrasts import p_values_of
+from polars_eval.inference.bounds import critical, deviate_of, p_value_of
+from polars_eval.inference.contrasts import difference_error
+from polars_eval.inference.multiplicity import adjust
 from polars_eval.inference.units import Array
 
 
@@ -23,16 +23,20 @@ class Period:
     share: Array
     share_error: Array
     value: Array
-    error: Array
+    standard_error: Array
     #: The number of things sampled.
     units: Array
 
     @cached_property
     def variance(self) -> Array:
         """A small segment that looks steady by luck is taken to vary as the others do."""
-        known = np.isfinite(self.error)
-        usual = (self.error**2 * self.units * self.share)[known].sum() / self.share[known].sum()
-        return np.where(np.isnan(self.value), np.nan, np.fmax(self.error**2, usual / self.units))
+        known = np.isfinite(self.standard_error)
+        usual = (self.standard_error**2 * self.units * self.share)[known].sum() / self.share[
+            known
+        ].sum()
+        return np.where(
+            np.isnan(self.value), np.nan, np.fmax(self.standard_error**2, usual / self.units)
+        )
 
 
 def _of_others(values: Array, variances: Array, shares: Array) -> tuple[Array, Array]:
@@ -46,13 +50,12 @@ def _of_others(values: Array, variances: Array, shares: Array) -> tuple[Array, A
 def _deviates(amounts: Array, variances: Array, units: Array) -> Array:
     """From Student's t, the normal deviates that are as rare."""
     ratios = np.where(amounts == 0, 0, amounts / np.sqrt(variances))
-    tails = scipy.special.stdtr(units - 1, -np.abs(ratios))
-    return np.asarray(-scipy.special.ndtri(tails.clip(1e-300)) * np.sign(ratios))
+    return np.asarray(deviate_of(p_value_of(ratios, units - 1)) * np.sign(ratios))
 
 
 @dataclass(frozen=True)
 class Decomposition:
-    """That of one feature."""
+    """The change, split by the segments of one feature."""
 
     before: Period
     now: Period
@@ -91,12 +94,18 @@ class Decomposition:
             else 0.0
         )
 
+    @cached_property
+    def _moves(self) -> tuple[Array, Array]:
+        """How far each segment's value moved, and the variance of that."""
+        now, before = self.now, self.before
+        error = difference_error(
+            np.sqrt(now.variance), now.units, np.sqrt(before.variance), before.units
+        )
+        return now.value - before.value, error**2
+
     def lies_between(self, alpha: float) -> bool:
         """Whether the segments moved, on average, clearly less than half as far as the whole."""
-        moved, variance = (
-            self.now.value - self.before.value,
-            self.now.variance + self.before.variance,
-        )
+        moved, variance = self._moves
         shares = np.where(np.isnan(moved + variance), 0, self.shares)
         mean = np.nansum(shares * moved) / shares.sum()
         error = np.sqrt(np.nansum(shares**2 * variance)) / shares.sum()
@@ -105,10 +114,7 @@ class Decomposition:
 
     def _within_deviates(self) -> Array:
         """A segment must have moved, and by more than the others did."""
-        moved, variance = (
-            self.now.value - self.before.value,
-            self.now.variance + self.before.variance,
-        )
+        moved, variance = self._moves
         moved = np.where(np.isclose(self.now.value, self.before.value, 1e-12, 0), 0, moved)
         others, their_variance = _of_others(moved, variance, self.shares)
         units = np.minimum(self.now.units, self.before.units)
@@ -145,7 +151,7 @@ class Causes:
     kind: Array
     #: The share of the change that the segment accounts for in that way.
     part: Array
-    #: The places of the segments, likeliest cause first.
+    #: The indices of the segments, likeliest cause first.
     order: Array
 
     @classmethod
@@ -153,7 +159,7 @@ class Causes:
     def of(cls, features: Sequence[Decomposition], alpha: float) -> Causes:
         deviates = np.hstack([each.deviates for each in features])
         parts = np.hstack([np.array([each.mix, each.within]) / each.change for each in features])
-        adjusted = np.minimum(p_values_of(deviates) * (~np.isnan(deviates)).sum(), 1)
+        adjusted = adjust(p_value_of(deviates), "bonferroni")
         holds, parts = adjusted <= alpha, np.nan_to_num(parts).clip(-1, 1)
         # A shift that is measured precisely may yet be too small to matter.
         merits = np.nan_to_num(deviates, nan=1e-9) * parts

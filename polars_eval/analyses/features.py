@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.drift import is_ordered
+from polars_eval.core.bins import is_ordered, round_deciles
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns
 from polars_eval.inference.units import Array
 from polars_eval.metrics.formulas.compile import Check
-from polars_eval.scoring.guards import own_check
+from polars_eval.scoring.guards import flag_check
 
 #: Categories past this many are pooled, and numbers with more values than that go in deciles.
 MOST_CATEGORIES, _MOST_VALUES = 120, 24
@@ -78,7 +78,7 @@ class Feature:
     def runs(self) -> list[Run]:
         """Those that a condition can name."""
         count = len(self.values)
-        singles = [(place, place) for place in range(self.bins)]
+        singles = [(index, index) for index in range(self.bins)]
         longer = [(i, j) for i in range(count) for j in range(i + 1, count)]
         return [*singles, *longer] if self.is_ordered else singles
 
@@ -112,27 +112,9 @@ class Feature:
         return f"{self.name} NOT IN ({', '.join(literal(each) for (each,) in common)})"
 
 
-def _deciles(values: pl.Series) -> pl.Series:
-    """After the least value. They are as round as keeps them near their places."""
-    ordered = values.drop_nulls().sort()
-    nan = ordered.filter(ordered.is_nan()).head(1) if values.dtype.is_float() else ordered.clear()
-    ordered = ordered.drop_nans()
-    edges = ordered.gather(np.arange(1, 10) * len(ordered) // 10)
-    # A value as common as a bin, such as 0, must not hide those just above it.
-    after = ordered.search_sorted(edges.filter(edges.is_duplicated()), "right")
-    edges = pl.concat([edges, ordered.gather(after.clip(0, len(ordered) - 1))]).unique().sort()
-    for digits in range(2, 8) if values.dtype.is_float() else ():
-        rounded = edges.round_sig_figs(digits)
-        moved = ordered.search_sorted(rounded).cast(int) - ordered.search_sorted(edges).cast(int)
-        if (moved.abs() <= len(ordered) / 50).all():
-            edges = rounded
-            break
-    return pl.concat([ordered.head(1), edges.filter(edges > ordered[0]), nan]).unique().sort()
-
-
 def _of_ranges(name: str, values: pl.Series, distinct: pl.Series) -> Feature:
     is_few, dtype = len(distinct) <= _MOST_VALUES, values.dtype
-    edges = _literals(distinct.sort() if is_few else _deciles(values))
+    edges = _literals(distinct.sort() if is_few else round_deciles(values))
     # SQL has no literal with a time zone, so such times are compared in UTC.
     read = "CAST({} AS TIMESTAMP)" if getattr(dtype, "time_zone", None) else "{}"
     # Coded by their own conditions, the bins hold exactly the rows that a filter gives.
@@ -179,9 +161,7 @@ def binned(column: Column, values: pl.Series) -> Feature | None:
 
 
 def id_check(metric: str, column: Column) -> Check:
-    cause = "has a value of its own in most of {rows}, as an id does, and was skipped"
-    fix = "Leave it out of features."
-    return own_check(metric, "id_feature", "features", column.name, cause, fix, advice=True)
+    return flag_check("id_feature", metric, column.name)
 
 
 def take_features(source: Source, features: Columns) -> list[Column]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from polars_eval.analyses.interval import intervals
+from polars_eval.analyses.interval import own_intervals
 from polars_eval.core.columns import Column
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.source import Source, as_list, need_free_names, on_rows
 from polars_eval.core.types import (
@@ -21,24 +20,27 @@ from polars_eval.core.types import (
     IntoColumn,
     Predictions,
     Task,
-    WeightKind,
 )
-from polars_eval.inference.contrasts import Contrasts, need_interval, p_values_of
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import InferenceSetup, need_level
-from polars_eval.inference.units import Array, numbered, places_of
+from polars_eval.inference.contrasts import contrast, for_contrasts
+from polars_eval.inference.estimates import Estimates, need_interval
+from polars_eval.inference.findings import flagged, stacked
+from polars_eval.inference.multiplicity import adjust, adjusted_alpha
+from polars_eval.inference.sample import MODEL, Sample
+from polars_eval.inference.study import Study, need_level
+from polars_eval.inference.units import GROUP
 from polars_eval.metrics.catalog import Metrics, built_in, resolve
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.guards import Policy, flag_list
-from polars_eval.scoring.plan import make_plan
 
-_CONTRASTS = [
-    f"{name}{end}" for name in ("difference", "ratio") for end in ("", "_lower", "_upper")
+_FIGURES = [
+    *("estimate", "standard_error", "lower", "upper"),
+    *("difference", "difference_standard_error", "difference_lower", "difference_upper"),
+    *("ratio", "ratio_lower", "ratio_upper", "p_adjusted"),
 ]
 RESULT: dict[str, Any] = {
     "metric": pl.String,
-    **dict.fromkeys(["estimate", "lower", "upper", *_CONTRASTS, "p_adjusted"], pl.Float64),
+    **dict.fromkeys(_FIGURES, pl.Float64),
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
@@ -51,79 +53,73 @@ def _is_named(value: Any, given: Any) -> bool:
     return bool(value == given or str(value) == text)
 
 
-@dataclass(frozen=True)
-class _Gaps:
-    scored: Scored
-    by: Sequence[Column]
-    across: Sequence[Column]
-    level: float
-
-    @property
-    def _groups(self) -> pl.DataFrame:
-        return self.scored.table.gather_every(len(self.scored.setup.plan.models))
-
-    @property
-    def _sizes(self) -> Array:
-        counts_cases = self.scored.setup.weight_kind == "frequency"
-        return self.scored.noise(0, 0).units if counts_cases else self._groups["n"].to_numpy()
-
-    def _named(self, reference: Any) -> Array:
-        """Whether each group is the one that the user named."""
-        names = [column.name for column in self.across]
-        given = (
-            [*map(reference.get, names)] if isinstance(reference, Mapping) else as_list(reference)
+def _named(groups: pl.DataFrame, across: Sequence[Column], reference: Any) -> pl.Series:
+    """Whether each group is the one that the user named."""
+    names = [column.name for column in across]
+    given = [*map(reference.get, names)] if isinstance(reference, Mapping) else as_list(reference)
+    rows = groups.select(column.slot for column in across).rows()
+    found = [len(row) == len(given) and all(map(_is_named, row, given)) for row in rows]
+    if rows and not any(found):
+        known = dict.fromkeys(row if len(row) > 1 else row[0] for row in rows)
+        raise InputError(
+            f"reference is {quote(reference)}, which is no group of {listing(names)}. "
+            f"Choose from {listing(known)}."
         )
-        groups = self._groups.select(column.slot for column in self.across).rows()
-        found = np.array(
-            [len(row) == len(given) and all(map(_is_named, row, given)) for row in groups], bool
+    return pl.Series(found, dtype=pl.Boolean)
+
+
+def _references(
+    estimates: Estimates, by: Sequence[str], across: Sequence[Column], reference: Any
+) -> pl.DataFrame:
+    """For each estimate: whether it `is_reference`, and how many `others` are set against one."""
+    groups = estimates.table.filter(pl.col(MODEL) == 0)
+    if reference is None:
+        merit = groups["units" if estimates.sample.study.design.weight_kind == "frequency" else "n"]
+    else:
+        merit = _named(groups, across, reference)
+    is_first = pl.int_range(pl.len()) == pl.col("merit").cast(pl.Float64).arg_max()
+    if reference is not None:
+        is_first &= pl.col("merit")
+    columns = {"is_reference": is_first.fill_null(False), "others": pl.len().cast(pl.Int64) - 1}
+    found = groups.with_columns(merit=merit).with_columns(
+        **{name: each.over(by) if by else each for name, each in columns.items()}
+    )
+    return found.select(*columns)[estimates.table[GROUP]]
+
+
+def _gaps(
+    sample: Sample,
+    by: Sequence[str],
+    across: Sequence[Column],
+    reference: Any,
+    level: float,
+    policy: Policy,
+) -> pl.DataFrame:
+    own = own_intervals(sample, level)
+    sample, references = own[0].sample, _references(own[0], by, across, reference)
+    tables, findings = flagged(own, level)
+    policy.report(*findings)
+    tests = references["others"].to_numpy().clip(1) * len(sample.study.plan.every_metric)
+    for metric, table in enumerate(tables):
+        against = contrast(for_contrasts(sample, metric), pl.lit(references["is_reference"]), by)
+        alpha = adjusted_alpha(1 - level, tests[against.first])
+        differences, ratios = against.difference_bounds(alpha), against.ratio_bounds(alpha)
+        tables[metric] = against.beside(
+            table,
+            difference=against.difference,
+            difference_standard_error=against.standard_error,
+            difference_lower=differences[0],
+            difference_upper=differences[1],
+            ratio=against.ratio,
+            ratio_lower=ratios[0],
+            ratio_upper=ratios[1],
+            p_adjusted=adjust(against.p_values, "bonferroni", tests[against.first]),
         )
-        if groups and not found.any():
-            known = dict.fromkeys(row if len(row) > 1 else row[0] for row in groups)
-            raise InputError(
-                f"reference is {quote(reference)}, which is no group of {listing(names)}. "
-                f"Choose from {listing(known)}."
-            )
-        return found
-
-    def _pairs(self, reference: Any) -> tuple[Array, Array]:
-        """For each group: its reference, or -1 if that is absent, and how many others share it."""
-        boards = numbered(self._groups, [key.slot for key in self.by])
-        merit = self._sizes if reference is None else self._named(reference)
-        places, others = np.arange(len(boards)), np.zeros(len(boards), int)
-        against = np.full(len(boards), -1)
-        for own in places_of(boards, int(boards.max(initial=-1)) + 1):
-            if len(places[own]) and (reference is None or merit[own].any()):
-                against[own], others[own] = places[own][merit[own].argmax()], len(places[own]) - 1
-        return against, others
-
-    @np.errstate(all="ignore")
-    def _of_metric(self, contrasts: Contrasts, against: Array, others: Array) -> Array:
-        """A row for each of `_CONTRASTS`, and one for `p_adjusted`."""
-        own, value = np.arange(len(against)), contrasts.estimates.value
-        tests = np.maximum(others, 1) * len(self.scored.setup.plan.every_metric)
-        alpha, difference = (1 - self.level) / tests, value - value[against]
-        ratio = np.where((value >= 0) & (value[against] > 0), value / value[against], np.nan)
-        tested = [
-            *(difference, *contrasts.difference(own, against, alpha)),
-            *(ratio, *contrasts.ratio(own, against, alpha)),
-            np.minimum(p_values_of(contrasts.deviates(own, against)) * tests, 1),
-        ]
-        itself = [*[difference] * 3, *[ratio] * 3, 1 + difference]
-        return np.where(against < 0, np.nan, np.where(own == against, itself, tested))
-
-    def table(self, reference: Any, policy: Policy) -> pl.DataFrame:
-        plan, pairs = self.scored.setup.plan, self._pairs(reference)
-        found = intervals(self.scored, self.level, "auto", policy)
-        places = np.ndindex(len(plan.models), len(plan.metrics))
-        every = [self._of_metric(Contrasts(self.scored, *each), *pairs) for each in places]
-        figures = np.stack(every, 2).reshape(len(_CONTRASTS) + 1, -1)
-        columns = map(pl.Series, [*_CONTRASTS, "p_adjusted"], figures)
-        found = found.with_columns(column.fill_nan(None) for column in columns)
-        is_alone = pl.col("estimate").is_not_null() & pl.col("difference").is_null()
-        has_no_ratio = (pl.col("estimate") == pl.col("difference")) & pl.col("ratio").is_null()
-        more = flag_list({"no_reference": is_alone, "zero_denominator": has_no_ratio})
-        found = found.with_columns(flags=pl.concat_list("flags", more))
-        return found.select(*plan.named_groups(), *RESULT)
+    is_alone = pl.col("estimate").is_not_null() & pl.col("difference").is_null()
+    has_no_ratio = (pl.col("estimate") == pl.col("difference")) & pl.col("ratio").is_null()
+    more = flag_list({"no_reference": is_alone, "zero_denominator": has_no_ratio})
+    found = stacked(tables).with_columns(flags=pl.concat_list("flags", more))
+    return found.select(*sample.study.named_groups(), *RESULT)
 
 
 def _default_metrics(first: MetricSpec, options: dict[str, Any]) -> list[MetricSpec]:
@@ -141,9 +137,8 @@ def gaps(
     metrics: Metrics | None = None,
     reference: Any = None,
     by: Columns | None = None,
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
-    cluster: IntoColumn | None = None,
-    weight_kind: WeightKind = "case",
     task: Task | None = None,
     guard: Guard = "warn",
     allow: Flags | None = None,
@@ -151,10 +146,10 @@ def gaps(
 ) -> Frame:
     """Each group of the columns `across` against the `reference` group, by default the largest.
 
-    It gives the groups, `metric`, `estimate`, `lower`, `upper`, the `difference` and the `ratio`,
-    each with `_lower` and `_upper`, `p_adjusted`, `n` and `flags`. The bounds of differences and
-    ratios hold for all groups and metrics at once. `reference` is a value, or one for each column.
-    For decisions, the default metrics are `selection_rate`, `sensitivity` and
+    It gives the groups, `metric`, the `estimate` and the `difference` with their standard errors
+    and bounds, the `ratio` with its bounds, `p_adjusted`, `n` and `flags`. The bounds of
+    differences and ratios hold for all groups and metrics at once. `reference` is a value, or one
+    for each column. For decisions, the default metrics are `selection_rate`, `sensitivity` and
     `false_positive_rate`.
 
     >>> df = pl.DataFrame({"sex": ["f"] * 100 + ["m"] * 200, "y": [1, 0] * 150})
@@ -164,7 +159,7 @@ def gaps(
     [('f', 0.4, 0.59), ('m', 1.0, 1.0)]
     """
     policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
-    keys = list(source.keys)
+    keys = [key.slot for key in source.keys]
     groups = [source.add_key(each, "across") for each in source.expand(across, "across")]
     if not groups:
         raise InputError("across is empty. Name the column whose groups are to be compared.")
@@ -173,14 +168,12 @@ def gaps(
         chosen = _default_metrics(first, options)
     else:
         chosen = resolve(metrics, options)
-    plan = make_plan(source, actual, predicted, chosen)
     need_free_names(groups, RESULT, "across")
-    plan.reserve(list(RESULT))
-    setup = InferenceSetup.of(source, plan, cluster, weight_kind)
-    for compiled in plan.compiled[0]:
+    study = Study.of(source, actual, predicted, chosen, design)
+    for compiled in study.sampled[0]:
         need_interval(compiled, "gaps")
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
-        return _Gaps(Scored.of_rows(setup, rows), keys, groups, level).table(reference, policy)
+        return _gaps(Sample.of_rows(study, rows), keys, groups, reference, level, policy)
 
-    return on_rows(frame, source, work, {**setup.group_types, **RESULT})
+    return on_rows(frame, source, work, study.schema(RESULT))

@@ -9,18 +9,20 @@ import polars as pl
 
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, quote
-from polars_eval.inference.derivatives import GROUP
-from polars_eval.inference.units import partition
-from polars_eval.metrics.formulas.compile import Check
-from polars_eval.scoring.guards import own_check
+from polars_eval.core.wording import option
+from polars_eval.inference.findings import Findings
+from polars_eval.inference.study import Study
+from polars_eval.inference.units import GROUP, partition
+from polars_eval.metrics.statistics.table import aggregate, attach
+from polars_eval.scoring.guards import Checks, flag_check
 from polars_eval.scoring.plan import Plan
 
 #: What names a case in a wide frame.
-PLACE = Column("place", "place", pl.UInt32(), pl.col("place"))
+POSITION = Column("position", "position", pl.UInt32(), pl.col("position"))
 
 
 def in_case_order(rows: pl.DataFrame, groups: int, case: Sequence[Column]) -> pl.DataFrame:
-    """With each `GROUP` together, and in the order of the cases."""
+    """The rows, with each `GROUP` together, and in the order of the cases."""
     starts = pl.col(GROUP).ne_missing(pl.col(GROUP).shift())
     if not any(column.dtype.is_nested() for column in case):
         in_order = (starts.sum() == groups) & (starts | _rises(case)).all(ignore_nulls=False)
@@ -37,7 +39,7 @@ def _rises(keys: Sequence[Column]) -> pl.Expr:
 
 
 def _need_unique(model: Any, keys: pl.DataFrame, names: str) -> None:
-    """For keys in order."""
+    """The keys are in order."""
     same = keys[1:].to_struct().eq_missing(keys[:-1].to_struct())
     if repeats := same.sum():
         raise InputError(
@@ -52,32 +54,77 @@ def repeated_ids(
     beside: Sequence[Column | None],
     metric: str,
     refuse: bool,
-) -> Check | None:
-    """For a wide frame, whose every row counts as a case of its own."""
+) -> list[Findings]:
+    """Advice for a wide frame, whose every row counts as a case of its own."""
     named = rows.drop_nulls([column.slot for column in ids])
     slots = list(dict.fromkeys(column.slot for column in [*ids, *beside] if column))
     if not (repeats := named.height - named[slots].n_unique()):
-        return None
+        return []
     cause = f"has {counted(repeats, 'duplicate id')}, and each would count as a new case"
-    fix = (
-        "Drop the duplicates; or name what tells them apart in id, fold, order_by or by; or if "
-        "they belong together, give the id as cluster."
-    )
     name = ", ".join(column.name for column in ids)
+    check = flag_check("repeated_ids", metric, name, message=cause)
     if refuse:
-        raise InputError(f"Column {quote(name)} {cause}. {fix}")
-    return own_check(metric, "repeated_ids", "id", name, cause, fix, advice=True)
+        raise InputError(f"Column {quote(name)} {cause}. {check.fix}")
+    return [(Checks({"repeats": check}, {}), pl.DataFrame({"repeats": [repeats]}))]
+
+
+def without_dropped_cases(
+    study: Study,
+    rows: pl.DataFrame,
+    by: Sequence[Column],
+    model: Column | None,
+    ids: Sequence[Column],
+) -> tuple[pl.DataFrame, list[Findings]]:
+    """Under `missing="drop"`, the cases that every model has, and a note of any others.
+
+    A model that has no case at all is left to its own flag.
+    """
+    plan, design = study.plan, study.design
+    if plan.metrics[0].options.get("missing") != "drop":
+        return rows, []
+    uses = [pl.lit(True) if c.inputs.used is None else c.inputs.used for (c,) in plan.compiled]
+    board = [column.slot for column in (*by, *design.folds)]
+    case = [*board, *(column.slot for column in (*design.per.keys, *ids))]
+
+    def in_board(value: pl.Expr) -> pl.Expr:
+        return value.over(board) if board else value
+
+    if model is None:
+        lacking = pl.any_horizontal(~used & in_board(used.any()) for used in uses)
+        is_dropped = lacking & pl.any_horizontal(uses)
+    else:
+        if design.per.keys and not ids:
+            position = pl.int_range(pl.len()).over(*case, model.slot)
+            rows, case = rows.with_columns(position.alias(POSITION.slot)), [*case, POSITION.slot]
+        users = pl.when(uses[0]).then(model.raw).count().over(case or pl.lit(0))
+        is_dropped = (users > 0) & (users < in_board(model.raw.filter(uses[0]).n_unique()))
+    marks = rows.select(is_dropped).to_series()
+    dropped, kept = rows.filter(marks), rows.filter(~marks)
+    rows = rows.drop(POSITION.slot, strict=False)
+    # Models with no case in common were named wrongly, which pairing will say.
+    if dropped.is_empty() or kept.is_empty():
+        return rows, []
+    keys = {column.slot: column.name for column in by}
+    cases = dropped if model is None else dropped.unique(case)
+    counts = aggregate(cases.lazy(), list(keys), [pl.len().alias("dropped")])
+    every = rows.lazy().select(list(keys)).unique().sort(list(keys)) if keys else None
+    counts = counts if every is None else attach(every, counts, list(keys))
+    names = ", ".join(dict.fromkeys(each.predicted.name for each in plan.models[:3]))
+    check = flag_check(
+        "dropped_cases", plan.metrics[0].name, names + ", ..." * (len(plan.models) > 3)
+    )
+    return kept.select(rows.columns), [(Checks({"dropped": check}, keys), counts.collect())]
 
 
 def need_paired(
     models: Mapping[Any, pl.DataFrame], keys: Sequence[Column], shared: Sequence[Column]
 ) -> None:
-    """For rows in the order of `keys`. The `shared` columns must agree."""
+    """Refuses models on other cases, or that differ in a `shared` column. Rows are in key order."""
     if len(models) < 2:
         return
     slots, names = (
         [key.slot for key in keys],
-        listing(k.name for k in keys if k != PLACE) or "position",
+        listing(k.name for k in keys if k != POSITION) or "position",
     )
     (first, lead), *others = models.items()
     ids = lead[slots]
@@ -90,8 +137,9 @@ def need_paired(
                 f"The models were scored on different rows: by {names}, {quote(model)} lacks "
                 f"{counted(lacks, 'row')} of {quote(first)}, and has "
                 f"{rows.height - ids.height + lacks:,} that it lacks. A paired test needs the same "
-                "rows: drop a case for every model if any lacks it. (Runs of a search are joined "
-                'side by side instead, with missing="unranked".)'
+                f"rows: pass {option('missing', 'drop')} to leave out a case for every model if "
+                "any lacks it. (Runs of a search are joined side by side instead, with "
+                f"{option('missing', 'unranked')}.)"
             )
         for column in shared:
             if not rows[column.slot].equals(lead[column.slot]):
@@ -111,15 +159,15 @@ def need_same_rows(
     units: Sequence[Column],
     ids: Sequence[Column],
 ) -> None:
-    """For means over units. Without `ids`, the rows of a unit are paired in their order."""
+    """Refuses units whose rows differ among the models. Without `ids`, rows pair by order."""
     inputs = [compiled.inputs for (compiled,) in plan.compiled]
     if model is None and not inputs[0].drops:
         return
-    case = [*units, *ids] if model and ids else [*units, PLACE]
-    places = pl.int_range(pl.len()).over(
+    case = [*units, *ids] if model and ids else [*units, POSITION]
+    positions = pl.int_range(pl.len()).over(
         list(dict.fromkeys([*plan.slots, *(unit.slot for unit in units)]))
     )
-    rows = rows.with_columns(places.alias(PLACE.slot)).sort(column.slot for column in case)
+    rows = rows.with_columns(positions.alias(POSITION.slot)).sort(column.slot for column in case)
     actual = inputs[0].columns.get("actual")
     for board in partition(rows, [key.slot for key in by]):
         parts = partition(board, [model.slot]) if model else [board] * len(inputs)

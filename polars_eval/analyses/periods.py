@@ -12,8 +12,8 @@ from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, need_free_names
 from polars_eval.core.types import Columns
-from polars_eval.inference.derivatives import GROUP
-from polars_eval.inference.units import numbered
+from polars_eval.core.wording import either
+from polars_eval.inference.units import GROUP, numbered
 
 
 def _common_type(new: Column, old: Column) -> pl.DataType:
@@ -33,7 +33,7 @@ def _common_type(new: Column, old: Column) -> pl.DataType:
         return new.dtype
     raise InputError(
         f"Column {quote(new.name)} is {new.dtype} here and {old.dtype} in reference. "
-        "Cast both to one type."
+        + either("Cast both to one type.", "If it holds codes, pass --text with its name.")
     )
 
 
@@ -55,11 +55,12 @@ class Periods:
     def catch_up(self) -> None:
         """Takes from the earlier frame what has been taken from the later."""
         for column, value in self.source.taken.items():
+            role = "order_by" if column in self.source.ordered else "a column"
             try:
                 is_new_key = column in self.source.keys and len(self.earlier.keys) < len(
                     self.source.keys
                 )
-                old = (self.earlier.add_key if is_new_key else self.earlier.take)(value, "a column")
+                old = (self.earlier.add_key if is_new_key else self.earlier.take)(value, role)
             except InputError as error:
                 raise InputError(f"In reference: {error}") from None
             _common_type(column, old)

@@ -14,7 +14,7 @@ from polars_eval.metrics.catalog import unlisted
 from polars_eval.metrics.families.amounts import Amounts
 from polars_eval.metrics.families.expectations import LINE_RULES, coefficient, isotonic
 from polars_eval.metrics.families.scores import Probabilities, Scores
-from polars_eval.metrics.formulas.family import Role
+from polars_eval.metrics.formulas.definition import Role
 from polars_eval.scoring.defaults import expects_amounts
 from polars_eval.scoring.guards import Policy
 from polars_eval.scoring.plan import is_wide, make_plan

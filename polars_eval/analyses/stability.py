@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from polars_eval.inference.units import Array
+from polars_eval.inference.variance import Covariance
 
-BINS = 10
-MOST_CATEGORIES = 100
 #: Bins that expect fewer rows than this are tested as one.
 _SPARSE = 3
 
@@ -31,8 +31,39 @@ def psi_by_bin(reference: Array, counts: Array) -> Array:
     return np.where(old == new, 0, (new - old) * np.log(new / old))
 
 
-def p_values(reference: Array, counts: Array) -> Array:
-    """The G-test that both come from one distribution, with Williams' (1976) correction."""
+class DesignEffects(NamedTuple):
+    """How a design changes the G statistic of each case (Rao and Scott 1984)."""
+
+    #: How many times more the shares vary than those of independent rows would.
+    mean: Array
+    #: The part of its degrees of freedom that is left, where a few shares vary most.
+    evenness: Array
+    #: The degrees of freedom of the design's own variance.
+    df: Array
+
+
+def design_effects(
+    reference: Array, counts: Array, covariances: Sequence[Covariance]
+) -> tuple[float, float, float]:
+    """`DesignEffects` of one case, from the covariance of the shares in either sample."""
+    shares = (reference + counts) / (reference + counts).sum()
+    used = shares > 0
+    independent = shares[used] * (1 / reference.sum() + 1 / counts.sum())
+    dimensions = max(used.sum() - 1, 1)
+    variances = np.sum([each.variances() for each in covariances], 0)[used]
+    matrix = np.sum([each.matrix for each in covariances], 0)[np.ix_(used, used)]
+    effects = matrix / np.sqrt(np.outer(independent, independent))
+    evenness = np.nan_to_num(np.trace(effects) ** 2 / (effects**2).sum() / dimensions, nan=1)
+    df = np.min([each.degrees_of_freedom()[used].min() for each in covariances])
+    # Shares that differ wholly between the samples vary within neither, which is no evidence.
+    return np.maximum((variances / independent).sum() / dimensions, 1), evenness, df
+
+
+def p_values(reference: Array, counts: Array, effects: DesignEffects | None = None) -> Array:
+    """The G-test that both come from one distribution, with Williams' (1976) correction.
+
+    With `effects`, it is the F-test of Thomas and Rao (1987).
+    """
     table = np.stack([reference, counts])
     sizes = table.sum(2, keepdims=True)
     shares = sizes / sizes.sum(0)
@@ -41,30 +72,12 @@ def p_values(reference: Array, counts: Array) -> Array:
     expected = table.sum(0) * shares
     statistic = 2 * scipy.special.rel_entr(table, expected).sum((0, 2))
     used = expected.min(0) > 0
-    freedom = used.sum(1) - 1
-    excess = (used / expected.min(0).clip(1)).sum(1) / (6 * freedom.clip(1))
-    found = scipy.special.chdtrc(freedom.clip(1), statistic.clip(0) / (1 + excess))
+    df = (used.sum(1) - 1).clip(1)
+    excess = (used / expected.min(0).clip(1)).sum(1) / (6 * df)
+    statistic = statistic.clip(0) / (1 + excess)
+    if effects is None:
+        found = scipy.special.chdtrc(df, statistic)
+    else:
+        left = df * effects.evenness
+        found = scipy.special.fdtrc(left, left * effects.df, statistic / effects.mean / df)
     return np.where(sizes.min(0)[:, 0] > 0, found, np.nan)
-
-
-def edges_of(values: Array, counts: Array, bins: int = BINS) -> Array:
-    """From distinct, rising values, the edges that `kernels/src/counting/two_samples.rs` gives."""
-    total = counts.sum()
-    passed = np.minimum(np.r_[0, counts.cumsum()] * bins // max(total, 1), bins - 1)
-    common = (counts > 1) & (counts * bins >= total)
-    below = np.nextafter(values[common], -np.inf)
-    return np.unique(np.r_[values[(np.diff(passed) > 0) | common], below])
-
-
-def bin_name(edges: Sequence[float], place: int, shown: Callable[[float], str]) -> str:
-    """A bin holds the values above one edge, up to and including the next."""
-
-    def is_one_value(i: int) -> bool:
-        return 0 < i < len(edges) and np.nextafter(edges[i - 1], np.inf) == edges[i]
-
-    if is_one_value(place):
-        return f"= {shown(edges[place])}"
-    sides = [f"> {shown(edges[place - 1])}"] if place else []
-    if place < len(edges):
-        sides.append(f"{'<' if is_one_value(place + 1) else '<='} {shown(edges[place])}")
-    return " and ".join(sides) or "of any size"

@@ -78,10 +78,16 @@ def on(data: Any, *, lazy: bool = False) -> Any:
 
 
 def add_metric(name: str) -> Callable[..., pl.Expr]:
-    """Gives both namespaces the method of a metric in the catalog, and returns its function."""
+    """Gives both namespaces the method of a metric in the catalog, and returns its function.
+
+    A user's metric never takes the place of a frame method that is no metric.
+    """
     definition = DEFINITIONS[name]
+    if not definition.built_in:
+        import_module(_OTHER_METHODS)
     setattr(ExprEval, name, surfaces.expression_method(name, definition))
-    setattr(FrameEval, name, surfaces.frame_method(name, definition))
+    if name not in vars(FrameEval) or hasattr(vars(FrameEval)[name], "_metric"):
+        setattr(FrameEval, name, surfaces.frame_method(name, definition))
     return surfaces.function(name, definition)
 
 

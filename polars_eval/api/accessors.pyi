@@ -23,12 +23,12 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
-from polars_eval.gates.record import Baseline
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
 from polars_eval.holdouts.cross_validation import Resample
 from polars_eval.inference.estimates import Method
 from polars_eval.metrics.catalog import IntoMetric, Metrics
+from polars_eval.storage.baselines import Baseline
 
 class _Table(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
@@ -846,8 +846,14 @@ class FrameEval(Generic[Frame]):
         season: int = 1,
         metrics: Metrics | None = None,
         by: Columns | None = None,
-        per_weight: IntoColumn | None = None,
         reference: str | None = None,
+        cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
         level: float = 0.95,
         guard: Guard = "warn",
         allow: Flags | None = None,
@@ -855,7 +861,7 @@ class FrameEval(Generic[Frame]):
         missing: Missing = "flag",
         **options: Any,
     ) -> Frame:
-        """A leaderboard for each metric: the groups, `metric`, the columns of `compare`, and `skill`.
+        """A leaderboard for each metric: the groups, `metric`, the columns of `compare` and `skill`.
 
         Each metric is taken for each series and `origin`, the last time that a forecast had seen, and
         then averaged. The models are by default all other columns of numbers, with any ends such as
@@ -947,10 +953,15 @@ class FrameEval(Generic[Frame]):
         *,
         by: Columns | None = None,
         metric: IntoMetric | None = None,
-        level: float = 0.95,
         cluster: IntoColumn | None = None,
-        weight: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
         weight_kind: WeightKind = "case",
+        level: float = 0.95,
+        weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
         task: Task | None = None,
@@ -960,9 +971,10 @@ class FrameEval(Generic[Frame]):
         """Whether probabilities or amounts mean what they say, in a row for each group and model.
 
         `actual_to_expected`, `slope` and `intercept` are 1, 1 and 0 for a calibrated model, and each
-        has `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination` + `uncertainty`.
-        It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A small `p_value`
-        says that the model is not calibrated. Without `task`, numeric actuals are read now to tell it."""
+        has `_standard_error`, `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination`
+        + `uncertainty`. It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A
+        small `p_value` says that the model is not calibrated. With `fold`, the rows are pooled and the
+        fold is the unit. Without `task`, numeric actuals are read now to tell it."""
     def calibration_curve(
         self,
         actual: IntoColumn,
@@ -971,6 +983,13 @@ class FrameEval(Generic[Frame]):
         by: Columns | None = None,
         bins: int | Sequence[float] = 10,
         binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+        cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
         level: float = 0.95,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -978,11 +997,11 @@ class FrameEval(Generic[Frame]):
         guard: Guard = "warn",
         allow: Flags | None = None,
     ) -> Frame:
-        """The groups, the mean `predicted` probability, the `observed` rate and `n`, for each bin.
+        """The groups, the mean `predicted` probability and the `observed` rate, for each bin.
 
-        `lower` and `upper` are Wilson's bounds on that rate. `bins` is a number or a list of edges.
-        "quantile" fills the bins evenly, and "isotonic" takes the steps of an isotonic fit. An empty
-        bin has no row, and a flagged group has one row of nulls."""
+        The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
+        number or a list of edges. "quantile" fills the bins evenly, and "isotonic" takes the steps of an
+        isotonic fit. An empty bin has no row, and a flagged group has one row of nulls."""
     def calibration_error(
         self,
         actual: IntoColumn,
@@ -1129,18 +1148,18 @@ class FrameEval(Generic[Frame]):
         *,
         metric: IntoMetric | None = None,
         model: IntoColumn | None = "model",
-        id: Columns | None = "id",
+        id: Columns | None = None,
         by: Columns | None = None,
+        reference: Label | None = None,
+        cluster: IntoColumn | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
-        reference: Label | None = None,
-        fold: Columns | None = None,
         order_by: IntoColumn | None = None,
         horizon: int = 1,
-        cluster: IntoColumn | None = None,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
         level: float = 0.95,
         method: Literal["auto", "influence", "bootstrap"] = "auto",
-        weight_kind: WeightKind = "case",
         resamples: int = 2000,
         seed: int = 0,
         task: Task | None = None,
@@ -1156,14 +1175,15 @@ class FrameEval(Generic[Frame]):
         """A leaderboard with paired tests: a row for each model, best first.
 
         A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
-        model in `predicted`. The columns are the groups, `model`, `estimate`, `lower`, `upper`,
-        `difference` from the best or from `reference` with `difference_lower` and `difference_upper`,
-        `p_value`, `p_adjusted`, `tied_with_best`, `beats_naive`, `method`, the winner's
-        `selection_corrected`, the `naive` rule's value, `n` and `flags`.
+        model in `predicted`. The columns are the groups, `model`, `estimate`, `standard_error`,
+        `lower`, `upper`, the `difference` from the best or from `reference` with its `_standard_error`,
+        `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, `beats_naive`, `method`, the
+        winner's `selection_corrected`, the `naive` rule's value, `n` and `flags`.
 
         `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
         test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
-        means over queries or series. Where 0 is best, `difference` is between distances from 0."""
+        means over queries or series. Where 0 is best, `difference` is between distances from 0.
+        `missing="drop"` leaves a case out for every model if any lacks it."""
     def confusion_matrix(
         self,
         actual: IntoColumn,
@@ -1288,6 +1308,13 @@ class FrameEval(Generic[Frame]):
         columns: Columns | None = None,
         by: Columns | None = None,
         bins: int = 10,
+        cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
         level: float = 0.95,
         guard: Guard = "warn",
         allow: Flags | None = None,
@@ -1296,8 +1323,8 @@ class FrameEval(Generic[Frame]):
 
         It gives the groups, `column`, `psi`, `p_value`, `p_adjusted`, `drifted`, `ks` for numbers and
         dates, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is a value.
-        By default it takes every column that both frames have. The test takes rows to be independent;
-        to allow for how nights differ, use a gate with `drift` and `time`."""
+        By default it takes every column that both frames have. `cluster` and `order_by` allow for rows
+        that are alike within each frame. To hold one night against many, use a gate with `time`."""
     def explain_change(
         self,
         actual: IntoColumn | None = None,
@@ -1307,9 +1334,14 @@ class FrameEval(Generic[Frame]):
         features: Columns,
         metric: IntoMetric | None = None,
         by: Columns | None = None,
-        level: float = 0.95,
         cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
         weight_kind: WeightKind = "case",
+        level: float = 0.95,
         task: Task | None = None,
         guard: Guard = "warn",
         allow: Flags | None = None,
@@ -1323,9 +1355,10 @@ class FrameEval(Generic[Frame]):
         """Splits the change since the frame `reference` by each of `features`, likeliest cause first.
 
         It gives the groups, `feature`, `segment` as SQL, `share_before`, `share`, the metric `before`
-        and its `estimate` now, what the segment adds by a shift in the `mix` and by a change `within`
-        it, `p_adjusted`, which of the two is a `cause`, `n` and `flags`. Each feature's `mix` and
-        `within` add up to the change, with a row "(remainder)" where the metric is no mean."""
+        and its `estimate` now with its `standard_error`, what the segment adds by a shift in the `mix`
+        and by a change `within` it, `p_adjusted`, which of the two is a `cause`, `n` and `flags`. Each
+        feature's `mix` and `within` add up to the change, with a row "(remainder)" where the metric is
+        no mean."""
     def explained_variance(
         self,
         actual: IntoColumn,
@@ -1467,9 +1500,14 @@ class FrameEval(Generic[Frame]):
         metrics: Metrics | None = None,
         reference: Any = None,
         by: Columns | None = None,
-        level: float = 0.95,
         cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
         weight_kind: WeightKind = "case",
+        level: float = 0.95,
         task: Task | None = None,
         guard: Guard = "warn",
         allow: Flags | None = None,
@@ -1482,10 +1520,10 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """Each group of the columns `across` against the `reference` group, by default the largest.
 
-        It gives the groups, `metric`, `estimate`, `lower`, `upper`, the `difference` and the `ratio`,
-        each with `_lower` and `_upper`, `p_adjusted`, `n` and `flags`. The bounds of differences and
-        ratios hold for all groups and metrics at once. `reference` is a value, or one for each column.
-        For decisions, the default metrics are `selection_rate`, `sensitivity` and
+        It gives the groups, `metric`, the `estimate` and the `difference` with their standard errors
+        and bounds, the `ratio` with its bounds, `p_adjusted`, `n` and `flags`. The bounds of
+        differences and ratios hold for all groups and metrics at once. `reference` is a value, or one
+        for each column. For decisions, the default metrics are `selection_rate`, `sensitivity` and
         `false_positive_rate`."""
     def gate(
         self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
@@ -1569,12 +1607,15 @@ class FrameEval(Generic[Frame]):
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
+        cluster: IntoColumn | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
         level: float = 0.95,
         method: Method = "auto",
-        cluster: IntoColumn | None = None,
-        weight_kind: WeightKind = "case",
         resamples: int = 2000,
         seed: int = 0,
         task: Task | None = None,
@@ -1587,12 +1628,12 @@ class FrameEval(Generic[Frame]):
         missing: Missing = "flag",
         **options: Any,
     ) -> Frame:
-        """The groups, `metric`, `estimate`, `lower`, `upper`, `method`, `n` and `flags`.
+        """The groups, `metric`, `estimate`, `standard_error`, `lower`, `upper`, `method`, `n`, `flags`.
 
         "auto" takes Wilson's interval for shares, DeLong's for AUC, and otherwise each row's influence
         on the metric. The bootstrap serves for rough metrics, such as a median, and small groups. What
-        was sampled is the row, the `cluster`, or the unit of `per`. `small_sample` and `heavy_tails`
-        flag an interval that may cover less often than `level`."""
+        was sampled is the row, unless `cluster`, `per`, `order_by` or `fold` says otherwise, as in
+        `compare`. `small_sample` and `heavy_tails` flag an interval that may cover too seldom."""
     def interval_score(
         self,
         actual: IntoColumn,
@@ -1967,12 +2008,15 @@ class FrameEval(Generic[Frame]):
         split: IntoColumn = "split",
         train: Label = "train",
         by: Columns | None = None,
+        cluster: IntoColumn | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
         level: float = 0.95,
         method: Method = "auto",
-        cluster: IntoColumn | None = None,
-        weight_kind: WeightKind = "case",
         resamples: int = 2000,
         seed: int = 0,
         task: Task | None = None,
@@ -1987,9 +2031,9 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """For each part but `train`: the groups, the part, `metric`, `train`, `holdout` and the `gap`.
 
-        `gap` is positive when the holdout is worse, whatever the metric's direction. `gap_lower` and
-        `gap_upper` bound it, and `overfit` is true when the whole interval is above 0. `flags` has
-        those of both parts."""
+        `gap` is positive when the holdout is worse, whatever the metric's direction. It has a
+        `standard_error`, `gap_lower` and `gap_upper`, and `overfit` is true when the whole interval is
+        above 0. `flags` has those of both parts."""
     def oversample(self, target: IntoColumn, *, ratio: float = 1.0, seed: int = 0) -> Frame:
         """Repeats rows of the smaller classes until each is `ratio` times the size of the largest.
 
@@ -2184,7 +2228,19 @@ class FrameEval(Generic[Frame]):
         metrics: Metrics | None = None,
         model: IntoColumn | None = "model",
         by: Columns | None = None,
+        id: Columns | None = None,
+        reference: Any = None,
+        cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
         fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
+        level: float = 0.95,
+        method: Literal["auto", "influence", "bootstrap"] = "auto",
+        resamples: int = 2000,
+        seed: int = 0,
         features: Columns | None = None,
         across: Columns | None = None,
         spec: IntoSpec | None = None,
@@ -2208,7 +2264,8 @@ class FrameEval(Generic[Frame]):
         `cost_fp`, `cost_fn` or `costs`; else by the first default metric. `spec` adds the result of
         those gates, `features` the best model's weak segments, and `across` its gaps between groups.
         `notes` is your own text, and `sections` maps titles to your text, frames and Altair charts.
-        Other keywords, such as `id`, are those of `compare`. A lazy frame is read now."""
+        Keywords such as `id` and `cluster` are those of `compare`, and hold in every section. A lazy
+        frame is read now."""
     def require(
         self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
     ) -> Frame:
@@ -2547,9 +2604,14 @@ class FrameEval(Generic[Frame]):
         max_segments: int = 10,
         reference: str | None = None,
         by: Columns | None = None,
-        level: float = 0.95,
         cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
         weight_kind: WeightKind = "case",
+        level: float = 0.95,
         seed: int = 0,
         task: Task | None = None,
         guard: Guard = "warn",
@@ -2563,9 +2625,10 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The segments, of up to `depth` conditions on `features`, where the metric is worse.
 
-        It gives the groups, `segment` as SQL, its `n` and `share` of the rows, `estimate`, `lower`,
-        `upper`, `rest`, `p_adjusted` and `flags`, the clearest first. No rows means that nothing held
-        up. One random half of the rows is searched, and the figures come from the other.
+        It gives the groups, `segment` as SQL, its `n` and `share` of the rows, `estimate`,
+        `standard_error`, `lower`, `upper`, `rest`, `p_adjusted` and `flags`, the clearest first. No
+        rows means that nothing held up. One random half of the rows, clusters or blocks of time is
+        searched, and the figures come from the other.
 
         With several models and one as `reference`, it finds where each other is worse than that one,
         and the figures are of their difference."""

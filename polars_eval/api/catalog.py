@@ -10,9 +10,8 @@ import polars as pl
 
 from polars_eval.api.accessors import add_metric
 from polars_eval.core.errors import InputError, need_choice, quote
+from polars_eval.core.scale import Direction
 from polars_eval.metrics.catalog import DEFINITIONS, Formula, define
-from polars_eval.metrics.formulas import reserved
-from polars_eval.metrics.formulas.definition import Direction
 from polars_eval.metrics.formulas.rules import Rule
 
 
@@ -59,7 +58,8 @@ def define_metric(
     The function gets `pe.Inputs` for the kinds "numbers" and "probabilities", and `pe.Counts` for
     "labels". Its other parameters become options; those in `columns` may name a column. `direction`
     says which of "higher", "lower" and "zero" is better. The decorator returns the expression
-    function, like `pe.rmse`.
+    function, like `pe.rmse`. A metric that has the name of a frame method, such as `drift`, is
+    reached by that name in `metrics`, and the method stays.
 
     >>> @pe.define_metric("numbers", direction="higher", range=(0, 1))
     ... def within(x, *, tolerance=1.0):
@@ -75,8 +75,7 @@ def define_metric(
 
     def decorate(formula: Formula) -> Callable[..., pl.Expr]:
         name = formula.__name__
-        taken = name in reserved.METRICS or name in reserved.METHODS
-        if taken or not name.isidentifier() or name.startswith("_"):
+        if not name.isidentifier() or name.startswith("_"):
             raise InputError(f"A metric cannot be named {quote(name)}. Rename the function.")
         enter(formula)
         return add_metric(name)

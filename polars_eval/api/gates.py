@@ -16,11 +16,12 @@ from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.batch import RowBatch, need_columns
 from polars_eval.gates.judge import judged, need_baseline
 from polars_eval.gates.loading import load_spec
-from polars_eval.gates.record import Baseline, BaselineRecord, load_baseline
+from polars_eval.gates.record import BaselineRecord
 from polars_eval.gates.spec import IntoSpec, Spec
 from polars_eval.gates.verdict import Verdict
 from polars_eval.gates.windows import Since, need_clock
 from polars_eval.scoring.guards import announce
+from polars_eval.storage.baselines import Baseline, load_baseline
 
 if TYPE_CHECKING:
     from polars_eval.charts.style import Chart
@@ -42,8 +43,9 @@ class GateResult:
 
         The columns are the groups, `gate`, `metric`, `rule`, `status` ("pass", "warn", "fail",
         "skip" or "pending"), `reason`, `estimate`, `limit`, `baseline`, `worsening`, `detectable`,
-        `n`, `message`, and with `time` the start of the `window`, `normal_lower` and
-        `normal_upper`. A group column that has one of those names gets the suffix `_group`.
+        `n` and `message`. With `time`, the start of the `window` follows the groups, and
+        `normal_lower` and `normal_upper` follow `detectable`. A group column that has one of those
+        names gets the suffix `_group`.
         """
         return self._verdict.table
 

@@ -41,7 +41,7 @@ for _function in (
 ):
     add_method(FrameEval, _function, tuple(SHARED))
 add_method(FrameEval, backtest, ("weight", "missing"))
-add_method(FrameEval, report.report, tuple(SHARED), passes_to=compare.compare)
+add_method(FrameEval, report.report, tuple(SHARED))
 for _function in (classes.confusion_matrix, classes.class_report):
     add_method(FrameEval, _function, ("weight", "positive", "cutoff", "missing"))
 for _function in (

@@ -7,14 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.analyses.backtests.backtest import backtest
-from polars_eval.analyses.compare import compare
-from polars_eval.analyses.cutoffs import best_cutoff
-from polars_eval.analyses.explain_change import explain_change
-from polars_eval.analyses.gaps import gaps
-from polars_eval.analyses.interval import interval
-from polars_eval.analyses.overfit import overfit
-from polars_eval.analyses.weak_segments import weak_segments
 from polars_eval.api.surfaces import Namespace, add_method
 from polars_eval.charts import (
     classes,
@@ -30,7 +22,6 @@ from polars_eval.charts import (
     segments,
 )
 from polars_eval.metrics.formulas.definition import SHARED
-from polars_eval.scoring.score import score
 
 
 class FramePlot(Namespace):
@@ -46,18 +37,18 @@ for _chart in (roc.roc, ranking.pr, ranking.gains, classes.calibration):
     add_method(FramePlot, _chart, _OF_SCORES)
 for _chart in (decisions.decision_curve, pricing.lift, pricing.double_lift):
     add_method(FramePlot, _chart, _OF_SCORES)
-add_method(FramePlot, cutoffs.cutoffs, _OF_SCORES, passes_to=best_cutoff)
+add_method(FramePlot, cutoffs.cutoffs, _OF_SCORES)
 add_method(FramePlot, classes.confusion, (*_OF_SCORES, "cutoff"))
 for _chart in (errors.residuals, errors.actual_vs_predicted):
     add_method(FramePlot, _chart, ("weight", "missing"))
 add_method(FramePlot, drift.drift)
-add_method(FramePlot, models.compare, tuple(SHARED), passes_to=compare)
-add_method(FramePlot, models.folds, tuple(SHARED), passes_to=score)
-add_method(FramePlot, models.segments, tuple(SHARED), passes_to=interval)
-add_method(FramePlot, models.overfit, tuple(SHARED), passes_to=overfit)
-add_method(FramePlot, segments.weak_segments, tuple(SHARED), passes_to=weak_segments)
-add_method(FramePlot, segments.explain_change, tuple(SHARED), passes_to=explain_change)
-add_method(FramePlot, segments.gaps, tuple(SHARED), passes_to=gaps)
-add_method(FramePlot, forecasts.backtest, ("weight", "missing"), passes_to=backtest)
-add_method(FramePlot, forecasts.coverage, ("weight", "missing"), passes_to=interval)
+add_method(FramePlot, models.compare, tuple(SHARED))
+add_method(FramePlot, models.folds, tuple(SHARED))
+add_method(FramePlot, models.segments, tuple(SHARED))
+add_method(FramePlot, models.overfit, tuple(SHARED))
+add_method(FramePlot, segments.weak_segments, tuple(SHARED))
+add_method(FramePlot, segments.explain_change, tuple(SHARED))
+add_method(FramePlot, segments.gaps, tuple(SHARED))
+add_method(FramePlot, forecasts.backtest, ("weight", "missing"))
+add_method(FramePlot, forecasts.coverage, ("weight", "missing"))
 add_method(FramePlot, forecasts.forecast)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from polars_eval.analyses.compare import compare
 from polars_eval.analyses.cutoffs import best_cutoff
 from polars_eval.api.gates import IntoBaseline, gate, verdict_of
 from polars_eval.core.columns import as_expr, name_of
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
 from polars_eval.core.lists import is_list
@@ -19,11 +20,12 @@ from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
+from polars_eval.inference.study import RESAMPLES, in_order, need_level
 from polars_eval.metrics.catalog import BUILT_IN, IntoMetric, Metrics, built_in, for_users
 from polars_eval.metrics.families.expectations import Expectations
 from polars_eval.metrics.families.scores import Scores
 from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.scoring.defaults import choose, holds_classes, metric_options
+from polars_eval.scoring.defaults import choose, choose_ranking, holds_classes, metric_options
 from polars_eval.scoring.guards import allowed
 from polars_eval.scoring.plan import is_wide
 from polars_eval.scoring.score import check, score
@@ -64,7 +66,13 @@ def report(
     metrics: Metrics | None = None,
     model: IntoColumn | None = "model",
     by: Columns | None = None,
-    fold: Columns | None = None,
+    id: Columns | None = None,
+    reference: Any = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    method: Literal["auto", "influence", "bootstrap"] = "auto",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
     features: Columns | None = None,
     across: Columns | None = None,
     spec: IntoSpec | None = None,
@@ -83,19 +91,20 @@ def report(
     `cost_fp`, `cost_fn` or `costs`; else by the first default metric. `spec` adds the result of
     those gates, `features` the best model's weak segments, and `across` its gaps between groups.
     `notes` is your own text, and `sections` maps titles to your text, frames and Altair charts.
-    Other keywords, such as `id`, are those of `compare`. A lazy frame is read now.
+    Keywords such as `id` and `cluster` are those of `compare`, and hold in every section. A lazy
+    frame is read now.
     """
     from polars_eval.charts.export import converter
     from polars_eval.charts.report.page import Page
     from polars_eval.charts.report.parts import own_sections
-    from polars_eval.charts.report.subject import ReportSubject
+    from polars_eval.charts.report.subject import ReportSubject, Testing
 
     converter()
     authored = own_sections(notes, sections)
     if spec is None and not (baseline is None and since is None):
         raise InputError("A baseline, like since, goes with gates. Pass their file as spec.")
-    if options.get("per") is not None and not (features is None and across is None):
-        raise InputError("features and across divide rows, not units. Leave them or per out.")
+    if features is not None:
+        design.refuse("features", "per", "weak segments divide rows, not units. Leave one out.")
     rows: pl.DataFrame = frame.lazy().collect()
     source = Source(rows)
     if is_wide(predicted):
@@ -103,12 +112,11 @@ def report(
     elif isinstance(model, str) and model == "model" and model not in rows:
         model = None
     has_lists = actual is not None and is_list(source.take(actual, "actual"))
-    if metric is None and metrics and (has_lists or options.get("per") is not None):
+    if metric is None and metrics and (has_lists or design.per is not None):
         metric = as_list(metrics)[0]
     costs = {name: options.pop(name) for name in _COSTS if name in options}
-    shared, own = metric_options(None, options), metric_options(metric, {**options, **costs})
-    design = {name: value for name, value in options.items() if name not in own}
-    chosen = choose(source, actual, predicted, metric and [metric], task, own)[0]
+    shared, own = metric_options(None, options), options | metric_options(metric, costs)
+    chosen = choose_ranking(source, actual, predicted, metric, task, own)
     family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float | None]()
     if metrics is None and (
         not family.reads_actual() or (chosen.definition.ranks_list and has_lists)
@@ -136,16 +144,18 @@ def report(
                 judged, cutoffs = _at_cheapest(rows, actual, predicted, model, cost)
     if not cutoffs:
         listed.append(chosen)
-    listed = list({each.name: each for each in listed}.values())
+    chosen, *listed = in_order([chosen, *{each.name: each for each in listed}.values()], design)
     groups = source.expand(by, "by")
-    ranking = {"metric": for_users(chosen), "model": model, "by": groups, "fold": fold}
-    board = compare(rows, actual, judged, guard="quiet", **ranking, **design)  # type: ignore[arg-type]
-    arguments: dict[str, Any] = {name: design.get(name) for name in ("per", "per_weight")}
+    testing = Testing(id, reference, need_level(level), method, resamples, seed)
+    ranking: dict[str, Any] = {"metric": for_users(chosen), "model": model, "by": groups}
+    board = compare(rows, actual, judged, design=design, guard="quiet", **ranking, **vars(testing))
+    arguments: dict[str, Any] = {"per": design.per, "per_weight": design.per_weight}
     arguments |= {"by": [*groups, *as_list(model)], "allow": allow, "metrics": listed}
     subject = ReportSubject(
-        *(rows, actual, predicted, judged, cutoffs, model, groups, fold, chosen),
+        *(rows, actual, predicted, judged, cutoffs, model, groups, chosen),
         options={**({} if cutoffs else chosen.options), **shared, **costs},
         design=design,
+        testing=testing,
         is_of_classes=task == "classification",
         board=board,
         scores=score(rows, actual, predicted, guard="quiet", **arguments),

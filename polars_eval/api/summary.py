@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_eval.analyses.interval import named_intervals
+from polars_eval.analyses.interval import RESULT, intervals
 from polars_eval.api.gates import GateResult, IntoBaseline, announced, opened
+from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
@@ -27,15 +28,16 @@ from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.from_summary import SummaryBatch, requests_of
 from polars_eval.gates.judge import judged
 from polars_eval.gates.loading import load_spec
-from polars_eval.gates.record import Baseline
 from polars_eval.gates.spec import IntoSpec, Spec
 from polars_eval.gates.windows import Since
+from polars_eval.inference.design import Design
 from polars_eval.inference.estimates import Method
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import RESAMPLES, InferenceSetup, draws_of, need_level
+from polars_eval.inference.sample import Sample
+from polars_eval.inference.study import RESAMPLES, Study, draws_of, need_level
 from polars_eval.metrics.catalog import Metrics
 from polars_eval.scoring.guards import Policy
-from polars_eval.storage.summaries import files as storage
+from polars_eval.storage import summary_files as storage
+from polars_eval.storage.baselines import Baseline
 from polars_eval.storage.summaries import results, state
 from polars_eval.storage.summaries.spec import RESOLUTION
 from polars_eval.storage.summaries.summarize import Request, Summarizer
@@ -74,17 +76,32 @@ class Summary:
         by: Columns | None = None,
         level: float = 0.95,
         method: Method = "auto",
+        cluster: IntoColumn | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
         weight_kind: WeightKind = "case",
         resamples: int = RESAMPLES,
         seed: int = 0,
         guard: Guard = "warn",
         allow: Flags | None = None,
     ) -> pl.DataFrame:
-        """What `df.eval.interval` gives. A ranking metric's is widened by its bound."""
+        """What `df.eval.interval` gives. A ranking metric's is widened by its bound.
+
+        A summary has no rows, so of the design it can honour only `weight_kind`.
+        """
+        DesignSpec(cluster, per, per_weight, order_by, horizon, fold, weight_kind).refuse(
+            "A summary",
+            "cluster per per_weight order_by horizon fold",
+            "that needs the rows. Use df.eval.interval.",
+        )
         part, policy = self._part.grouped(by), Policy.of(guard, allow)
-        setup = InferenceSetup(part.plan, None, weight_kind, draws_of(resamples, seed))
-        scored = replace(Scored.of_states(setup, part.states), table=results.judged(part))
-        return named_intervals(scored, need_level(level), method, policy)
+        study = Study(part.plan, Design(weight_kind=weight_kind), draws_of(resamples, seed))
+        study.schema(RESULT)
+        sample = replace(Sample.of_states(study, part.states), table=results.judged(part))
+        return intervals(sample, need_level(level), method, policy)
 
     def _curve(
         self, shape: str, by: Columns | None, max_points: int | None, policy: Policy

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from inspect import Parameter
 from typing import Any
 
 import polars as pl
 
-from polars_eval.api.keywords import settled
+from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError, our_word, quote, suggest
-from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored
+from polars_eval.core.source import as_list
+from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored, spec_of
 from polars_eval.metrics.formulas.definition import SHARED, Definition, MetricSpec
 from polars_eval.scoring.expression import expression
 from polars_eval.scoring.guards import Policy
@@ -20,6 +22,9 @@ from polars_eval.scoring.score import one_metric
 
 def keyword(name: str, annotation: str, default: Any = None) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+_DESIGN = [keyword(each.name, str(each.type), each.default) for each in fields(DesignSpec)]
 
 
 def shared_keywords(names: list[str]) -> list[Parameter]:
@@ -140,35 +145,50 @@ class Namespace:
         raise AttributeError(f"There is no method {quote(name)} here. {suggest(name, known)}")
 
 
-def add_method(
-    owner: type,
-    function: Callable[..., Any],
-    shared: tuple[str, ...] = (),
-    passes_to: Callable[..., Any] | None = None,
-) -> None:
-    """Makes a function of a frame a method, whose `**options` show the `shared` ones.
+def need_clear_keywords(method: str, given: Mapping[str, Any]) -> None:
+    """Refuses a keyword of the method that a chosen formula of the user's has too."""
+    chosen = (
+        each for key in ("metric", "metrics", "objective") for each in as_list(given.get(key))
+    )
+    for metric in map(spec_of, chosen if USERS else ()):
+        own = {} if metric.definition.built_in else metric.definition.own
+        # A formula that takes a time is handed that of the design.
+        for name in (given.keys() & own.keys()) - {"order_by", *metric.options}:
+            if not (
+                isinstance(given[name], str | int | float) and given[name] == own[name].default
+            ):
+                raise InputError(
+                    f"{name} is an option of both {method} and {metric.definition.name}. Give the "
+                    f"metric its own, as in pe.metric({quote(metric.definition.name)}, {name}=...)"
+                    f"; {name} beside it is then that of {method}."
+                )
 
-    It hands its other keywords on to `passes_to`.
+
+def add_method(owner: type, function: Callable[..., Any], shared: Sequence[str] = ()) -> None:
+    """Makes a function of a frame a method, which checks the keywords of a call.
+
+    Its signature shows the `shared` ones of `**options`, and those of a `DesignSpec` for `design`.
     """
-    if function.__name__ in USERS and function.__name__ in vars(owner):
-        return
+    signature, parameters = inspect.signature(function), [_positional("self")]
+    for parameter in list(signature.parameters.values())[1:]:
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            parameters += shared_keywords(list(shared))
+        parameters += _DESIGN if parameter.name == "design" else [parameter]
+    is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
+    known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         for name in kwargs.keys() - known:
-            astray = our_word(name, known)
+            astray = our_word(name, known) or name == "design"
             if not is_open or (astray and not any(name in d.own for d in DEFINITIONS.values())):
                 hint = suggest(name, known)
                 raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")
-        return function(self._frame, *args, **settled(function.__name__, taken, kwargs))
+        need_clear_keywords(function.__name__, {k: v for k, v in kwargs.items() if k in known})
+        if "design" in signature.parameters:
+            parts = {each.name: kwargs.pop(each.name) for each in _DESIGN if each.name in kwargs}
+            kwargs["design"] = DesignSpec(**parts)
+        return function(self._frame, *args, **kwargs)
 
-    signature = inspect.signature(function)
-    parameters = list(signature.parameters.values())
-    parameters[0] = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
-    if shared:
-        parameters[-1:-1] = shared_keywords(list(shared))
-    is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
-    known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
-    taken = {*signature.parameters, *inspect.signature(passes_to or function).parameters}
     method.__name__, method.__doc__ = function.__name__, function.__doc__
     method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"
     method.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

@@ -24,7 +24,7 @@ def metric_of(
 
 
 def title_of(metric: MetricSpec) -> str:
-    return f"{style.plain(metric.name)} ({metric.definition.better} is better)"
+    return f"{style.plain(metric.name)} ({metric.definition.scale.better} is better)"
 
 
 def x_of(field: str, metric: MetricSpec | str) -> alt.X:

@@ -14,6 +14,7 @@ from polars_eval.analyses.confusion import counted_pairs
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.scoring.guards import Policy
 
@@ -32,6 +33,7 @@ def calibration(
     facet: Columns | None = None,
     bins: int | Sequence[float] = 10,
     binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,
@@ -43,12 +45,14 @@ def calibration(
     """
     layout, policy = Layout.of(frame, predicted, by, facet), Policy.of(guard, allow)
     options |= {"bins": bins, "binning": binning}
-    table = eager(binned_probabilities(frame, actual, predicted, layout.by, level, policy, options))
+    table = eager(
+        binned_probabilities(frame, actual, predicted, layout.by, design, level, policy, options)
+    )
     table = layout.label(table, keys_of(table, "predicted"))
     drawn = table.filter(pl.col("n").is_not_null())
-    reach = drawn.select(pl.max_horizontal("predicted", "observed").max()).item() or 0.05
-    steps = 10 ** -math.floor(math.log10(max(reach, 1e-6) / 2))
-    top = min(int(reach * 1.1 * steps + 1) / steps, 1)
+    largest = drawn.select(pl.max_horizontal("predicted", "observed").max()).item() or 0.05
+    steps = 10 ** -math.floor(math.log10(max(largest, 1e-6) / 2))
+    top = min(int(largest * 1.1 * steps + 1) / steps, 1)
     scale, percent = alt.Scale(domain=[0, top]), alt.Axis(format="%", tickCount=5)
     axes = (
         alt.X("predicted:Q", title="Predicted probability", scale=scale, axis=percent),

@@ -12,6 +12,7 @@ from polars_eval.analyses.cutoffs import cutoff_table
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
+from polars_eval.core.design_spec import INDEPENDENT
 from polars_eval.core.errors import figure, need_number
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.metrics.catalog import built_in, for_users
@@ -39,12 +40,17 @@ def decision_curve(
     """
     layout, inputs = Layout.of(frame, predicted, by, facet), (frame, actual, predicted)
     binning = {**options, "bins": 50, "binning": "quantile"}
-    bins = eager(binned_probabilities(*inputs, layout.by, 0.95, Policy.of(guard, allow), binning))
+    policy = Policy.of(guard, allow)
+    bins = eager(
+        binned_probabilities(
+            frame, actual, predicted, layout.by, INDEPENDENT, 0.95, policy, binning
+        )
+    )
     bins = layout.label(bins, keys_of(bins, "predicted"))
     # Beyond the highest predictions, no model acts.
     marked = 0 if cutoff is None else need_number("cutoff", cutoff, 0, 1, ends="[)")
-    reach = min(1.2 * max(bins.select(pl.max("predicted")).item() or 1, marked), 0.99)
-    grid = [reach * i / _STEPS for i in range(_STEPS + 1)]
+    highest = min(1.2 * max(bins.select(pl.max("predicted")).item() or 1, marked), 0.99)
+    grid = [highest * i / _STEPS for i in range(_STEPS + 1)]
     given = {"cutoffs": grid, "by": layout.by, "guard": "quiet", **options}
     table = eager(cutoff_table(*inputs, metrics=for_users(built_in("net_benefit")), **given))
     table = layout.label(table, keys_of(table, "cutoff"))
@@ -58,7 +64,10 @@ def decision_curve(
         own = own.select("series", "cutoff", "net_benefit", rate=rate)
         top = own.select(pl.max("rate")).item() or 1
         heights = alt.Scale(domain=[-top / 5, top * 1.05], nice=False)
-        percent, ends = alt.Axis(format="%", tickCount=5), alt.Scale(domain=[0, reach], nice=False)
+        percent, ends = (
+            alt.Axis(format="%", tickCount=5),
+            alt.Scale(domain=[0, highest], nice=False),
+        )
         axes = (
             alt.X("cutoff:Q", title="Threshold probability", axis=percent, scale=ends),
             alt.Y("net_benefit:Q", title="Net benefit", scale=heights),
@@ -66,7 +75,7 @@ def decision_curve(
         every = own.select("rate", "cutoff", net_benefit=(pl.col("rate") - risk) / (1 - risk))
         on_all = alt.Chart(style.data(every.unique(["rate", "cutoff"], maintain_order=True)))
         layers = [
-            style.guide([0, reach], [0, 0], axes),
+            style.guide([0, highest], [0, 0], axes),
             on_all.mark_line(color=style.INK, strokeWidth=1, clip=True).encode(
                 *axes, detail="rate:Q"
             ),

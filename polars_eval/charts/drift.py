@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses.drift import Distributions, Drift
-from polars_eval.analyses.stability import BINS, bin_name
 from polars_eval.charts import style
 from polars_eval.charts.layout import assemble, in_words, need_room, unchecked
 from polars_eval.charts.style import Chart
+from polars_eval.core.bins import BINS, bin_name
 from polars_eval.core.columns import Column
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.errors import figure
 from polars_eval.core.types import Columns, Flags, Frame, Guard
-from polars_eval.inference.setup import need_level
+from polars_eval.inference.study import need_level
 from polars_eval.scoring.guards import Policy
 
 _BARS = 16
@@ -34,18 +35,18 @@ def _bars(found: Distributions, column: Column, group: int) -> pl.DataFrame:
             return figure(value)
         return str(pl.Series([round(value)]).cast(dtype).item())
 
-    places = np.flatnonzero(shares.any(0))
+    shown = np.flatnonzero(shares.any(0))
     if not is_ordered:
-        places = np.sort(places[np.argsort(-shares.max(0)[places], kind="stable")[:_BARS]])
+        shown = np.sort(shown[np.argsort(-shares.max(0)[shown], kind="stable")[:_BARS]])
     names = [
         "null"
         if i == shares.shape[1] - 1
         else bin_name(bins, i, edge)
         if is_ordered
         else bins[i] or "other"
-        for i in places.tolist()
+        for i in shown.tolist()
     ]
-    table = pl.DataFrame({"bin": names, "reference": shares[0, places], "now": shares[1, places]})
+    table = pl.DataFrame({"bin": names, "reference": shares[0, shown], "now": shares[1, shown]})
     return table.unpivot(index="bin", variable_name="side", value_name="share")
 
 
@@ -57,16 +58,19 @@ def drift(
     columns: Columns | None = None,
     by: Columns | None = None,
     bins: int = BINS,
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,
 ) -> Chart:
     """The share of rows in each bin, beside the reference's, with the largest drift first."""
-    job = Drift.of(frame, reference, columns, by, bins)
+    job = Drift.of(frame, reference, columns, by, bins, design)
     source = job.periods.source
     found = Distributions.of(job, source.collect(source.rows()))
     need_room(found.count * len(job.columns), 1)
-    table = found.table(need_level(level), Policy.of(guard, allow)).with_row_index("place")
+    table = found.table(need_level(level), Policy.of(guard, allow)).with_columns(
+        group=pl.Series(np.arange(found.count).repeat(len(job.columns)))
+    )
     groups = found.groups.rename({key.slot: key.name for key in source.keys})
     names = groups.select(in_words(groups.columns)).to_series().to_list()
     panels = [", ".join(filter(None, (c.name, group))) for group in names for c in job.columns]
@@ -74,8 +78,8 @@ def drift(
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
         row = own.row(0, named=True)
-        group, column = divmod(row["place"], len(job.columns))
-        bars = _bars(found, job.columns[column], group)
+        column = next(each for each in job.columns if each.name == row["column"])
+        bars = _bars(found, column, row["group"])
         chart = (
             alt.Chart(style.data(bars))
             .mark_bar()
@@ -87,7 +91,7 @@ def drift(
                 tooltip=style.tips(side="Rows:", bin="Bin:", share="Share%"),
             )
         )
-        verdict = "drifted" if row["drifted"] else "within noise"
+        verdict = {True: "drifted", False: "within noise", None: "untested"}[row["drifted"]]
         layers = alt.LayerChart(layer=[chart], width=200, height=9 * bars.height)
         return layers, [f"PSI {row['psi']:.2g}: {verdict}."]
 

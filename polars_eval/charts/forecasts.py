@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
@@ -16,10 +17,20 @@ from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of
 from polars_eval.charts.models import draw_board
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ColumnSet, name_of
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.distributions import central_intervals, level_of, quantile_of
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, as_list, column_set
-from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Predictions,
+)
+from polars_eval.inference.estimates import Method
+from polars_eval.inference.study import RESAMPLES
 from polars_eval.metrics.catalog import IntoMetric, built_in, for_users, spec_of
 from polars_eval.scoring.plan import is_wide
 
@@ -40,11 +51,36 @@ def backtest(
     predicted: Predictions | None = None,
     *,
     metric: IntoMetric | None = None,
+    history: pl.DataFrame | pl.LazyFrame | None = None,
+    series: str | Sequence[str] | None = "unique_id",
+    time: str = "ds",
+    origin: str | None = "cutoff",
+    season: int = 1,
+    by: Columns | None = None,
+    reference: Any = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """The leaderboard of a backtest by one metric. Other keywords are those of `backtest`."""
-    boards = eager(backtesting.backtest(frame, actual, predicted, metrics=metric, **options))
-    return draw_backtest(boards, metric, options.get("level", 0.95))
+    given: dict[str, Any] = {
+        "history": history,
+        "series": series,
+        "time": time,
+        "origin": origin,
+        "season": season,
+        "by": by,
+        "reference": reference,
+        "design": design,
+        "level": level,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
+    boards = eager(backtesting.backtest(frame, actual, predicted, metrics=metric, **given))
+    return draw_backtest(boards, metric, level)
 
 
 def _with_intervals(frame: Any, predicted: Any) -> list[Forecaster]:
@@ -81,9 +117,26 @@ def coverage(
     *,
     by: Columns | None = None,
     facet: Columns | None = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    method: Method = "auto",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """Stated against observed coverage of each interval. Other keywords are those of `interval`."""
+    given: dict[str, Any] = {
+        "design": design,
+        "level": level,
+        "method": method,
+        "resamples": resamples,
+        "seed": seed,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
     models, parts, by = _with_intervals(frame, predicted), [], _with_model(frame, by)
     is_single = len(models) == 1 and not is_wide(predicted)
     layout = Layout.of(
@@ -93,10 +146,8 @@ def coverage(
         metrics = [
             for_users(built_in("coverage", name=str(n), nominal=n)) for n in _intervals(model)
         ]
-        given: Any = model.spread if is_single else [model.spread]
-        parts.append(
-            eager(interval(frame, actual, given, metrics=metrics, by=layout.by, **options))
-        )
+        spread: Any = model.spread if is_single else [model.spread]
+        parts.append(eager(interval(frame, actual, spread, metrics=metrics, by=layout.by, **given)))
     table = pl.concat(parts)
     table = layout.label(table, keys_of(table, "metric")).with_columns(
         stated=pl.col("metric").cast(float)

@@ -25,15 +25,28 @@ from polars_eval.charts.layout import (
 )
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import as_expr
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.source import Source, as_list
-from polars_eval.core.types import Columns, Frame, IntoColumn, Predictions
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Label,
+    Predictions,
+    Task,
+)
+from polars_eval.inference.estimates import Method
+from polars_eval.inference.study import RESAMPLES
 from polars_eval.metrics.catalog import IntoMetric, for_users
 from polars_eval.metrics.formulas.definition import MetricSpec
+from polars_eval.scoring.defaults import choose_ranking, metric_options
 from polars_eval.scoring.score import score
 
 
 def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str, str]:
-    merit = metric.definition.merit(pl.col(field)).mean()
+    merit = metric.definition.scale.merit(pl.col(field)).mean()
     ranked = (
         table.group_by("series").agg(merit=merit).sort("merit", "series", descending=[True, False])
     )
@@ -98,20 +111,45 @@ def compare(
     metric: IntoMetric | None = None,
     by: Columns | None = None,
     facet: Columns | None = None,
+    model: IntoColumn | None = "model",
+    id: Columns | None = None,
+    reference: Any = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    method: Method = "auto",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """The leaderboard as points and intervals, with a panel for each group.
 
-    Other keywords, such as `model`, `id` and `fold`, are those of `compare`.
+    Its keywords are those of `compare`.
     """
-    model = options.get("model", "model")
+    given: dict[str, Any] = {
+        "model": model,
+        "id": id,
+        "reference": reference,
+        "design": design,
+        "level": level,
+        "method": method,
+        "resamples": resamples,
+        "seed": seed,
+        "task": task,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
     source = Source(frame)
     keys = [*source.expand(by, "by"), *source.expand(facet, "facet")]
     groups = Layout.of(frame, None, None, [k for k in keys if str(k) != str(model)]).by
-    board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **options))
-    return draw_board(
-        board, metric_of(frame, actual, predicted, metric, options), options.get("level", 0.95)
+    board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **given))
+    chosen = choose_ranking(
+        source, actual, predicted, metric, task, metric_options(metric, options)
     )
+    return draw_board(board, chosen, level)
 
 
 @unchecked
@@ -194,18 +232,35 @@ def segments(
     metric: IntoMetric | None = None,
     by: Columns | None = None,
     facet: Columns | None = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    method: Method = "auto",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """Each model in each `segment`, with intervals. Other keywords are those of `interval`."""
+    given: dict[str, Any] = {
+        "design": design,
+        "level": level,
+        "method": method,
+        "resamples": resamples,
+        "seed": seed,
+        "task": task,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
     layout, names = Layout.of(frame, predicted, by, facet), names_of(segment, "segment")
-    chosen = metric_of(frame, actual, predicted, metric, options)
+    chosen = metric_of(frame, actual, predicted, metric, {**options, "task": task})
     groups = [
         *as_list(segment),
         *(each for each in layout.by if names_of(each, "by")[0] not in names),
     ]
-    table = eager(
-        interval(frame, actual, predicted, metrics=for_users(chosen), by=groups, **options)
-    )
+    table = eager(interval(frame, actual, predicted, metrics=for_users(chosen), by=groups, **given))
     keys = [name for name in keys_of(table, "metric") if name not in names]
     figures = ["estimate", "lower", "upper", "n"]
     table = layout.label(
@@ -251,19 +306,42 @@ def overfit(
     metric: IntoMetric | None = None,
     by: Columns | None = None,
     facet: Columns | None = None,
+    split: IntoColumn = "split",
+    train: Label = "train",
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    method: Method = "auto",
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """Each model on its training rows and on the holdout. Other keywords are those of `overfit`."""
+    given: dict[str, Any] = {
+        "split": split,
+        "train": train,
+        "design": design,
+        "level": level,
+        "method": method,
+        "resamples": resamples,
+        "seed": seed,
+        "task": task,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
     layout, chosen = (
         Layout.of(frame, predicted, by, facet),
-        metric_of(frame, actual, predicted, metric, options),
+        metric_of(frame, actual, predicted, metric, {**options, "task": task}),
     )
     table = eager(
         overfitting.overfit(
-            frame, actual, predicted, metrics=for_users(chosen), by=layout.by, **options
+            frame, actual, predicted, metrics=for_users(chosen), by=layout.by, **given
         )
     )
-    keys, (part,) = keys_of(table, "metric"), names_of(options.get("split", "split"), "split")
+    keys, (part,) = keys_of(table, "metric"), names_of(split, "split")
     if table[part].n_unique() == 1:
         table, keys = table.drop(part), [name for name in keys if name != part]
     elif part not in layout.facets:

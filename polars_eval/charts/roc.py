@@ -9,15 +9,17 @@ import altair as alt
 import polars as pl
 
 from polars_eval.analyses import cutoffs
-from polars_eval.analyses import roc_band as bands
+from polars_eval.analyses.roc_band import over_folds, roc_band
 from polars_eval.charts import style
 from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.ranking import AXES, Traced, at_cutoff, trace
 from polars_eval.charts.style import Chart
-from polars_eval.core.errors import InputError, cutoff_figure, figure, need_count
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.errors import InputError, cutoff_figure, figure
 from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
-from polars_eval.inference.setup import need_level
+from polars_eval.core.wording import option
+from polars_eval.inference.study import need_level
 
 _SENTENCES = 4
 
@@ -65,7 +67,7 @@ def _fold_panel(traced: Traced, groups: pl.DataFrame) -> list[alt.Chart]:
     ranked = areas.sort("mean", "series", descending=[True, False]).rows()
     labels = {name: f"{name} ({mean:.3f} ± {sd:.3f})" for name, mean, sd in ranked}
     means = pl.concat(
-        bands.over_folds([traced.points(fold) for fold in own.iter_slices(1)]).with_columns(
+        over_folds([traced.points(fold) for fold in own.iter_slices(1)]).with_columns(
             series=pl.lit(own["series"][0])
         )
         for own in groups.partition_by("series")
@@ -97,8 +99,8 @@ def draw_roc(
     traced: Traced,
     *,
     folded: bool = False,
-    level: float | None = None,
-    seed: int = 0,
+    band: pl.DataFrame | None = None,
+    level: float = 0.95,
     operating: pl.DataFrame | None = None,
 ) -> Chart:
     # A mean over the other folds would hide the undefined one.
@@ -110,14 +112,8 @@ def draw_roc(
         numbers = _cutoff_labels(traced, groups)
         layers, sentences = [*traced.panel(groups), *numbers], list[str]()
         labels = traced.labels(groups)
-        if level is not None:
-            spreads = (
-                bands.pointwise(traced.points(own), level, seed).with_columns(
-                    series=pl.lit(own["series"][0])
-                )
-                for own in groups.iter_slices(1)
-            )
-            layers.insert(0, _band(traced, pl.concat(spreads), labels))
+        if band is not None:
+            layers.insert(0, _band(traced, band.filter(panel=groups["panel"][0]), labels))
         if operating is not None:
             marks, sentences = _operating(
                 traced, operating.filter(panel=groups["panel"][0]), labels
@@ -128,7 +124,7 @@ def draw_roc(
     notes = ["Numbers along the best curve are cutoffs."]
     if folded:
         notes = ["Means over the folds; shading is one standard deviation."]
-    elif level is not None:
+    elif band is not None:
         notes[0] += f" Shading is a pointwise {level * 100:g}% band."
     return assemble(drawn, panel, "ROC curve", [*notes, *undrawn(traced.groups, "value")])
 
@@ -141,10 +137,9 @@ def roc(
     *,
     by: Columns | None = None,
     facet: Columns | None = None,
-    fold: Columns | None = None,
     band: bool = False,
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
-    seed: int = 0,
     cutoff: float | None = None,
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
@@ -155,17 +150,19 @@ def roc(
     """ROC curves, with AUC in the legend and cutoffs along the best one.
 
     `cutoff`, `at_least={"sensitivity": 0.85}` or `at_most={"false_positive_rate": 0.2}` marks that
-    operating point. `band` adds a pointwise bootstrap band at `level`. With `fold`, it draws the
-    mean curve and its spread. Class probabilities give a curve for each class against the rest.
+    operating point. `band` adds a pointwise band at `level`, under the design. With `fold`, it
+    draws the mean curve and its spread. Class probabilities give a curve for each class.
     """
+    fold = design.fold
     if fold is not None and (band or at_least or at_most or cutoff is not None):
         raise InputError(
             "With fold, the chart shows means, which have no cutoff or band. Leave one out."
         )
     if cutoff is not None and (at_least or at_most):
         raise InputError("A chart marks a cutoff, or the point that meets limits. Leave one out.")
-    if band and options.get("weight") is not None:
-        raise InputError("A band is for rows without weights. Leave band or weight out.")
+    if not band:
+        parts = "cluster per per_weight order_by horizon weight_kind"
+        design.refuse("The ROC chart", parts, f"that is for its band. Pass {option('band', True)}.")
     layout, operating = Layout.of(frame, predicted, by, facet), None
     shared = {"guard": guard, "allow": allow, **options}
     traced = trace(frame, "roc", actual, predicted, layout, shared, as_list(fold))
@@ -185,5 +182,8 @@ def roc(
             )
         )
         operating = layout.label(found, keys_of(found, "cutoff"))
-    drawn = {"level": need_level(level) if band else None, "seed": need_count("seed", seed, 0)}
-    return draw_roc(traced, folded=fold is not None, operating=operating, **drawn)  # type: ignore[arg-type]
+    spread = None
+    if band:
+        spread = roc_band(frame, actual, predicted, layout.by, design, need_level(level), options)
+        spread = layout.label(spread, keys_of(spread, "fpr"))
+    return draw_roc(traced, folded=fold is not None, band=spread, level=level, operating=operating)

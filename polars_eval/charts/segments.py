@@ -16,9 +16,19 @@ from polars_eval.charts.axes import WIDTH, metric_of, x_of, y_of
 from polars_eval.charts.layout import Layout, assemble, eager, in_words, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import name_of, named
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.source import Source
-from polars_eval.core.types import Columns, Frame, IntoColumn, Prediction, Predictions
-from polars_eval.metrics.catalog import IntoMetric
+from polars_eval.core.types import (
+    Columns,
+    Flags,
+    Frame,
+    Guard,
+    IntoColumn,
+    Prediction,
+    Predictions,
+    Task,
+)
+from polars_eval.metrics.catalog import IntoMetric, Metrics
 from polars_eval.metrics.formulas.definition import MetricSpec
 
 _BARS = 8
@@ -72,14 +82,39 @@ def weak_segments(
     *,
     features: Columns,
     metric: IntoMetric | None = None,
+    depth: int = 2,
+    min_rows: int = 50,
+    max_segments: int = 10,
+    reference: Any = None,
+    by: Columns | None = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    seed: int = 0,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """Each weak segment beside the rest. Other keywords are those of `weak_segments`."""
+    given: dict[str, Any] = {
+        "depth": depth,
+        "min_rows": min_rows,
+        "max_segments": max_segments,
+        "reference": reference,
+        "by": by,
+        "design": design,
+        "level": level,
+        "seed": seed,
+        "task": task,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
     found = segments.weak_segments(
-        frame, actual, predicted, features=features, metric=metric, **options
+        frame, actual, predicted, features=features, metric=metric, **given
     )
-    chosen = metric_of(frame, actual, predicted, metric, options)
-    return draw_weak(eager(found), chosen, options.get("reference"))
+    chosen = metric_of(frame, actual, predicted, metric, {**options, "task": task})
+    return draw_weak(eager(found), chosen, reference)
 
 
 @unchecked
@@ -91,9 +126,24 @@ def explain_change(
     reference: pl.DataFrame | pl.LazyFrame,
     features: Columns,
     metric: IntoMetric | None = None,
+    by: Columns | None = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """What each segment adds to the change. Other keywords are those of `explain_change`."""
+    given: dict[str, Any] = {
+        "by": by,
+        "design": design,
+        "level": level,
+        "task": task,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
     found = eager(
         change.explain_change(
             frame,
@@ -102,14 +152,14 @@ def explain_change(
             reference=reference,
             features=features,
             metric=metric,
-            **options,
+            **given,
         )
     )
     table = _in_panels(found, keys_of(found, "feature"))
     name = pl.concat_str(
         pl.col("panel").replace("", None), "feature", separator=", ", ignore_nulls=True
     )
-    chosen = metric_of(frame, actual, predicted, metric, options)
+    chosen = metric_of(frame, actual, predicted, metric, {**options, "task": task})
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
         is_shown = (pl.row_index() < _BARS) | (pl.col("segment") == change.REMAINDER)
@@ -185,9 +235,28 @@ def gaps(
     predicted: Predictions | None = None,
     *,
     across: Columns,
+    metrics: Metrics | None = None,
+    reference: Any = None,
+    by: Columns | None = None,
+    design: DesignSpec = INDEPENDENT,
+    level: float = 0.95,
+    task: Task | None = None,
+    guard: Guard = "warn",
+    allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
     """Each group's difference from the reference. Other keywords are those of `gaps`."""
-    found = eager(comparing.gaps(frame, actual, predicted, across=across, **options))
+    given: dict[str, Any] = {
+        "metrics": metrics,
+        "reference": reference,
+        "by": by,
+        "design": design,
+        "level": level,
+        "task": task,
+        "guard": guard,
+        "allow": allow,
+        **options,
+    }
+    found = eager(comparing.gaps(frame, actual, predicted, across=across, **given))
     names = [name_of(each, "across") for each in Source(frame).expand(across, "across")]
-    return draw_gaps(found, names, options.get("level", 0.95))
+    return draw_gaps(found, names, level)

@@ -11,7 +11,7 @@ import polars as pl
 
 import polars_eval as pe
 from polars_eval.cli import options
-from polars_eval.cli.call import Call, Files, with_task
+from polars_eval.cli.call import Call, Files, design_roles, with_task
 from polars_eval.cli.output import FORMATS, chart_saver, echo, print_table
 from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.opened import Role
@@ -22,7 +22,7 @@ _reference = click.option(
 )
 _one_metric = click.option("--metric", metavar="NAME", help="The default suits the task.")
 _common = options.together(
-    options.cluster,
+    options.design,
     options.level,
     options.plot,
     _format,
@@ -53,10 +53,8 @@ def _analysed(
     options.column("--column", "A column to compare. Repeatable.", multiple=True, required=True),
     options.column("--by", "A result for each value. Repeatable.", multiple=True),
     click.option("--bins", type=int, help="For numbers and dates. The default is 10."),
-    options.level,
-    options.plot,
-    _format,
-    options.files,
+    options.per,
+    _common,
 )
 def drift(
     reference: tuple[str, ...],
@@ -74,9 +72,10 @@ def drift(
     """
     files = Files.of(given)
     roles: dict[str, Role] = {**dict.fromkeys(column, "value"), **dict.fromkeys(by, "key")}
+    roles |= design_roles(given)
     earlier = replace(files, names=list_files(reference))
     save = chart_saver(plot, [*files.names, *earlier.names])
-    keywords = {name: value for name, value in given.items() if value is not None}
+    keywords = {name: value for name, value in given.items() if value not in (None, ())}
     keywords |= {"reference": earlier.scan(roles), "columns": column, "by": by}
     tonight = pe.on(files.scan(roles))
     print_table(tonight.drift(**keywords).collect(), form)
@@ -86,7 +85,7 @@ def drift(
 
 @click.command("weak-segments")
 @options.together(
-    options.predictions_by_row,
+    options.predictions,
     options.features(required=True),
     _one_metric,
     click.option("--depth", type=int, help="The most conditions in a segment. The default is 2."),
@@ -105,14 +104,14 @@ def weak_segments(form: str, plot: str | None, **given: Any) -> None:
     """
     found = _analysed("weak_segments", Call.of(given), plot)
     if found.height or form != "table":
-        print_table(found, form)
+        print_table(found.drop("standard_error") if form == "table" else found, form)
     else:
         echo("No weak segment held up.")
 
 
 @click.command("explain-change")
 @options.together(
-    _reference, options.predictions_by_row, options.features(required=True), _one_metric, _common
+    _reference, options.predictions, options.features(required=True), _one_metric, _common
 )
 def explain_change(reference: tuple[str, ...], form: str, plot: str | None, **given: Any) -> None:
     """Why a metric moved: a shift in the mix of cases, or a change within a segment.
@@ -122,12 +121,12 @@ def explain_change(reference: tuple[str, ...], form: str, plot: str | None, **gi
       polars-eval explain-change new.csv --reference old.csv --actual y --predicted p --feature shop
     """
     found = _analysed("explain_change", Call.of(given), plot, list_files(reference))
-    print_table(found.drop("feature") if form == "table" else found, form)
+    print_table(found.drop("feature", "standard_error") if form == "table" else found, form)
 
 
 @click.command()
 @options.together(
-    options.predictions_by_row,
+    options.predictions,
     options.across(required=True),
     options.many_metrics,
     click.option(
@@ -146,4 +145,6 @@ def gaps(form: str, plot: str | None, **given: Any) -> None:
       polars-eval gaps loans.csv --actual repaid --predicted score --cutoff 0.5 --across sex
     """
     found = _analysed("gaps", Call.of(given), plot)
-    print_table(found.drop("lower", "upper") if form == "table" else found, form)
+    print_table(
+        found.drop("lower", "upper", "^.*standard_error$") if form == "table" else found, form
+    )

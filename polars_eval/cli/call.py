@@ -70,6 +70,12 @@ class Files:
             return pe.distributed.summarize(client, names, actual, predicted, scan=read, **keywords)
 
 
+def design_roles(keywords: Mapping[str, Any]) -> dict[str, Role]:
+    """What the columns of a design must hold."""
+    kinds: dict[str, Role] = {"cluster": "key", "per": "key", "fold": "key", "order_by": "time"}
+    return {name: kind for part, kind in kinds.items() for name in as_list(keywords.get(part))}
+
+
 def with_task(
     frame: pl.LazyFrame, actual: str | None, predicted: Any, keywords: dict[str, Any]
 ) -> dict[str, Any]:

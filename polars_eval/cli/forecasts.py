@@ -18,7 +18,14 @@ from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.headers import OTHERS
 from polars_eval.storage.reading.opened import Role
 
-_DETAIL = ("difference_lower", "difference_upper", "p_value", "selection_corrected", "naive")
+_DETAIL = (
+    "^.*standard_error$",
+    "difference_lower",
+    "difference_upper",
+    "p_value",
+    "selection_corrected",
+    "naive",
+)
 
 
 @click.command()

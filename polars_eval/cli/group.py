@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 import sys
 import warnings
 from typing import Any
@@ -14,37 +13,16 @@ import polars as pl
 import polars_eval as pe
 from polars_eval.cli import analyses, forecasts, gating, pictures, scoring
 from polars_eval.core.errors import printable
+from polars_eval.core.wording import for_command
 from polars_eval.storage.reading.table import explained
 
 CANNOT_JUDGE = 2
-_KEYWORDS = "average|cutoff|id|missing|positive|task"
-
-
-def _for_terminal(message: object, *, flags: bool) -> str:
-    """Messages speak Python. With `flags`, their advice is turned into options."""
-    text = str(message).replace("pe.catalog()", "polars-eval metrics")
-    text = text.replace("df.eval.check", "polars-eval check").replace(
-        "df.eval.baseline(spec) or ", ""
-    )
-    text = re.sub(r"Parse it first, .* Or write dates(.*?\.).*", r"Write dates\1", text)
-    text = re.sub(r"Rename it, as in \w+=pl\.col.*", "Rename it in the file.", text)
-    if flags:
-        advice = rf'\b((?:[Pp]ass|with|as|or) )({_KEYWORDS})=(?:"(\w+)"|(\.\.\.|\d\.\d))'
-        text = re.sub(advice, lambda m: f"{m[1]}--{m[2]} {m[3] or m[4]}", text)
-        text = re.sub(r'pe\.metric\("\w+", (\w+)=\.\.\.\)', r"--option \1=...", text)
-        text = text.replace('add "model" to by', "pass --by model")
-        text = text.replace("and order_by, the time", "and --option order_by=..., the time")
-        text = text.replace("Cast both to one type", "If it holds codes, pass --text with its name")
-        text = re.sub(r"pass (series|origin)=None", r'pass --\1 ""', text)
-        text = text.replace("Cast them to a number type", "Pass --task regression")
-        text = text.replace("give predicted as {class: column}", "pass --probability CLASS=COLUMN")
-    return "\n".join(map(printable, text.split("\n")))
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         def say(label: str, colour: str, message: object) -> None:
-            text = _for_terminal(message, flags=ctx.invoked_subcommand not in ("gate", "baseline"))
+            text = "\n".join(map(printable, str(message).split("\n")))
             click.echo(f"{click.style(label, colour, bold=True)} {text}", err=True)
 
         for stream in (sys.stdout, sys.stderr):
@@ -83,6 +61,9 @@ def main() -> None:
       polars-eval compare scores.csv --actual fraud --predicted score
       polars-eval gate gates.toml tonight.parquet --baseline baseline.json
     """
+    context = click.get_current_context()
+    command = main.commands[context.invoked_subcommand or ""]
+    context.with_resource(for_command([each.name or "" for each in command.params]))
 
 
 for _command in (

@@ -159,15 +159,23 @@ _shared = together(
     allow,
     option,
 )
-predictions = together(
-    _inputs,
+per = together(
     column("--per", "Score each query, user or series, and take the mean.", multiple=True),
     column("--per-weight", "Weights the mean of --per."),
-    _shared,
 )
-#: For what divides rows, and so takes no units.
-predictions_by_row = together(_inputs, _shared)
-cluster = column("--cluster", "Rows that belong together, such as a customer's.")
+predictions = together(_inputs, per, _shared)
+#: With `per`, the keywords of a `DesignSpec`.
+design = together(
+    column("--cluster", "Rows that belong together, such as a customer's."),
+    column("--order-by", "The time of each row, where neighbours err together."),
+    click.option("--horizon", type=int, help="How many steps ahead the forecasts are."),
+    column("--fold", "Gives means over folds, and the corrected t-test.", multiple=True),
+    click.option(
+        "--weight-kind",
+        type=click.Choice(["case", "frequency"]),
+        help="Whether a weight counts cases. The default is case.",
+    ),
+)
 level = click.option("--level", type=float, help="Of the intervals. The default is 0.95.")
 
 
@@ -187,10 +195,7 @@ pairing = together(
     click.option("--metric", metavar="NAME", help="What to rank by. The default suits the task."),
     column("--model", 'Names the model. The default is "model", if there is one.'),
     column("--id", 'Names the case. The default is "id".', multiple=True),
-    column("--fold", "Gives means over folds, and the corrected t-test.", multiple=True),
-    column("--order-by", "The time of a forecast, for the Diebold-Mariano test."),
-    click.option("--horizon", type=int, help="How many steps ahead the forecasts are."),
-    cluster,
+    design,
     click.option(
         "--reference", metavar="MODEL", help="Compare with this model, not with the best."
     ),

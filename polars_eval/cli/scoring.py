@@ -12,9 +12,9 @@ from polars_eval.analyses.conclusions import conclusions
 from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
 from polars_eval.cli.output import FORMATS, echo, print_table
+from polars_eval.core.flags import ADVICE
 from polars_eval.core.source import Source
-from polars_eval.scoring.defaults import choose_one, metric_options
-from polars_eval.scoring.guards import ADVICE
+from polars_eval.scoring.defaults import choose_ranking, metric_options
 
 _format = options.output_format(*FORMATS)
 
@@ -80,10 +80,18 @@ def compare(form: str, **given: Any) -> None:
     board, frame, keywords = _run(call, "compare", "model", "id")
     named = keywords.get("metric")
     own = metric_options(named, keywords)
-    metric = choose_one(
+    metric = choose_ranking(
         Source(frame), call.actual, call.predicted, named, keywords.get("task"), own
     )
-    detail = ["difference_lower", "difference_upper", "p_value", "selection_corrected", "naive"]
+    detail = [
+        "standard_error",
+        "difference_standard_error",
+        "difference_lower",
+        "difference_upper",
+        "p_value",
+        "selection_corrected",
+        "naive",
+    ]
     print_table(
         board.drop(detail).rename({"estimate": metric.name}) if form == "table" else board, form
     )

@@ -19,6 +19,7 @@ from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.labels import plain
 from polars_eval.core.times import checked_times
 from polars_eval.core.types import Columns, Frame
+from polars_eval.core.wording import either
 
 #: Below this many rows, starting the streaming engine costs more than it saves.
 SMALL = 50_000
@@ -59,7 +60,8 @@ class Source:
         self.schema = frame.collect_schema()
         self._taken: list[tuple[Any, Column, pl.Expr]] = []
         self._by_name: dict[str, Column] = {}
-        self._ordered: set[Column] = set()
+        #: The columns that were taken as times to order by.
+        self.ordered: set[Column] = set()
         self.keys: list[Column] = []
         for key in self.expand(by, "by"):
             self.add_key(key, "by")
@@ -92,8 +94,8 @@ class Source:
 
     def take(self, value: Any, role: str) -> Column:
         column = self._take(value, role)
-        if role == "order_by" and column not in self._ordered:
-            self._ordered.add(column)
+        if role == "order_by" and column not in self.ordered:
+            self.ordered.add(column)
             place = [each for _, each, _ in self._taken].index(column)
             given, _, expr = self._taken[place]
             expr = checked_times(expr, column.name, column.dtype)
@@ -194,10 +196,9 @@ class Source:
 def need_free_names(keys: Iterable[Column], result: Collection[str], role: str = "by") -> None:
     """Refuses a group column that has the name of a column of the result."""
     for name in (key.name for key in keys if key.name in result):
-        raise InputError(
-            f"{role} has a column {quote(name)}, and so does the result. Rename it, as in "
-            f"{role}=pl.col({quote(name)}).alias({quote(name + '_group')})."
-        )
+        renamed = f"{role}=pl.col({quote(name)}).alias({quote(name + '_group')})"
+        fix = either(f"Rename it, as in {renamed}.", "Rename it in the file.")
+        raise InputError(f"{role} has a column {quote(name)}, and so does the result. {fix}")
 
 
 def count_groups(rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str | pl.Expr]) -> int:

@@ -1,4 +1,4 @@
-"""Times that are written as text."""
+"""Reads a column of times, whether it holds dates, numbered steps or text."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, quote
+from polars_eval.core.errors import InputError, counted, quote
+from polars_eval.core.wording import either
 
 _OFFSET = r"(\d\d:\d\d(?::[\d.]+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _DATES = ("%Y-%m-%d", "%Y-%m")
@@ -14,17 +15,15 @@ _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 
 
 def how_to_parse(name: str) -> str:
-    return (
+    return either(
         f"Parse it first, with pl.col({quote(name)}).str.to_date and its own format: 31/01/2024 "
-        'is "%d/%m/%Y", and 01/31/2024 is "%m/%d/%Y". Or write dates as 2024-01-31.'
+        'is "%d/%m/%Y", and 01/31/2024 is "%m/%d/%Y". Or write dates as 2024-01-31.',
+        "Write dates as 2024-01-31.",
     )
 
 
-def parsed(text: pl.Series, role: str, *, local: bool) -> pl.Series:
-    """Dates or times from text that has the year first.
-
-    Where it has offsets from UTC, `local` keeps the time on the clock, and otherwise the instant.
-    """
+def _parsed(text: pl.Series, role: str, *, local: bool) -> pl.Series:
+    """Dates or times from text that has the year first."""
     distinct = text.cast(pl.String).drop_nulls().unique(maintain_order=True).to_frame("text")
     given = pl.col("text").str.strip_chars().str.replace("T", " ").str.replace_all("/", "-")
     given = pl.when(given.str.contains(r"^\d{4}-")).then(given)
@@ -45,6 +44,27 @@ def parsed(text: pl.Series, role: str, *, local: bool) -> pl.Series:
         f"Column {quote(text.name)}, given as {role}, has {quote(odd)}, which is no date or time "
         f"with the year first, written as the others are. {how_to_parse(text.name)}"
     )
+
+
+def read_times(values: pl.Series, role: str, *, local: bool, noun: str = "row") -> pl.Series:
+    """Whole numbers, dates or times, with no nulls. Text is parsed.
+
+    Where text has offsets from UTC, `local` keeps the time on the clock, and otherwise the instant.
+    """
+    name = quote(values.name)
+    if values.has_nulls():
+        raise InputError(
+            f"Column {name}, given as {role}, is null in {counted(values.null_count(), noun)}. "
+            f"Fill those values, or filter the {noun}s out."
+        )
+    if values.dtype in (pl.String, pl.Categorical, pl.Enum) and len(values):
+        values = _parsed(values, role, local=local)
+    if not (values.dtype.is_integer() or values.dtype in (pl.Date, pl.Datetime)):
+        raise InputError(
+            f"Column {name}, given as {role}, is {values.dtype}. Cast it to Date, Datetime or, if "
+            "it counts steps, an integer type."
+        )
+    return values
 
 
 _NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
@@ -90,7 +110,7 @@ def in_time_order(name: str, values: pl.Series) -> pl.Series:
     text = values.cast(pl.String).alias(name)
     distinct = text.drop_nulls().unique().sort()
     try:
-        times = parsed(distinct, "order_by", local=False)
+        times = _parsed(distinct, "order_by", local=False)
     except InputError:
         if len(distinct) < 2 or _sorts(distinct):
             return values

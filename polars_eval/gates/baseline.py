@@ -2,52 +2,60 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from polars_eval.core import times
 from polars_eval.core.errors import InputError, counted, describe_group, figure, listing, quote
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift_counts as drift
-from polars_eval.gates import explain, formats
+from polars_eval.gates import explain
 from polars_eval.gates.batch import DIGITS, Batch
 from polars_eval.gates.false_alarms import FalseAlarms
 from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
 from polars_eval.gates.keys import Key, as_text
-from polars_eval.gates.readings import GroupEstimate, Readings, read
-from polars_eval.gates.record import Baseline, BaselineEntry, sampling_of
+from polars_eval.gates.readings import Reading, Readings, read
+from polars_eval.gates.record import sampling_of
 from polars_eval.gates.rules import THIN
 from polars_eval.gates.spec import WORSENING, Gate, Spec
 from polars_eval.gates.windows import Schedule, Window
+from polars_eval.inference.estimates import Estimate, known
+from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
 from polars_eval.scoring.guards import announce
+from polars_eval.storage.baselines import BASELINE_VERSION, Baseline
 
 
-def _entry(reading: GroupEstimate, *, noisy: bool) -> BaselineEntry:
-    flags, noise = list(reading.findings), reading.noise
-    if reading.estimate is None or not noisy:
-        return BaselineEntry(reading.estimate, None, reading.n, reading.n, flags)
-    flags += noise.flags
-    return BaselineEntry(reading.estimate, noise.error, reading.n, noise.units, flags, noise.rarest)
+def _entry(reading: Reading, *, noisy: bool) -> dict[str, Any]:
+    """What a baseline stores of one metric in one group, over all its rows."""
+    found = Estimate(math.nan, math.nan, reading.n, reading.n)
+    if noisy and reading.estimate is not None:
+        found = reading.measured
+    return {
+        "estimate": reading.estimate,
+        "standard_error": known(found.standard_error),
+        "n": reading.n,
+        "units": found.units,
+        "flags": [*reading.findings, *found.flags],
+        "rarest": known(found.rarest),
+        "windows": None,
+    }
 
 
 def _many_days(batch: Batch) -> Iterator[str]:
     spec = batch.spec
     if spec.clock or not any(spec.is_test(gate) for gate in spec.gates if gate.needs_baseline):
         return
-    for values in batch.dates():
+    for values in (each for each in batch.dates() if each.count()):
         with suppress(InputError):
-            parsed = (
-                times.parsed(values, "time", local=True) if values.dtype == pl.String else values
-            )
-            days = parsed.dt.date().drop_nulls().n_unique()
-            if days >= FEWEST_WINDOWS and values.name not in (*spec.by, spec.cluster):
+            days = times.read_times(values.drop_nulls(), "time", local=True).dt.date().n_unique()
+            if days >= FEWEST_WINDOWS and values.name not in (*spec.by, spec.design.cluster):
                 yield (
                     f"This baseline pools {days:,} days of column {quote(values.name)}. Days "
                     "differ by more than their rows explain, so its gates may fail far too often.\n"
@@ -107,30 +115,30 @@ class _Maker:
                     if flag not in gate.allow:
                         yield text
 
-    def _entry(self, place: int, key: Key) -> BaselineEntry:
-        spec, gates = self.spec, self.spec.worsening_gates(place)
-        own = [gate for gate in spec.gates if gate.metric == place]
+    def _entry(self, index: int, key: Key) -> dict[str, Any]:
+        spec, gates = self.spec, self.spec.worsening_gates(index)
+        own = [gate for gate in spec.gates if gate.metric == index]
         noisy = (
             bool(gates)
             or (self.measures_all and not spec.clock)
             or any(g.skip_below or g.explain for g in own)
         )
-        entry = _entry(self.pooled[key].estimates[place], noisy=noisy)
+        entry = _entry(self.pooled[key].estimates[index], noisy=noisy)
         if not (spec.clock and gates):
             return entry
-        return replace(entry, windows=series_of(self._kept(place, key).values(), stored=True))
+        return entry | {"windows": series_of(self._kept(index, key).values(), stored=True)}
 
-    def _kept(self, place: int, key: Key) -> dict[Window, GroupEstimate]:
-        cells = self.windowed.of_group(key, self.schedule.ripe)
-        least = max(min(gate.skip_below for gate in self.spec.worsening_gates(place)), 1)
-        return {w: cell.estimates[place] for w, cell in cells if cell.estimates[place].n >= least}
+    def _kept(self, index: int, key: Key) -> dict[Window, Reading]:
+        cells = self.windowed.of_group(key, self.schedule.labels_due)
+        least = max(min(gate.skip_below for gate in self.spec.worsening_gates(index)), 1)
+        return {w: cell.estimates[index] for w, cell in cells if cell.estimates[index].n >= least}
 
     @cached_property
-    def entries(self) -> list[dict[Key, BaselineEntry]]:
+    def entries(self) -> list[dict[Key, dict[str, Any]]]:
         found = []
         with Progress("Measuring", len(self.spec.metrics)) as progress:
-            for place in range(len(self.spec.metrics)):
-                found.append({key: self._entry(place, key) for key in self.pooled})
+            for index in range(len(self.spec.metrics)):
+                found.append({key: self._entry(index, key) for key in self.pooled})
                 progress.advance()
         return found
 
@@ -145,7 +153,9 @@ class _Maker:
         assert gate.metric is not None
         definition, entries = self.spec.metrics[gate.metric].definition, self.entries[gate.metric]
         return {
-            key: MetricHistory(definition, e.windows) for key, e in entries.items() if e.windows
+            key: MetricHistory(definition, e["windows"])
+            for key, e in entries.items()
+            if e["windows"]
         }
 
     def _drift_histories(self, column: str) -> dict[Key, DriftHistory]:
@@ -183,10 +193,10 @@ class _Maker:
             histories = self._histories(gate)
             windows = {key: list(self._kept(gate.metric or 0, key)) for key in histories}
         odd = {
-            windows[key][place]
+            windows[key][index]
             for key, history in histories.items()
             if history.windows >= FEWEST_WINDOWS
-            for place in history.outliers
+            for index in history.outliers
         }
         if odd:
             names = listing(as_text(self.schedule.typed([*odd]).sort()))
@@ -214,7 +224,7 @@ class _Maker:
             key
             for key, history in histories.items()
             if history.windows >= FEWEST_WINDOWS
-            and not history.sees_collapse(alarms.usual_chance(gate, key))
+            and not history.sees_collapse(alarms.usual_alpha(gate, key))
         ]
         if blind and gate.limit is None and "small_sample" not in gate.allow:
             yield (
@@ -228,13 +238,13 @@ class _Maker:
     def weakness(self, gate: Gate) -> Iterator[str]:
         """Said here, once, and not every night."""
         histories = {k: h for k, h in self._histories(gate).items() if h.windows >= FEWEST_WINDOWS}
-        chance = gate.alpha / (len(histories) * sum(map(self.spec.is_test, self.spec.gates)))
+        tests = len(histories) * sum(map(self.spec.is_test, self.spec.gates))
         weak = {}
         for key, history in histories.items():
-            seen = history.compared(history.typical, np.array([chance]), 0.0).detectable[0]
-            if history.definition.direction != "zero" and not seen <= 2 * THIN * abs(
-                history.normal
-            ):
+            seen = history.compared(
+                history.typical, np.array([adjusted_alpha(gate.alpha, tests)]), 0.0
+            ).detectable[0]
+            if not history.scale.has_target and not seen <= 2 * THIN * abs(history.normal):
                 weak[key] = history.normal, seen
         if weak and gate.must_detect is None and "small_sample" not in gate.allow:
             key, (normal, seen) = next(iter(weak.items()))
@@ -254,13 +264,13 @@ class _Maker:
         every = zip(self.spec.metrics, self.entries, explain.recorded(self.labelled), strict=True)
         for metric, entries, segments in every:
             which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
-            groups = [{"group": list(key), **asdict(entry)} for key, entry in entries.items()]
+            groups = [{"group": list(key), **entry} for key, entry in entries.items()]
             metrics.append(
                 {**which, "options": metric.settings, "groups": groups, "segments": segments}
             )
         return {
             "format": "polars-eval baseline",
-            "version": formats.BASELINE_VERSION,
+            "version": BASELINE_VERSION,
             **sampling_of(self.spec),
             "time_zone": self.windowed.zone,
             "groups": [{"group": list(key), "rows": rows} for key, rows in self._sizes.items()],
@@ -276,14 +286,14 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
         raise InputError("There are no rows to make a baseline from. Check the filters upstream.")
     schedule, labelled = Schedule.of(spec.clock, readings.starts, None), batch
     if not any(map(spec.needs_labels, spec.gates)):
-        schedule = replace(schedule, ripe=schedule.windows)
-    if len(schedule.ripe) < len(schedule.windows):
-        if len(schedule.ripe) < FEWEST_WINDOWS:
+        schedule = replace(schedule, labels_due=schedule.windows)
+    if len(schedule.labels_due) < len(schedule.windows):
+        if len(schedule.labels_due) < FEWEST_WINDOWS:
             raise InputError(
-                f"label_delay leaves {counted(len(schedule.ripe), 'window')} with labels, and "
-                f"learning what is normal takes at least {FEWEST_WINDOWS}. Use a longer stretch."
+                f"label_delay leaves {counted(len(schedule.labels_due), 'window')} with labels, "
+                f"and learning what is normal takes at least {FEWEST_WINDOWS}. Use a longer stretch."
             )
-        labelled = batch.during(schedule.ripe)
+        labelled = batch.during(schedule.labels_due)
     maker = _Maker(batch, labelled, readings, schedule, measures_all)
     said = [*maker.complaints(), *_many_days(batch), *_blurred(batch)]
     for gate in spec.gates if spec.clock else ():

@@ -9,21 +9,19 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.analyses.drift import is_ordered
-from polars_eval.analyses.stability import BINS
+from polars_eval.core.bins import BINS, is_ordered
 from polars_eval.core.columns import Column, as_expr
 from polars_eval.core.errors import InputError, counted, listing
-from polars_eval.core.source import Source, count_groups
+from polars_eval.core.source import Source, as_list, count_groups
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window, is_during
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import InferenceSetup
+from polars_eval.inference.sample import Sample
+from polars_eval.inference.study import Study, draws_of
 from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.registry import union
 from polars_eval.metrics.statistics.table import tabulate
 from polars_eval.scoring.missing import missing_counts
-from polars_eval.scoring.per import Per
-from polars_eval.scoring.plan import held, make_plan
+from polars_eval.scoring.plan import held
 
 MOST_GROUPS = 100_000
 #: Of groups times windows.
@@ -71,9 +69,9 @@ def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
         yield from ((name, "an input of the gates") for name, _ in inputs)
     named = {
         "by": spec.by,
-        "per": spec.per,
-        "per_weight": [spec.per_weight],
-        "cluster": [spec.cluster],
+        "per": as_list(spec.design.per),
+        "per_weight": [spec.design.per_weight],
+        "cluster": [spec.design.cluster],
         "time": [spec.clock and spec.clock.time],
         "drift": spec.drifting,
         "explain": spec.explaining(),
@@ -84,9 +82,9 @@ def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
 
 @dataclass(frozen=True)
 class Scores:
-    scored: Scored
-    #: The place of each of the spec's metrics among those of the plan.
-    places: Sequence[int]
+    sample: Sample
+    #: The index of each of the spec's metrics among those of the plan.
+    indices: Sequence[int]
     #: What was scored; None for a summary.
     rows: pl.DataFrame | None
     #: A row for each group, with the counts of its rows and of their missing values.
@@ -122,15 +120,12 @@ class Batch:
         return False
 
 
-def setup_of(
+def study_of(
     frame: pl.DataFrame | pl.LazyFrame, spec: Spec, keys: Sequence[str]
-) -> tuple[Source, InferenceSetup]:
+) -> tuple[Source, Study]:
     source = Source(frame, keys)
-    units = Per.of(source, spec.per, spec.per_weight)
-    plan = units.applied(make_plan(source, spec.actual, spec.predicted, spec.metrics))
-    return source, InferenceSetup.of(
-        source, plan, spec.cluster, spec.weight_kind, RESAMPLES, spec.seed
-    )
+    draws = draws_of(RESAMPLES, spec.seed)
+    return source, Study.of(source, spec.actual, spec.predicted, spec.metrics, spec.design, draws)
 
 
 def might_be_dates(name: str, dtype: pl.DataType) -> bool:
@@ -140,7 +135,7 @@ def might_be_dates(name: str, dtype: pl.DataType) -> bool:
 def need_columns(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> list[str]:
     """Those that the gates read. A bad call fails here, before any row is."""
     if spec.metrics:
-        setup_of(frame, spec, spec.by)
+        study_of(frame, spec, spec.by)
     source = Source(frame)
     return list(dict.fromkeys(source.take(name, key).name for name, key in columns_of(spec)))
 
@@ -172,18 +167,18 @@ class RowBatch(Batch):
 
     def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
         keys = [*self.keys(pooled=pooled), *within]
-        source, setup = setup_of(self.frame, self.spec, keys)
-        plan, rows, places = setup.plan, source.rows(), range(len(self.spec.metrics))
+        source, study = study_of(self.frame, self.spec, keys)
+        plan, rows, indices = study.plan, source.rows(), range(len(self.spec.metrics))
         counts = union(s for each in plan.every_metric for s in missing_counts(each).statistics)
         census = tabulate(Groups(rows, plan.key_types), counts)
         if isinstance(self.frame, pl.LazyFrame):
             table, counted_rows = pl.collect_all([plan.scores(rows), census])
-            return Scores(Scored(setup, table), places, None, counted_rows)
+            return Scores(Sample(study, table), indices, None, counted_rows)
         own = source.collect(rows)
         if own.height * len(plan.models) > MOST_GROUPS:
             count = count_groups(own, plan.slots) * len(plan.models)
             need_few_groups(count, windowed=WINDOW in keys, within=within)
-        return Scores(Scored.of_rows(setup, own), places, own, source.collect(census))
+        return Scores(Sample.of_rows(study, own), indices, own, source.collect(census))
 
     def values(self, column: str) -> pl.DataFrame:
         keys = [as_expr(name, "by") for name in self.keys()]

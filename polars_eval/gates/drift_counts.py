@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses import stability
+from polars_eval.core.bins import MOST_CATEGORIES, bin_among, bin_name, edges_of
 from polars_eval.core.errors import InputError, quote
 from polars_eval.gates.batch import COUNT, VALUE, Batch
 from polars_eval.gates.keys import Key, as_text, keys_of
@@ -53,35 +54,34 @@ def _bins_of(values: pl.DataFrame) -> list[Any]:
     totals = values.drop_nulls(VALUE).group_by(VALUE).agg(pl.sum(COUNT).cast(pl.Int64)).sort(VALUE)
     counts = totals[COUNT].to_numpy()
     if totals[VALUE].dtype == pl.Float64:
-        return stability.edges_of(totals[VALUE].to_numpy(), counts).tolist()  # type: ignore[no-any-return]
-    least = max(_FEWEST, counts.sum() / stability.MOST_CATEGORIES)
+        return edges_of(totals[VALUE].to_numpy(), counts).tolist()  # type: ignore[no-any-return]
+    least = max(_FEWEST, counts.sum() / MOST_CATEGORIES)
     return totals[VALUE].filter(counts >= least).to_list()
 
 
-def _places(values: pl.Series, bins: Sequence[Any], *, is_ordered: bool) -> tuple[Array, int]:
+def _bin_indices(values: pl.Series, bins: Sequence[Any], *, is_ordered: bool) -> tuple[Array, int]:
     """Each value's bin, and the number of bins. The last is for nulls."""
     if is_ordered:
-        places, count = np.searchsorted(bins, values.cast(pl.Float64).to_numpy()), len(bins) + 2
-    else:
-        known = {name: place for place, name in enumerate(bins)}
-        dealt = (len(bins) + zlib.crc32(str(name).encode()) % _OTHERS for name in values)
-        places, count = np.array([*map(known.get, values, dealt)], int), len(bins) + _OTHERS + 1
-    places[values.is_null().to_numpy()] = count - 1
-    return places, count
+        return bin_among(bins, values, len(bins) + 1), len(bins) + 2
+    known = {name: index for index, name in enumerate(bins)}
+    dealt = (len(bins) + zlib.crc32(str(name).encode()) % _OTHERS for name in values)
+    indices, count = np.array([*map(known.get, values, dealt)], int), len(bins) + _OTHERS + 1
+    indices[values.is_null().to_numpy()] = count - 1
+    return indices, count
 
 
-def _counts(values: pl.DataFrame, places: Array, bins: int) -> tuple[list[Window], Array, Array]:
+def _counts(values: pl.DataFrame, indices: Array, bins: int) -> tuple[list[Window], Array, Array]:
     """The windows; the counts by window and bin; and there, the row of the commonest value."""
     windows: list[Window] = [None]
-    rows = np.zeros(len(places), int)
+    rows = np.zeros(len(indices), int)
     if WINDOW in values:
         distinct, rows = np.unique(values[WINDOW].to_physical().to_numpy(), return_inverse=True)
         windows = distinct.tolist()
     counts, commonest = np.zeros((len(windows), bins)), np.full((len(windows), bins), -1)
-    np.add.at(counts, (rows, places), values[COUNT].to_numpy())
+    np.add.at(counts, (rows, indices), values[COUNT].to_numpy())
     if values[VALUE].dtype == pl.String:
         order = values.select(pl.arg_sort_by(COUNT, VALUE)).to_series().to_numpy()
-        commonest[rows[order], places[order]] = order
+        commonest[rows[order], indices[order]] = order
     return windows, counts, commonest
 
 
@@ -93,24 +93,26 @@ def recorded(
     groups, used, is_ordered = [], {}, False
     for key, values in _groups(batch, column):
         bins, is_ordered = _bins_of(values), values[VALUE].dtype == pl.Float64
-        windows, counts, _ = _counts(values, *_places(values[VALUE], bins, is_ordered=is_ordered))
+        windows, counts, _ = _counts(
+            values, *_bin_indices(values[VALUE], bins, is_ordered=is_ordered)
+        )
         total, n = counts.sum(0), counts.sum(1)
         kept = (n >= skip_below) & (n < n.sum())
         psi = stability.psi(total - counts[kept], counts[kept])
         series = {"estimate": psi.tolist(), "n": n[kept].astype(int).tolist()}
         group = {"group": list(key), "bins": bins, "counts": total.astype(int).tolist()}
         groups.append({**group, "windows": series if batch.spec.clock else None})
-        used[key] = [windows[place] for place in np.flatnonzero(kept)]
+        used[key] = [windows[index] for index in np.flatnonzero(kept)]
     return {"column": column, "ordered": is_ordered, "groups": groups}, used
 
 
-def _bin_name(bins: Sequence[Any], place: int, commonest: str | None, *, is_ordered: bool) -> str:
-    if place == len(bins) + (1 if is_ordered else _OTHERS):
+def _bin_name(bins: Sequence[Any], index: int, commonest: str | None, *, is_ordered: bool) -> str:
+    if index == len(bins) + (1 if is_ordered else _OTHERS):
         return "nulls"
     if is_ordered:
-        return f"values {stability.bin_name(bins, place, '{:.5g}'.format)}"
-    if place < len(bins):
-        return quote(bins[place])
+        return f"values {bin_name(bins, index, '{:.5g}'.format)}"
+    if index < len(bins):
+        return quote(bins[index])
     return "some rare values" if commonest is None else f"values such as {quote(commonest)}"
 
 
@@ -129,14 +131,14 @@ def against(batch: Batch, record: Mapping[str, Any]) -> dict[tuple[Window, Key],
                 f"{kinds[not record['ordered']]} now. Cast it to match."
             )
         bins, is_ordered = stored[key]["bins"], record["ordered"]
-        places = _places(values[VALUE], bins, is_ordered=is_ordered)
-        windows, counts, commonest = _counts(values, *places)
+        indices = _bin_indices(values[VALUE], bins, is_ordered=is_ordered)
+        windows, counts, commonest = _counts(values, *indices)
         old = np.broadcast_to(np.array(stored[key]["counts"], float), counts.shape)
         parts, p_values = stability.psi_by_bin(old, counts), stability.p_values(old, counts)
         for row, window in enumerate(windows):
-            place, n = int(parts[row].argmax()), int(counts[row].sum())
-            shares = f"{old[0, place] / old[0].sum():.0%} to {counts[row, place] / n:.0%}"
-            seen = values[VALUE][int(commonest[row, place])] if commonest[row, place] >= 0 else None
-            most = f"{_bin_name(bins, place, seen, is_ordered=is_ordered)} went from {shares}"
+            index, n = int(parts[row].argmax()), int(counts[row].sum())
+            shares = f"{old[0, index] / old[0].sum():.0%} to {counts[row, index] / n:.0%}"
+            seen = values[VALUE][int(commonest[row, index])] if commonest[row, index] >= 0 else None
+            most = f"{_bin_name(bins, index, seen, is_ordered=is_ordered)} went from {shares}"
             found[window, key] = Drifted(float(parts[row].sum()), float(p_values[row]), n, most)
     return found

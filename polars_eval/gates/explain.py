@@ -18,6 +18,8 @@ from polars_eval.gates.record import BaselineRecord
 from polars_eval.gates.segmented import Segment, Segmented
 from polars_eval.gates.verdict import Finding
 from polars_eval.gates.windows import Window
+from polars_eval.inference.estimates import known
+from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.units import Array
 
 MOST_VALUES = 1000
@@ -35,10 +37,13 @@ def _table(segments: Sequence[Segment]) -> dict[str, list[Any]]:
     readings = [each.reading for each in segments]
     return {
         "value": [each.key[0] for each in segments],
-        "weight": [each.noise.weight for each in readings],
+        "weight": [each.weight for each in readings],
         "estimate": [each.estimate for each in readings],
-        "error": [None if each.estimate is None else each.noise.error for each in readings],
-        "units": [each.noise.units for each in readings],
+        "error": [
+            None if each.estimate is None else known(each.measured.standard_error)
+            for each in readings
+        ],
+        "units": [each.sizes.units for each in readings],
     }
 
 
@@ -46,10 +51,10 @@ def recorded(batch: Batch) -> list[dict[str, Any]]:
     """For each metric, what a baseline keeps of each column that explains it."""
     spec, found = batch.spec, list[dict[str, Any]]()
     columns = {name: Segmented(batch, [name], pooled=True) for name in spec.explaining()}
-    for place in range(len(spec.metrics)):
+    for index in range(len(spec.metrics)):
         found.append({})
-        for name in spec.explaining(place):
-            cells = columns[name].of_metric(place)
+        for name in spec.explaining(index):
+            cells = columns[name].of_metric(index)
             if (count := max(map(len, cells.values()), default=0)) > MOST_VALUES:
                 raise InputError(
                     f"Column {quote(name)}, given as explain, has {count:,} values, and a baseline "
@@ -61,11 +66,11 @@ def recorded(batch: Batch) -> list[dict[str, Any]]:
 
 def _period(tables: Sequence[Table], values: Sequence[Any], whole: float, units: float) -> Period:
     """Several windows are pooled by their weights."""
-    places, every = {value: place for place, value in enumerate(values)}, []
+    indices, every = {value: index for index, value in enumerate(values)}, []
     for table in tables:
         every.append(np.zeros((len(_FIGURES), len(values))))
         own = np.array([table[name] for name in _FIGURES], float)
-        every[-1][:, [places[value] for value in table["value"]]] = own
+        every[-1][:, [indices[value] for value in table["value"]]] = own
     weight, estimate, error, counts = np.stack(every, 1)
     known = np.where(np.isnan(estimate), 0, weight)
     value = np.nansum(known * estimate, 0) / known.sum(0)
@@ -86,21 +91,21 @@ class _Split:
     def share_of(self, amounts: Array | float) -> float:
         return float(np.sum(amounts) / self.parts.change)
 
-    def within(self, places: Sequence[int], metric: str) -> str:
-        first = max(places, key=lambda place: self.share_of(self.parts.within[place]))
+    def within(self, indices: Sequence[int], metric: str) -> str:
+        first = max(indices, key=lambda index: self.share_of(self.parts.within[index]))
         old, new = self.parts.before.value[first], self.parts.now.value[first]
-        many = f"{len(places)} values of {quote(self.column)}, led by " if len(places) > 1 else ""
+        many = f"{len(indices)} values of {quote(self.column)}, led by " if len(indices) > 1 else ""
         return (
-            f"{_how_much(self.share_of(self.parts.within[list(places)]))} in {many}"
+            f"{_how_much(self.share_of(self.parts.within[list(indices)]))} in {many}"
             f"{self.conditions[first]}, where {metric} went from {figure(old, new)} to "
             f"{figure(new, old)}"
         )
 
-    def mix(self, place: int) -> str:
-        old, new = self.parts.before.share[place], self.parts.now.share[place]
+    def mix(self, index: int) -> str:
+        old, new = self.parts.before.share[index], self.parts.now.share[index]
         return (
             f"{_how_much(self.share_of(self.parts.mix))} a shift in the mix: "
-            f"{self.conditions[place]} went from {old:.0%} to {new:.0%} of the cases"
+            f"{self.conditions[index]} went from {old:.0%} to {new:.0%} of the cases"
         )
 
     def untested(self, metric: str) -> tuple[float, str]:
@@ -119,21 +124,23 @@ def _how_much(part: float) -> str:
 def _confirmed(splits: Sequence[_Split], metric: str, alpha: float) -> Iterator[str]:
     """The causes that hold up, likeliest first."""
     causes = Causes.of([each.parts for each in splits], alpha)
-    segments = [(each, place) for each in splits for place in range(len(each.conditions))]
+    segments = [(each, index) for each in splits for index in range(len(each.conditions))]
     within: dict[str, list[int]] = {each.column: [] for each in splits}
     for rank in causes.order:
-        (split, place), kind, part = segments[int(rank)], causes.kind[rank], causes.part[rank]
+        (split, index), kind, part = segments[int(rank)], causes.kind[rank], causes.part[rank]
         if kind == "within" and part > 0:
-            within[split.column].append(place)
+            within[split.column].append(index)
         if kind == "within" and part >= _NOTABLE:
-            yield split.within([place], metric)
+            yield split.within([index], metric)
         if kind == "mix" and part > 0 and split.share_of(split.parts.mix) >= _NOTABLE:
-            yield split.mix(place)
+            yield split.mix(index)
     for split in splits:
         if split.share_of(split.parts.within[within[split.column]]) >= 0.5:
             yield split.within(within[split.column], metric)
     # A ranking also suffers where the scores of one segment move against those of the others.
-    if between := [each for each in splits if each.parts.lies_between(alpha / len(splits))]:
+    if between := [
+        each for each in splits if each.parts.lies_between(adjusted_alpha(alpha, len(splits)))
+    ]:
         column = quote(max(between, key=lambda each: each.share_of(each.parts.remainder)).column)
         yield f"Most of the change lies between the values of {column}, and not within them"
 
@@ -157,34 +164,34 @@ class _Explainer:
         default_factory=dict, init=False
     )
 
-    def _tonight(self, column: str, place: int) -> Mapping[tuple[Window, Key], list[Segment]]:
-        if (column, place) not in self._cells:
-            self._cells[column, place] = self.columns[column].of_metric(place)
-        return self._cells[column, place]
+    def _tonight(self, column: str, index: int) -> Mapping[tuple[Window, Key], list[Segment]]:
+        if (column, index) not in self._cells:
+            self._cells[column, index] = self.columns[column].of_metric(index)
+        return self._cells[column, index]
 
     def _splits(self, finding: Finding) -> Iterator[_Split]:
         """There are none unless the metric is worse than in the baseline, beyond noise."""
-        place, key, windows = finding.gate.metric or 0, finding.key or (), _windows(finding)
-        old, merit = (
-            self.record.entries[place].get(key),
-            self.record.spec.metrics[place].definition.merit,
+        index, key, windows = finding.gate.metric or 0, finding.key or (), _windows(finding)
+        old, scale = (
+            self.record.entries[index].get(key),
+            self.record.spec.metrics[index].definition.scale,
         )
-        now = [cell.estimates[place] for _, cell in self.readings.of_group(key, windows)]
-        whole = float(
-            np.average([e.estimate or 0 for e in now], weights=[e.noise.weight for e in now])
-        )
-        if old is None or old.estimate is None or merit(whole) >= merit(old.estimate):
+        now = [cell.estimates[index] for _, cell in self.readings.of_group(key, windows)]
+        whole = float(np.average([e.estimate or 0 for e in now], weights=[e.weight for e in now]))
+        if old is None or not scale.worsening(old.estimate, whole) > 0:
             return
-        noise = math.hypot(old.standard_error or 0, now[-1].noise.error or 0)
+        noise = math.hypot(
+            known(old.standard_error) or 0, known(now[-1].measured.standard_error) or 0
+        )
         if not finding.gate.needs_baseline and abs(whole - old.estimate) < 2 * noise:
             return
         for column in finding.gate.explain:
-            before = self.record.segments[place, column][key]
-            tables = [_table(self._tonight(column, place)[window, key]) for window in windows]
+            before = self.record.segments[index, column][key]
+            tables = [_table(self._tonight(column, index)[window, key]) for window in windows]
             values = list(dict.fromkeys(v for table in (before, *tables) for v in table["value"]))
             parts = Decomposition(
                 _period([before], values, old.estimate, old.units),
-                _period(tables, values, whole, sum(each.noise.units for each in now)),
+                _period(tables, values, whole, sum(each.sizes.units for each in now)),
             )
             yield _Split(column, [self.columns[column].condition((v,)) for v in values], parts)
 

@@ -12,6 +12,7 @@ from polars_eval.gates.keys import Key
 from polars_eval.gates.readings import Readings
 from polars_eval.gates.spec import Gate, Spec
 from polars_eval.gates.windows import Window
+from polars_eval.inference.multiplicity import adjusted_alpha
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +48,13 @@ class FalseAlarms:
         """A broken input shifts every group a little, so half of a drift gate's share goes to a
         test of all groups together."""
         if not (gate.column and self.spec.by):
-            return gate.alpha / tests
-        return gate.alpha / 2 / (tests if key else sum(map(self.spec.is_test, self.spec.gates)))
+            return float(adjusted_alpha(gate.alpha, tests))
+        tests = tests if key else sum(map(self.spec.is_test, self.spec.gates))
+        return float(adjusted_alpha(gate.alpha / 2, tests))
 
-    def chance(self, gate: Gate, key: Key, window: Window) -> float:
+    def alpha(self, gate: Gate, key: Key, window: Window) -> float:
         return self._share(gate, key, self.tests[window])
 
-    def usual_chance(self, gate: Gate, key: Key) -> float:
+    def usual_alpha(self, gate: Gate, key: Key) -> float:
         """In a window with the baseline's groups."""
         return self._share(gate, key, self._usual_tests)

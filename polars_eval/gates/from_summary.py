@@ -25,8 +25,9 @@ from polars_eval.gates.batch import (
 )
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window, is_during
-from polars_eval.inference.scored import Scored
-from polars_eval.inference.setup import InferenceSetup, draws_of
+from polars_eval.inference.design import Design
+from polars_eval.inference.sample import Sample
+from polars_eval.inference.study import Study, draws_of
 from polars_eval.metrics.catalog import built_in
 from polars_eval.scoring.plan import held as held_by
 from polars_eval.storage.summaries.results import judged
@@ -35,8 +36,8 @@ from polars_eval.storage.summaries.summarize import Request
 
 
 def _need_no_rows(spec: Spec) -> None:
-    if spec.cluster or spec.per:
-        key = "cluster" if spec.cluster else "per"
+    if spec.design.cluster or spec.design.per:
+        key = "cluster" if spec.design.cluster else "per"
         raise InputError(f"{key} needs the rows, not a summary. Gate the frame itself.")
 
 
@@ -92,7 +93,7 @@ class SummaryBatch(Batch):
         return part, pl.DataFrame([groups[name] for name in (*self.keys(pooled=pooled), *within)])
 
     def _places(self, part: SummaryState) -> list[int]:
-        spec, plan, places = self.spec, part.plan, []
+        spec, plan, indices = self.spec, part.plan, []
         given = [name for name, _ in held_by(None, spec.predicted, ())]
         held = [column.name for model in plan.models for column in model.columns]
         if any(metric.definition.needs_labels for metric in spec.metrics):
@@ -110,8 +111,8 @@ class SummaryBatch(Batch):
                     f"{', '.join(m.describe() for m in plan.metrics)}. Add it to its metrics, or "
                     "summarize with spec=."
                 )
-            places.append(known.index(metric.identity))
-        return places
+            indices.append(known.index(metric.identity))
+        return indices
 
     def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
         _need_no_rows(self.spec)
@@ -120,11 +121,13 @@ class SummaryBatch(Batch):
         part = whole.regrouped(keys)
         count = part.states.table.height * len(part.plan.models)
         need_few_groups(count, windowed=WINDOW in keys, within=within)
-        setup = InferenceSetup(
-            part.plan, None, self.spec.weight_kind, draws_of(RESAMPLES, self.spec.seed)
+        study = Study(
+            part.plan,
+            Design(weight_kind=self.spec.design.weight_kind),
+            draws_of(RESAMPLES, self.spec.seed),
         )
-        scored = replace(Scored.of_states(setup, part.states), table=judged(part))
-        return Scores(scored, self._places(part), None, part.states.table)
+        sample = replace(Sample.of_states(study, part.states), table=judged(part))
+        return Scores(sample, self._places(part), None, part.states.table)
 
     def values(self, column: str) -> pl.DataFrame:
         whole, name = self.parts.get(f"drift {column}"), VALUE

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +15,8 @@ from polars_eval.gates.rules import Outcome
 from polars_eval.gates.segmented import Segment, Segmented
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window
-from polars_eval.inference.contrasts import Contrasts
+from polars_eval.inference.contrasts import Contrast, for_contrasts, ratio_of
+from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.units import Array
 
 #: Every pair is tested, so the work grows with their square.
@@ -23,7 +25,7 @@ MOST_GROUPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """Those of one gate, in every window and group."""
+    """The gaps of one gate, in every window and group."""
 
     gate: Gate
     segmented: Segmented
@@ -36,7 +38,7 @@ class Gaps:
 
     @cached_property
     def _compared(self) -> dict[tuple[Window, Key], list[Segment]]:
-        """Those that have a value, the lowest first."""
+        """The segments that have a value, the lowest first."""
         gate, found = self.gate, {}
         for cell, segments in self._segments.items():
             if len(segments) > MOST_GROUPS:
@@ -48,34 +50,26 @@ class Gaps:
             found[cell] = sorted(kept, key=lambda each: each.value)
         return found
 
-    def _least(self, cells: Sequence[tuple[Window, Key]], contrasts: Contrasts) -> list[Array]:
-        """For each pair of each cell, the bound that is nearest to equality."""
-        lows, highs, chances = [], [], []
-        for window, key in cells:
-            groups = np.array([each.reading.noise.group for each in self._compared[window, key]])
-            low, high = np.triu_indices(len(groups), 1)
-            lows.append(groups[low])
-            highs.append(groups[high])
-            chances.append(np.full(len(low), self.gate.alpha / self.tests[window] / len(low)))
-        low, high, alpha = map(np.concatenate, (lows, highs, chances))
-        if self.gate.rule == "max_gap":
-            ends = contrasts.difference(high, low, alpha)[0]
-        else:
-            ends = contrasts.ratio(low, high, alpha)[1]
-        return np.split(ends, np.cumsum([*map(len, lows)])[:-1])
-
     @cached_property
     def _bounds(self) -> Mapping[tuple[Window, Key], Array]:
-        by_model: dict[int, list[tuple[Window, Key]]] = {}
-        for cell, segments in self._compared.items():
-            if len(segments) > 1:
-                by_model.setdefault(segments[0].reading.noise.of.model, []).append(cell)
-        found: dict[tuple[Window, Key], Array] = {}
-        for cells in by_model.values():
-            noise = self._compared[cells[0]][0].reading.noise.of
-            contrasts = Contrasts(noise.scored, noise.model, noise.place)
-            found.update(zip(cells, self._least(cells, contrasts), strict=True))
-        return found
+        """For each pair of segments of each cell, the bound that is nearest to equality."""
+        cells = {cell: segments for cell, segments in self._compared.items() if len(segments) > 1}
+        lows, highs, alphas = [], [], []
+        for (window, _), segments in cells.items():
+            rows = np.array([each.reading.row for each in segments])
+            low, high = np.triu_indices(len(rows), 1)
+            lows.append(rows[low])
+            highs.append(rows[high])
+            alpha = adjusted_alpha(self.gate.alpha, self.tests[window] * len(low))
+            alphas.append(np.full(len(low), alpha))
+        metric = next(iter(cells.values()))[0].reading.metric
+        estimates = for_contrasts(metric.sample, metric.index, resampled="extremes")
+        low, high, alpha = map(np.concatenate, (lows, highs, alphas))
+        if self.gate.rule == "max_gap":
+            ends = Contrast(estimates, high, low).difference_bounds(alpha)[0]
+        else:
+            ends = Contrast(estimates, low, high).ratio_bounds(alpha)[1]
+        return dict(zip(cells, np.split(ends, np.cumsum([*map(len, lows)])[:-1]), strict=True))
 
     def outcome(self, window: Window, key: Key) -> Outcome:
         found, segments = self._of_pairs(window, key), self._segments.get((window, key), [])
@@ -101,8 +95,12 @@ class Gaps:
         if is_evident:
             pairs = np.triu_indices(len(segments), 1)
             low, high = (segments[side[beyond.argmax()]] for side in pairs)
-        ratio = low.value / high.value if high.value else 1.0
-        seen = high.value - low.value if is_gap else ratio
+        seen = high.value - low.value if is_gap else float(ratio_of(low.value, high.value))
+        if math.isnan(seen):
+            both = " and ".join(
+                f"{figure(each.value)} for {each.condition}" for each in (low, high)
+            )
+            return Outcome(f"{gate.name} is {both}, which have no ratio", "zero_denominator")
         text = (
             f"{gate.name} is {figure(low.value)} for {low.condition} and {figure(high.value)} for "
             f"{high.condition}, a {'gap' if is_gap else 'ratio'} of {figure(seen, limit)}"
@@ -114,7 +112,7 @@ class Gaps:
             return Outcome(f"{past} by more than noise", reason, None, figures)
         if seen <= limit if is_gap else seen >= limit:
             return Outcome(f"{text}, which meets {rule}", figures=figures)
-        flags = {*low.reading.noise.flags, *high.reading.noise.flags} - gate.allow
+        flags = {*low.reading.measured.flags, *high.reading.measured.flags} - gate.allow
         if "small_sample" in flags:
             return Outcome(
                 f"{past}, but on too few rows or clusters to tell", "underpowered", "warn", figures

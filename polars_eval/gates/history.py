@@ -11,9 +11,12 @@ import numpy as np
 import scipy
 
 from polars_eval.analyses import stability
-from polars_eval.gates.readings import GroupEstimate
+from polars_eval.core.scale import Scale
+from polars_eval.gates.readings import Reading
 from polars_eval.gates.worsening import POWER
-from polars_eval.inference.normal_range import Link, NormalRange, Prediction
+from polars_eval.inference.bounds import Link
+from polars_eval.inference.estimates import known
+from polars_eval.inference.normal_range import NormalRange, Prediction
 from polars_eval.inference.units import Array
 from polars_eval.metrics.formulas.definition import Definition
 
@@ -34,16 +37,16 @@ class Comparison:
     detectable: Array
 
 
-def series_of(readings: Iterable[GroupEstimate], *, stored: bool) -> dict[str, list[float | None]]:
+def series_of(readings: Iterable[Reading], *, stored: bool) -> dict[str, list[float | None]]:
     """Only a baseline needs its windows' own standard errors; others take the usual ones."""
     every = list(readings)
     return {
         "estimate": [each.estimate for each in every],
         "n": [each.n for each in every],
-        "units": [each.noise.units for each in every],
-        "rarest": [each.noise.rarest for each in every],
+        "units": [each.sizes.units for each in every],
+        "rarest": [known(each.sizes.rarest) for each in every],
         "error" if stored else "bias": [
-            each.noise.error if stored else each.noise.bias for each in every
+            known(each.measured.standard_error) if stored else each.sizes.bias for each in every
         ],
     }
 
@@ -61,6 +64,10 @@ class MetricHistory:
 
     definition: Definition
     series: Series
+
+    @property
+    def scale(self) -> Scale:
+        return self.definition.scale
 
     @cached_property
     def _known(self) -> Array:
@@ -88,16 +95,13 @@ class MetricHistory:
     @cached_property
     def _sign(self) -> int:
         """Which way is worse; where a target is best, the side that normal windows lie on."""
-        if self.definition.direction != "zero":
-            return 1 if self.definition.direction == "lower" else -1
-        usual = np.median(floats(self.series, "estimate")[self._known])
-        return 1 if usual >= self.definition.target else -1
+        return int(self.scale.worse_side(np.median(floats(self.series, "estimate")[self._known])))
 
     def _turned(self, values: Array) -> Array:
-        return self._sign * (values - self.definition.target)
+        return self._sign * (values - self.scale.target)
 
     def _back(self, turned: Array) -> Array:
-        return np.asarray(self._sign * turned + self.definition.target).clip(*self.definition.range)
+        return np.asarray(self._sign * turned + self.scale.target).clip(*self.scale.range)
 
     @cached_property
     def _link(self) -> Link:
@@ -105,7 +109,7 @@ class MetricHistory:
         values, errors = (floats(self.series, name)[self._known] for name in ("estimate", "error"))
         margin = np.nanmedian(errors) if self._has_errors else 0
         margin = margin or values.std() or 1e-12 * np.abs(values).max() or 1e-12
-        low, high = sorted(self._turned(np.array(self.definition.range, float)))
+        low, high = sorted(self._turned(np.array(self.scale.range, float)))
         return Link(low - margin, high + margin)
 
     @cached_property
@@ -127,8 +131,8 @@ class MetricHistory:
 
     @property
     def outliers(self) -> list[int]:
-        """Their places in the series."""
-        return [int(place) for place in np.flatnonzero(self._known)[self.range.outliers]]
+        """Their indices in the series."""
+        return [int(index) for index in np.flatnonzero(self._known)[self.range.outliers]]
 
     @property
     def normal(self) -> float:
@@ -144,23 +148,23 @@ class MetricHistory:
     def _chance_beyond(self, prediction: Prediction, turned: Array) -> Array:
         return np.asarray(scipy.special.ndtr(-prediction.scores(self._link(turned))))
 
-    def _limit(self, prediction: Prediction, chances: Array) -> Array:
+    def _limit(self, prediction: Prediction, alphas: Array) -> Array:
         """The value, or the distance from the target, that normal windows pass so seldom."""
-        limit = self._link.inverse(prediction.exceeded(chances))
-        if self.definition.direction != "zero":
+        limit = self._link.inverse(prediction.exceeded(alphas))
+        if not self.scale.has_target:
             return limit
         low, high = (
             np.maximum(limit, 0),
-            np.abs(self._link.inverse(prediction.exceeded(chances / 2))),
+            np.abs(self._link.inverse(prediction.exceeded(alphas / 2))),
         )
         for _ in range(20):
             middle = (low + high) / 2
-            is_low = self._scores(prediction, middle) < -scipy.special.ndtri(chances)
+            is_low = self._scores(prediction, middle) < -scipy.special.ndtri(alphas)
             low, high = np.where(is_low, [middle, high], [low, middle])
         return np.asarray(high)
 
     def _scores(self, prediction: Prediction, turned: Array) -> Array:
-        if self.definition.direction != "zero":
+        if not self.scale.has_target:
             return prediction.scores(self._link(turned))
         outside = self._chance_beyond(prediction, turned) + (
             1 - self._chance_beyond(prediction, -turned)
@@ -168,8 +172,8 @@ class MetricHistory:
         return np.asarray(-scipy.special.ndtri(outside.clip(1e-300, 1 - 1e-6)))
 
     @np.errstate(all="ignore")
-    def compared(self, series: Series, chances: Array, tolerance: float) -> Comparison:
-        sizes, has_target = self._sizes(series), self.definition.direction == "zero"
+    def compared(self, series: Series, alphas: Array, tolerance: float) -> Comparison:
+        sizes, has_target = self._sizes(series), self.scale.has_target
         prediction = self.range.predict(np.sqrt(self._fitted[1] / sizes))
         # Where noise itself raises the value, it raises that of a small window more.
         smaller = 1 - np.sqrt(sizes / self._sizes(self.typical))
@@ -177,12 +181,12 @@ class MetricHistory:
         turned = self._turned(floats(series, "estimate"))
         scores = self._scores(prediction, (np.abs(turned) if has_target else turned) - slack)
 
-        limit = self._limit(prediction, chances)
-        best = self._link.inverse(prediction.exceeded(1 - chances))
+        limit = self._limit(prediction, alphas)
+        best = self._link.inverse(prediction.exceeded(1 - alphas))
         band = self._back(np.array([-limit - slack if has_target else best, limit + slack]))
-        reach = prediction.centre - prediction.exceeded(POWER)
-        caught = self._link.inverse(self._link(limit) + reach) + slack
-        worst = self._turned(np.array(self.definition.range, float)).max()
+        power_margin = prediction.centre - prediction.exceeded(POWER)
+        caught = self._link.inverse(self._link(limit) + power_margin) + slack
+        worst = self._turned(np.array(self.scale.range, float)).max()
         amount = np.where(caught <= worst, caught - self._turned(np.array(self.normal)), math.nan)
         return Comparison(scores, band.min(0), band.max(0), amount)
 
@@ -201,23 +205,23 @@ class DriftHistory:
         return len(self.series["n"])
 
     @property
-    def _freedom(self) -> int:
+    def _df(self) -> int:
         return max(int((self.counts > 0).sum()) - 1, 1)
 
     @cached_property
     def _between(self) -> float:
         """What windows differ by beyond their rows, for each degree of freedom."""
         n = floats(self.series, "n")
-        excess = floats(self.series, "estimate") / self._freedom - 1 / n - 1 / self.counts.sum()
+        excess = floats(self.series, "estimate") / self._df - 1 / n - 1 / self.counts.sum()
         return max(float(np.average(excess, weights=np.minimum(n, np.median(n)) ** 2)), 0.0)
 
     def _expected(self, series: Series) -> Array:
         each = 1 / floats(series, "n") + 1 / self.counts.sum() + self._between
-        return np.asarray(self._freedom * each)
+        return np.asarray(self._df * each)
 
     def _values(self, series: Series) -> tuple[Array, Array]:
         values = np.cbrt(floats(series, "estimate") / self._expected(series))
-        return values, np.full(len(values), math.sqrt(2 / (9 * self._freedom)))
+        return values, np.full(len(values), math.sqrt(2 / (9 * self._df)))
 
     @cached_property
     def range(self) -> NormalRange:
@@ -232,7 +236,7 @@ class DriftHistory:
         return float(np.median(floats(self.series, "estimate")))
 
     @np.errstate(all="ignore")
-    def sees_collapse(self, chance: float) -> bool:
+    def sees_collapse(self, alpha: float) -> bool:
         """Whether a usual window would fail with all its rows in the commonest bin."""
         n = np.median(floats(self.series, "n"))
         if 2 * self.counts.max() > self.counts.sum():
@@ -242,12 +246,12 @@ class DriftHistory:
             "estimate": stability.psi(self.counts[None], collapsed[None]).tolist(),
             "n": [float(n)],
         }
-        return bool(seen["estimate"][0] > self.compared(seen, np.array([chance]), 0.0).upper[0])
+        return bool(seen["estimate"][0] > self.compared(seen, np.array([alpha]), 0.0).upper[0])
 
-    def compared(self, series: Series, chances: Array, tolerance: float) -> Comparison:
+    def compared(self, series: Series, alphas: Array, tolerance: float) -> Comparison:
         values, errors = self._values(series)
         prediction, expected = self.range.predict(errors), self._expected(series)
-        limit = prediction.exceeded(chances)
+        limit = prediction.exceeded(alphas)
         caught = (limit + prediction.centre - prediction.exceeded(POWER)) ** 3 * expected
         upper = limit**3 * expected
         return Comparison(prediction.scores(values), upper * 0, upper, caught - self.normal)

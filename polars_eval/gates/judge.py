@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.progress import Progress
+from polars_eval.core.wording import either
 from polars_eval.gates import drift_counts as drift
 from polars_eval.gates import presence, rules
 from polars_eval.gates.batch import Batch
@@ -20,15 +21,18 @@ from polars_eval.gates.gaps import Gaps
 from polars_eval.gates.history import DriftHistory, MetricHistory, Series, series_of
 from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.provenance import provenance
-from polars_eval.gates.readings import Cell, GroupEstimate, Readings, read
-from polars_eval.gates.record import Baseline, BaselineEntry, BaselineRecord
+from polars_eval.gates.readings import Cell, Reading, Readings, read
+from polars_eval.gates.record import BaselineRecord
 from polars_eval.gates.rules import Outcome
 from polars_eval.gates.segmented import Segmented
 from polars_eval.gates.spec import WORSENING, Gate, Spec
 from polars_eval.gates.trends import Trend
 from polars_eval.gates.verdict import Finding, Verdict
 from polars_eval.gates.windows import Schedule, Since, Window
+from polars_eval.inference.estimates import Estimate
+from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
+from polars_eval.storage.baselines import Baseline
 
 _UNKNOWN = Outcome("The baseline has too few rows or windows of this group", "small_group", "skip")
 _STRAY = Outcome("This window lies far ahead of since: check its dates", "far_ahead", "warn")
@@ -37,10 +41,10 @@ _PENDING = Outcome("The labels of this window are not due yet", "labels_pending"
 
 def need_baseline(spec: Spec, baseline: Baseline | None) -> None:
     if baseline is None and any(gate.needs_baseline or gate.explain for gate in spec.gates):
+        how = either("df.eval.baseline(spec)", "polars-eval baseline")
         raise InputError(
             "A gate on worsening or drift needs a baseline, as does explain. Make one from a batch "
-            "that you trust, with df.eval.baseline(spec) or polars-eval baseline, and pass it as "
-            "baseline."
+            f"that you trust, with {how}, and pass it as baseline."
         )
 
 
@@ -95,8 +99,14 @@ class Judge:
         gates = (gate for gate in self.spec.gates if gate.across)
         return {gate: Gaps(gate, divided[gate.across], self._alarms.tests) for gate in gates}
 
-    def _entry(self, gate: Gate, key: Key) -> BaselineEntry | None:
+    def _entry(self, gate: Gate, key: Key) -> Estimate | None:
         return self.record.entries.get(gate.metric or 0, {}).get(key) if self.record else None
+
+    def _windows(self, gate: Gate, key: Key) -> Series | None:
+        return self.record.windows.get((gate.metric or 0, key)) if self.record else None
+
+    def _alpha_per_group(self, gate: Gate, groups: int | None = None) -> float:
+        return float(adjusted_alpha(gate.alpha, len(self._usual) if groups is None else groups))
 
     def _trend(self, gate: Gate, key: Key) -> Trend | None:
         """None where the baseline has too few windows of the group."""
@@ -118,13 +128,16 @@ class Judge:
                 "n": [each.n for each in found.values()],
             }
         else:
-            entry, place = self._entry(gate, key), gate.metric or 0
-            if entry is None or entry.windows is None:
+            index = gate.metric or 0
+            if (past := self._windows(gate, key)) is None:
                 return None
-            history = MetricHistory(self.spec.metrics[place].definition, entry.windows)
-            ripe = self.schedule.ripe if self.spec.needs_labels(gate) else self.schedule.windows
+            history = MetricHistory(self.spec.metrics[index].definition, past)
+            labels_due = (
+                self.schedule.labels_due if self.spec.needs_labels(gate) else self.schedule.windows
+            )
             every = {
-                window: cell.estimates[place] for window, cell in self.readings.of_group(key, ripe)
+                window: cell.estimates[index]
+                for window, cell in self.readings.of_group(key, labels_due)
             }
             windows = [
                 w for w, e in every.items() if e.estimate is not None and e.n >= gate.skip_below
@@ -134,9 +147,9 @@ class Judge:
             return None
         if isinstance(history, MetricHistory):
             tolerance = rules.tolerance_of(gate, history.definition, history.normal)
-        chances = np.array([self._alarms.chance(gate, key, window) for window in windows])
-        usual = self._alarms.usual_chance(gate, key)
-        return Trend(gate, history, windows, series, chances, usual, tolerance)
+        alphas = np.array([self._alarms.alpha(gate, key, window) for window in windows])
+        usual = self._alarms.usual_alpha(gate, key)
+        return Trend(gate, history, windows, series, alphas, usual, tolerance)
 
     def _against_history(self, gate: Gate, window: Window, key: Key) -> Outcome:
         if (gate, key) not in self._trends:
@@ -150,18 +163,18 @@ class Judge:
     def _of_drift(self, gate: Gate, window: Window, key: Key) -> Outcome | None:
         if (found := self._drifts[gate.column or ""].get((window, key))) is None:
             return None
-        outcome = rules.drifted(gate, found, self._alarms.chance(gate, key, window))
+        outcome = rules.drifted(gate, found, self._alarms.alpha(gate, key, window))
         if self.spec.clock:
             usual = self._against_history(gate, window, key)
             if gate.limit is None or not (outcome.reason or usual is _UNKNOWN):
                 outcome = usual.saying(f": {found.most}") if usual.reason == "drifted" else usual
         return replace(outcome, figures={**outcome.figures, "estimate": found.psi})
 
-    def _of_metric(
-        self, gate: Gate, window: Window, key: Key, reading: GroupEstimate
-    ) -> Outcome | None:
+    def _of_metric(self, gate: Gate, window: Window, key: Key, reading: Reading) -> Outcome | None:
         old, groups = self._entry(gate, key), len(self.readings.cells[window])
-        if gate.skip_below and presence.chance_of_one_class(reading, old) > gate.alpha / groups:
+        if gate.skip_below and presence.chance_of_one_class(
+            reading, old, self._windows(gate, key)
+        ) > self._alpha_per_group(gate, groups):
             text = f"{gate.name} lacks a class in {counted(reading.n, 'row')}, as is normal here"
             return Outcome(text, "one_class", "skip")
         if unfit := rules.unfit(gate, reading):
@@ -178,7 +191,7 @@ class Judge:
             return _UNKNOWN
         definition = self.spec.metrics[gate.metric or 0].definition
         return rules.worsening(
-            gate, definition, reading, old, self._alarms.chance(gate, key, window)
+            gate, definition, reading, old, self._alarms.alpha(gate, key, window)
         )
 
     def _of_gate(self, gate: Gate, window: Window, key: Key, cell: Cell) -> Finding | None:
@@ -210,11 +223,11 @@ class Judge:
     def _of_lost_rows(self, gate: Gate, key: Key, cell: Cell, n: int) -> Outcome | None:
         """For a group that has its rows, and is too small only because most were dropped."""
         old = None if gate.metric is None else self._entry(gate, key)
-        if old is None or self.spec.max_missing or self.spec.per or key not in self._usual:
+        if old is None or self.spec.max_missing or self.spec.design.per or key not in self._usual:
             return None
         expected = cell.rows * old.n / sum(self._usual[key])
         chance = presence.chance_of_so_few([expected], n, gate.skip_below)
-        if chance > gate.alpha / len(self._usual):
+        if chance > self._alpha_per_group(gate):
             return None
         return replace(
             presence.collapse(n, [expected], had_rows=True), status="warn" if n else None
@@ -237,7 +250,7 @@ class Judge:
                 return presence.collapse(rows, usual)
             total = sum(cell.rows for cell in self.readings.cells[window].values())
             usual = [usual[0] * total / sum(each[0] for each in self._usual.values())]
-        if presence.chance_of_so_few(usual, rows, gate.skip_below) <= gate.alpha / len(self._usual):
+        if presence.chance_of_so_few(usual, rows, gate.skip_below) <= self._alpha_per_group(gate):
             return presence.collapse(rows, usual)
         absent = Outcome("This group has no rows now, as is normal", "missing_group", "skip")
         return None if rows else absent
@@ -317,7 +330,7 @@ class Judge:
         schedule, last = self.schedule, self.schedule.windows[-1]
         for gate in {gate.name: gate for gate in self.spec.gates}.values():
             needs_labels = self.spec.needs_labels(gate)
-            readable = schedule.ripe if needs_labels else schedule.windows
+            readable = schedule.labels_due if needs_labels else schedule.windows
             if not readable:
                 text = "has no window old enough for its labels. Include those of label_delay ago"
             elif gate.sustained and gate.needs_baseline and len(readable) < 2:

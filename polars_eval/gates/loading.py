@@ -12,17 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from polars_eval.core.columns import ModelColumns
+from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError, listing, need_number, quote
 from polars_eval.core.files import IntoPath, need_version
+from polars_eval.core.json_schema import need_valid
 from polars_eval.core.source import as_list
 from polars_eval.gates import formats
 from polars_eval.gates.spec import GAPS, WORSENING, Gate, IntoSpec, Spec
 from polars_eval.gates.windows import Clock
 from polars_eval.metrics.catalog import find, spec_of
 from polars_eval.metrics.formulas.definition import Definition, MetricSpec
-from polars_eval.metrics.formulas.reserved import GATE_KEYS
 from polars_eval.scoring.guards import allowed
+from polars_eval.storage.migrations.version1 import GATE_KEYS
 
 MOST_BYTES = 1 << 20
 
@@ -56,7 +58,7 @@ def _plain(value: Any) -> Any:
 
 
 def _split(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A gate's own keys, and its metric's options. A user's option wins over our later keys."""
+    """A gate's own keys, and its metric's options. Only the first keys win over a user's option."""
     theirs = set(find(table["metric"]).own) - GATE_KEYS if "metric" in table else set()
     own = {key: value for key, value in table.items() if key in formats.OWN and key not in theirs}
     return own, {key: value for key, value in table.items() if key not in own}
@@ -72,8 +74,8 @@ def _place(chosen: MetricSpec, metrics: list[MetricSpec]) -> int:
 
 
 def _need_in_range(definition: Definition, rule: str, limit: float) -> None:
-    low, high = definition.range
-    falls_to_zero = definition.direction == "higher" and low >= 0
+    low, high = definition.scale.range
+    falls_to_zero = low >= 0 and definition.scale.best == high
     is_past = {
         "min": not low <= limit <= high,
         "max": not low <= limit <= high,
@@ -241,7 +243,7 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         if isinstance(table, dict) and isinstance(table.get("metric"), str):
             with _located(f"{where}, gate {number}"):
                 find(table["metric"])
-    formats.need_valid(top, formats.gate_schema(), where)
+    need_valid(top, formats.gate_schema(), where, formats.OWN)
     settings = json.dumps(top, sort_keys=True, default=str).encode()
     origin = {"predicted": top.get("predicted"), "sha256": hashlib.sha256(settings).hexdigest()}
     origin["path"] = None if isinstance(spec, Mapping) else str(spec)
@@ -268,11 +270,10 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         as_list(top.get("by")),
         metrics,
         gates,
-        top.get("cluster"),
-        top.get("weight_kind", "case"),
+        DesignSpec(
+            **{k: top[k] for k in ("cluster", "per", "per_weight", "weight_kind") if k in top}
+        ),
         int(top.get("seed", 0)),
-        as_list(top.get("per")),
-        top.get("per_weight"),
         clock,
         top.get("max_missing"),
         origin,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import scipy
 
 from polars_eval.core.errors import counted, quote
-from polars_eval.gates.readings import Cell, GroupEstimate
-from polars_eval.gates.record import BaselineEntry
+from polars_eval.gates.history import Series
+from polars_eval.gates.readings import Cell, Reading
 from polars_eval.gates.rules import Outcome
+from polars_eval.inference.estimates import Estimate
 
 #: What makes a metric null where a group lacks a class.
 _OF_ONE_CLASS = {"one_class", "zero_denominator"}
@@ -28,14 +30,12 @@ def collapse(rows: int, usual: Sequence[float], *, had_rows: bool = False) -> Ou
     return Outcome(text, "too_few_rows")
 
 
-def chance_of_one_class(reading: GroupEstimate, old: BaselineEntry | None) -> float:
-    """That a normal group of this size would be null for want of a class; 0 if it is not that."""
+def chance_of_one_class(reading: Reading, old: Estimate | None, windows: Series | None) -> float:
+    """The chance that a normal group of this size lacks a class; 0 if this one does not."""
     is_so = reading.estimate is None and set(reading.findings) <= _OF_ONE_CLASS
-    if not is_so or old is None or old.rarest is None or reading.noise.rarest != 0:
+    if not is_so or old is None or math.isnan(old.rarest) or reading.sizes.rarest != 0:
         return 0.0
-    seen = (
-        old.windows if old.windows and old.windows["n"] else {"rarest": [old.rarest], "n": [old.n]}
-    )
+    seen = windows if windows and windows["n"] else {"rarest": [old.rarest], "n": [old.n]}
     shares = np.array(seen["rarest"], float) / np.array(seen["n"], float)
     return float(np.mean((1 - shares.clip(0, 1)) ** reading.n))
 

@@ -7,10 +7,10 @@ from importlib.metadata import version
 from typing import Any
 
 from polars_eval.gates.readings import Readings
-from polars_eval.gates.record import Baseline, origin_of
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import Since
 from polars_eval.scoring.plan import is_wide
+from polars_eval.storage.baselines import Baseline, origin_of
 
 
 def provenance(

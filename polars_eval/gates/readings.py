@@ -3,25 +3,98 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
+from polars_eval.analyses.compare import Leaderboards
 from polars_eval.core.errors import quote
 from polars_eval.gates.batch import COUNT, Batch, Scores, need_few_groups
 from polars_eval.gates.keys import Key, keys_of
-from polars_eval.gates.noise import GroupNoise, MetricNoise
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window
+from polars_eval.inference.estimates import Estimate, Estimates, estimate, known
+from polars_eval.inference.sample import MODEL, Sample, needs_rows
+from polars_eval.inference.units import GROUP, Array
 from polars_eval.scoring.missing import missing_counts
+from polars_eval.scoring.plan import reuse
+
+#: The labels of statistics that add up to a group's weight. Other metrics go by their rows.
+_TOTALS = ("used", "tp", "fp", "fn", "tn")
+#: Whether a model beats the naive rule, and that rule's value.
+NaiveTest = tuple[bool | None, float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class GatedMetric:
+    """One metric of a batch. The noise of all its groups is measured when a rule first asks."""
+
+    sample: Sample
+    index: int
+    #: The levels of the intervals that rules will ask for.
+    levels: Sequence[float]
+    #: None for a summary.
+    rows: pl.DataFrame | None
+    _naive_tests: dict[tuple[int, float], dict[int, NaiveTest]] = field(
+        default_factory=dict, init=False
+    )
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return estimate(self.sample, self.index, self.levels, resampled="extremes")
+
+    @cached_property
+    def intervals(self) -> Estimates:
+        return self.estimates.of_intervals()
+
+    @cached_property
+    def sizes(self) -> Estimates:
+        """As far as they are known without resampling."""
+        return estimate(self.sample, self.index, resampled="none")
+
+    @cached_property
+    def weights(self) -> Array:
+        """By group and model, what a value counts for in a mean over the groups."""
+        statistics, found = self.sample.statistics, self.sample.sizes(self.index).copy()
+        for model, compiled in enumerate(self.sample.study.plan.compiled):
+            totals = [
+                each.name for each in compiled[self.index].statistics if each.label in _TOTALS
+            ]
+            if totals and statistics is not None:
+                found[:, model] = statistics[totals].cast(pl.Float64).sum_horizontal().to_numpy()
+        return found
+
+    def against_naive(self, model: int, level: float) -> dict[int, NaiveTest]:
+        """By group."""
+        if (model, level) in self._naive_tests:
+            return self._naive_tests[model, level]
+        study = self.sample.study
+        compiled, groups = study.plan.compiled[model][self.index], list(range(self.sample.groups))
+        if self.rows is not None:
+            own = replace(study.plan.models[model], label=None, metrics=(compiled.metric,))
+            plan = reuse(replace(study.plan, models=(own,), model_column=None))
+            study, rows = replace(study, plan=plan), self.rows
+        elif standing_in := self.sample.stand_ins(compiled):
+            study, rows = standing_in
+            rows, groups = rows.drop(GROUP), rows[GROUP].unique().sort().to_list()
+        else:
+            raise needs_rows(compiled, "beats_naive")
+        boards = Leaderboards(study, rows, study.plan.keys, level, is_for_gate=True)
+        found = boards.standings()["beats_naive", "naive"].rows()
+        return self._naive_tests.setdefault((model, level), dict(zip(groups, found, strict=True)))
 
 
 @dataclass(frozen=True)
-class GroupEstimate:
+class Reading:
+    """One metric of one model, in one group and window."""
+
+    metric: GatedMetric
+    #: Its row among the metric's estimates.
+    row: int
     estimate: float | None
     n: int
-    noise: GroupNoise
     #: The message of each flag, and of each piece of advice.
     findings: Mapping[str, str]
     advice: Mapping[str, str]
@@ -30,6 +103,36 @@ class GroupEstimate:
     #: The rows that `missing="drop"` left out.
     dropped: int
 
+    @property
+    def shows_spread(self) -> bool:
+        return bool(self.metric.estimates["standard_error"][self.row] >= 1e-12)
+
+    @cached_property
+    def measured(self) -> Estimate:
+        found, metric = self.metric.estimates.row(self.row), self.metric
+        task = metric.sample.study.sampled[0][metric.index].definition.family.task
+        if found.standard_error < 1e-12 and task == "classification":
+            # A perfect score shows no spread, yet one case more could have gone wrong.
+            return found._replace(standard_error=1 / max(known(found.rarest) or found.units, 1))
+        return found
+
+    @cached_property
+    def sizes(self) -> Estimate:
+        """Its units, rarest class and bias, which take no resampling."""
+        return self.metric.sizes.row(self.row)
+
+    @property
+    def weight(self) -> float:
+        return float(self.metric.weights.flat[self.row])
+
+    def bounds(self, level: float) -> tuple[float | None, float | None, list[str]]:
+        lower, upper = self.metric.intervals.ends[level][:, self.row]
+        return known(lower), known(upper), self.metric.intervals.flags(self.row)
+
+    def against_naive(self, level: float) -> NaiveTest:
+        group, model = self.metric.sample.keys[GROUP, MODEL].row(self.row)
+        return self.metric.against_naive(model, level).get(group, (None, None))
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -37,7 +140,7 @@ class Cell:
 
     rows: int
     #: One for each metric of the spec.
-    estimates: Sequence[GroupEstimate] = ()
+    estimates: Sequence[Reading] = ()
     #: By role, where rows are dropped: the column's name, and how many rows lack it.
     missing: Mapping[str, tuple[str, int]] = field(default_factory=dict)
 
@@ -76,31 +179,27 @@ def _readings(keys: pl.DataFrame, cells: Sequence[Cell]) -> Readings:
 
 
 def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
-    scored, places = scores.scored, scores.places
-    plan, table = scored.setup.plan, scored.table
+    sample, indices = scores.sample, scores.indices
+    plan, table = sample.study.plan, sample.table
     said: dict[tuple[int, str, bool], dict[str, str]] = {}
     for is_advice in (False, True):
         for row, metric, flag, message in plan.checks.where(advice=is_advice).by_row(table):
             said.setdefault((row, metric, is_advice), {}).setdefault(flag, message)
-    levels = sorted({1 - 2 * gate.doubt for gate in spec.gates if gate.is_bounded})
-    noises = [
-        {place: MetricNoise(scored, model, place, levels, scores.rows) for place in places}
-        for model in range(len(plan.models))
-    ]
+    levels = sorted({1 - 2 * gate.false_pass_rate for gate in spec.gates if gate.is_bounded})
+    metrics = {index: GatedMetric(sample, index, levels, scores.rows) for index in indices}
     counted = {s.name for each in plan.every_metric for s in missing_counts(each).statistics}
     census = scores.census.select(counted & set(scores.census.columns)).cast(pl.Int64).to_dicts()
-    for place in places:
-        if pooled := scored.setup.pooled_lists(plan.compiled[0][place]):
+    for index in indices:
+        if pooled := sample.study.pooled_lists(plan.compiled[0][index]):
             cause = pooled.cause.replace("{rows}", "rows")
             message = f"column {quote(pooled.column)} {cause}. {pooled.fix}"
             for row in range(table.height):
                 said.setdefault((row, pooled.metric, True), {})[pooled.flag] = message
 
-    def cell(row: int, values: dict[str, Any]) -> Cell:
-        group, model = divmod(row, len(plan.models))
+    def cell(row: int, group: int, model: int, values: dict[str, Any]) -> Cell:
         counts, estimates, missing = census[group], [], {}
-        for place in places:
-            compiled = plan.compiled[model][place]
+        for index in indices:
+            compiled = plan.compiled[model][index]
             own, name = missing_counts(compiled), compiled.metric.name
             for role, dropped in own.dropped.items():
                 if role == "actual" and compiled.definition.ignores_actual:
@@ -109,24 +208,26 @@ def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
                 lacking = counts.get(own.missing[role].name, counts[dropped.name])
                 missing[role] = compiled.inputs.columns[role].name, lacking
             estimates.append(
-                GroupEstimate(
-                    values[f"value{place}"],
-                    values[f"n{place}"],
-                    GroupNoise(noises[model][place], group),
+                Reading(
+                    metrics[index],
+                    row,
+                    values[f"value{index}"],
+                    values[f"n{index}"],
                     said.get((row, name, False), {}),
                     said.get((row, name, True), {}),
-                    values.get(f"bound{place}") or 0.0,
+                    values.get(f"bound{index}") or 0.0,
                     sum(counts[each.name] for each in own.dropped.values()),
                 )
             )
         return Cell(counts[own.rows.name], estimates, missing)
 
     figures = table.select(pl.col(r"^(value|n|bound)\d+$")).iter_rows(named=True)
-    return (cell(row, values) for row, values in enumerate(figures))
+    rows = zip(sample.keys[GROUP, MODEL].iter_rows(), figures, strict=True)
+    return (cell(row, group, model, values) for row, ((group, model), values) in enumerate(rows))
 
 
 def gather(scores: Scores, spec: Spec) -> Readings:
-    keys = scores.scored.table.select(scores.scored.setup.plan.named_groups())
+    keys = scores.sample.table.select(scores.sample.study.plan.named_groups())
     return _readings(keys, list(_cells(scores, spec)))
 
 

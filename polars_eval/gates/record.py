@@ -1,100 +1,25 @@
-"""A baseline as it is stored, and as gates read it."""
+"""A baseline as the gates of one gate file read it."""
 
 from __future__ import annotations
 
-import hashlib
 import json
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from polars_eval.core.errors import InputError, counted, listing, quote
-from polars_eval.core.files import IntoPath, need_version, write_text
-from polars_eval.gates import formats
+from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.core.source import as_list
 from polars_eval.gates.history import Series
 from polars_eval.gates.keys import Key
 from polars_eval.gates.spec import Spec
-from polars_eval.metrics.formulas import reserved
+from polars_eval.inference.estimates import Estimate
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import is_wide
+from polars_eval.storage.baselines import Baseline
 
-MOST_BYTES = 256 << 20
 _AGAIN = "Make the baseline again with this gate file."
-
-
-@dataclass(frozen=True)
-class BaselineEntry:
-    """One metric in one group, over all its rows."""
-
-    estimate: float | None
-    standard_error: float | None
-    n: int
-    #: The number of things sampled: rows, clusters, or the cases that weights count.
-    units: float
-    flags: Sequence[str]
-    #: The cases of the rarer of two classes.
-    rarest: float | None = None
-    windows: Series | None = None
-
-
-def free_names(names: Sequence[str], taken: Collection[str]) -> list[str]:
-    """A group column that has the name of one of the result's gets a suffix."""
-    found: list[str] = []
-    for given in names:
-        name = given
-        while name in taken or (name != given and name in (*names, *found)):
-            name += "_group"
-        found.append(name)
-    return found
-
-
-class Baseline:
-    """What was normal for each gate and group when a model was accepted. It holds no rows.
-
-    `df.eval.baseline(spec)` makes one, and `pe.load_baseline(path)` reads one back.
-    """
-
-    __module__ = "polars_eval"
-
-    def __init__(self, content: Mapping[str, Any]) -> None:
-        self._content = content
-        self._path: str | None = None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Baseline) and self._content == other._content
-
-    def __repr__(self) -> str:
-        content, groups = self._content, self._content["groups"]
-        names = [each["metric"] for each in content["metrics"]]
-        names += [f"drift of {each['column']}" for each in content["drift"]]
-        windows = f" and {counted(len(groups[0]['rows']), 'window')}" if content["time"] else ""
-        return f"<Baseline of {', '.join(names)} in {counted(len(groups), 'group')}{windows}>"
-
-    def save(self, path: IntoPath) -> None:
-        """Writes it as JSON. A job that is killed meanwhile leaves the old file whole."""
-        content = {**self._content, "sha256": digest(self._content)}
-        write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
-
-    @property
-    def table(self) -> pl.DataFrame:
-        """The groups as text, `metric`, `estimate`, `standard_error` and `n`, over all windows."""
-        figures = {"estimate": pl.Float64, "standard_error": pl.Float64, "n": pl.Int64}
-        rows = [
-            (*group["group"], each["metric"], *(group[name] for name in figures))
-            for each in self._content["metrics"]
-            for group in each["groups"]
-        ]
-        names = free_names(self._content["by"], ["metric", *figures])
-        schema = {**dict.fromkeys([*names, "metric"], pl.String), **figures}
-        return pl.DataFrame(rows, schema, orient="row")
-
-
-def origin_of(baseline: Baseline) -> dict[str, Any]:
-    return {"path": baseline._path, "sha256": digest(baseline._content)}  # noqa: SLF001
 
 
 def sampling_of(spec: Spec) -> dict[str, Any]:
@@ -102,13 +27,21 @@ def sampling_of(spec: Spec) -> dict[str, Any]:
     return {
         "actual": spec.actual,
         "by": [*spec.by, "model"] if spec.metrics and is_wide(spec.predicted) else list(spec.by),
-        "per": list(spec.per),
-        "per_weight": spec.per_weight,
-        "cluster": spec.cluster,
-        "weight_kind": spec.weight_kind,
+        "per": as_list(spec.design.per),
+        "per_weight": spec.design.per_weight,
+        "cluster": spec.design.cluster,
+        "weight_kind": spec.design.weight_kind,
         "time": spec.clock and spec.clock.time,
         "every": spec.clock and spec.clock.every,
     }
+
+
+def _estimate(stored: Mapping[str, Any]) -> Estimate:
+    value, error, rarest = (
+        math.nan if stored[name] is None else stored[name]
+        for name in ("estimate", "standard_error", "rarest")
+    )
+    return Estimate(value, error, stored["n"], stored["units"], stored["flags"], rarest)
 
 
 def _need_same(key: str, made: object, wanted: object) -> None:
@@ -173,33 +106,39 @@ class BaselineRecord:
         )
 
     @cached_property
-    def entries(self) -> dict[int, dict[Key, BaselineEntry]]:
-        """By the place of each metric that it has, as it must those whose worsening is gated."""
+    def entries(self) -> dict[int, dict[Key, Estimate]]:
+        """By the index of each metric that it has, as it must those whose worsening is gated."""
         entries = {}
-        for place, metric in enumerate(self.spec.metrics):
+        for index, metric in enumerate(self.spec.metrics):
             if stored := self._stored(metric):
-                entries[place] = {
-                    tuple(g["group"]): BaselineEntry(**{k: v for k, v in g.items() if k != "group"})
-                    for g in stored["groups"]
-                }
+                entries[index] = {tuple(g["group"]): _estimate(g) for g in stored["groups"]}
             is_whole = stored and not (self.spec.clock and stored["groups"][0]["windows"] is None)
-            if self.spec.worsening_gates(place) and not is_whole:
+            if self.spec.worsening_gates(index) and not is_whole:
                 raise self._lacks(metric)
         return entries
 
     @cached_property
+    def windows(self) -> dict[tuple[int, Key], Series | None]:
+        """By the index of a metric and a group, the figures of each of its windows."""
+        return {
+            (index, tuple(group["group"])): group["windows"]
+            for index, metric in enumerate(self.spec.metrics)
+            for group in (self._stored(metric) or {}).get("groups", ())
+        }
+
+    @cached_property
     def segments(self) -> dict[tuple[int, str], dict[Key, Mapping[str, Any]]]:
-        """By the place of a metric and a column that explains it: each group's figures."""
+        """By the index of a metric and a column that explains it: each group's figures."""
         found = {}
-        for place, metric in enumerate(self.spec.metrics):
+        for index, metric in enumerate(self.spec.metrics):
             stored = (self._stored(metric) or {}).get("segments", {})
-            for column in self.spec.explaining(place):
+            for column in self.spec.explaining(index):
                 if column not in stored:
                     raise InputError(
                         f"The baseline has no {metric.describe()} by {quote(column)}, which "
                         f"explain needs. {_AGAIN}"
                     )
-                found[place, column] = {tuple(each["group"]): each for each in stored[column]}
+                found[index, column] = {tuple(each["group"]): each for each in stored[column]}
         return found
 
     @cached_property
@@ -209,63 +148,3 @@ class BaselineRecord:
             if column not in stored:
                 raise InputError(f"The baseline has no counts of {quote(column)}. {_AGAIN}")
         return stored
-
-
-def digest(content: Mapping[str, Any]) -> str:
-    """Of what it says, so that a tool may lay the file out otherwise."""
-    plain = json.loads(json.dumps(content), parse_int=float)
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
-
-
-def _finite(text: str) -> float:
-    if abs(number := float(text)) < float("inf"):
-        return number
-    raise ValueError(f"{text} is not a finite number")
-
-
-def _from_version_1(content: dict[str, Any], damaged: str) -> dict[str, Any]:
-    """It has no checksum, so only its form can be checked."""
-    formats.need_valid(content, formats.baseline_schema(1), f"{damaged}. Its content")
-    first, *others = ([tuple(g["group"]) for g in m["groups"]] for m in content["metrics"])
-    is_whole = len(set(first)) == len(first) and {len(key) for key in first} == {len(content["by"])}
-    if not is_whole or any(keys != first for keys in others):
-        raise InputError(f"{damaged}: its groups do not match. Restore it, or make it again.")
-    sizes = [{"group": g["group"], "rows": [g["n"]]} for g in content["metrics"][0]["groups"]]
-    metrics = [
-        {
-            **metric,
-            "built_in": metric["metric"] in reserved.METRICS,
-            "groups": [{**group, "rarest": None, "windows": None} for group in metric["groups"]],
-            "segments": {},
-        }
-        for metric in content["metrics"]
-    ]
-    later: dict[str, Any] = {
-        "per": [],
-        "per_weight": None,
-        "time": None,
-        "every": None,
-        "time_zone": None,
-        "drift": [],
-    }
-    return content | later | {"version": 2, "groups": sizes, "metrics": metrics}
-
-
-def load_baseline(path: IntoPath) -> Baseline:
-    """Reads a file that `Baseline.save` wrote, with this release or an earlier one."""
-    damaged = f"{quote(str(path))} is damaged, or is no baseline"
-    if Path(path).stat().st_size > MOST_BYTES:
-        raise InputError(f"{damaged}: it is over {MOST_BYTES >> 20} MB.")
-    try:
-        content = json.loads(Path(path).read_bytes(), parse_float=_finite, parse_constant=_finite)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{damaged}: {error}. Restore it, or make it again.") from None
-    version = content.get("version") if isinstance(content, dict) else None
-    need_version(f"The baseline {quote(str(path))}", version, formats.BASELINE_VERSION)
-    if version == 1:
-        content = _from_version_1(content, damaged)
-    elif version is None or content.pop("sha256", None) != digest(content):
-        raise InputError(f"{damaged}: its checksum does not match. Restore it, or make it again.")
-    baseline = Baseline(content)
-    baseline._path = str(path)  # noqa: SLF001
-    return baseline

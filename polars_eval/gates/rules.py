@@ -7,21 +7,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from polars_eval.core.errors import InputError, counted, figure
+from polars_eval.core.flags import FLAGS
 from polars_eval.gates.drift_counts import Drifted
-from polars_eval.gates.readings import GroupEstimate
-from polars_eval.gates.record import BaselineEntry
+from polars_eval.gates.readings import Reading
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window
-from polars_eval.gates.worsening import Measured, Worsening
+from polars_eval.gates.worsening import Worsening
+from polars_eval.inference.estimates import Estimate, known
 from polars_eval.metrics.formulas.definition import Definition
 
 #: Without `must_detect`, a group is thin if this share of its baseline value could go unseen.
 THIN = 0.2
-_DOUBTS = {
-    "no_interval": "no test is valid for a largest or least value, which grows with the rows",
-    "small_sample": "there are too few rows, or too few of a class, to trust the test",
-    "heavy_tails": "a few large errors decide the value, so the test is rough",
-}
+_DOUBTS = ("no_interval", "small_sample", "heavy_tails")
 #: The reasons of warnings that say that a gate is weak.
 WEAKNESSES = ("underpowered", *_DOUBTS)
 
@@ -42,18 +39,20 @@ class Outcome:
 
 
 def _doubted(gate: Gate, flags: Collection[str], outcome: Outcome) -> Outcome:
-    doubt = next((flag for flag in _DOUBTS if flag in flags and flag not in gate.allow), None)
-    if outcome.reason or doubt is None:
+    flag = next((each for each in _DOUBTS if each in flags and each not in gate.allow), None)
+    if outcome.reason or flag is None:
         return outcome
-    return Outcome(f"{outcome.message}, but {_DOUBTS[doubt]}", doubt, "warn", outcome.figures)
+    cause = FLAGS[flag].cause
+    text = f"{outcome.message}, but {cause[0].lower()}{cause[1:]}"
+    return Outcome(text, flag, "warn", outcome.figures)
 
 
-def limit(gate: Gate, reading: GroupEstimate) -> Outcome:
+def limit(gate: Gate, reading: Reading) -> Outcome:
     assert reading.estimate is not None and gate.limit is not None
     is_min, value, flags = gate.rule == "min", reading.estimate, list[str]()
     text = f"{gate.name} is {figure(value, gate.limit)}"
     if gate.demanded:
-        lower, upper, flags = reading.noise.bounds(1 - 2 * gate.doubt)
+        lower, upper, flags = reading.bounds(1 - 2 * gate.false_pass_rate)
         end = lower if is_min else upper
         if end is None:
             return Outcome(f"{text}, from too little data to bound it", "underpowered")
@@ -68,17 +67,17 @@ def limit(gate: Gate, reading: GroupEstimate) -> Outcome:
     return Outcome(f"{text}, {reason.replace('_', ' ')} {gate.limit:g}", reason)
 
 
-def naive(gate: Gate, reading: GroupEstimate) -> Outcome:
+def naive(gate: Gate, reading: Reading) -> Outcome:
     assert reading.estimate is not None
-    noise, text = reading.noise, f"{gate.name} is {figure(reading.estimate)}"
-    beats, naive = noise.against_naive(1 - gate.doubt)
+    text = f"{gate.name} is {figure(reading.estimate)}"
+    beats, naive = reading.against_naive(1 - gate.false_pass_rate)
     if naive is None:
         return Outcome(f"{text}, and no naive rule has a value for these inputs", "underpowered")
     if beats is None:
         return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
     if beats:
         passed = Outcome(f"{text}, better than the naive rule's {figure(naive)}")
-        return _doubted(gate, noise.flags, passed)
+        return _doubted(gate, reading.measured.flags, passed)
     text += f", not clearly better than the naive rule's {figure(naive)}"
     return Outcome(text, "no_better_than_naive")
 
@@ -89,7 +88,7 @@ def enough_rows(gate: Gate, n: int) -> Outcome:
 
 
 def tolerance_of(gate: Gate, definition: Definition, normal: float) -> float:
-    tolerance, (low, high) = gate.tolerance(normal), definition.range
+    tolerance, (low, high) = gate.tolerance(normal), definition.scale.range
     if tolerance > high - low:
         raise InputError(
             f"{gate.rule} is {gate.limit:g}, which is more than the whole range of {gate.name}. "
@@ -113,27 +112,26 @@ def undetectable(gate: Gate, passed: Outcome, normal: float) -> Outcome | None:
     return replace(passed, message=text, reason="underpowered")
 
 
-def _measured(old: BaselineEntry, reading: GroupEstimate) -> tuple[Measured, Measured] | None:
+def _measured(old: Estimate, reading: Reading) -> tuple[Estimate, Estimate] | None:
     """Where one side's noise cannot be measured, the other's serves, scaled to its size."""
-    assert old.estimate is not None and reading.estimate is not None
-    noise, before, now = reading.noise, old.standard_error, reading.noise.error
-    if before is not None and not noise.shows_spread:
-        now = max(now or 0, before * math.sqrt(old.units / noise.units))
-    if now is None:
+    new = reading.measured
+    before, now = old.standard_error, new.standard_error
+    if not (math.isnan(before) or reading.shows_spread):
+        now = max(known(now) or 0, before * math.sqrt(old.units / new.units))
+    if math.isnan(now):
         return None
-    before = now * math.sqrt(noise.units / old.units) if before is None else before
-    tonight = Measured(reading.estimate, now, noise.units, noise.bias)
-    return Measured(old.estimate, before, old.units), tonight
+    before = now * math.sqrt(new.units / old.units) if math.isnan(before) else before
+    return old._replace(standard_error=before), new._replace(standard_error=now)
 
 
 def worsening(
-    gate: Gate, definition: Definition, reading: GroupEstimate, old: BaselineEntry, alpha: float
+    gate: Gate, definition: Definition, reading: Reading, old: Estimate, alpha: float
 ) -> Outcome:
     """Against a baseline without windows."""
     assert reading.estimate is not None
-    if old.estimate is None:
+    if math.isnan(old.estimate):
         return Outcome(f"{gate.name} has no value in the baseline", "null_baseline")
-    change = definition.merit(old.estimate) - definition.merit(reading.estimate)
+    change = definition.scale.worsening(old.estimate, reading.estimate)
     text = f"{gate.name} went from {figure(old.estimate)} to {figure(reading.estimate)}"
     figures: dict[str, float | None] = {"baseline": old.estimate, "worsening": change}
     tolerance = tolerance_of(gate, definition, old.estimate)
@@ -149,11 +147,11 @@ def worsening(
     passed = Outcome(
         f"{text}, {f'within {allowed}' if change > 0 else 'no worse'}", figures=figures
     )
-    flags = {*old.flags, *reading.noise.flags}
+    flags = {*old.flags, *reading.measured.flags}
     if gate.must_detect is not None:
         return undetectable(gate, passed, old.estimate) or _doubted(gate, flags, passed)
     is_thin = seen is None or (
-        definition.direction != "zero" and seen - tolerance > THIN * abs(old.estimate)
+        not definition.scale.has_target and seen - tolerance > THIN * abs(old.estimate)
     )
     if is_thin or "small_sample" in flags - gate.allow:
         return Outcome(_blind(passed.message, seen), "underpowered", "warn", figures)
@@ -172,7 +170,7 @@ def drifted(gate: Gate, found: Drifted, alpha: float) -> Outcome:
     return Outcome(f"{text}, within noise")
 
 
-def unfit(gate: Gate, reading: GroupEstimate) -> Outcome | None:
+def unfit(gate: Gate, reading: Reading) -> Outcome | None:
     """Why a reading cannot be held against a rule at all."""
     state = "null" if reading.estimate is None else "flagged"
     for flag, message in reading.findings.items():

@@ -12,7 +12,7 @@ import polars as pl
 from polars_eval.analyses.features import identifier, literal
 from polars_eval.gates.batch import Batch
 from polars_eval.gates.keys import Key
-from polars_eval.gates.readings import GroupEstimate, Readings, gather
+from polars_eval.gates.readings import Reading, Readings, gather
 from polars_eval.gates.windows import Window
 
 
@@ -22,7 +22,7 @@ class Segment:
     key: Key
     condition: str
     rows: int
-    reading: GroupEstimate
+    reading: Reading
 
     @property
     def value(self) -> float:

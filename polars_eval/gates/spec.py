@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.files import IntoPath
-from polars_eval.core.types import WeightKind
+from polars_eval.core.source import as_list
 from polars_eval.gates.keys import Key
 from polars_eval.gates.windows import Clock
 from polars_eval.metrics.formulas.definition import MetricSpec
@@ -25,7 +26,7 @@ class Gate:
     """One rule of a `[[gate]]` table."""
 
     name: str
-    #: The place of its metric among those of the spec.
+    #: The index of its metric among those of the spec.
     metric: int | None
     rule: str
     limit: float | None
@@ -35,7 +36,7 @@ class Gate:
     severity: str = "fail"
     skip_below: int = 0
     sustained: bool = False
-    #: That of a gate on drift.
+    #: The column of a gate on drift.
     column: str | None = None
     #: The confidence with which a limit, or the naive rule, must be beaten.
     demanded: float | None = None
@@ -58,7 +59,7 @@ class Gate:
         return 1 - (self.confidence or CONFIDENCE)
 
     @property
-    def doubt(self) -> float:
+    def false_pass_rate(self) -> float:
         """The chance that is left of a false pass."""
         return 1 - (self.demanded or CONFIDENCE)
 
@@ -78,11 +79,9 @@ class Spec:
     #: Without repeats, and under names that differ.
     metrics: Sequence[MetricSpec]
     gates: Sequence[Gate]
-    cluster: str | None
-    weight_kind: WeightKind
+    #: Its columns are all given by name.
+    design: DesignSpec
     seed: int
-    per: Sequence[str]
-    per_weight: str | None
     clock: Clock | None
     #: By role: the largest share of rows that may lack it.
     max_missing: Mapping[str, float] | None
@@ -107,7 +106,8 @@ class Spec:
     @property
     def roles(self) -> dict[str, Role]:
         """What each column of a file must hold."""
-        keys, options = [*self.by, *self.per, self.cluster], {"per_weight": self.per_weight}
+        keys = [*self.by, *as_list(self.design.per), self.design.cluster]
+        options = {"per_weight": self.design.per_weight}
         roles: dict[str, Role] = dict.fromkeys(self.drifting, "value")
         if self.clock:
             roles[self.clock.time] = "time"

@@ -27,8 +27,8 @@ class Trend:
     windows: Sequence[Window]
     series: Series
     #: The chance of a false alarm that this test has in each, and in a usual one.
-    chances: Array
-    usual_chance: float
+    alphas: Array
+    usual_alpha: float
     tolerance: float
 
     @property
@@ -37,36 +37,33 @@ class Trend:
         return 0.5 if self.gate.sustained else 1.0
 
     @cached_property
-    def _places(self) -> Mapping[Window, int]:
-        return {window: place for place, window in enumerate(self.windows)}
+    def _indices(self) -> Mapping[Window, int]:
+        return {window: index for index, window in enumerate(self.windows)}
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return self.history.compared(self.series, self.chances * self._share, self.tolerance)
+        return self.history.compared(self.series, self.alphas * self._share, self.tolerance)
 
     @cached_property
     def _alarms(self) -> Array:
-        return np.asarray(
-            self._comparison.scores > -scipy.special.ndtri(self.chances * self._share)
-        )
+        return np.asarray(self._comparison.scores > -scipy.special.ndtri(self.alphas * self._share))
 
     @cached_property
     def _run_starts(self) -> Array:
         if not self.gate.sustained:
             return np.full(len(self.windows), -1)
-        limit = self.history.range.run_limit(self.usual_chance * self._share)
+        limit = self.history.range.run_limit(self.usual_alpha * self._share)
         return run_starts(self._comparison.scores, limit, self._alarms)
 
     def outcome(self, window: Window, name_of: Callable[[Window], str]) -> Outcome:
-        place, compared, gate = self._places[window], self._comparison, self.gate
-        value, normal = self.series["estimate"][place] or 0.0, self.history.normal
+        index, compared, gate = self._indices[window], self._comparison, self.gate
+        value, normal = self.series["estimate"][index] or 0.0, self.history.normal
         lower, upper, seen = (
-            float(each[place]) for each in (compared.lower, compared.upper, compared.detectable)
+            float(each[index]) for each in (compared.lower, compared.upper, compared.detectable)
         )
         change, text = value - normal, f"{gate.name} is {figure(value, lower, upper)} (PSI)"
         if isinstance(self.history, MetricHistory):
-            merit = self.history.definition.merit
-            change, text = merit(normal) - merit(value), text.removesuffix(" (PSI)")
+            change, text = self.history.scale.worsening(normal, value), text.removesuffix(" (PSI)")
         figures = {
             "baseline": normal,
             "worsening": change,
@@ -76,13 +73,13 @@ class Trend:
         }
         band = f"{figure(lower, value)} to {figure(upper, value)}"
         band = f"the {'allowed' if self.tolerance else 'normal'} {band}"
-        if self._alarms[place]:
+        if self._alarms[index]:
             reason = "drifted" if gate.column else "worsened"
             return Outcome(f"{text}, outside {band}", reason, None, figures)
-        if (start := self._run_starts[place]) >= 0:
+        if (start := self._run_starts[index]) >= 0:
             text += f", and has been worse than its normal {figure(normal)} over the "
-            text += f"{place - start + 1} windows since {name_of(self.windows[start])}"
-            return Outcome(text, "sustained", None, figures, self.windows[start : place + 1])
+            text += f"{index - start + 1} windows since {name_of(self.windows[start])}"
+            return Outcome(text, "sustained", None, figures, self.windows[start : index + 1])
         where = "within" if lower <= value <= upper else "better than"
         passed = Outcome(f"{text}, {where} {band}", figures=figures)
         return undetectable(gate, passed, normal) or passed

@@ -14,10 +14,10 @@ from polars_eval.core.errors import counted, describe_group, printable
 from polars_eval.core.files import as_json, records
 from polars_eval.gates.keys import Key, as_text, restored
 from polars_eval.gates.readings import Readings
-from polars_eval.gates.record import free_names
 from polars_eval.gates.rules import WEAKNESSES, Outcome
 from polars_eval.gates.spec import Gate, Spec
 from polars_eval.gates.windows import Schedule, Window
+from polars_eval.storage.baselines import free_names
 
 RESULT: dict[str, Any] = {
     **dict.fromkeys(["gate", "metric", "rule", "status", "reason"], pl.String),
@@ -122,7 +122,7 @@ class Verdict:
             windows = schedule.typed([each.window for each in findings])
             checks, own = (
                 checks.with_columns(windows, when=as_text(windows)),
-                [*own, "window", *BAND],
+                ["window", *own[:-2], *BAND, *own[-2:]],
             )
         else:
             checks = checks.with_columns(when=pl.lit(None, pl.String))

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from polars_eval.core import times
-from polars_eval.core.errors import InputError, counted, quote
+from polars_eval.core.errors import InputError, quote
 
 #: The column with the start of each row's window.
 WINDOW = "\0window"
@@ -80,27 +80,18 @@ class Clock:
             return start.dt.replace_time_zone(zone, ambiguous="earliest")
         return start
 
-    def _parsed(self, values: pl.Series, role: str) -> pl.Series:
-        if values.dtype in (pl.String, pl.Categorical, pl.Enum):
-            return times.parsed(values, role, local=self._is_calendar)
-        return values
-
     def windows(self, values: pl.Series, noun: str = "row") -> pl.Series:
         if values.is_empty():
             return pl.Series(WINDOW, [], pl.Int64 if self.counts_steps else pl.Date)
-        if values.has_nulls():
-            raise InputError(
-                f"Column {quote(self.time)}, given as time, is null in "
-                f"{counted(values.null_count(), noun)}. Fill those values, or filter them out."
-            )
-        values = self._parsed(values.alias(self.time), "time").alias(WINDOW)
+        own = values.alias(self.time)
+        values = times.read_times(own, "time", local=self._is_calendar, noun=noun).alias(WINDOW)
         return values.to_frame().select(self.start_of(pl.col(WINDOW), values.dtype)).to_series()
 
     def _since(self, since: Since, dtype: pl.DataType) -> pl.Series:
         wanted = "a whole number" if self.counts_steps else "a date or time, such as 2024-01-31"
         try:
             given = pl.Series([int(since) if self.counts_steps else since])  # type: ignore[arg-type]
-            given = self._parsed(given, "since")
+            given = times.read_times(given, "since", local=self._is_calendar)
             if isinstance(dtype, pl.Datetime) and isinstance(given.dtype, pl.Date | pl.Datetime):
                 given = given.cast(pl.Datetime) if given.dtype == pl.Date else given
                 if given.dtype.time_zone and dtype.time_zone:  # type: ignore[attr-defined]
@@ -134,16 +125,18 @@ class Clock:
         before = (due.to_physical() - 1).cast(due.dtype)
         turns = self.windows(before).cast(windows.dtype).to_physical().to_list()
         newest = numbers[-1] if first is None else max(numbers[-1], first)
-        ripe = [
+        labels_due = [
             (number, turn) for number, turn in zip(numbers, turns, strict=True) if turn < newest
         ]
         if first is not None:
             # What fell due while there were no rows, as over a weekend, has had no run.
             previous = max((number for number in numbers if number < first), default=first)
-            judged = [number for number, turn in ripe if turn >= previous]
+            judged = [number for number, turn in labels_due if turn >= previous]
         else:
-            judged = [number for number, _ in ripe]
-        return Schedule(windows, numbers, new, judged, [number for number, _ in ripe], first, stray)
+            judged = [number for number, _ in labels_due]
+        return Schedule(
+            windows, numbers, new, judged, [number for number, _ in labels_due], first, stray
+        )
 
 
 def is_during(starts: pl.Series, windows: Sequence[Window]) -> pl.Series:
@@ -170,7 +163,7 @@ class Schedule:
     new: Sequence[Window]
     #: Those that gates which need labels judge in this run, and all whose labels are due.
     labelled: Sequence[Window]
-    ripe: Sequence[Window]
+    labels_due: Sequence[Window]
     since: Window = None
     #: The first that lies so far past `since` and the others that its date may be wrong.
     stray: Window = None
@@ -192,7 +185,7 @@ class Schedule:
 
     @cached_property
     def _pending(self) -> set[Window]:
-        return self._new - set(self.ripe)
+        return self._new - set(self.labels_due)
 
     def is_due(self, window: Window, *, needs_labels: bool) -> bool:
         return window in (self._labelled if needs_labels else self._new)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from polars_eval.inference.bounds import critical
+from polars_eval.inference.contrasts import difference_error
+from polars_eval.inference.estimates import Estimate
 from polars_eval.metrics.formulas.definition import Definition
 
 POWER = 0.8
@@ -16,67 +18,56 @@ _MOST_SPREAD = 5
 
 
 @dataclass(frozen=True)
-class Measured:
-    estimate: float
-    error: float
-    units: float
-    #: The most by which noise alone is expected to raise the estimate.
-    bias: float = 0.0
-
-
-@dataclass(frozen=True)
 class Worsening:
     definition: Definition
-    baseline: Measured
-    tonight: Measured
+    baseline: Estimate
+    tonight: Estimate
     tolerance: float
     #: The chance of a false alarm that this one test may take.
     alpha: float
 
     @property
     def amount(self) -> float:
-        merit = self.definition.merit
-        return float(
-            merit(self.baseline.estimate) - merit(self.tonight.estimate - self.tonight.bias)
-        )
+        now = self.tonight.estimate - self.tonight.bias
+        return float(self.definition.scale.worsening(self.baseline.estimate, now))
 
     @cached_property
     def _critical(self) -> float:
-        freedom = max(self.baseline.units + self.tonight.units - 2, 1)
+        df = max(self.baseline.units + self.tonight.units - 2, 1)
         # From near 0, where 0 is best, noise in either direction looks like a worsening.
-        distance = abs(self.baseline.estimate - self.definition.target)
-        near = distance < math.hypot(self.baseline.error, self._usual_error)
-        sides = 2 if self.definition.direction == "zero" and near else 1
-        return float(critical(2 * self.alpha / sides, freedom))
+        distance = abs(self.baseline.estimate - self.definition.scale.target)
+        near = distance < math.hypot(self.baseline.standard_error, self._usual_error)
+        sides = 2 if self.definition.scale.has_target and near else 1
+        return float(critical(2 * self.alpha / sides, df))
 
     @property
     def _usual_error(self) -> float:
         """Tonight's standard error, if its rows were like the baseline's."""
-        return self.baseline.error * math.sqrt(self.baseline.units / self.tonight.units)
+        return self.baseline.standard_error * math.sqrt(self.baseline.units / self.tonight.units)
 
     def _noise(self, error: float) -> float:
         """The standard error of the change, given tonight's own."""
-        old, old_units, units = self.baseline.error, self.baseline.units, self.tonight.units
+        old, old_units, units = (
+            self.baseline.standard_error,
+            self.baseline.units,
+            self.tonight.units,
+        )
         if self.definition.is_of_amounts and old > 0:
             error = min(error, _MOST_SPREAD * self._usual_error)
-        # A small sample that did well by luck also looks steady; the pooled spread sees past that.
-        pooled = math.hypot(
-            old * math.sqrt(old_units / units), error * math.sqrt(units / old_units)
-        )
-        return max(math.hypot(old, error), pooled)
+        return float(difference_error(old, old_units, error, units))
 
     @property
     def is_evident(self) -> bool:
         rounding = 1e-12 * abs(self.baseline.estimate)
         return (
             self.amount - self.tolerance
-            > self._critical * self._noise(self.tonight.error) + rounding
+            > self._critical * self._noise(self.tonight.standard_error) + rounding
         )
 
     def _growth(self, start: float, end: float) -> float:
         """How a standard error grows as the value moves, by the shape of the metric's range."""
-        low, high = self.definition.range
-        best = {"higher": high, "lower": low, "zero": math.inf}[self.definition.direction]
+        low, high = self.definition.scale.range
+        best = math.inf if self.definition.scale.has_target else self.definition.scale.best
 
         def spread(value: float) -> float:
             if math.isfinite(high - low):
@@ -89,17 +80,17 @@ class Worsening:
     def detectable(self) -> float | None:
         """The worsening that is caught four times in five; None if not even the worst would be."""
         base, tonight, amount = self.baseline.estimate, self.tonight, self.tolerance
-        sign = -1 if self.definition.direction == "higher" else 1
-        low, high = self.definition.range
+        sign = self.definition.scale.worse_side(base)
+        low, high = self.definition.scale.range
         steps = self._critical, critical(2 * (1 - POWER))
         for _ in range(200):
             value, before = base + sign * amount, amount
             error = max(
                 self._usual_error * self._growth(base, value),
-                tonight.error * self._growth(tonight.estimate, value),
+                tonight.standard_error * self._growth(tonight.estimate, value),
             )
             amount = self.tolerance + tonight.bias + steps[0] * self._noise(error)
-            amount += steps[1] * math.hypot(self.baseline.error, error)
+            amount += steps[1] * math.hypot(self.baseline.standard_error, error)
             if amount <= before * (1 + 1e-6):
                 amount = max(amount, before)
                 return amount if low <= base + sign * amount <= high else None

@@ -80,7 +80,7 @@ class _Scorer:
             columns |= {predicted[label]: values for label, values in scores.items()}
         policy = Policy.of("warn", None)
         value = one_metric(pl.DataFrame(columns), metric, "actual", predicted, policy).item()
-        return math.nan if value is None else float(metric.definition.merit(value))
+        return math.nan if value is None else float(metric.definition.scale.merit(value))
 
     def _accept_sample_weight(self) -> bool:
         """A search over several scorers asks each of them this."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import scipy
 
 from polars_eval.core import plugin
 from polars_eval.core.progress import Progress
-from polars_eval.inference.samples import Samples
+from polars_eval.inference.influence import Influence
 from polars_eval.inference.units import Array, Units
 from polars_eval.metrics.statistics.base import Smooth
 from polars_eval.metrics.statistics.registry import with_windows
@@ -48,15 +48,20 @@ class Draws:
 
 @dataclass(eq=False)
 class Bootstrap:
-    #: Of one group.
-    sample: Samples
+    #: The metric on the rows of one group.
+    influence: Influence
     units: Units
     draws: Draws
 
     @classmethod
-    def of(cls, samples: Samples, group: int, draws: Draws) -> Bootstrap:
-        sample = samples.one(group)
-        return cls(sample, sample.units, draws)
+    def of(cls, influence: Influence, group: int, draws: Draws) -> Bootstrap:
+        own = influence.one(group)
+        return cls(own, own.sampling.resampled_units, draws)
+
+    def over(self, units: Units) -> Bootstrap:
+        """The same, drawing other units."""
+        is_same = np.array_equal(units.of_row, self.units.of_row)  # type: ignore[arg-type]
+        return self if is_same else replace(self, units=units)
 
     def _layout(self, plan: dict[str, Any], *, by_row: bool) -> plugin.Layout:
         units = self.units
@@ -78,7 +83,7 @@ class Bootstrap:
 
     def _recomputed(self, plan: dict[str, Any]) -> Array:
         """Writes each resample's rows out, which is slow, and is right for any formula."""
-        compiled, rows, values = self.sample.compiled, self.sample.rows, []
+        compiled, rows, values = self.influence.compiled, self.influence.rows, []
         times = self._layout(plan, by_row=True).call("draws", [pl.repeat(1, pl.len())], None, {})
         drawn = rows.select(times.struct.field("times")).to_series()
         rows = rows.drop(window.name for window in compiled.windows)
@@ -94,13 +99,13 @@ class Bootstrap:
         return np.where(np.isfinite(found), found, np.nan)
 
     def _resampled(self, plan: dict[str, Any]) -> Array:
-        sample = self.sample
-        if has_own_terms(sample.compiled):
+        own = self.influence
+        if has_own_terms(own.compiled):
             return self._recomputed(plan)
         layout, weights, reads = (
             self._layout(plan, by_row=True),
-            sample.weights(self.units),
-            sample.compiled.reads,
+            own.weights(self.units),
+            own.compiled.reads,
         )
         weight = None if weights is None else pl.lit(pl.Series(weights))
         kernels = [
@@ -108,27 +113,27 @@ class Bootstrap:
         ]
         sums = np.ones((plan["count"], 1))
         if len(kernels) < len(reads):
-            sums = self._sums(sample.coordinates(self.units), plan)
-        return sample.formula.at(sums[None], sample.rows.select(kernels).get_columns()).ravel()
+            sums = self._sums(own.coordinates(self.units), plan)
+        return own.formula.at(sums[None], own.rows.select(kernels).get_columns()).ravel()
 
     @cached_property
     def replicates(self) -> Array:
-        """The metric on each resample. Samples with the same units share their resamples."""
-        cost = self.sample.rows.height * (
-            _WRITTEN_OUT if has_own_terms(self.sample.compiled) else 1
+        """The metric on each resample. Models with the same units share their resamples."""
+        cost = self.influence.rows.height * (
+            _WRITTEN_OUT if has_own_terms(self.influence.compiled) else 1
         )
         return np.concatenate([self._resampled(plan) for plan in self.draws.batches(cost)])
 
     @property
-    def error(self) -> float:
+    def standard_error(self) -> float:
         defined = self.replicates[~np.isnan(self.replicates)]
         return float(defined.std(ddof=1)) if 2 * len(defined) > len(self.replicates) else np.nan
 
     def _ratios(self, estimate: float) -> Array:
         """The error of each resample over its own standard error."""
-        curve, units = self.sample.curve, self.units
+        curve, units = self.influence.curve, self.units
         varying = np.flatnonzero(curve.errors[0])
-        centred = np.array([units.centred(each) for each in self.sample.coordinates(units)])[
+        centred = np.array([units.centred(each) for each in self.influence.coordinates(units)])[
             varying
         ]
         first, second = np.triu_indices(len(varying))
@@ -145,20 +150,22 @@ class Bootstrap:
 
     def studentized(self, estimate: float, tails: Array) -> Array | None:
         """For errors and losses, whose skew defeats other intervals. None where it has none."""
-        sample = self.sample
-        if not is_smooth(sample.compiled) or is_counted(sample.compiled):
+        own = self.influence
+        if not is_smooth(own.compiled) or is_counted(own.compiled):
             return None
-        error = np.sqrt(sample.curve.variance[0])
-        if not error > 0 or sample.curve.sums.shape[1] > _MOST_COORDINATES:
+        standard_error = np.sqrt(own.curve.variance[0])
+        if not standard_error > 0 or own.curve.sums.shape[1] > _MOST_COORDINATES:
             return None
         ratios = self._ratios(estimate)
         if np.isfinite(ratios).mean() <= 0.995:
             return None
-        return np.asarray(estimate - np.quantile(ratios[np.isfinite(ratios)], 1 - tails) * error)
+        return np.asarray(
+            estimate - np.quantile(ratios[np.isfinite(ratios)], 1 - tails) * standard_error
+        )
 
     def _acceleration(self) -> float:
-        if has_influence(self.sample.compiled):
-            influence, frequency = self.sample.influence(self.units), self.units.frequency
+        if has_influence(self.influence.compiled):
+            influence, frequency = self.influence.influence(self.units), self.units.frequency
         elif self.units.frequency is not None:
             return 0.0
         else:
@@ -189,9 +196,9 @@ class Bootstrap:
         A rough metric moves in steps, and resamples show only a part of its bias, so that
         percentiles alone cover too seldom.
         """
-        if np.isnan(self.error):
+        if np.isnan(self.standard_error):
             return ends
-        normal = estimate + scipy.special.ndtri(tails) * self.error
+        normal = estimate + scipy.special.ndtri(tails) * self.standard_error
         bias = (np.nanmean(self.replicates) - estimate) / _BIAS_SHOWN
         every = np.array([ends, normal, normal - bias])
         return np.array([every[:, 0].min(0), every[:, 1].max(0)])

@@ -3,85 +3,132 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy
 
-from polars_eval.inference.noise import Noise, unbiased
+from polars_eval.core.scale import Scale
+from polars_eval.inference.influence_moments import InfluenceMoments
 from polars_eval.inference.units import Array
-from polars_eval.metrics.formulas.definition import Definition
 
 SIDES = np.array([[-1.0], [1.0]])
 
 
-def critical(alpha: Any, freedom: Any = math.inf) -> Any:
+def critical(alpha: Any, df: Any = math.inf) -> Any:
     """The two-sided critical value of Student's t, or of the normal law."""
-    return -scipy.special.stdtrit(freedom, alpha / 2)
+    return -scipy.special.stdtrit(df, alpha / 2)
 
 
-def freedom_of(noise: Noise) -> Array:
-    """Satterthwaite's degrees of freedom: few, where a few units make up the variance."""
-    carried = 2 / np.maximum(noise.fourth - 1 / noise.units, 0)
-    # Counts have no fourth moment at hand, but their noise is mostly that of the rarer class.
-    carried = np.where(np.isnan(noise.fourth), noise.fewest - 1, carried)
-    return np.asarray(np.fmin(noise.units - 1, carried).clip(1))
+def p_value_of(deviates: Any, df: Any = math.inf) -> Any:
+    """The two-sided p-value of a t statistic, or of a normal deviate."""
+    return 2 * scipy.special.stdtr(df, -np.abs(deviates))
+
+
+def deviate_of(p_values: Any) -> Any:
+    """The normal deviate that has this two-sided p-value."""
+    return -scipy.special.ndtri(np.maximum(p_values / 2, 1e-300))
+
+
+@dataclass(frozen=True)
+class Link:
+    """The function that opens a range: the logit, the logarithm, or the value itself."""
+
+    low: float
+    high: float
+
+    def __call__(self, values: Array) -> Array:
+        if math.isinf(self.low) and math.isinf(self.high):
+            return values
+        above = np.log(np.maximum(values - self.low, 1e-300)) if math.isfinite(self.low) else 0
+        below = np.log(np.maximum(self.high - values, 1e-300)) if math.isfinite(self.high) else 0
+        return np.asarray(above - below)
+
+    def slope(self, values: Array) -> Array:
+        if math.isinf(self.low) and math.isinf(self.high):
+            return np.ones_like(values)
+        return np.asarray(1 / (values - self.low) + 1 / (self.high - values))
+
+    def inverse(self, values: Array) -> Array:
+        if math.isfinite(self.high - self.low):
+            return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
+        if math.isfinite(self.low):
+            return np.asarray(self.low + np.exp(values))
+        return np.asarray(self.high - np.exp(-values)) if math.isfinite(self.high) else values
+
+
+def within_range(ends: Array, value: Array, scale: Scale) -> Array:
+    """The ends inside the range and either side of the value; NaN unless both are finite."""
+    ends = ends.clip(*scale.range)
+    ends = np.where(np.isfinite(ends).all(0), ends, np.nan)
+    return np.array([np.minimum(ends[0], value), np.maximum(ends[1], value)])
+
+
+def student(value: Array, standard_error: Array, df: Any, level: float) -> Array:
+    return np.asarray(value + SIDES * critical(1 - level, df) * standard_error)
+
+
+def on_link(value: Array, standard_error: Array, df: Any, level: float, scale: Scale) -> Array:
+    """Student's interval on the scale that opens the metric's range, by the delta method."""
+    link = Link(*scale.range)
+    return link.inverse(student(link(value), standard_error * link.slope(value), df, level))
+
+
+def wilson(share: Array, cases: Any, level: float) -> Array:
+    """Wilson's (1927) score interval for a share."""
+    spread = critical(1 - level) ** 2 / cases
+    centre = (share + spread / 2) / (1 + spread)
+    half_width = np.sqrt(spread * (share * (1 - share)).clip(0) + spread**2 / 4) / (1 + spread)
+    return np.asarray(centre + SIDES * half_width)
 
 
 def jeffreys(share: Array, cases: Array, level: float) -> Array:
-    """For a share of 0 or 1, the exact bound (Brown, Cai and DasGupta 2001)."""
+    """Jeffreys' interval; for a share of 0 or 1, the exact one (Brown, Cai and DasGupta 2001)."""
     hits, misses, tails = share * cases, (1 - share) * cases, (1 + SIDES * level) / 2
     ends = scipy.special.betaincinv(hits + 0.5, misses + 0.5, tails)
     exact = tails[0] ** (1 / cases)
     return np.where(share == 0, [share, 1 - exact], np.where(share == 1, [exact, share], ends))
 
 
-def wilson(share: Array, cases: Array, level: float) -> Array:
-    spread = critical(1 - level) ** 2 / cases
-    centre = (share + spread / 2) / (1 + spread)
-    half = np.sqrt(spread * (share * (1 - share)).clip(0) + spread**2 / 4) / (1 + spread)
-    return np.asarray(centre + SIDES * half)
+def effective_cases(
+    share: Array, variance: Array, df: Array, level: float, most: Array | float
+) -> Array:
+    """The independent cases whose share would have as wide an interval (Korn and Graubard 1998).
+
+    A share of 0 or 1 shows no variance, and counts each sampled unit as one case.
+    """
+    is_inside = np.minimum(share, 1 - share) > 1e-12
+    cases = share * (1 - share) / variance * (critical(1 - level) / critical(1 - level, df)) ** 2
+    return np.asarray(np.minimum(np.where(is_inside, cases, df + 1), most))
 
 
-def rescaled(value: Array, half: Array, definition: Definition) -> Array:
-    """Symmetric on the scale that opens the metric's range: the logit, or the logarithm."""
-    low, high = definition.range
-    if math.isfinite(high - low):
-        share = (value - low) / (high - low)
-        steps = SIDES * half / (high - low) / (share * (1 - share))
-        return np.asarray(
-            low + (high - low) * scipy.special.expit(scipy.special.logit(share) + steps)
-        )
-    if math.isfinite(low):
-        return np.asarray(low + (value - low) * np.exp(SIDES * half / (value - low)))
-    return np.asarray(value + SIDES * half)
-
-
-def at_an_end(value: Array, definition: Definition) -> Array:
-    low, high = definition.range
+def at_an_end(value: Array, scale: Scale) -> Array:
+    low, high = scale.range
     return np.asarray(np.minimum(value - low, high - value) <= 1e-12)
 
 
-def from_an_end(value: Array, noise: Noise, definition: Definition, level: float) -> Array:
+def from_an_end(value: Array, moments: InfluenceMoments, scale: Scale, level: float) -> Array:
     """A perfect score shows no spread, but none varies more than a share of the rarer class."""
-    low, high = definition.range
+    low, high = scale.range
     if not math.isfinite(high - low):
         return np.array([value, value])
-    cases = np.fmin(noise.fewest, noise.units)
+    cases = np.fmin(moments.fewest, moments.units)
     return low + (high - low) * wilson((value - low) / (high - low), np.maximum(cases, 1), level)
 
 
-def abc(value: Array, noise: Noise, level: float) -> Array:
+def abc(value: Array, moments: InfluenceMoments, level: float) -> Array:
     """The approximate bootstrap confidence interval of DiCiccio and Efron (1992).
 
     It allows for skew and curvature as the BCa bootstrap does. Student's t widens it as well.
     """
-    normal, acceleration = critical(1 - level), np.nan_to_num(noise.third / 6)
-    shifted = SIDES * normal + acceleration + (noise.curve.median_bias if noise.curve else 0)
+    normal, acceleration = critical(1 - level), np.nan_to_num(moments.third / 6)
+    curve = moments.curve
+    shifted = SIDES * normal + acceleration + (curve.median_bias if curve else 0)
     steps = shifted / (1 - (acceleration * shifted).clip(-1, 0.75)) ** 2
-    steps *= critical(1 - level, freedom_of(noise)) / normal
-    straight = value + steps * np.sqrt(noise.variance)
-    if noise.curve is None:
+    steps *= critical(1 - level, moments.df) / normal
+    straight = value + steps * np.sqrt(moments.variance)
+    if curve is None:
         return np.asarray(straight)
-    curved = noise.curve.along((steps * np.sqrt(unbiased(noise.units))).T).T
+    curved = curve.along((steps * np.sqrt(moments.variance / curve.variance)).T).T
     return np.where(SIDES * (curved - value) > 0, curved, straight)

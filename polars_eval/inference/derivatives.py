@@ -17,22 +17,20 @@ import scipy
 
 from polars_eval.core import plugin
 from polars_eval.inference.smooth import evaluated
-from polars_eval.inference.units import Array, Units, numbered
+from polars_eval.inference.units import GROUP, Array, Units, numbered
 from polars_eval.metrics.formulas.counts import CELLS
 from polars_eval.metrics.statistics.base import Statistic
 from polars_eval.metrics.statistics.cells import BinnedSums, ConfusionCells, LabelCells
 from polars_eval.metrics.statistics.fits import Concentration, Line
 from polars_eval.metrics.statistics.ranks import Ranks
 
-#: The column that numbers each row's group.
-GROUP = "group number"
 _STEP = 1e-5
 #: Items of lists in one evaluation.
 _MOST_ITEMS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class AppliedFormula:
     """A formula, the rows that it was applied to, and their statistics."""
 
     formula: pl.Expr
@@ -48,7 +46,7 @@ class Evaluation:
         return np.asarray(figures[self.rows[GROUP].to_numpy()])
 
     def slopes(self, statistic: Statistic, field: str, step: float) -> Array:
-        """The formula's, in a figure of a statistic, for each group."""
+        """The slope of the formula in one figure of a statistic, for each group."""
         ends = []
         for move in (step, -step):
             moved = pl.col(statistic.name).struct.with_fields(pl.field(field) + move)
@@ -65,14 +63,14 @@ class Evaluation:
         self, statistic: Statistic, field: str, scaled: Callable[[pl.Expr], pl.Expr]
     ) -> Array:
         """For each item, the slope in the logarithm of what `scaled` multiplies by a factor."""
-        items = self.items(statistic, field).with_row_index("place")
-        trials = items.select(GROUP, trial="place")
+        items = self.items(statistic, field).with_row_index("index")
+        trials = items.select(GROUP, trial="index")
         longest = items.select(pl.len().over(GROUP).max()).item() or 1
         slopes = [np.empty(0)]
         for part in trials.iter_slices(max(_MOST_ITEMS // longest, 1)):
             copies, ends = part.join(items, GROUP, maintain_order="left_right"), []
             for factor in (1 + _STEP, 1 - _STEP):
-                moved = pl.when(pl.col("place") == pl.col("trial")).then(factor).otherwise(1.0)
+                moved = pl.when(pl.col("index") == pl.col("trial")).then(factor).otherwise(1.0)
                 lists = copies.select("trial", scaled(moved).alias(field))
                 lists = lists.group_by("trial", maintain_order=True).agg(field).select(field)
                 table = self.table.drop(statistic.name).with_row_index()[part[GROUP]]
@@ -83,11 +81,11 @@ class Evaluation:
 
 
 @singledispatch
-def derivatives(statistic: Statistic, at: Evaluation) -> Array:
+def derivatives(statistic: Statistic, at: AppliedFormula) -> Array:
     raise NotImplementedError(statistic.kind)
 
 
-def _rank_slopes(statistic: Ranks, at: Evaluation) -> Array:
+def _rank_slopes(statistic: Ranks, at: AppliedFormula) -> Array:
     """A formula that is differentiable reads one measure."""
     (measure,) = statistic.measures
     return at.slopes(statistic, measure.field, 0.01).round(9)
@@ -99,7 +97,7 @@ def _of_measure(kernel: str, statistic: Ranks, keys: list[pl.Expr]) -> pl.Expr:
 
 
 @derivatives.register
-def _of_ranks(statistic: Ranks, at: Evaluation) -> Array:
+def _of_ranks(statistic: Ranks, at: AppliedFormula) -> Array:
     keys = [pl.col(GROUP)] if at.table.height > 1 else []
     found, slopes = (
         at.column(_of_measure("influence", statistic, keys)),
@@ -109,7 +107,7 @@ def _of_ranks(statistic: Ranks, at: Evaluation) -> Array:
     return found if is_plain else np.asarray(found * slopes[at.rows[GROUP].to_numpy()])
 
 
-def squares_by_class(statistic: Ranks, at: Evaluation) -> Array:
+def squares_by_class(statistic: Ranks, at: AppliedFormula) -> Array:
     """By group and class, the sums of the squared derivatives, where any weights count cases.
 
     The kernel adds them up as it goes, in a third of the time that a value for each row takes.
@@ -122,9 +120,11 @@ def squares_by_class(statistic: Ranks, at: Evaluation) -> Array:
     return np.asarray(squares * _rank_slopes(statistic, at)[:, None] ** 2)
 
 
-def _cell_slopes(statistic: Statistic, at: Evaluation) -> tuple[pl.DataFrame, Array, list[Array]]:
-    """The `place` of each group's labels; each row's derivative if it had none; and what being a
-    true positive, a false positive and a false negative of each adds. The last place adds nothing.
+def _cell_slopes(
+    statistic: Statistic, at: AppliedFormula
+) -> tuple[pl.DataFrame, Array, list[Array]]:
+    """The `index` of each group's labels; each row's derivative if it had none; and what being a
+    true positive, a false positive and a false negative of each adds. The last index adds nothing.
     """
     classes, slopes = at.items(statistic, "classes").unnest("item"), {}
     for cell in CELLS:
@@ -136,13 +136,13 @@ def _cell_slopes(statistic: Statistic, at: Evaluation) -> tuple[pl.DataFrame, Ar
         slopes[cell] = np.where(counts > 0, rises / counts, 0)
     # A row is a true negative of every class but its own.
     elsewhere = np.bincount(classes[GROUP].to_numpy(), slopes["tn"], at.table.height)
-    known = classes.select(GROUP, "label").with_row_index("place")
+    known = classes.select(GROUP, "label").with_row_index("index")
     added = [np.append(slopes[cell] - slopes["tn"], 0) for cell in ("tp", "fp", "fn")]
     return known, elsewhere[at.rows[GROUP].to_numpy()], added
 
 
 @derivatives.register
-def _of_label_sets(statistic: LabelCells, at: Evaluation) -> Array:
+def _of_label_sets(statistic: LabelCells, at: AppliedFormula) -> Array:
     known, found, added = _cell_slopes(statistic, at)
     actual, predicted = statistic.inputs
     sets = (
@@ -155,25 +155,25 @@ def _of_label_sets(statistic: LabelCells, at: Evaluation) -> Array:
             "label", empty_as_null=False
         )
         own = own.join(known, [GROUP, "label"], maintain_order="left")
-        found = found + np.bincount(own["row"], slopes[own["place"].to_numpy()], len(found))
+        found = found + np.bincount(own["row"], slopes[own["index"].to_numpy()], len(found))
     return found
 
 
 @derivatives.register
-def _of_cells(statistic: ConfusionCells, at: Evaluation) -> Array:
+def _of_cells(statistic: ConfusionCells, at: AppliedFormula) -> Array:
     known, elsewhere, (tp, fp, fn) = _cell_slopes(statistic, at)
 
-    def places(labels: pl.Expr) -> Array:
+    def indices(labels: pl.Expr) -> Array:
         own = at.rows.select(GROUP, label=labels.cast(known.schema["label"]))
-        found = own.join(known, [GROUP, "label"], "left", maintain_order="left")["place"]
+        found = own.join(known, [GROUP, "label"], "left", maintain_order="left")["index"]
         return found.fill_null(known.height).to_numpy()
 
-    actual, predicted = map(places, statistic.inputs)
+    actual, predicted = map(indices, statistic.inputs)
     own = np.where(actual == predicted, tp[actual], fn[actual] + fp[predicted])
     return np.asarray(elsewhere + own)
 
 
-def _bins(statistic: BinnedSums, at: Evaluation) -> tuple[Array, Array, Array]:
+def _bins(statistic: BinnedSums, at: AppliedFormula) -> tuple[Array, Array, Array]:
     """Each row's bin among those of all groups, and each bin's sum and slope."""
     sums = np.zeros((at.table.height, statistic.bins))
     items, slopes = at.items(statistic, "sums"), np.zeros_like(sums)
@@ -181,36 +181,38 @@ def _bins(statistic: BinnedSums, at: Evaluation) -> tuple[Array, Array, Array]:
     rises = at.item_slopes(statistic, "sums", lambda factor: pl.col("item") * factor)
     sums[present] = items["item"].to_numpy().reshape(-1, statistic.bins)
     slopes[present] = rises.reshape(-1, statistic.bins)
-    place = at.rows[GROUP].to_numpy() * statistic.bins + at.column(statistic.inputs[0]).astype(int)
-    return place, sums.ravel(), np.where(sums != 0, slopes / sums, 0).ravel()
+    index = at.rows[GROUP].to_numpy() * statistic.bins + at.column(statistic.inputs[0]).astype(int)
+    return index, sums.ravel(), np.where(sums != 0, slopes / sums, 0).ravel()
 
 
 @derivatives.register
-def _of_bins(statistic: BinnedSums, at: Evaluation) -> Array:
-    place, _, slopes = _bins(statistic, at)
-    return np.asarray(slopes[place] * at.column(statistic.inputs[1]))
+def _of_bins(statistic: BinnedSums, at: AppliedFormula) -> Array:
+    index, _, slopes = _bins(statistic, at)
+    return np.asarray(slopes[index] * at.column(statistic.inputs[1]))
 
 
-def kink_bias(statistic: BinnedSums, at: Evaluation, weights: Array, units: Units) -> Array:
+def kink_bias(statistic: BinnedSums, at: AppliedFormula, weights: Array, units: Units) -> Array:
     """The formula takes the size of each bin's sum, which noise raises where the sum is near 0.
 
     A bin counts as near 0 within √(2 ln n) standard errors (Andrews and Soares 2010).
     """
-    place, sums, slopes = _bins(statistic, at)
+    index, sums, slopes = _bins(statistic, at)
     parts = at.column(statistic.inputs[1]) * weights
     if units.of_row is not None:
-        of_row = numbered(pl.DataFrame({"bin": place, "unit": units.of_row}), ["bin", "unit"])
-        joined = Units.joining(len(sums), place, of_row)
-        place, parts = joined.group, joined.gather(parts)
+        of_row = numbered(pl.DataFrame({"bin": index, "unit": units.of_row}), ["bin", "unit"])
+        joined = Units.joining(len(sums), index, of_row)
+        index, parts = joined.group, joined.gather(parts)
     squares = parts**2 if units.frequency is None else parts**2 * units.frequency
-    errors = np.sqrt(np.bincount(place, squares, len(sums)))
-    reach = np.repeat(np.sqrt(2 * np.log(np.maximum(units.cases, 2))), statistic.bins)
-    raised = np.where(np.abs(sums) < reach * errors, np.abs(slopes) * errors, 0)
+    standard_errors = np.sqrt(np.bincount(index, squares, len(sums)))
+    threshold = np.repeat(np.sqrt(2 * np.log(np.maximum(units.cases, 2))), statistic.bins)
+    raised = np.where(
+        np.abs(sums) < threshold * standard_errors, np.abs(slopes) * standard_errors, 0
+    )
     return np.asarray(raised.reshape(-1, statistic.bins).sum(1) * math.sqrt(2 / math.pi))
 
 
 @derivatives.register
-def _of_line(statistic: Line, at: Evaluation) -> Array:
+def _of_line(statistic: Line, at: AppliedFormula) -> Array:
     """The formula is one of its coefficients."""
     actual, predicted = map(at.column, statistic.inputs)
     centre, level, slope, i00, i01, i11 = (
@@ -229,7 +231,7 @@ def _of_line(statistic: Line, at: Evaluation) -> Array:
 
 
 @derivatives.register
-def _of_concentration(statistic: Concentration, at: Evaluation) -> Array:
+def _of_concentration(statistic: Concentration, at: AppliedFormula) -> Array:
     """A row adds its amount above the rows below it, and its weight below those above."""
     actual, order = statistic.inputs
     weight = pl.lit(1.0) if statistic.weight is None else statistic.weight

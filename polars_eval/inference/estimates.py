@@ -1,69 +1,135 @@
-"""One metric in every group, with its noise. Nothing downstream knows how that was measured."""
+"""One metric of every model in every group, with its noise, as a keyed frame.
+
+Nothing downstream knows how that noise was measured.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polars_eval.core.errors import InputError, need_choice
+from polars_eval.core.flags import FEW_OF_A_CLASS, FEW_UNITS
+from polars_eval.core.scale import Scale
 from polars_eval.inference import bounds
 from polars_eval.inference.bootstrap import Bootstrap
-from polars_eval.inference.bounds import SIDES, critical
-from polars_eval.inference.noise import Noise
-from polars_eval.inference.samples import auc_slope
-from polars_eval.inference.units import Array
+from polars_eval.inference.bounds import SIDES, within_range
+from polars_eval.inference.design import Design
+from polars_eval.inference.influence import auc_slope
+from polars_eval.inference.influence_moments import InfluenceMoments
+from polars_eval.inference.joint import ModelSample, joint_covariance
+from polars_eval.inference.sample import MODEL, Sample
+from polars_eval.inference.units import GROUP, Array
 from polars_eval.metrics.families.classified import Classified
-from polars_eval.metrics.families.marks import Marks
-from polars_eval.metrics.formulas.compile import Check, CompiledMetric
-from polars_eval.metrics.formulas.definition import Definition
+from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.scoring.closed_forms import has_influence, has_interval, is_counted
-from polars_eval.scoring.guards import own_check
 
 Method: TypeAlias = Literal["auto", "influence", "wilson", "delong", "bootstrap"]
-FEW_UNITS = 30
-FEW_OF_A_CLASS = 20
+#: What "auto" resamples. "rough" metrics have no closed form. "small" groups are resampled too for
+#: their own intervals, but not where a summary must give the verdict of its rows. Gates also take
+#: the "extremes", which have no valid interval. With "none", only the sizes are of use.
+Resampled: TypeAlias = Literal["none", "rough", "small", "extremes"]
+#: The flags that say how far an interval or a test can be trusted.
+RELIABILITY = ("small_sample", "heavy_tails", "no_interval")
 #: Tails are heavy when the kurtosis is above the first, and fewer units than the second carry the
 #: variance. The squares of normal errors have a kurtosis of 15.
 _KURTOSIS, _CARRIERS = 35, 25
-_RELIABILITY = {
-    "small_sample": (
-        "has too little to measure the noise by in {rows}",
-        f"An interval needs {FEW_UNITS} rows, clusters or units, {FEW_OF_A_CLASS} cases of each "
-        "class (more, where weights are uneven), and some errors: take this one as rough, or use "
-        "larger groups.",
-    ),
-    "heavy_tails": (
-        "has a few errors among {rows} that decide the value",
-        "The interval may be too narrow. Check that those rows are right, and score more rows if "
-        "you can; another metric would ask another question.",
-    ),
-    "no_interval": (
-        "gives a value that one of {rows} decides, and that grows with their number",
-        "No interval or test is valid for a largest or least value. Give per to average the "
-        "extremes of many units, or bound a quantile of the errors with a metric of your own.",
-    ),
-}
-RELIABILITY_FLAGS = tuple(_RELIABILITY)
 
 
-def reliability_check(compiled: CompiledMetric, flag: str) -> Check:
-    name, column = compiled.metric.name, compiled.inputs.first_column.name
-    cause, fix = _RELIABILITY[flag]
-    return own_check(
-        name, flag, "actual", column, cause, fix, kept=True, advice=flag == "no_interval"
-    )
+class Estimate(NamedTuple):
+    """A row of `Estimates`, or what a baseline has stored of one. NaN is not known."""
+
+    estimate: float
+    standard_error: float
+    n: int
+    #: The number of things sampled: rows, clusters, or the cases that weights count.
+    units: float
+    flags: Sequence[str] = ()
+    #: The cases of the rarer of two classes.
+    rarest: float = math.nan
+    #: The most by which noise alone is expected to raise the estimate.
+    bias: float = 0.0
 
 
-def method_of(compiled: CompiledMetric, asked: Method, *, clustered: bool) -> str:
-    """The method for a group that is not small."""
+def known(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    sample: Sample
+    #: The index of the metric in the plan.
+    metric: int
+    #: A row for each group and model, in that order: their keys, `GROUP`, `MODEL`, `metric`, the
+    #: figures of `Estimate`, `df`, `method`, and a Boolean for each of `RELIABILITY`. `cases` is
+    #: the effective number behind a share that has Wilson's interval.
+    table: pl.DataFrame
+    #: By level: a row of lower ends, and one of upper ends.
+    ends: Mapping[float, Array]
+    _columns: dict[str, Array] = field(default_factory=dict, init=False)
+
+    @property
+    def scale(self) -> Scale:
+        return self.sample.study.sampled[0][self.metric].scale
+
+    def __getitem__(self, name: str) -> Array:
+        """A column of `table`, with NaN for null."""
+        if name not in self._columns:
+            self._columns[name] = self.table[name].to_numpy()
+        return self._columns[name]
+
+    def flags(self, row: int) -> list[str]:
+        return [flag for flag in RELIABILITY if self[flag][row]]
+
+    def row(self, row: int) -> Estimate:
+        return Estimate(
+            float(self["estimate"][row]),
+            float(self["standard_error"][row]),
+            int(self["n"][row]),
+            float(self["units"][row]),
+            self.flags(row),
+            float(self["rarest"][row]),
+            float(self["bias"][row]),
+        )
+
+    def of_intervals(self, tested: Array | bool = False) -> Estimates:
+        """Wilson's interval holds however few its cases. A test may not, so `tested` keep flags."""
+        is_flagged = np.isnan(self["cases"]) | tested
+        flags = (pl.Series(flag, self[flag] & is_flagged) for flag in RELIABILITY)
+        return replace(self, table=self.table.with_columns(flags))
+
+    def with_interval(self, level: float) -> pl.DataFrame:
+        """`table` with `lower` and `upper`."""
+        ends = zip(("lower", "upper"), self.ends[level], strict=True)
+        return self.table.with_columns(pl.Series(k, v, nan_to_null=True) for k, v in ends)
+
+    @np.errstate(all="ignore")
+    def correlation(self, first: Array, second: Array) -> Array:
+        """Of the errors in pairs of rows of one model, whose groups may share sampled units."""
+        found, groups = np.zeros(len(first)), self[GROUP]
+        for model in np.unique(self[MODEL][first]).tolist():
+            if shared := self.sample.shared_influence(model, self.metric):
+                sampling, sums = shared
+                own = self[MODEL][first] == model
+                found[own] = sampling.correlation_between(
+                    sums, groups[first[own]], groups[second[own]]
+                )
+        return found
+
+
+def method_of(compiled: CompiledMetric, asked: Method, design: Design) -> str:
+    """The method for a group that is not small. A method that does not fit is refused."""
     need_choice("method", asked, ["auto", "influence", "wilson", "delong", "bootstrap"])
+    if design.folds and asked != "auto":
+        raise InputError("With fold, the noise is that over the folds. Leave method out.")
     fits = {
-        "wilson": compiled.cases is not None and not clustered,
-        "delong": bool(auc_slope(compiled)) and (asked == "delong" or not clustered),
+        "wilson": compiled.cases is not None and design.is_independent,
+        "delong": bool(auc_slope(compiled)) and (asked == "delong" or design.is_independent),
         "influence": has_influence(compiled),
         "bootstrap": True,
     }
@@ -72,7 +138,7 @@ def method_of(compiled: CompiledMetric, asked: Method, *, clustered: bool) -> st
     if fits[asked]:
         return asked
     takes = {
-        "wilson": "shares of independent cases, such as accuracy without cluster",
+        "wilson": "shares of independent cases, such as accuracy without cluster or order_by",
         "delong": "the whole roc_auc or gini of two classes",
         "influence": "metrics that change smoothly with each row, such as rmse or roc_auc",
     }
@@ -82,140 +148,222 @@ def method_of(compiled: CompiledMetric, asked: Method, *, clustered: bool) -> st
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """Each array has a value for each group, and is NaN where there is none."""
+def need_interval(compiled: CompiledMetric, use: str) -> None:
+    if not has_interval(compiled):
+        raise InputError(
+            f"{use} needs a test, and none is valid for {compiled.metric.name}, which grows with "
+            "the number of rows. Use a metric such as mae or rmse."
+        )
 
+
+@dataclass(eq=False)
+class _ModelEstimates:
+    """One model's columns while they are worked out. Each array has a value for each group."""
+
+    compiled: CompiledMetric
     value: Array
-    error: Array
-    units: Array
-    #: The cases of the rarer of two classes.
-    rarest: Array
-    #: The degrees of freedom of `error`.
-    freedom: Array
-    #: The most by which noise alone is expected to raise the value.
-    bias: Array
-    method: Array
-    #: By level: a row of lower ends, and one of upper ends.
-    bounds: Mapping[float, Array]
-    #: Of `RELIABILITY_FLAGS`: where each is raised.
-    flags: Mapping[str, Array]
+    n: Array
+    moments: InfluenceMoments
+    levels: Sequence[float]
 
-    def flags_of(self, group: int) -> list[str]:
-        return [flag for flag, raised in self.flags.items() if raised[group]]
+    def __post_init__(self) -> None:
+        moments, count = self.moments, len(self.value)
+        self.is_defined = ~np.isnan(self.value)
+        self.standard_error, self.cases = np.full(count, np.nan), np.full(count, np.nan)
+        self.df, self.method = moments.df, np.full(count, None, object)
+        self.ends = np.full((len(self.levels), 2, count), np.nan)
+        self.small_sample = (moments.units < FEW_UNITS) | (moments.fewest < FEW_OF_A_CLASS)
+        self.no_interval = np.zeros(count, bool)
 
-    def of_interval(self) -> Estimates:
-        """Wilson's interval holds however few its cases, though a test of them may not."""
-        flags = {flag: raised & (self.method != "wilson") for flag, raised in self.flags.items()}
-        return replace(self, flags=flags)
+    @property
+    def _can_be_lucky(self) -> bool:
+        """Whether a perfect value could be luck. One of our errors that is 0 is simply exact."""
+        definition = self.compiled.definition
+        return not (definition.is_of_amounts and definition.built_in)
+
+    def _closed_ends(self, method: str, level: float, *, is_plain: bool) -> Array:
+        value, moments, scale = self.value, self.moments, self.compiled.scale
+        if method == "wilson":
+            return bounds.wilson(value, moments.cases, level)
+        if is_plain:
+            return bounds.student(value, self.standard_error, math.inf, level)
+        if is_counted(self.compiled):
+            df = math.inf if method == "delong" and not moments.is_weighted else self.df
+            ends = bounds.on_link(value, self.standard_error, df, level, scale)
+        else:
+            ends = bounds.abc(value, moments, level) - (SIDES < 0) * moments.bias
+        is_perfect = bounds.at_an_end(value, scale) & self._can_be_lucky
+        return np.where(is_perfect, bounds.from_an_end(value, moments, scale, level), ends)
+
+    def in_closed_form(self, method: str, *, is_plain: bool) -> None:
+        """`is_plain` keeps to DeLong's textbook interval."""
+        moments, scale = self.moments, self.compiled.scale
+        is_measured = self.is_defined & (moments.units >= 2) & np.isfinite(moments.variance)
+        if method == "delong":
+            is_measured &= ~(moments.rarest < 2)
+        self.standard_error = np.where(is_measured, np.sqrt(moments.variance), np.nan)
+        self.method[:] = method
+        if method == "wilson":
+            assert moments.cases is not None
+            is_measured, self.cases = self.is_defined, moments.cases
+        elif self._can_be_lucky:
+            self.small_sample |= bounds.at_an_end(self.value, scale)
+            self.small_sample |= (self.standard_error == 0) & (method == "influence")
+        for i, level in enumerate(self.levels):
+            ends = self._closed_ends(method, level, is_plain=is_plain)
+            self.ends[i] = within_range(np.where(is_measured, ends, np.nan), self.value, scale)
+            self.small_sample |= np.isnan(self.ends[i, 0])
+
+    def _set_ends(self, group: int, ends: Array) -> None:
+        """From a column of ends for each level."""
+        ends = ends - (SIDES < 0) * self.moments.bias[group]
+        self.ends[:, :, group] = within_range(ends, self.value[group], self.compiled.scale).T
+
+    def by_bootstrap(self, group: int, drawn: Bootstrap, *, is_plain: bool) -> None:
+        """`is_plain` keeps to the textbook interval, even for a rough metric."""
+        value, compiled = self.value[group], self.compiled
+        tails = (1 + SIDES * np.array(self.levels)) / 2
+        ends = drawn.studentized(value, tails) if self.levels else None
+        if ends is None:
+            defined = drawn.replicates[~np.isnan(drawn.replicates)]
+            should_vary = is_counted(compiled) or compiled.definition.ranks_list
+            is_same = len(defined) == 0 or (np.ptp(defined) == 0 and should_vary)
+            self.small_sample[group] |= len(defined) < 0.99 * drawn.draws.resamples or is_same
+            ends = drawn.bca(value, tails) if self.levels else tails
+        if not has_influence(compiled) or self.moments.is_flat[group]:
+            self.standard_error[group] = drawn.standard_error
+            if not is_plain:
+                ends = drawn.widened(ends, value, tails)
+        self._set_ends(group, ends)
+
+    def by_student(self, model: ModelSample) -> None:
+        """From the spread over folds, or over resampled blocks of time."""
+        found, group = joint_covariance([model], resamples=True), model.group
+        (variance,), (df,) = found.variances(), found.degrees_of_freedom()
+        self.standard_error[group], self.df[group] = math.sqrt(variance), df
+        self.method[group] = found.method
+        self.small_sample[group] |= math.isnan(variance)
+        levels = np.array(self.levels)
+        self._set_ends(group, bounds.student(self.value[group], np.sqrt(variance), df, levels))  # type: ignore[arg-type]
+
+    def columns(self) -> dict[str, Array]:
+        moments, is_defined = self.moments, self.is_defined
+        is_heavy = 1 / moments.fourth < np.minimum(_CARRIERS, moments.units / _KURTOSIS)
+        return {
+            "estimate": self.value,
+            "standard_error": self.standard_error,
+            "df": self.df,
+            "n": self.n.astype(np.int64),
+            "units": moments.units,
+            "rarest": moments.rarest,
+            "bias": moments.bias,
+            "cases": self.cases,
+            "method": np.where(is_defined, self.method, None),  # type: ignore[call-overload]
+            "small_sample": self.small_sample & is_defined,
+            "heavy_tails": is_heavy
+            & is_defined
+            & (not isinstance(self.compiled.inputs, Classified)),
+            "no_interval": self.no_interval & is_defined,
+        }
 
 
-def narrowed(compiled: CompiledMetric) -> Definition:
-    """Its definition, with the range that these inputs allow."""
-    x = compiled.inputs
-    is_share = isinstance(x, Marks) and x.first_column.dtype == pl.Boolean
-    return replace(compiled.definition, range=(0, 1)) if is_share else compiled.definition
-
-
-def _is_like_a_share(definition: Definition) -> bool:
-    """Whether a perfect value could be luck. One of our errors that is 0 is simply exact."""
-    return not (definition.is_of_amounts and definition.built_in)
-
-
-def within_range(ends: Array, value: Array, compiled: CompiledMetric) -> Array:
-    """Also either side of the value, and NaN unless both are finite."""
-    low, high = narrowed(compiled).range
-    ends = np.where(np.isfinite(ends.clip(low, high)).all(0), ends.clip(low, high), np.nan)
-    return np.array([np.minimum(ends[0], value), np.maximum(ends[1], value)])
-
-
-def _closed_ends(
-    compiled: CompiledMetric, value: Array, noise: Noise, method: str, level: float
-) -> Array:
-    definition, error = narrowed(compiled), np.sqrt(noise.variance)
-    if method == "wilson":
-        assert noise.cases is not None
-        return bounds.wilson(value, noise.cases, level)
-    if method == "plain delong":
-        return np.asarray(value + SIDES * critical(1 - level) * error)
-    if is_counted(compiled):
-        is_textbook = method == "delong" and not noise.is_weighted
-        freedom = np.inf if is_textbook else bounds.freedom_of(noise)
-        ends = bounds.rescaled(value, critical(1 - level, freedom) * error, definition)
-    else:
-        ends = bounds.abc(value, noise, level) - (SIDES < 0) * noise.bias
-    if not _is_like_a_share(definition):
-        return ends
-    return np.where(
-        bounds.at_an_end(value, definition),
-        bounds.from_an_end(value, noise, definition, level),
-        ends,
+def _over_folds(
+    sample: Sample, model: int, metric: int, levels: Sequence[float]
+) -> _ModelEstimates:
+    folds, compiled = sample.folds, sample.study.sampled[model][metric]
+    own = sample.influence(model, metric).moments
+    # Flags go by the rows of all folds together.
+    share = own.variance / folds.total(own.variance)[folds.group]
+    unknown = np.full(folds.groups, np.nan)
+    moments = InfluenceMoments(
+        units=folds.total(own.units),
+        variance=unknown,
+        rarest=folds.total(own.rarest),
+        third=unknown,
+        fourth=folds.total(own.fourth * share**2),
+        bias=folds.total(own.bias) / folds.cases,
     )
+    value = folds.total(sample.values(metric)[:, model]) / folds.cases
+    n = folds.total(sample.sizes(metric)[:, model])
+    found = _ModelEstimates(compiled, value, n, moments, levels)
+    for group in np.flatnonzero(found.is_defined).tolist():
+        found.by_student(ModelSample(sample, model, group, metric))
+    return found
 
 
-def reliability_flags(compiled: CompiledMetric, noise: Noise) -> dict[str, Array]:
-    """The flags that follow from the sample alone."""
-    heavy = 1 / noise.fourth < np.minimum(_CARRIERS, noise.units / _KURTOSIS)
-    return {
-        "small_sample": (noise.units < FEW_UNITS) | (noise.fewest < FEW_OF_A_CLASS),
-        "heavy_tails": heavy & (not isinstance(compiled.inputs, Classified)),
-    }
-
-
-def closed_form(
-    compiled: CompiledMetric,
-    value: Array,
-    noise: Noise,
-    method: str,
+def _of_model(
+    sample: Sample,
+    model: int,
+    metric: int,
     levels: Sequence[float],
+    method: Method,
+    resampled: Resampled,
+) -> _ModelEstimates:
+    study = sample.study
+    design, compiled = study.design, study.sampled[model][metric]
+    chosen = method_of(compiled, method, design)
+    if study.means_over_folds:
+        return _over_folds(sample, model, metric, levels)
+    value, n = sample.values(metric)[:, model], sample.sizes(metric)[:, model]
+    if not has_interval(compiled) and resampled in ("rough", "small"):
+        unknown = np.full(len(n), np.nan)
+        moments = InfluenceMoments(n, unknown, unknown, unknown, unknown, np.zeros(len(n)))
+        found = _ModelEstimates(compiled, value, n, moments, levels)
+        found.small_sample[:], found.no_interval[:] = False, True
+        return found
+
+    moments = sample.moments(model, metric)
+    found = _ModelEstimates(compiled, value, n, moments, levels)
+    found.no_interval[:] = not has_interval(compiled)
+    if chosen != "bootstrap":
+        found.in_closed_form(chosen, is_plain=method == "delong")
+    elif has_influence(compiled):
+        found.standard_error = np.where(found.is_defined, np.sqrt(moments.variance), np.nan)
+    if study.plan.has_units:
+        found.small_sample |= n < FEW_UNITS
+    if resampled == "none":
+        return found
+
+    wanted = np.full(len(n), chosen == "bootstrap")
+    may_resample = sample.rows is not None and not (design.time or design.folds)
+    if (method, chosen, resampled) == ("auto", "influence", "small") and may_resample:
+        wanted = (moments.units < FEW_UNITS) & (design.cluster is not None or n < FEW_UNITS)
+    if method == "auto" and sample.states is None:
+        wanted |= moments.is_flat
+        found.small_sample[moments.is_flat] = n[moments.is_flat] < FEW_UNITS
+    found.method[wanted] = "bootstrap"
+    found.standard_error[moments.units < 2] = np.nan
+    for group in np.flatnonzero(wanted & found.is_defined & (moments.units >= 2)).tolist():
+        if design.time:
+            found.by_student(ModelSample(sample, model, group, metric))
+        else:
+            drawn = sample.bootstrap(model, metric, group)
+            found.by_bootstrap(group, drawn, is_plain=method == "bootstrap")
+    return found
+
+
+@np.errstate(all="ignore")
+def estimate(
+    sample: Sample,
+    metric: int = 0,
+    levels: Sequence[float] = (),
+    method: Method = "auto",
+    resampled: Resampled = "small",
 ) -> Estimates:
-    """For the method "bootstrap" it has only the flags and sizes, for `resampled` to fill in."""
-    definition, is_defined = narrowed(compiled), ~np.isnan(value)
-    measurable = is_defined & (noise.units >= 2) & ~(method.endswith("delong") & (noise.rarest < 2))
-    error = np.where(measurable & np.isfinite(noise.variance), np.sqrt(noise.variance), np.nan)
-    small, heavy = reliability_flags(compiled, noise).values()
-    ends = {level: np.full((2, len(value)), np.nan) for level in levels}
-    if method != "bootstrap":
-        known = is_defined if method == "wilson" else ~np.isnan(error)
-        for level in levels:
-            found = _closed_ends(compiled, value, noise, method, level)
-            ends[level] = within_range(np.where(known, found, np.nan), value, compiled)
-            small |= np.isnan(ends[level][0])
-        if _is_like_a_share(definition) and method != "wilson":
-            small |= bounds.at_an_end(value, definition) | ((error == 0) & (method == "influence"))
-    flags = {
-        "small_sample": small & is_defined,
-        "heavy_tails": heavy & is_defined,
-        "no_interval": is_defined & (not has_interval(compiled)),
-    }
-    methods = np.where(is_defined, method.removeprefix("plain "), "").astype(object)
-    freedom = bounds.freedom_of(noise)
-    return Estimates(
-        value, error, noise.units, noise.rarest, freedom, noise.bias, methods, ends, flags
+    """One metric of every model in every group, with an interval at each of `levels`."""
+    models = [_of_model(sample, i, metric, levels, method, resampled) for i in range(sample.models)]
+    own = [each.columns() for each in models]
+    columns = {name: np.stack([each[name] for each in own], 1).ravel() for name in own[0]}
+    methods = pl.Series("method", columns.pop("method").tolist(), pl.String)
+    table = pl.DataFrame(
+        [
+            *sample.keys,
+            pl.Series("metric", [sample.study.plan.metrics[metric].name]).new_from_index(
+                0, len(methods)
+            ),
+            *(pl.Series(name, values, nan_to_null=True) for name, values in columns.items()),
+            methods,
+        ]
     )
-
-
-def resample(found: Estimates, group: int, drawn: Bootstrap, *, plain: bool, is_flat: bool) -> None:
-    """Puts the bootstrap's figures for one group in the place of any others.
-
-    `plain` keeps to the textbook interval, even for a rough metric.
-    """
-    found.method[group], value, compiled = "bootstrap", found.value[group], drawn.sample.compiled
-    if found.units[group] < 2:
-        return
-    levels = np.array(list(found.bounds))
-    tails = (1 + SIDES * levels) / 2
-    ends = drawn.studentized(value, tails) if len(levels) else None
-    if ends is None:
-        defined = drawn.replicates[~np.isnan(drawn.replicates)]
-        should_vary = is_counted(compiled) or compiled.definition.ranks_list
-        is_same = len(defined) == 0 or (np.ptp(defined) == 0 and should_vary)
-        found.flags["small_sample"][group] |= len(defined) < 0.99 * drawn.draws.resamples or is_same
-        ends = drawn.bca(value, tails) if len(levels) else tails
-    if not has_influence(compiled) or is_flat:
-        found.error[group] = drawn.error
-        if not plain:
-            ends = drawn.widened(ends, value, tails)
-    ends = within_range(ends - (SIDES < 0) * found.bias[group], value, compiled)
-    for i, level in enumerate(found.bounds):
-        found.bounds[level][:, group] = ends[:, i]
+    ends = np.stack([each.ends for each in models], -1).reshape(len(levels), 2, table.height)
+    return Estimates(sample, metric, table, dict(zip(levels, ends, strict=True)))

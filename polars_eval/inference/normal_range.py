@@ -22,33 +22,6 @@ _ALLOWANCE = 0.5
 _BEST = 4.0
 
 
-@dataclass(frozen=True)
-class Link:
-    """The scale that opens a range: the logit, the logarithm, or the value itself."""
-
-    low: float
-    high: float
-
-    def __call__(self, values: Array) -> Array:
-        if math.isinf(self.low) and math.isinf(self.high):
-            return values
-        above = np.log(np.maximum(values - self.low, 1e-300)) if math.isfinite(self.low) else 0
-        below = np.log(np.maximum(self.high - values, 1e-300)) if math.isfinite(self.high) else 0
-        return np.asarray(above - below)
-
-    def slope(self, values: Array) -> Array:
-        if math.isinf(self.low) and math.isinf(self.high):
-            return np.ones_like(values)
-        return np.asarray(1 / (values - self.low) + 1 / (self.high - values))
-
-    def inverse(self, values: Array) -> Array:
-        if math.isfinite(self.high - self.low):
-            return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
-        if math.isfinite(self.low):
-            return np.asarray(self.low + np.exp(values))
-        return np.asarray(self.high - np.exp(-values)) if math.isfinite(self.high) else values
-
-
 def _evident(estimate: float, variance: float) -> float:
     """The positive part of an estimate, shrunk to 0 where it is within its own noise."""
     return max(estimate - variance / estimate, 0.0) if estimate > 0 else 0.0
@@ -60,7 +33,7 @@ class Prediction:
 
     centre: float
     scale: Array
-    freedom: Array
+    df: Array
     skew: float
 
     def scores(self, values: Array) -> Array:
@@ -68,11 +41,11 @@ class Prediction:
         t, skew = (values - self.centre) / self.scale, self.skew
         if skew:
             t = 6 / skew * (np.cbrt(1 + skew * t / 2) - 1) + skew / 6
-        return np.asarray(-scipy.special.ndtri(scipy.special.stdtr(self.freedom, -t)).clip(-38, 8))
+        return np.asarray(-scipy.special.ndtri(scipy.special.stdtr(self.df, -t)).clip(-38, 8))
 
-    def exceeded(self, chance: Array | float) -> Array:
-        """The value that a normal window exceeds with that chance."""
-        t, skew = -scipy.special.stdtrit(self.freedom, chance), self.skew
+    def exceeded(self, alpha: Array | float) -> Array:
+        """The value that a normal window exceeds with probability `alpha`."""
+        t, skew = -scipy.special.stdtrit(self.df, alpha), self.skew
         if skew:
             t = 2 / skew * ((1 + skew * (t - skew / 6) / 6) ** 3 - 1)
         return np.asarray(self.centre + self.scale * t)
@@ -82,47 +55,47 @@ class Prediction:
 class NormalRange:
     #: Of the baseline's windows, in time order.
     values: Array
-    errors: Array
+    standard_errors: Array
 
     @cached_property
     def _fits(self) -> tuple[Array, Array, Array]:
-        """For each likely variance between windows: its chance, the mean, and the variance added.
+        """For each likely variance between windows: its probability, the mean and its variance.
 
         The prior is flat in the logarithm of a typical window's whole variance, which gives
         Student's t where the windows are alike in size.
         """
         least = (1e-12 * np.abs(self.values).max()) ** 2 + 1e-100
-        within = np.maximum(self.errors**2, least)
+        within = np.maximum(self.standard_errors**2, least)
         typical = 1 / np.mean(1 / within)
-        seen, reach = max(self.values.var(ddof=1), typical), 2 + 40 / len(self.values)
+        seen, width = max(self.values.var(ddof=1), typical), 2 + 40 / len(self.values)
         lowest = max(typical, seen * math.exp(-8))
-        edges = np.geomspace(lowest, seen * math.exp(reach), 201)
+        edges = np.geomspace(lowest, seen * math.exp(width), 201)
         between = np.sqrt(edges[1:] * edges[:-1]) - typical
         weights = 1 / (between[:, None] + within)
         totals = weights.sum(1)
         means = weights @ self.values / totals
         squares = (weights * (self.values - means[:, None]) ** 2).sum(1)
         likelihood = (np.log(weights).sum(1) - np.log(totals) - squares) / 2
-        chances = np.exp(likelihood - likelihood.max())
-        kept = chances > 1e-7
-        return chances[kept] / chances[kept].sum(), means[kept], (between + 1 / totals)[kept]
+        posterior = np.exp(likelihood - likelihood.max())
+        kept = posterior > 1e-7
+        return posterior[kept] / posterior[kept].sum(), means[kept], (between + 1 / totals)[kept]
 
     @cached_property
     def centre(self) -> float:
-        chances, means, _ = self._fits
-        return float(chances @ means)
+        posterior, means, _ = self._fits
+        return float(posterior @ means)
 
-    def _spread(self, errors: Array) -> tuple[Array, Array]:
-        """The scale and the degrees of freedom of the t that is nearest to the mixture."""
-        chances, means, added = self._fits
-        variances = errors[:, None] ** 2 + added + (means - self.centre) ** 2
+    def _spread(self, standard_errors: Array) -> tuple[Array, Array]:
+        """The scale and the degrees of df of the t that is nearest to the mixture."""
+        posterior, means, added = self._fits
+        variances = standard_errors[:, None] ** 2 + added + (means - self.centre) ** 2
         logs = np.log(variances)
-        doubt = (logs - (logs @ chances)[:, None]) ** 2 @ chances
-        return ((1 / variances) @ chances) ** -0.5, 1 + 2 / np.maximum(doubt, 1e-9)
+        log_variance = (logs - (logs @ posterior)[:, None]) ** 2 @ posterior
+        return ((1 / variances) @ posterior) ** -0.5, 1 + 2 / np.maximum(log_variance, 1e-9)
 
     @cached_property
     def _residuals(self) -> Array:
-        residuals = (self.values - self.centre) / self._spread(self.errors)[0]
+        residuals = (self.values - self.centre) / self._spread(self.standard_errors)[0]
         residuals -= residuals.mean()
         return np.asarray(residuals / (residuals.std() or 1))
 
@@ -148,23 +121,23 @@ class NormalRange:
         for count in range(1, n // 5 + 1):
             worst, rest = order[:count], order[count:]
             if self.values.std() > 1.5 * self.values[rest].std():
-                others = NormalRange(self.values[rest], self.errors[rest])
-                prediction = replace(others.predict(self.errors[worst]), skew=0.0)
+                others = NormalRange(self.values[rest], self.standard_errors[rest])
+                prediction = replace(others.predict(self.standard_errors[worst]), skew=0.0)
                 if (prediction.scores(self.values[worst]) > -scipy.special.ndtri(1e-3 / n)).all():
                     return sorted(worst.tolist())
         return []
 
-    def predict(self, errors: Array) -> Prediction:
+    def predict(self, standard_errors: Array) -> Prediction:
         """For windows with that much noise of their own."""
-        return Prediction(self.centre, *self._spread(errors), self.skew)
+        return Prediction(self.centre, *self._spread(standard_errors), self.skew)
 
-    def run_limit(self, chance: float) -> float:
+    def run_limit(self, alpha: float) -> float:
         """The height that a CUSUM of `Prediction.scores` passes in that share of normal windows."""
-        return _run_limit(chance, len(self.values), round(self.persistence, 2))
+        return _run_limit(alpha, len(self.values), round(self.persistence, 2))
 
 
 @lru_cache(maxsize=1024)
-def _run_limit(chance: float, windows: int, persistence: float) -> float:
+def _run_limit(alpha: float, windows: int, persistence: float) -> float:
     """Siegmund's (1985) run length, averaged over the errors of the baseline's mean and spread."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(15)
     shifts = nodes[:, None] * math.sqrt(persistence / windows)
@@ -175,7 +148,7 @@ def _run_limit(chance: float, windows: int, persistence: float) -> float:
         barrier = limit / (spreads * math.sqrt(persistence)) + 1.166
         rise = (-2 * drifts * barrier).clip(None, 700)
         rates = np.minimum(2 * drifts**2 / (np.expm1(rise) - rise), 1)
-        return float(weights @ rates @ weights / weights.sum() ** 2 - chance)
+        return float(weights @ rates @ weights / weights.sum() ** 2 - alpha)
 
     if excess(0) <= 0:
         return 0.0
@@ -183,16 +156,16 @@ def _run_limit(chance: float, windows: int, persistence: float) -> float:
 
 
 def run_starts(scores: Array, limit: float, alarms: Array) -> Array:
-    """Page's (1954) CUSUM: where a run ends in an alarm, the place of its first window, else -1.
+    """Page's (1954) CUSUM: where a run ends in an alarm, the index of its first window, else -1.
 
     It starts again after each alarm, and after each of `alarms`, which were raised otherwise.
     """
     starts, total, start = np.full(len(scores), -1), 0.0, 0
-    for place, score in enumerate(scores.tolist()):
+    for index, score in enumerate(scores.tolist()):
         # One very good window cannot make up for a long decline.
         total += max(score, -_BEST) - _ALLOWANCE
-        if total > limit and place > start:
-            starts[place] = start
-        if total <= 0 or starts[place] >= 0 or alarms[place]:
-            total, start = 0.0, place + 1
+        if total > limit and index > start:
+            starts[index] = start
+        if total <= 0 or starts[index] >= 0 or alarms[index]:
+            total, start = 0.0, index + 1
     return starts

@@ -1,146 +1,126 @@
-"""For each pair of models on the same rows, the noise in their difference."""
+"""Models against each other on the same rows: the test of each pair, and its interval."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy
 
-from polars_eval.inference.bounds import critical
+from polars_eval.core.flags import FEW_UNITS
+from polars_eval.core.scale import Scale
+from polars_eval.inference.bounds import SIDES, critical, p_value_of
+from polars_eval.inference.estimates import Method
+from polars_eval.inference.influence import auc_slope
+from polars_eval.inference.joint import ModelSample, joint_covariance
+from polars_eval.inference.smooth import terms_of
 from polars_eval.inference.units import Array
-from polars_eval.metrics.formulas.definition import Definition
+from polars_eval.inference.variance import Covariance, pair_variances
+from polars_eval.scoring.closed_forms import has_influence, is_smooth
 
 
-def pair_variances(covariance: Array, sign: int = -1) -> Array:
-    """Of each pair's difference, or with a `sign` of 1 of its sum."""
-    own = np.diag(covariance)
-    return np.asarray(own[:, None] + own + 2 * sign * covariance)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Paired:
-    method: str
-    definition: Definition
+    """Each matrix has a row and a column for each model: the row's model minus the column's."""
+
+    scale: Scale
     estimates: Array
-    #: Of the estimates, as they would vary on new rows.
-    covariance: Array
-    #: One for all, or one for each pair.
-    freedom: float | Array = math.inf
-    #: Covariances for the tests to use in its place. Each variance is the largest that they give.
-    tested: Sequence[Array] = ()
-    #: A factor on the variance of each difference.
-    rescale: Array | None = None
-    #: The standard error of each model alone, where it does not follow from those.
-    alone: Array | None = None
+    covariance: Covariance
     #: The most by which noise alone is expected to raise each estimate.
-    bias: Array | None = None
-    #: For McNemar's test, the share of cases that one has right and the other wrong, and the cases.
+    bias: Array
+    #: Where a few large clusters make up the variance, it is known only this well.
+    most_df: float = math.inf
+    #: A factor on the variance of each difference.
+    rescale: Array | float = 1.0
+    #: For McNemar's test: the cases that the row's model has right and the column's wrong, and all.
     discordant: tuple[Array, float] | None = None
 
     @property
-    def _is_best_at_zero(self) -> bool:
-        return self.definition.direction == "zero"
-
-    @cached_property
-    def offsets(self) -> Array:
-        """The estimates, from any target."""
-        return self.estimates - self.definition.target
-
-    @cached_property
-    def size_covariance(self) -> Array:
-        """That of what is compared: the estimates, or their distances from 0 where 0 is best."""
-        signs = np.where(self._is_best_at_zero & (self.offsets < 0), -1, 1)
-        return np.asarray(self.covariance * signs * signs[:, None])
-
-    def _combined(self, sign: int) -> tuple[Array, Array]:
-        """Each pair's difference or sum, and its standard error."""
-        values = self.offsets[:, None] + sign * self.offsets
-        values = np.where(np.abs(values) <= 1e-13 * np.abs(self.estimates), 0.0, values)
-        variances = np.max([pair_variances(c, sign) for c in self.tested or [self.covariance]], 0)
-        rescale = 1 if self.rescale is None else self.rescale
-        return values, np.sqrt(np.maximum(variances * rescale, 0))
+    def _signs(self) -> tuple[int, ...]:
+        """Two values are equally far from a target if their difference is 0, or if their sum is."""
+        return (-1, 1) if self.scale.has_target else (-1,)
 
     @cached_property
     def _contrasts(self) -> list[tuple[Array, Array]]:
-        """Two values are equally far from 0 if their difference is 0, or if their sum is."""
-        return [self._combined(sign) for sign in ((-1, 1) if self._is_best_at_zero else (-1,))]
-
-    @property
-    def own_errors(self) -> Array:
-        if self.alone is not None:
-            return self.alone
-        variances = np.max([np.diag(c) for c in self.tested or [self.covariance]], 0)
-        return np.asarray(np.sqrt(variances.clip(0)))
+        """Each pair's difference, and perhaps its sum, with their standard errors."""
+        offsets, found = self.estimates - self.scale.target, []
+        for sign in self._signs:
+            values = offsets[:, None] + sign * offsets
+            values = np.where(np.abs(values) <= 1e-13 * np.abs(self.estimates), 0.0, values)
+            variances = self.covariance.variances(partial(pair_variances, sign=sign))
+            found.append((values, np.sqrt(variances * self.rescale)))
+        return found
 
     @cached_property
-    def _slack(self) -> Array:
-        return np.zeros(len(self.estimates)) if self.bias is None else self.bias
+    def df(self) -> Array:
+        combined = (partial(pair_variances, sign=sign) for sign in self._signs)
+        own = np.min([*map(self.covariance.degrees_of_freedom, combined)], 0)
+        return np.asarray(np.minimum(own, self.most_df))
+
+    @cached_property
+    def _sides(self) -> Array:
+        """For each pair, 1 where a rise is for the worse in both or in neither, and else -1."""
+        sides = self.scale.worse_side(self.estimates) * np.ones(len(self.estimates))
+        return np.outer(sides, sides)
+
+    @property
+    def merit_covariance(self) -> Array:
+        return np.asarray(self.covariance.matrix * self._sides)
 
     @cached_property
     def differences(self) -> Array:
+        """With a target, they are between the distances from it."""
         return _gap([values for values, _ in self._contrasts])
+
+    @property
+    def standard_errors(self) -> Array:
+        """Those of `differences`."""
+        return np.where(self._sides > 0, self._contrasts[0][1], self._contrasts[-1][1])
 
     @cached_property
     def p_values(self) -> Array:
-        """Where 0 is best, both contrasts must be real (Berger's intersection-union test)."""
+        """With a target, both contrasts must be real (Berger's intersection-union test)."""
         if self.discordant:
-            only = np.rint(self.discordant[0] * self.discordant[1])
-            fewer, more = np.minimum(only, only.T), np.maximum(only, only.T)
-            tails = scipy.special.betainc(np.maximum(more, 1), fewer + 1, 0.5)
+            found = mcnemar(self.discordant[0], self.discordant[0].T)
         else:
-            slack = np.where(self.differences > 0, self._slack[:, None], self._slack)
-            gaps = [
-                ((np.abs(values) - slack).clip(0), errors) for values, errors in self._contrasts
-            ]
-            ratios = np.min([np.where(gap > 0, gap / errors, 0) for gap, errors in gaps], 0)
-            tails = scipy.special.stdtr(self.freedom, -ratios)
-        return np.where(self.differences == 0, 1.0, np.minimum(2 * tails, 1))
+            slack = np.where(self.differences > 0, self.bias[:, None], self.bias)
+            gaps = [((np.abs(values) - slack).clip(0), error) for values, error in self._contrasts]
+            ratios = np.min([np.where(gap > 0, gap / error, 0) for gap, error in gaps], 0)
+            found = p_value_of(ratios, self.df)
+        return np.where(self.differences == 0, 1.0, np.minimum(found, 1))
 
-    def bounds(self, j: int, alpha: float) -> Array:
-        """The lower and the upper ends of each model minus model `j`."""
-        reach = critical(alpha, np.broadcast_to(self.freedom, self.covariance.shape)[:, j])
+    def bounds(self, against: int, alpha: float) -> Array:
+        """The lower and the upper ends of each model minus the model `against`."""
+        t = critical(alpha, self.df[:, against])
         ends = [
-            np.array([values[:, j] - reach * errors[:, j], values[:, j] + reach * errors[:, j]])
-            for values, errors in self._contrasts
+            values[:, against] + SIDES * t * error[:, against] for values, error in self._contrasts
         ]
-        corners = (
-            ends[0]
-            if len(ends) == 1
-            else np.array([_gap([a, b]) for a in ends[0] for b in ends[1]])
-        )
-        others = np.arange(len(self.estimates)) != j
-        lower = corners.min(0) - self._slack * others
-        upper = corners.max(0) + self._slack[j] * others
+        corners = ends[0]
+        if self.scale.has_target:
+            corners = np.array([_gap([a, b]) for a in ends[0] for b in ends[1]])
+        others = np.arange(len(self.estimates)) != against
+        lower = corners.min(0) - self.bias * others
+        upper = corners.max(0) + self.bias[against] * others
         if self.discordant:
             # Widened to the exact interval, it cannot exclude 0 while the exact test does not.
-            shares, cases = self.discordant
-            wins, losses = np.rint(shares[:, j] * cases), np.rint(shares[j] * cases)
-
-            def least(wins: Array, losses: Array) -> Array:
-                share = np.where(wins > 0, scipy.special.betaincinv(wins, losses + 1, alpha / 2), 0)
-                return np.asarray((2 * share - 1) * (shares[:, j] + shares[j]))
-
-            lower, upper = (
-                np.minimum(lower, least(wins, losses)),
-                np.maximum(upper, -least(losses, wins)),
-            )
+            counts, cases = self.discordant
+            wins, losses = counts[:, against], counts[against]
+            lower = np.minimum(lower, _least_lead(wins, losses, alpha) / cases)
+            upper = np.maximum(upper, -_least_lead(losses, wins, alpha) / cases)
         return np.array([lower, upper])
 
     def with_constant(self, value: float) -> Paired:
         """With one more model, whose value does not vary."""
+        rescale = np.broadcast_to(self.rescale, self.covariance.matrix.shape)
         return replace(
             self,
             estimates=np.append(self.estimates, value),
-            covariance=np.pad(self.covariance, (0, 1)),
-            tested=[np.pad(each, (0, 1)) for each in self.tested],
-            rescale=None
-            if self.rescale is None
-            else np.pad(self.rescale, (0, 1), constant_values=1),
-            bias=np.append(self._slack, 0),
+            covariance=self.covariance.with_constant(),
+            bias=np.append(self.bias, 0),
+            rescale=np.pad(rescale, (0, 1), constant_values=1),
         )
 
 
@@ -152,8 +132,113 @@ def _gap(contrasts: Sequence[Array]) -> Array:
     return np.asarray(signs * np.abs(contrasts).min(0) + 0.0)
 
 
-def covariance_of(replicates: Array) -> Array:
-    """From a row of resampled values for each model. NaN if most resamples leave one undefined."""
-    defined = replicates[:, ~np.isnan(replicates).any(0)]
-    enough = 2 * defined.shape[1] > replicates.shape[1]
-    return np.atleast_2d(np.cov(defined)) if enough else np.full([len(replicates)] * 2, np.nan)
+def mcnemar(wins: Array, losses: Array) -> Array:
+    """The exact p-value of McNemar's (1947) test, from the cases on which two models disagree."""
+    fewer, more = np.minimum(wins, losses), np.maximum(wins, losses)
+    return np.asarray(2 * scipy.special.betainc(np.maximum(more, 1), fewer + 1, 0.5))
+
+
+def _least_lead(wins: Array, losses: Array, alpha: float) -> Array:
+    """The lower end of wins minus losses, by Clopper and Pearson's (1934) interval."""
+    share = np.where(wins > 0, scipy.special.betaincinv(wins, losses + 1, alpha / 2), 0)
+    return np.asarray((2 * share - 1) * (wins + losses))
+
+
+def _of(models: Sequence[ModelSample], covariance: Covariance) -> Paired:
+    estimates, bias = np.array([(each.estimate, each.bias) for each in models]).T
+    return Paired(models[0].influence.compiled.scale, estimates, covariance, bias)
+
+
+def _of_passes(models: Sequence[ModelSample]) -> Paired | None:
+    """McNemar's test, where the metric is the share of whole, independent cases that pass."""
+    lead, first = models[0], models[0].influence
+    rows, weights = first.each_row, first.weights(first.each_row)
+    frequency = 1 if rows.frequency is None else lead.own(rows.frequency, rows)
+    is_whole = np.all(frequency % 1 == 0) and (
+        weights is None or (lead.own(weights, rows) == 1).all()
+    )
+    if not is_whole or any(each.influence.passes is None for each in models):
+        return None
+    passes = np.array([each.own(each.influence.passes, each.influence.each_row) for each in models])  # type: ignore[arg-type]
+    both, cases = (
+        (passes if rows.frequency is None else passes * frequency) @ passes.T,
+        rows.cases[lead.group],
+    )
+    passed = np.diag(both)
+    matrix = (both - np.outer(passed, passed) / cases) / cases**2
+    found = _of(models, Covariance("mcnemar", matrix, math.inf))
+    return replace(found, discordant=(np.rint(passed[:, None] - both), cases))
+
+
+def _of_losses(models: Sequence[ModelSample]) -> Paired | None:
+    """Diebold and Mariano's test of the loss itself, so that mse, rmse and r2 agree.
+
+    It applies where the models differ in one sum alone, which is then the sum of their losses.
+    """
+    lead = models[0]
+    if not all(is_smooth(each.influence.compiled) for each in models):
+        return None
+    # By model, coordinate and time. The first coordinate is the weight.
+    sums = np.array(
+        [[m.own(each, m.influence.units) for each in m.influence.unit_coordinates] for m in models]
+    )
+    differs = np.abs(sums - sums[0]).max(axis=(0, 2)) > 1e-12 * np.abs(sums).max(axis=(0, 2))
+    if differs.sum() != 1:
+        return None
+    loss = int(differs.argmax())
+    terms = terms_of(lead.influence.compiled)
+    term = [i for i, each in enumerate(terms) for _ in range(1 + each.squared)][loss - 1]
+    slope = np.mean([each.influence.curve.slopes[each.group, loss] for each in models])
+    mean_losses = np.array([each.influence.formula.origins[each.group, term] for each in models])
+    totals = mean_losses * sums[0, 0].sum() * slope
+
+    found = _of(models, lead.influence.sampling.covariance(sums[:, loss] * slope, lead.group))
+    # This takes each difference of losses to the difference of the metrics.
+    secants = (found.estimates[:, None] - found.estimates) / (totals[:, None] - totals)
+    return replace(found, rescale=np.where(np.isfinite(secants) & (secants != 0), secants, 1) ** 2)
+
+
+def _tested(
+    models: Sequence[ModelSample], method: Method, *, resamples_small: bool
+) -> Paired | None:
+    lead = models[0]
+    design, compiled = lead.sample.study.design, lead.influence.compiled
+    if design.folds:
+        return _of(models, joint_covariance(models))
+    units, is_auto = lead.influence.units.cases[lead.group], method == "auto"
+    if lead.influence.rarest[lead.group] < 2 or (units < 2 and not design.time):
+        return None
+    if is_auto and design.is_independent and (found := _of_passes(models)):
+        return found
+
+    is_delong = is_auto and bool(auc_slope(compiled)) and not design.time
+    is_small = is_auto and resamples_small and units < FEW_UNITS and not (is_delong or design.time)
+    # A naive rule comes last, and is flat by nature.
+    has_slopes = all(each.has_slopes for each in models[:-1] or models)
+    if (
+        method == "bootstrap"
+        or is_small
+        or not (has_slopes and has_influence(models[-1].influence.compiled))
+    ):
+        return _of(models, joint_covariance(models, resamples=True))
+    is_of_losses = design.time and not (design.cluster or compiled.scale.has_target)
+    if is_of_losses and (found := _of_losses(models)):
+        return found
+
+    covariance = joint_covariance(models)
+    if is_delong:
+        df = math.inf if design.is_independent else covariance.df
+        covariance = replace(covariance, method="delong", df=df)
+    found = _of(models, covariance)
+    if design.cluster and units >= 2:
+        most = min(each.influence.moments.satterthwaite_df[each.group] for each in models)
+        found = replace(found, most_df=most)
+    return found
+
+
+def paired(
+    models: Sequence[ModelSample], method: Method = "auto", *, resamples_small: bool = True
+) -> Paired | None:
+    """The test that fits the metric and the design; None where the noise cannot be measured."""
+    found = _tested(models, method, resamples_small=resamples_small)
+    return found if found and np.isfinite(found.covariance.matrix).all() else None

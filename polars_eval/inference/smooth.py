@@ -44,16 +44,16 @@ class SumFormula:
     others: pl.DataFrame | None = None
 
     @cached_property
-    def _places(self) -> dict[Smooth, list[tuple[int, int, bool]]]:
+    def _coordinates(self) -> dict[Smooth, list[tuple[int, int, bool]]]:
         """For each statistic's terms: the number, the coordinate, and whether it is squared."""
-        places: dict[Smooth, list[tuple[int, int, bool]]] = {}
+        coordinates: dict[Smooth, list[tuple[int, int, bool]]] = {}
         number, coordinate = 0, 1
         for statistic in smooth_reads(self.compiled):
-            places[statistic] = []
+            coordinates[statistic] = []
             for term in statistic.terms():
-                places[statistic].append((number, coordinate, term.squared))
+                coordinates[statistic].append((number, coordinate, term.squared))
                 number, coordinate = number + 1, coordinate + 1 + term.squared
-        return places
+        return coordinates
 
     def at(self, sums: Array, resampled: Sequence[pl.Series] = ()) -> Array:
         """By group and trial. `resampled` has other statistics for each trial."""
@@ -61,10 +61,10 @@ class SumFormula:
         columns = [pl.Series("\0", sums[..., 0].ravel()), *resampled]
         if self.others is not None and not resampled:
             columns += self.others[np.repeat(np.arange(groups), trials)].get_columns()
-        for statistic, places in self._places.items():
+        for statistic, coordinates in self._coordinates.items():
             own = [
                 TermSums(self.origins[:, [i]], sums[..., j], sums[..., j + 1] if squared else None)
-                for i, j, squared in places
+                for i, j, squared in coordinates
             ]
             values = statistic.from_sums(sums[..., 0], own)
             columns.append(pl.Series(statistic.name, values.ravel()))
@@ -74,7 +74,7 @@ class SumFormula:
         """In the shape of `sums`, given their standard errors. A sum that cannot vary gets 0."""
         groups, trials, width = sums.shape
         sizes = np.zeros((groups, width))
-        for number, coordinate, squared in (p for own in self._places.values() for p in own):
+        for number, coordinate, squared in (p for own in self._coordinates.values() for p in own):
             if not squared:
                 sizes[:, coordinate] = np.abs(self.origins[:, number] * sums[:, 0, 0])
         steps = np.maximum(errors * _SLOPE_STEP, sizes * _LEAST_STEP) * (errors > 0)
@@ -88,7 +88,7 @@ class SumFormula:
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class LocalFormula:
     """A formula near the sums that were seen. With it, an interval is DiCiccio and Efron's ABC."""
 
     formula: SumFormula
@@ -125,8 +125,10 @@ class Curve:
         """What the formula's curvature adds to the bias correction, in standard errors."""
         scale = np.where(self.errors > 0, self.errors, 1)
         correlation = np.nan_to_num(self.covariance / scale[:, None] / scale[:, :, None])
-        spreads, axes = np.linalg.eigh(correlation.clip(-1, 1))
-        roots = (axes * np.sqrt(spreads.clip(0))[:, None] * self.errors[:, :, None]).swapaxes(1, 2)
+        eigenvalues, axes = np.linalg.eigh(correlation.clip(-1, 1))
+        roots = (axes * np.sqrt(eigenvalues.clip(0))[:, None] * self.errors[:, :, None]).swapaxes(
+            1, 2
+        )
         moves = np.concatenate([self._direction[:, None], roots], 1) * _CURVE_STEP
         sums = self.sums[:, None]
         bends = self.formula.at(sums + moves) + self.formula.at(sums - moves)

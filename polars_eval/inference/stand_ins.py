@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_eval.core.source import Source
 from polars_eval.core.types import WeightKind
-from polars_eval.inference.derivatives import GROUP
+from polars_eval.inference.units import GROUP
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.statistics.base import Mergeable
 from polars_eval.metrics.statistics.cells import ConfusionCells

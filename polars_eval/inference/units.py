@@ -15,11 +15,13 @@ from polars_eval.core import plugin
 
 Array: TypeAlias = NDArray[Any]
 #: Some rows or units: a slice where they lie together.
-Places: TypeAlias = slice | Array
+Indices: TypeAlias = slice | Array
+#: The column that numbers each row's group.
+GROUP = "group number"
 
 
 def numbered(rows: pl.DataFrame, keys: Sequence[str]) -> Array:
-    """For each row, the place of its group in the order of the keys."""
+    """For each row, the number of its group in the order of the keys."""
     if not keys:
         return np.zeros(rows.height, np.int64)
     plain = (plugin.as_key(key, rows.schema[key]) for key in keys)
@@ -31,16 +33,16 @@ def run_starts(numbers: Array) -> Array:
     return np.flatnonzero(np.r_[len(numbers) > 0, numbers[1:] != numbers[:-1]])
 
 
-def places_of(numbers: Array, count: int) -> list[Places]:
+def indices_by(numbers: Array, count: int) -> list[Indices]:
     """Where each of the numbers below `count` stands."""
     if count == 1:
         return [slice(0, len(numbers))]
     starts = run_starts(numbers)
     if len(starts) <= count and len(np.unique(numbers[starts])) == len(starts):
-        places: list[Places] = [slice(0, 0)] * count
+        indices: list[Indices] = [slice(0, 0)] * count
         for start, end in zip(starts, [*starts[1:], len(numbers)], strict=False):
-            places[numbers[start]] = slice(start, end)
-        return places
+            indices[numbers[start]] = slice(start, end)
+        return indices
     ends = np.bincount(numbers, minlength=count).cumsum()
     return [*np.split(np.argsort(numbers, kind="stable"), ends[:-1])[:count]]
 
@@ -49,15 +51,15 @@ def partition(rows: pl.DataFrame, keys: Sequence[str]) -> list[pl.DataFrame]:
     """The rows of each group, in the order of the keys."""
     numbers = numbered(rows, keys)
     count = int(numbers.max(initial=-1)) + 1 if keys else 1
-    return [rows[places] for places in places_of(numbers, count)]
+    return [rows[indices] for indices in indices_by(numbers, count)]
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """Those of all groups."""
+    """The sampled units of all groups."""
 
     groups: int
-    #: That of each unit.
+    #: The group of each unit.
     group: Array
     #: The unit of each row, where a row is not its own.
     of_row: Array | None = None
@@ -81,8 +83,8 @@ class Units:
         return np.bincount(self.group, self.frequency, self.groups).astype(float)
 
     @cached_property
-    def places(self) -> list[Places]:
-        return places_of(self.group, self.groups)
+    def indices(self) -> list[Indices]:
+        return indices_by(self.group, self.groups)
 
     def gather(self, values: Array) -> Array:
         """From a value for each row, the sum in each unit."""
@@ -96,14 +98,14 @@ class Units:
         return np.bincount(self.group, counted, self.groups).astype(float)
 
     def dot(self, first: Array, second: Array) -> Array:
-        """The `total` of their product."""
+        """The `total` of the product of two values for each unit."""
         if self.groups == 1 and self.frequency is None:
             # Unlike BLAS, this adds in the same order at any thread count.
             return np.array([np.einsum("i,i", first, second)])
         return self.total(first * second)
 
     def each(self, values: Array) -> Array:
-        """From a value for each group, that of each unit, in a form that broadcasts."""
+        """Gives each unit the value of its group, in a form that broadcasts."""
         return values if self.groups == 1 else values[self.group]
 
     def centred(self, values: Array) -> Array:

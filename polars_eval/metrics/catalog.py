@@ -10,17 +10,17 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
+from polars_eval.core import wording
 from polars_eval.core.errors import InputError, listing, need_choice, our_word, quote, suggest
+from polars_eval.core.scale import Direction
 from polars_eval.core.source import as_list
 from polars_eval.metrics.formulas.definition import (
     SHARED,
     Definition,
-    Direction,
     Metric,
     MetricSpec,
 )
 from polars_eval.metrics.formulas.family import FAMILIES, Family
-from polars_eval.metrics.formulas.reserved import OPTIONS
 
 IntoMetric: TypeAlias = str | Metric | Callable[..., pl.Expr]
 Metrics: TypeAlias = IntoMetric | Sequence[IntoMetric]
@@ -29,8 +29,10 @@ Formula: TypeAlias = Callable[..., pl.Expr]
 #: Aliases included.
 BUILT_IN: dict[str, Definition] = {}
 USERS: dict[str, Definition] = {}
-#: A user's metric wins over one of ours that came later.
+#: A user's metric wins over one of ours that has its name.
 DEFINITIONS = ChainMap(USERS, BUILT_IN)
+#: Every metric's function or method has these, so no formula can.
+_TAKEN = {*SHARED, "actual", "predicted", "by", "guard", "allow", "name"}
 #: Columns of a default result that are a metric with options.
 _PRESETS = {"macro_f_score": ("f_score", {"average": "macro"})}
 
@@ -44,7 +46,7 @@ def define(kind: str, direction: Direction, **traits: Any) -> Callable[[Formula]
         traits.setdefault("streams", FAMILIES[kind].streams)
         definition = Definition(formula.__name__, formula, FAMILIES[kind], direction, **traits)
         for option in definition.own:
-            if option in OPTIONS:
+            if option in _TAKEN:
                 raise InputError(f"{definition.name} cannot have an option of its own {option}.")
         for name in (definition.name, *definition.aliases):
             (BUILT_IN if definition.built_in else USERS)[name] = definition
@@ -63,7 +65,8 @@ def find(name: str) -> Definition:
     hint = f"Did you mean {quote(ours)}?" if ours else suggest(name, DEFINITIONS)
     if "," in name:
         hint = "Name each metric on its own."
-    raise InputError(f"There is no metric {quote(name)}. {hint} pe.catalog() lists them all.")
+    listed = wording.either("pe.catalog()", "polars-eval metrics")
+    raise InputError(f"There is no metric {quote(name)}. {hint} {listed} lists them all.")
 
 
 def find_stored(name: str, built_in: bool) -> Definition:
@@ -91,7 +94,8 @@ copyreg.pickle(Definition, _pickled)
 
 def built_in(which: str, /, *, name: str | None = None, **options: Any) -> MetricSpec:
     """One of ours, whatever users have named theirs."""
-    return MetricSpec(BUILT_IN[which], name or which, options)
+    definition, preset = _PRESETS.get(which, (which, {}))
+    return MetricSpec(BUILT_IN[definition], name or which, {**preset, **options})
 
 
 def spec_of(

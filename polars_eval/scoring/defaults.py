@@ -13,7 +13,8 @@ from polars_eval.core.errors import InputError, need_choice, quote
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Task
-from polars_eval.metrics.catalog import IntoMetric, Metrics, resolve, spec_of
+from polars_eval.core.wording import either, option
+from polars_eval.metrics.catalog import IntoMetric, Metrics, built_in, resolve, spec_of
 from polars_eval.metrics.families.amounts import Amounts
 from polars_eval.metrics.families.codings import FEW_LABELS
 from polars_eval.metrics.families.labels import Labels
@@ -41,7 +42,7 @@ def _need_in_order(source: Source, actual: Column, predicted: Any) -> None:
     if (ends := _ends(source, actual)) - {0, 1} and min(ends) >= 0 and max(ends) <= 1:
         raise InputError(
             f"Column {quote(actual.name)}, given as actual, looks like scores, and "
-            f'{quote(calls.name)} like classes. Swap them, or pass task="regression".'
+            f"{quote(calls.name)} like classes. Swap them, or pass {option('task', 'regression')}."
         )
 
 
@@ -67,7 +68,8 @@ def infer_task(source: Source, actual: Any, predicted: Any, options: dict[str, A
         return "classification"
     raise InputError(
         f"Column {quote(column.name)} holds integers, which could be classes or amounts. "
-        'Pass task="classification" or task="regression", or name the metrics.'
+        f"Pass {option('task', 'classification')} or {option('task', 'regression')}, or name "
+        "the metrics."
     )
 
 
@@ -117,10 +119,11 @@ def _need_no_numbers(source: Source, actual: Column, predicted: Any) -> None:
         return
     strays = rows.filter(~pl.col("calls").is_in(pl.col("actual").implode()))["calls"]
     if strays.n_unique() > FEW_LABELS and 2 * len(strays) > rows.height:
+        as_numbers = either("Cast them to a number type", "Pass --task regression")
         raise InputError(
             f"Columns {quote(actual.name)} and {quote(calls.name)} hold numbers as text, such as "
-            f"{quote(strays[0])}. Cast them to a number type; or if they are classes, pass "
-            'task="classification".'
+            f"{quote(strays[0])}. {as_numbers}; or if they are classes, pass "
+            f"{option('task', 'classification')}."
         )
 
 
@@ -188,14 +191,17 @@ def choose(
 ) -> list[MetricSpec]:
     """`metrics` with the shared options, or else the default set of the task."""
     need_choice("task", task, [None, "classification", "regression"])
-    if metrics is None:
-        metrics = _by_roles(predicted) or _for_lists(source, actual, predicted, options)
-    if metrics is None:
+    if metrics is not None:
+        return [each.for_models(predicted) for each in resolve(metrics, options)]
+    names = _by_roles(predicted) or _for_lists(source, actual, predicted, options)
+    if names is None:
         classes = (task or infer_task(source, actual, predicted, options)) == "classification"
-        metrics = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
+        names = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
         if not (classes or task):
-            return [each.advised(BINARY_ACTUALS) for each in resolve(metrics, options)]
-    return [each.for_models(predicted) for each in resolve(metrics, options)]
+            return [
+                each.advised(BINARY_ACTUALS) for each in resolve([*map(built_in, names)], options)
+            ]
+    return [each.for_models(predicted) for each in resolve([*map(built_in, names)], options)]
 
 
 def choose_one(
@@ -206,9 +212,24 @@ def choose_one(
     task: Task | None,
     options: dict[str, Any],
 ) -> MetricSpec:
-    """The metric to rank models by: `given`, or else the first default that the options fit."""
+    """The metric to search or draw by: `given`, or else the first default that the options fit."""
     chosen = choose(source, actual, predicted, None if given is None else [given], task, options)
     return next((each for each in chosen if "cutoff" in each.options), chosen[0])
+
+
+def choose_ranking(
+    source: Source,
+    actual: Any,
+    predicted: Any,
+    given: IntoMetric | None,
+    task: Task | None,
+    options: dict[str, Any],
+) -> MetricSpec:
+    """The metric to rank models by: `given`, or else the first default, whatever any cutoff.
+
+    By accuracy at a cutoff, a model that never calls the rare class would as a rule win.
+    """
+    return choose(source, actual, predicted, None if given is None else [given], task, options)[0]
 
 
 def metric_options(given: IntoMetric | None, keywords: dict[str, Any]) -> dict[str, Any]:

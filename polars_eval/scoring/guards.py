@@ -22,30 +22,13 @@ from polars_eval.core.errors import (
     quote,
     suggest,
 )
+from polars_eval.core.flags import FLAGS
 from polars_eval.core.source import as_list, at_collect
 from polars_eval.core.types import Flags, Guard
-from polars_eval.metrics.catalog import DEFINITIONS
+from polars_eval.core.wording import either, worded
+from polars_eval.metrics.catalog import USERS
 from polars_eval.metrics.formulas.compile import Check
 
-ADVICE = (
-    *("no_interval", "pooled_lists", "pooled_models", "repeated_ids", "binary_actuals"),
-    *("label_codes", "scores_as_labels", "cutoff_scale", "below_chance", "id_feature"),
-    *("shared_scale", "whole_list", "fractional_weights", "crowded_bin", "history_differs"),
-)
-#: Flags of cutoffs and intervals, which no single metric lists.
-OTHER_FLAGS = (
-    "unreachable",
-    "small_sample",
-    "heavy_tails",
-    "undefined_fold",
-    "undefined_units",
-    "time_gaps",
-    "few_origins",
-    "dropped_forecasts",
-    "no_reference",
-    "undefined_naive",
-    "single_rows",
-)
 FINDING = {
     "metric": pl.String,
     "flag": pl.String,
@@ -58,8 +41,9 @@ _SHOWN_FINDINGS = 12
 
 
 def known_flags() -> list[str]:
-    flags = (flag for definition in DEFINITIONS.values() for flag in definition.flags)
-    return list(dict.fromkeys([*flags, *OTHER_FLAGS, *ADVICE]))
+    """Ours, and those of users' own rules."""
+    theirs = (rule.flag for definition in USERS.values() for rule in definition.rules)
+    return list(dict.fromkeys([*FLAGS, *theirs]))
 
 
 def allowed(allow: Flags | None) -> frozenset[str]:
@@ -77,20 +61,16 @@ def flag_list(conditions: Mapping[str, pl.Expr]) -> pl.Expr:
     return pl.concat_list(names or [pl.lit(None, pl.String)]).list.drop_nulls()
 
 
-def own_check(
-    subject: str,
-    flag: str,
-    role: str,
-    column: str,
-    cause: str,
-    fix: str,
-    *,
-    kept: bool = False,
-    advice: bool = False,
-) -> Check:
-    """A check whose column the caller fills: a number of rows where it is broken, else null."""
+def flag_check(flag: str, subject: str, column: str, **own: Any) -> Check:
+    """A check whose column the caller fills: a number of rows where it is broken, else null.
+
+    `own` has any `message`, `fix` or `kind` that differs here from the flag's usual one.
+    """
+    entry = replace(FLAGS[flag], **own)
+    is_kept, is_advice = entry.kind != "null", entry.kind == "advice"
+    count = pl.lit(None)
     return Check(
-        subject, flag, role, column, cause, fix, kept or advice, pl.lit(None), advice=advice
+        subject, flag, "", column, entry.message, entry.fix, is_kept, count, advice=is_advice
     )
 
 
@@ -99,9 +79,9 @@ def _cause(check: Check, rows: float, detail: Any) -> str:
         detail = figure(detail)
     elif not isinstance(detail, str):
         detail = listing([] if detail is None else detail) or "none"
-    cause = check.cause.replace("{rows}", counted(rows, "row")).replace(
-        "{units}", counted(rows, "unit")
-    )
+    cause = check.cause
+    for noun in ("row", "unit", "case"):
+        cause = cause.replace(f"{{{noun}s}}", counted(rows, noun))
     cause = cause.replace("{detail}", detail)
     return f"column {quote(check.column)} {cause}"
 
@@ -163,7 +143,7 @@ class Checks:
         parts = [pl.DataFrame(schema={**table.select(*self.keys).schema, **FINDING})]
         for check, found in self._each(table):
             causes = (_cause(check, *row) for row in found.select("rows", "detail").iter_rows())
-            messages = pl.Series([f"{cause}. {check.fix}" for cause in causes])
+            messages = pl.Series([f"{cause}. {worded(check.fix)}" for cause in causes])
             parts.append(
                 found.select(
                     *self.keys,
@@ -198,7 +178,7 @@ class Checks:
                 groups = "; ".join(map(describe_group, first.iter_rows(named=True)))
                 text = f" for {found.height:,} of {counted(table.height, 'group')}{text}"
                 text += f"\n  first groups: {groups}"
-            names = metrics.setdefault((check.keeps_value, f"{text}\n  {check.fix}"), [])
+            names = metrics.setdefault((check.keeps_value, f"{text}\n  {worded(check.fix)}"), [])
             names.extend({check.metric} - set(names))
         return [
             f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} "
@@ -214,7 +194,9 @@ def announce(paragraphs: Sequence[str], guard: Guard) -> None:
 
     shown, rest = list(paragraphs[:_SHOWN_FINDINGS]), len(paragraphs) - _SHOWN_FINDINGS
     if rest > 0:
-        shown.append(f"... and {rest} more; df.eval.check lists them all.")
+        shown.append(
+            f"... and {rest} more; {either('df.eval.check', 'polars-eval check')} lists them all."
+        )
     if guard == "raise":
         raise GuardError("\n".join(shown))
     warnings.warn(GuardWarning("\n".join(shown)), stacklevel=_caller_level())

@@ -18,7 +18,7 @@ from polars_eval.metrics.formulas.compile import Check, compile_metric
 from polars_eval.metrics.formulas.definition import Definition, MetricSpec
 from polars_eval.metrics.statistics.registry import Registry
 from polars_eval.metrics.statistics.table import attach
-from polars_eval.scoring.guards import Checks, own_check
+from polars_eval.scoring.guards import Checks, flag_check
 from polars_eval.scoring.plan import MODEL_COLUMN, Compiled, Plan, reuse
 
 #: What leaves a metric undefined on a unit whose data is sound.
@@ -79,7 +79,7 @@ class PerPlan(Plan):
         """The rules on the columns of `per`, and for each the count of a unit that breaks it."""
 
         def broken(rule: rules.Rule, column: Column, rows: pl.Expr) -> tuple[Check, pl.Expr]:
-            check = own_check("", rule.flag, "per", column.name, rule.cause, rule.fix)
+            check = flag_check(rule.flag, "", column.name, message=rule.cause, fix=rule.fix)
             return check, pl.when(rows.any()).then(rows.sum())
 
         missing = replace(rules.missing_values("per"), fix="Fill those values, or filter them out.")
@@ -109,19 +109,8 @@ class PerPlan(Plan):
     def checks(self) -> Checks:
         checks, unit = dict(self._unit_checks), self.per.keys[-1].name
         for i, metric in enumerate(self.metrics):
-            checks[f"undefined{i}"] = own_check(
-                metric.name,
-                "undefined_units",
-                "per",
-                unit,
-                "has {units} on which the metric is undefined, so the mean leaves them out",
-                "They have one class, nothing relevant, or no positive call, and each model may "
-                "lose others: by in place of per lists them. If that is expected, pass "
-                'allow="undefined_units".',
-                kept=True,
-            )
-            cause, fix = rules.NO_ROWS.cause, rules.NO_ROWS.fix
-            checks[f"empty{i}"] = own_check(metric.name, "no_rows", "per", unit, cause, fix)
+            checks[f"undefined{i}"] = flag_check("undefined_units", metric.name, unit)
+            checks[f"empty{i}"] = flag_check("no_rows", metric.name, unit)
         return replace(self.of_units.checks, by_column=checks, keys=self.groups)
 
     def unit_scores(self, rows: pl.LazyFrame) -> pl.LazyFrame:

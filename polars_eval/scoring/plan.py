@@ -15,8 +15,7 @@ from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, as_list, column_set, need_free_names
 from polars_eval.metrics.formulas.audit import need_fit_for_frames
 from polars_eval.metrics.formulas.compile import Check, CompiledMetric, compile_metric
-from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.metrics.formulas.family import Holds, Role
+from polars_eval.metrics.formulas.definition import Holds, MetricSpec, Role
 from polars_eval.metrics.statistics.base import Groups, Statistic
 from polars_eval.metrics.statistics.registry import Registry, Window, union, with_windows
 from polars_eval.metrics.statistics.table import tabulate

@@ -14,8 +14,7 @@ from polars_eval.core.columns import is_pattern
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Flags, IntoColumn, Predictions
-from polars_eval.metrics.catalog import Metrics, find_stored, resolve
-from polars_eval.metrics.formulas import reserved
+from polars_eval.metrics.catalog import USERS, Metrics, find_stored, resolve
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.metrics.statistics.sums import RowCount
 from polars_eval.metrics.statistics.table import attach, tabulate
@@ -39,7 +38,7 @@ class Number(polars_engine.DataType):
 
 
 def _metric(record: Mapping[str, Any]) -> MetricSpec:
-    built_in = record.get("built_in", record["metric"] in reserved.METRICS)
+    built_in = record.get("built_in", record["metric"] not in USERS)
     definition = find_stored(record["metric"], built_in)
     return MetricSpec(definition, record["name"], record["options"]).with_shared({})
 

@@ -28,7 +28,7 @@ def _pooled(model: Column) -> Rule:
         differs,
         about=model.name,
         cause="has several values among {rows} that were scored together",
-        fix='For a result for each model, add "model" to by.',
+        fix="For a result for each model, pass {by=model}.",
     )
 
 
@@ -56,7 +56,7 @@ BINARY_ACTUALS = advice(
     "binary_actuals",
     _looks_classified,
     cause="is 0 or 1 in all {rows}, but is of a float type, and so was scored as amounts",
-    fix='For classes, pass task="classification"; for amounts, pass task="regression".',
+    fix="For classes, pass {task=classification}; for amounts, pass {task=regression}.",
 )
 
 

@@ -85,7 +85,7 @@ class StateLayout:
 
     @cached_property
     def optional(self) -> dict[str, Statistic]:
-        """Those behind standard errors and `max_missing`. An older file may lack them."""
+        """The statistics behind standard errors and `max_missing`. Scores do not need them."""
         noise = self._keyed(lambda compiled: noise_statistics(compiled, self.weight_kinds))
         return noise | self._keyed(
             lambda each: {f"missing {k}": s for k, s in missing_counts(each).missing.items()}
@@ -97,10 +97,9 @@ class StateLayout:
         return [statistic for statistic in every if isinstance(statistic, Mergeable)]
 
     def of_no_rows(self, key: str, bits: int) -> pl.Expr:
-        """The state that stands in for a statistic of a rule that a file is older than."""
+        """The state to use where a table lacks a rule's statistic. A formula's has none."""
         statistic, every = self.needed[key], self.plan.every_metric
-        asked = (r for each in every for r in each.requests if r.statistic.name == statistic.name)
-        if not all(request.optional for request in asked):
+        if any(read.name == statistic.name for each in every for read in each.reads):
             raise KeyError(key)
         columns = [c for each in every for c in each.inputs.columns.values()]
         columns += [c for model in self.plan.models for c in model.columns]

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 import polars_eval as pe
-from polars_eval.gates import formats
+from polars_eval.storage.baselines import baseline_schema
 
 MAE = {"actual": "zero", "predicted": "error"}
 EXPLAINED = {**MAE, "explain": ["a", "b", "hour"], "gate": [{"metric": "mae", "max_worsening": 0}]}
@@ -80,7 +80,7 @@ def test_a_baseline_keeps_figures_and_no_rows(tmp_path):
     sizes = []
     for n in (2000, 200_000):
         (baseline := cases(n).eval.baseline(EXPLAINED)).save(path := tmp_path / "b.json")
-        jsonschema.validate(json.loads(path.read_text()), formats.baseline_schema())
+        jsonschema.validate(json.loads(path.read_text()), baseline_schema())
         assert pe.load_baseline(path) == baseline
         sizes.append(path.stat().st_size)
     assert sizes[1] < 1.1 * sizes[0]

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_eval as pe
-from polars_eval.scoring.guards import ADVICE
+from polars_eval.core.flags import ADVICE
 
 CATALOG = {row["name"]: row for row in pe.catalog().iter_rows(named=True)}
 NEEDS = {"adjusted_r2": {"predictors": 2}, "mase": {"scale": "size"}, "rmsse": {"scale": "size"}}

@@ -10,9 +10,7 @@ from scipy import stats
 
 import polars_eval as pe
 from polars_eval.api.accessors import ExprEval, FrameEval, add_metric
-from polars_eval.api.surfaces import add_method
 from polars_eval.metrics import catalog
-from polars_eval.metrics.formulas import reserved
 
 RANDOM = np.random.default_rng(0)
 ACTUAL = RANDOM.gamma(2, 3, 300) + np.arange(300) % 3 * 5
@@ -261,36 +259,27 @@ def test_a_summary_of_a_changed_rule_is_refused(tmp_path):
 
 @pytest.fixture
 def later_release(monkeypatch):
-    """Adds a built-in metric `later` that is always 7, and a method `analysis` with `each`."""
+    """Adds a built-in metric `later` that is always 7."""
 
     def later(x):
         return x.total * 0 + 7
 
-    def analysis(frame, actual, predicted, *, metrics=None, each=None, **options):
-        return each, frame.eval.score(actual, predicted, metrics=metrics, **options).row(0)[1]
-
     monkeypatch.setitem(catalog.BUILT_IN, "later", None)
     catalog.define("numbers", "lower")(later)
-    function = add_metric("later")
-    yield function, lambda: add_method(FrameEval, analysis, ("weight",))
-    for name in ("later", "analysis"):
-        catalog.USERS.pop(name, None)
-        delattr(FrameEval, name)
-        if name in vars(ExprEval):
-            delattr(ExprEval, name)
+    yield add_metric("later")
+    catalog.USERS.pop("later", None)
+    delattr(FrameEval, "later")
+    delattr(ExprEval, "later")
 
 
 def test_a_users_name_wins_over_a_later_one_of_ours(later_release, tmp_path):
-    ours, add_analysis = later_release
+    ours = later_release
     spec = {"actual": "a", "predicted": "p", "gate": [{"metric": "later", "max_worsening": 0}]}
     FRAME.eval.summarize("a", "p", metrics="later").save(tmp_path / "ours")
     our_baseline = FRAME.eval.baseline(spec)
 
     define(lambda x: x.total, "later")
-    define(lambda x: x.total * 2, "analysis")
-    add_analysis()
     assert FRAME.eval.later("a", "p").item() == 300
-    assert FRAME.eval.analysis("a", "p").item() == 600
     assert FRAME.select(ours("a", "p")).item() == 7
     assert FRAME.eval.score("a", "p", metrics=ours)["later"].item() == 7
     assert FRAME.eval.baseline(spec).table["estimate"].item() == 300
@@ -307,18 +296,32 @@ def test_a_users_name_wins_over_a_later_one_of_ours(later_release, tmp_path):
     catalog.USERS["later"] = theirs
 
 
-def test_a_users_option_wins_over_a_later_keyword_of_ours(later_release):
-    later_release[1]()
-    define(lambda x, *, each=1: x.total / each)
-    assert FRAME.eval.analysis("a", "p", metrics="own", each=3) == (None, 100)
-    assert FRAME.eval.analysis("a", "p", metrics="later", each=3) == (3, 7)
+def test_an_option_that_a_method_has_too_is_given_with_the_metric():
+    define(lambda x, *, horizon=1: x.mean(x.error) * horizon)
+    with pytest.raises(pe.InputError, match=r'both interval and own.*pe.metric\("own", horizon='):
+        FRAME.eval.interval("a", "p", metrics="own", horizon=3)
+    found = FRAME.eval.interval("a", "p", metrics=pe.metric("own", horizon=3))
+    assert found["estimate"].item() == pytest.approx(3 * FRAME.eval.bias("a", "p").item())
 
 
-def test_only_the_names_of_the_first_release_are_refused():
-    assert len(reserved.METRICS | reserved.METHODS) == 74
-    for name in ("recall", "score", "plot"):
-        with pytest.raises(pe.InputError, match="cannot be named"):
-            define(lambda x: x.total, name)
+@pytest.mark.parametrize("name", ["drift", "score", "plot"])
+def test_a_metric_with_the_name_of_a_method_leaves_the_method_alone(name):
+    method = vars(FrameEval)[name]
+    define(lambda x: x.total, name)
+    assert vars(FrameEval)[name] is method
+    assert FRAME.eval.interval("a", "p", metrics=name, guard="quiet")["estimate"].item() == 300
+
+
+def test_default_metrics_stay_ours():
+    before = FRAME.eval.score("a", "p")
+    define(lambda x: x.total, "rmse")
+    assert FRAME.eval.score("a", "p").equals(before)
+    assert FRAME.eval.score("a", "p", metrics="rmse")["rmse"].item() == 300
+
+
+def test_names_that_no_formula_can_have():
+    with pytest.raises(pe.InputError, match="cannot be named"):
+        define(lambda x: x.total, "_own")
     with pytest.raises(pe.InputError, match="option of its own"):
         define(lambda x, *, weight=1: x.total)
 

@@ -12,7 +12,7 @@ from pandera.errors import SchemaError
 from sklearn.metrics import f1_score, roc_auc_score
 
 import polars_eval as pe
-from polars_eval.scoring.guards import ADVICE
+from polars_eval.core.flags import ADVICE
 
 ACTUAL = pl.Series("a", ["Spam"] * 50 + ["Ham"] * 50)
 CALLED = pl.Series("p", ["Spam"] * 40 + ["Ham"] * 10 + ["Spam"] * 10 + ["Ham"] * 40)

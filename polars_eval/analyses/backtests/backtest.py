@@ -12,10 +12,12 @@ from polars_eval.analyses.backtests.job import Backtest
 from polars_eval.analyses.backtests.metrics import default_metrics, settled
 from polars_eval.analyses.backtests.units import Names
 from polars_eval.core.columns import as_expr, named
+from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_count, quote, suggest
 from polars_eval.core.source import Source, as_list, at_collect
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
-from polars_eval.inference.setup import need_level
+from polars_eval.core.wording import option
+from polars_eval.inference.study import need_level
 from polars_eval.metrics.catalog import Metrics, resolve
 from polars_eval.scoring.guards import Policy
 from polars_eval.scoring.plan import held
@@ -40,7 +42,8 @@ def _need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> N
         for name in (name for name in given if name not in source.schema):
             raise InputError(
                 f"There is no column {quote(name)}, given as {role}. "
-                f"{suggest(name, source.schema)} If there is only one {role}, pass {role}=None."
+                f"{suggest(name, source.schema)} If there is only one {role}, "
+                f"pass {option(role, None)}."
             )
     source.need(names.time, "time")
 
@@ -69,14 +72,14 @@ def backtest(
     season: int = 1,
     metrics: Metrics | None = None,
     by: Columns | None = None,
-    per_weight: IntoColumn | None = None,
     reference: str | None = None,
+    design: DesignSpec = INDEPENDENT,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,
     **options: Any,
 ) -> Frame:
-    """A leaderboard for each metric: the groups, `metric`, the columns of `compare`, and `skill`.
+    """A leaderboard for each metric: the groups, `metric`, the columns of `compare` and `skill`.
 
     Each metric is taken for each series and `origin`, the last time that a forecast had seen, and
     then averaged. The models are by default all other columns of numbers, with any ends such as
@@ -90,6 +93,12 @@ def backtest(
     >>> board.select("model", "estimate", "naive", "skill").rows()
     [('ets', 0.5, 1.0, 0.5)]
     """
+    design.refuse(
+        "backtest",
+        "cluster per order_by horizon fold",
+        "its units are the series from each origin, which series, time and origin name.",
+    )
+    per_weight = design.per_weight
     policy, source = Policy.of(guard, allow), Source(frame)
     names, groups = Names(as_list(series), time, origin), source.expand(by, "by")
     _need_names(source, names, groups)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,51 +11,72 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses.backtests.units import HORIZON, Names, SeriesOrigins
-from polars_eval.inference.bounds import SIDES, critical
-from polars_eval.inference.estimates import FEW_UNITS, reliability_check
-from polars_eval.inference.panel import Panel
-from polars_eval.inference.selection import standings
+from polars_eval.analyses.leaderboard import standings
+from polars_eval.core.flags import FEW_STRETCHES, FEW_UNITS, FLAGS
+from polars_eval.core.scale import Scale
+from polars_eval.inference.bounds import student
+from polars_eval.inference.paired import Paired
 from polars_eval.inference.smooth import evaluated
-from polars_eval.inference.units import Array, numbered, places_of
+from polars_eval.inference.units import Array, Units, indices_by, numbered
+from polars_eval.inference.variance import Sampling, effective_count
 from polars_eval.metrics.formulas.compile import Check, CompiledMetric
-from polars_eval.metrics.formulas.definition import Definition
 from polars_eval.metrics.statistics.sums import Sum
 from polars_eval.metrics.statistics.table import aggregate
 from polars_eval.scoring.closed_forms import is_smooth
-from polars_eval.scoring.guards import Checks, own_check
+from polars_eval.scoring.guards import Checks, flag_check
 from polars_eval.scoring.per import UNIT_WEIGHT, PerPlan
 from polars_eval.scoring.plan import MODEL_COLUMN
 
 #: The label of the naive rule among the models.
 NAIVE_RULE = "\0naive"
-#: Stretches of time that share no forecast. With fewer, their spread is known too roughly.
-FEW_STRETCHES = 8
-_NOTES = {
-    "undefined_units": (
-        "has {units}, each a series from one origin, that are left out for every model",
-        "The metric is undefined there: the actuals are all 0, or the history is flat or no longer "
-        'than the season. If that is expected, pass allow="undefined_units".',
-    ),
-    "time_gaps": (
-        "has gaps up to the origin, or between the forecasts, in {units}",
-        "A step is {step}, and only values that lie a whole season apart are compared. If a "
-        "missing time means 0, fill it in; if the step is wrong, number the times.",
-    ),
-    "undefined_naive": (
-        "has {units} for which history lacks the last season",
-        "naive, skill and beats_naive are of the others alone. Give history up to each origin.",
-    ),
-    "single_rows": (
-        "has one forecast in each of {units}, so this is a mean of single errors",
-        "There rmse equals mae, and wape equals mape without its zeros. Use mae or mase; or to "
-        "pool the rows, use df.eval.compare.",
-    ),
-    "few_origins": (
-        "has too few origins whose forecasts do not overlap, among {units}",
-        "Shocks that the series share are then measured roughly or not at all, so a winner may "
-        f"hold for this period alone. Use {FEW_STRETCHES} origins or more, a horizon apart.",
-    ),
+#: The flags that a leaderboard raises itself.
+_NOTES = (
+    *("undefined_units", "time_gaps", "undefined_naive"),
+    *("single_rows", "few_origins", "small_sample"),
+)
+_UNDEFINED = {
+    "message": "has {units}, each a series from one origin, that are left out for every model",
+    "fix": "The metric is undefined there: the actuals are all 0, or the history is flat or no "
+    "longer than the season. If that is expected, pass {allow=undefined_units}.",
 }
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The units of one test. Each array has a value for each: one series from one origin."""
+
+    series: Array
+    #: Numbers the origins in order, so that those `overlap` or more apart share no time.
+    period: Array
+    overlap: int
+    weight: Array
+
+    def __getitem__(self, kept: Array) -> Panel:
+        return Panel(self.series[kept], self.period[kept], self.overlap, self.weight[kept])
+
+    @property
+    def stretches(self) -> float:
+        """How many stretches of time there are that do not overlap."""
+        return effective_count(np.bincount(self.period, self.weight)) / self.overlap
+
+    def paired(self, scale: Scale, values: Array) -> Paired | None:
+        """From a row of values for each model. With too few origins, only series are tested."""
+        share = self.weight / self.weight.sum()
+        estimates = values @ share
+        influence = (values - estimates[:, None]) * share
+        if len(np.unique(self.period)) > self.overlap:
+            cells = Units(1, np.zeros(len(share), np.int64))
+            sampling = Sampling(cells, self.series, self.period, self.overlap, weight=share)
+            covariance = sampling.covariance(influence)
+        else:
+            series, of_unit = np.unique(self.series, return_inverse=True)
+            cells = Units(1, np.zeros(len(series), np.int64), of_unit)
+            sampling = Sampling(cells, series, weight=cells.gather(share))
+            covariance = sampling.covariance(np.array([*map(cells.gather, influence)]))
+            covariance = replace(covariance, method="paired_t")
+        if np.isnan(covariance.df):
+            return None
+        return Paired(scale, estimates, covariance, np.zeros(len(estimates)))
 
 
 def _is_mean(compiled: CompiledMetric) -> bool:
@@ -68,12 +89,10 @@ def _is_mean(compiled: CompiledMetric) -> bool:
     return bool(twice == 2 * once)
 
 
-def _skill(definition: Definition, values: Array, naive: float) -> Array:
+def _skill(scale: Scale, values: Array, naive: float) -> Array:
     """The share of the naive rule's distance from a perfect value that a model makes up."""
-    best = {"higher": definition.range[1], "lower": definition.range[0], "zero": np.nan}
-    return np.asarray(
-        1 - (values - best[definition.direction]) / (naive - best[definition.direction])
-    )
+    best = np.nan if scale.has_target else scale.best
+    return np.asarray(1 - (values - best) / (naive - best))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +118,7 @@ class BacktestBoards:
 
     @cached_property
     def _means(self) -> pl.DataFrame:
-        """Only for its flags and nulls, so one sound unit of each group stands for all others."""
+        """The flags and nulls of the means. One sound unit of a group stands for all the others."""
         table = self._unit_scores
         checks = [
             name for name in self.plan.checks.by_column if name in table and table[name].count()
@@ -117,26 +136,29 @@ class BacktestBoards:
         return self.plan.checks.without(frozenset(["undefined_units"])).broken(self._means)
 
     def _standings(
-        self, definition: Definition, panel: Panel, values: Array, names: Sequence[str]
+        self, scale: Scale, panel: Panel, values: Array, names: Sequence[str]
     ) -> dict[str, Any]:
         """Any row of `values` beyond the names is the naive rule's."""
-        count, found = len(names), panel.paired(definition, values)
+        count, paired = len(names), panel.paired(scale, values)
         estimates = np.average(values, 1, panel.weight)
-        paired = found[0] if found else None
         columns: dict[str, Any] = standings(
-            paired, definition, estimates, names, reference=self.reference, level=self.level
+            paired, scale, estimates, names, reference=self.reference, level=self.level
         )
-        if found:
-            half = critical(1 - self.level, found[1]) * found[0].own_errors
-            ends = (estimates + SIDES * half).clip(*definition.range)
-            columns["lower"], columns["upper"] = ends[:, :count]
+        columns["estimate"] = estimates.tolist()
+        if paired:
+            errors, df = (
+                np.sqrt(paired.covariance.variances()),
+                paired.covariance.degrees_of_freedom(),
+            )
+            ends = student(estimates, errors, df, self.level).clip(*scale.range)
+            columns["standard_error"], (columns["lower"], columns["upper"]) = errors, ends
         if len(values) > count:
-            columns["skill"] = _skill(definition, estimates[:count], estimates[count])
+            columns["skill"] = _skill(scale, estimates[:count], estimates[count])
         return columns
 
     def _columns(
         self,
-        definition: Definition,
+        scale: Scale,
         panel: Panel,
         values: Array,
         naive: Array,
@@ -145,11 +167,11 @@ class BacktestBoards:
         """The naive rule is met on the units where history gives it."""
         is_known = ~np.isnan(naive)
         if is_known.all():
-            return self._standings(definition, panel, np.vstack([values, naive]), names)
-        columns = self._standings(definition, panel, values, names)
+            return self._standings(scale, panel, np.vstack([values, naive]), names)
+        columns = self._standings(scale, panel, values, names)
         if is_known.any():
             both = np.vstack([values, naive])[:, is_known]
-            part = self._standings(definition, panel[is_known], both, names)
+            part = self._standings(scale, panel[is_known], both, names)
             columns |= {k: v for k, v in part.items() if k in ("beats_naive", "naive", "skill")}
         return columns
 
@@ -159,19 +181,19 @@ class BacktestBoards:
 
     @cached_property
     def _horizons(self) -> list[int]:
-        """The longest of each group."""
+        """The longest horizon of each group."""
         slots = self.plan.slots
         found = aggregate(self.rows.lazy(), slots, [pl.max(self.horizon).alias(HORIZON)])
         return (found.sort(slots) if slots else found).collect()[HORIZON].to_list()
 
     def _board(
-        self, place: int, group: int, cells: Array, every: Array
+        self, index: int, group: int, cells: Array, every: Array
     ) -> Iterator[dict[str, Any]]:
         """`every` has a row for each model of the plan, and a column for each of `cells`."""
-        metric, count = self.plan.metrics[place], len(self._models)
+        metric, count = self.plan.metrics[index], len(self._models)
         means = self._means[group * count : (group + 1) * count]
         flags = means.with_columns(flags=self._checks.flags(metric.name))["flags"].to_list()
-        scorable = np.flatnonzero(means[f"value{place}"].is_not_null().to_numpy())
+        scorable = np.flatnonzero(means[f"value{index}"].is_not_null().to_numpy())
         weight, units = (
             self._cells[name].to_numpy()[cells]
             for name in (UNIT_WEIGHT, self.plan.per.keys[0].slot)
@@ -190,13 +212,13 @@ class BacktestBoards:
                 panel = Panel(self.units.series[used], *periods, weight[kept])
                 naive = every[count][kept] if len(every) > count else np.full(len(used), np.nan)
                 notes["undefined_naive"] = int(np.isnan(naive).sum()) * (len(every) > count)
-                is_single = (self._cells[f"n{place}"].to_numpy()[cells] <= 1).all()
+                is_single = (self._cells[f"n{index}"].to_numpy()[cells] <= 1).all()
                 notes["single_rows"] = len(used) * bool(
-                    is_single and not _is_mean(self.plan.compiled[0][place])
+                    is_single and not _is_mean(self.plan.compiled[0][index])
                 )
                 names = [self._models[i] for i in scorable]
                 columns = self._columns(
-                    metric.definition, panel, every[scorable][:, kept], naive, names
+                    metric.definition.scale, panel, every[scorable][:, kept], naive, names
                 )
                 notes["few_origins"] = len(used) * (panel.stretches < FEW_STRETCHES - 0.5)
                 notes["small_sample"] = len(used) * (
@@ -206,7 +228,7 @@ class BacktestBoards:
             for i, model in enumerate(scorable):
                 rows[model] |= {name: values[i] for name, values in columns.items()}
                 rows[model] |= {"n": int(kept.sum()), "flags": [*flags[model], *said], **said}
-        merit = metric.definition.merit
+        merit = metric.definition.scale.merit
         rows.sort(key=lambda row: -merit(row["estimate"]) if "estimate" in row else np.inf)
         return ({"group": group, "metric": metric.name, **row} for row in rows)
 
@@ -214,11 +236,11 @@ class BacktestBoards:
         """The rows, with the number of their `group`, and for each note the units it concerns."""
         groups, models = numbered(self._cells, self.plan.slots), len(self.plan.models)
         every = np.arange(len(groups))
-        places = [every[own] for own in places_of(groups, len(self._horizons))]
-        for place in range(len(self.plan.metrics)):
-            values = self._unit_scores[f"value{place}"].to_numpy().reshape(-1, models).T
-            for group, cells in enumerate(places):
-                yield from self._board(place, group, cells, values[:, cells])
+        indices = [every[own] for own in indices_by(groups, len(self._horizons))]
+        for index in range(len(self.plan.metrics)):
+            values = self._unit_scores[f"value{index}"].to_numpy().reshape(-1, models).T
+            for group, cells in enumerate(indices):
+                yield from self._board(index, group, cells, values[:, cells])
 
     @property
     def groups(self) -> pl.DataFrame:
@@ -230,15 +252,18 @@ class BacktestBoards:
         columns = {"time_gaps": names.time, "few_origins": names.origin or names.time}
         checks: dict[str, Check] = {}
         for metric, compiled in zip(self.plan.metrics, self.plan.compiled[0], strict=True):
-            checks[f"small_sample {metric.name}"] = reliability_check(compiled, "small_sample")
-            for flag, (cause, fix) in _NOTES.items():
-                column, fix = columns.get(flag, series), fix.replace("{step}", self.units.step)
-                checks[f"{flag} {metric.name}"] = own_check(
-                    metric.name, flag, "series", column, cause, fix, kept=True
+            columns["small_sample"] = compiled.inputs.first_column.name
+            own: dict[str, dict[str, str]] = {
+                "undefined_units": _UNDEFINED,
+                "time_gaps": {"fix": f"A step is {self.units.step}. {FLAGS['time_gaps'].fix}"},
+            }
+            for flag in _NOTES:
+                checks[f"{flag} {metric.name}"] = flag_check(
+                    flag, metric.name, columns.get(flag, series), **own.get(flag, {})
                 )
         counts: dict[str, list[int | None]] = {k: [None] * len(self._horizons) for k in checks}
         for row in found:
-            for flag in row.keys() & {*_NOTES, "small_sample"}:
+            for flag in row.keys() & set(_NOTES):
                 counts[f"{flag} {row['metric']}"][row["group"]] = row[flag]
         table = pl.DataFrame(
             [*self.groups, *(pl.Series(k, v, pl.Int64) for k, v in counts.items())]

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.core import times
-from polars_eval.core.errors import InputError, counted, quote
+from polars_eval.core.errors import InputError, quote
 from polars_eval.inference.units import Array
 
 _DAY = 86_400_000_000
@@ -20,23 +20,11 @@ _FORTNIGHT = 14
 
 def as_times(values: pl.Series, role: str) -> pl.Series:
     """Whole numbers, dates, or times in microseconds."""
-    name = values.name
-    if values.has_nulls():
-        raise InputError(
-            f"Column {quote(name)}, given as {role}, is null in "
-            f"{counted(values.null_count(), 'row')}. Fill those values, or filter the rows out."
-        )
-    if values.dtype in (pl.String, pl.Categorical, pl.Enum) and len(values):
-        values = times.parsed(values, role, local=False)
+    values = times.read_times(values, role, local=False)
     if values.dtype.is_integer():
         return values.cast(pl.Int64)
     if values.dtype == pl.Date:
         return values
-    if values.dtype != pl.Datetime:
-        raise InputError(
-            f"Column {quote(name)}, given as {role}, is {values.dtype}. Cast it to Date, Datetime "
-            "or, if it counts steps, an integer type."
-        )
     return values.cast(pl.Datetime("us", getattr(values.dtype, "time_zone", None)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.analyses.board import need_few_models
+from polars_eval.analyses.leaderboard import need_few_models
 from polars_eval.core.columns import ModelColumns, as_expr, name_of, named
 from polars_eval.core.distributions import level_of
 from polars_eval.core.errors import InputError, counted, listing, quote

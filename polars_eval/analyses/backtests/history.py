@@ -23,7 +23,7 @@ class Timeline:
     def of(cls, first: int, last: int, step: int, room: int) -> Timeline:
         return cls(first - room * step, step, (last - first) // step + room + 1)
 
-    def places(self, series: Array, ticks: Array) -> Array:
+    def indices(self, series: Array, ticks: Array) -> Array:
         found = np.subtract(ticks, self.first, dtype=np.int64)
         found //= self.step
         found += series * self.span
@@ -33,7 +33,7 @@ class Timeline:
 @dataclass(frozen=True, eq=False)
 class History:
     #: Rising, on a `Timeline`. Values that are missing or infinite are not there.
-    places: Array
+    indices: Array
     values: Array
     span: int
     season: int
@@ -43,23 +43,26 @@ class History:
         """From the series, ticks and values, in order."""
         is_known = np.isfinite(columns[2])
         series, ticks, values = columns if is_known.all() else (c[is_known] for c in columns)
-        return cls(line.places(series, ticks), values, line.span, season)
+        return cls(line.indices(series, ticks), values, line.span, season)
 
-    def at(self, places: Array) -> Array:
+    def at(self, indices: Array) -> Array:
         """NaN where there is no value."""
-        if not len(self.places):
-            return np.full(len(places), np.nan)
-        found = np.searchsorted(self.places, places).clip(0, len(self.places) - 1)
-        return np.where(self.places[found] == places, self.values[found], np.nan)
+        if not len(self.indices):
+            return np.full(len(indices), np.nan)
+        found = np.searchsorted(self.indices, indices).clip(0, len(self.indices) - 1)
+        return np.where(self.indices[found] == indices, self.values[found], np.nan)
 
     def _changes(self) -> tuple[Array, Array]:
-        """The size of each from a season earlier, and then a 0. Also where there is none."""
-        lag, places, found = self.season, self.places, np.zeros(len(self.places) + 1)
+        """How far each value is from that a season earlier, and which values have none.
+
+        The sizes end with an extra 0, so that a sum may end past the last value.
+        """
+        lag, indices, found = self.season, self.indices, np.zeros(len(self.indices) + 1)
         np.subtract(self.values[lag:], self.values[:-lag], out=found[lag:-1])
         broken = np.r_[
-            : min(lag, len(places)), np.flatnonzero(places[lag:] - places[:-lag] != lag) + lag
+            : min(lag, len(indices)), np.flatnonzero(indices[lag:] - indices[:-lag] != lag) + lag
         ]
-        found[broken] = self.values[broken] - self.at(places[broken] - lag)
+        found[broken] = self.values[broken] - self.at(indices[broken] - lag)
         unknown = broken[np.isnan(found[broken])]
         found[unknown] = 0
         return np.abs(found, out=found), unknown
@@ -70,8 +73,8 @@ class History:
         Each series is summed apart, so that neither another's size nor the future can round it.
         """
         series = origins // self.span
-        starts = np.searchsorted(self.places, series * self.span)
-        ends = np.searchsorted(self.places, origins, "right")
+        starts = np.searchsorted(self.indices, series * self.span)
+        ends = np.searchsorted(self.indices, origins, "right")
         # Each origin adds what came after the one before it.
         lows = np.where(np.r_[False, series[1:] == series[:-1]], np.roll(ends, 1), starts)
         sizes, unknown = self._changes()
@@ -88,7 +91,9 @@ class History:
         totals = pl.DataFrame({"series": series, **parts}).select(
             pl.col(*parts).cum_sum().over("series")
         )
-        first = self.places[starts.clip(0, len(self.places) - 1)] if len(self.places) else origins
+        first = (
+            self.indices[starts.clip(0, len(self.indices) - 1)] if len(self.indices) else origins
+        )
         absolute = (pl.col("sum") / pl.col("count")).fill_nan(0)
         # A series may be flat but for rounding.
         varies = absolute > pl.Series(1e-13 * np.abs(self.at(first))).fill_nan(0)

@@ -9,26 +9,29 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses import board
 from polars_eval.analyses.backtests.boards import NAIVE_RULE, BacktestBoards
 from polars_eval.analyses.backtests.forecasts import Forecaster, side_by_side
 from polars_eval.analyses.backtests.metrics import is_spread, naive_spread
 from polars_eval.analyses.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, SeriesOrigins
+from polars_eval.analyses.leaderboard import OWN, STANDINGS, need_reference
 from polars_eval.core.columns import as_expr, name_of
 from polars_eval.core.distributions import of_draws
-from polars_eval.core.errors import InputError, quote, suggest
+from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source, need_free_names
 from polars_eval.core.types import IntoColumn
 from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.scoring.guards import Checks, Policy, own_check
+from polars_eval.scoring.guards import Checks, Policy, flag_check
 from polars_eval.scoring.per import Per, PerPlan
 from polars_eval.scoring.plan import make_plan
 
 RESULT: dict[str, Any] = {
     "metric": pl.String,
     "model": pl.String,
-    **board.RESULT,
+    **OWN,
+    **STANDINGS,
     "skill": pl.Float64,
+    "n": pl.Int64,
+    "flags": pl.List(pl.String),
 }
 MOST_BOARDS = 10_000
 
@@ -76,7 +79,7 @@ class Backtest:
             yield source, replace(plan, models=tuple(replace(m, label=n) for m, n in labelled))
 
     def schema(self, given: Mapping[str, pl.DataType]) -> dict[str, Any]:
-        """That of the result. A bad call fails here."""
+        """The schema of the result. A bad call fails here."""
         added = dict.fromkeys([NAIVE, *SCALES.values()], pl.Float64)
         empty = pl.DataFrame(schema={**given, UNIT: pl.Int64, HORIZON: pl.Int64, **added})
         plans = self._plans(self._with_horizon(empty), self.models)
@@ -110,11 +113,7 @@ class Backtest:
             raise InputError("There are no forecasts to judge. Check the filters upstream.")
         if self.is_long:
             rows, models = side_by_side(rows, models[0], self.names.case, self.actual)
-        if self.reference not in (None, *(names := [model.name for model in models])):
-            raise InputError(
-                f"reference is {quote(self.reference)}, which is no model here. "
-                + suggest(self.reference or "", names)
-            )
+        need_reference(self.reference, [model.name for model in models])
         history = None if self.history is None else self.history.collect()
         units = SeriesOrigins.of(rows, history, self.names, self.season)
         rows, dropped = self._with_horizon(units.rows), 0
@@ -148,7 +147,7 @@ class Backtest:
         of_all = {"dropped_forecasts": dropped, "history_differs": differs}
         raised = pl.lit([flag for flag in of_all if of_all[flag]], pl.List(pl.String))
         flags = pl.col("flags").list.concat(raised)
-        figures = pl.col("lower", "upper", "skill")
+        figures = pl.col("standard_error", "lower", "upper", "skill")
         return result.with_columns(flags, pl.when(figures.is_finite()).then(figures))
 
 
@@ -162,15 +161,11 @@ def _is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:
 
 
 def _contradicted(column: str) -> tuple[Checks, pl.DataFrame]:
-    cause = "is far from history's own, for most of the series and times that both have"
-    fix = "Check that history is in the same units, and is not logged or scaled."
-    check = own_check("backtest", "history_differs", "actual", column, cause, fix, advice=True)
+    check = flag_check("history_differs", "backtest", column)
     return Checks({"differs": check}, {}), pl.DataFrame({"differs": [1]})
 
 
 def _dropped(count: int, names: Sequence[str]) -> tuple[Checks, pl.DataFrame]:
     column = ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
-    cause = "lacks a forecast in {rows}, so those are left out for every model"
-    fix = "A model that fails on hard cases looks better for it: check which rows they are."
-    check = own_check("backtest", "dropped_forecasts", "predicted", column, cause, fix, kept=True)
+    check = flag_check("dropped_forecasts", "backtest", column)
     return Checks({"dropped": check}, {}), pl.DataFrame({"dropped": [count]})

@@ -148,7 +148,7 @@ class SeriesOrigins:
         leads = (-(-leads // step)).clip(1)
         first = ticks.min() if history is None else past[1].min(initial=ticks.min())
         line = Timeline.of(int(first), int(ticks.max()), step, season + int(leads.max()))
-        at = line.places(series, ticks[starts]) - leads
+        at = line.indices(series, ticks[starts]) - leads
         horizons = (ticks - np.repeat(ticks[starts], sizes)) // step + np.repeat(leads, sizes)
         order = np.argsort(at)
         unit, at = np.repeat(np.argsort(order), sizes), at[order]

@@ -21,6 +21,7 @@ _TESTS = {
     "delong": "DeLong's test",
     "mcnemar": "McNemar's exact test",
     "diebold_mariano": "the Diebold-Mariano test",
+    "two_way": "a paired t-test over clusters and times",
     "corrected_t": "the corrected t-test over folds",
     "influence": "a paired t-test of each case's influence",
     "bootstrap": "a paired bootstrap",
@@ -44,14 +45,14 @@ def _cases(subject: ReportSubject) -> Iterator[tuple[str, str]]:
     text = text if len(subject.names) > 1 else f"{rows.height:,}"
     frame, ids = (
         subject.first(1)[0],
-        as_list(subject.design.get("id", "id" if "id" in subject.frame else None)),
+        subject.ids,
     )
-    if subject.fold is not None and ids:
+    if subject.design.fold is not None and ids:
         distinct = frame.select(as_expr(each, "id") for each in ids).n_unique()
         if distinct < rows.height:
             text = f"{distinct:,}, scored {rows.height:,} times over the folds by each model"
     for role, noun in [("per", "unit"), ("cluster", "cluster")]:
-        if keys := as_list(subject.design.get(role)):
+        if keys := as_list(getattr(subject.design, role)):
             count = frame.select(as_expr(each, role) for each in keys).n_unique()
             text += f", in {counted(count, noun)} of {_said(keys)}"
     yield "Cases", text
@@ -110,17 +111,22 @@ def _decisions(subject: ReportSubject) -> Iterator[tuple[str, str]]:
 def facts(subject: ReportSubject) -> Iterator[tuple[str, str]]:
     definition, weight = subject.metric.definition, subject.options.get("weight")
     meaning = definition.doc.split("\n\n")[0].replace("`", "").replace("\n", " ")
-    yield "Ranked by", f"{subject.metric.name}; {definition.better} is better. {meaning}"
+    yield "Ranked by", f"{subject.metric.name}; {definition.scale.better} is better. {meaning}"
     yield from _cases(subject)
     yield "Rows dropped", _dropped(subject)
     yield "Weights", "none" if weight is None else _said(weight)
     yield from _decisions(subject)
-    options = {**subject.options, **subject.design, "by": subject.by or None, "fold": subject.fold}
+    options = {
+        **subject.options,
+        **subject.design.given,
+        **subject.testing.given,
+        "by": subject.by or None,
+    }
     stated = [
         f"{k} {_said(v)}" for k, v in options.items() if v is not None and k not in _STATED_APART
     ]
     yield "Options", "; ".join(stated) or "the defaults"
-    reference, leads = subject.design.get("reference"), subject.board.drop_nulls("estimate")
+    reference, leads = subject.testing.reference, subject.board.drop_nulls("estimate")
     if subject.groups:
         leads = leads.group_by(map(named, subject.groups), maintain_order=True).first()
     best = listing(leads["model"].unique(maintain_order=True)[: None if subject.groups else 1], 4)

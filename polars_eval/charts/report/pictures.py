@@ -59,7 +59,15 @@ def _of_scores(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
     yield ranking.pr(*every, cutoff=cutoff, **own)
     yield ranking.gains(*every, cutoff=cutoff, **own)
     if subject.has_probabilities:
-        yield _of_first(subject, 3, classes.calibration, binning="quantile", **own)
+        yield _of_first(
+            subject,
+            3,
+            classes.calibration,
+            binning="quantile",
+            design=subject.design_of_rows,
+            level=subject.level,
+            **own,
+        )
         risk = cutoff if cutoff is not None and 0 <= cutoff < 1 else None
         yield decisions.decision_curve(*every, cutoff=risk, **own)
     costs = subject.given("cost_fp", "cost_fn")
@@ -79,7 +87,14 @@ def _has_intervals(model: Any) -> bool:
 def of_task(subject: ReportSubject) -> Iterator[Chart]:
     own = {**subject.given("weight", "missing"), "by": subject.model, "guard": "quiet"}
     if subject.task == "distributions" and all(map(_has_intervals, as_list(subject.predicted))):
-        yield forecasts.coverage(subject.frame, subject.actual, subject.predicted, **own)
+        yield forecasts.coverage(
+            subject.frame,
+            subject.actual,
+            subject.predicted,
+            design=subject.design,
+            **subject.testing.of_intervals,
+            **own,
+        )
     if subject.task == "amounts":
         yield from _of_amounts(subject, own)
     own |= subject.given("positive")
@@ -104,12 +119,11 @@ def of_ranking(subject: ReportSubject) -> Iterator[Chart]:
     inputs: tuple[pl.DataFrame, Any, Any] = subject.frame, subject.actual, subject.judged
     groups = group_count(subject)
     own: dict[str, Any] = {"metric": subject.metric, "by": subject.model, "guard": "quiet"}
-    own |= subject.given("per", "per_weight")
     if groups <= MOST_GROUPS:
         yield unchecked(models.draw_board)(subject.board, subject.metric, subject.level)
     if subject.by and groups <= 5 * MOST_GROUPS:
-        names = ("level", "method", "cluster", "weight_kind", "resamples", "seed")
-        sampling = {k: v for k, v in subject.design.items() if k in names}
-        yield models.segments(*inputs, segment=subject.by, **(own | sampling))
-    if subject.fold is not None:
-        yield models.folds(*inputs, fold=subject.fold, **own)
+        tests: dict[str, Any] = {"design": subject.design, **subject.testing.of_intervals}
+        yield models.segments(*inputs, segment=subject.by, **own, **tests)
+    if (fold := subject.design.fold) is not None:
+        units: dict[str, Any] = {"per": subject.design.per, "per_weight": subject.design.per_weight}
+        yield models.folds(*inputs, fold=fold, **own, **units)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +12,11 @@ import polars as pl
 from polars_eval.analyses.conclusions import ranked
 from polars_eval.charts.layout import keys_of
 from polars_eval.core.columns import ModelColumns, as_expr, name_of
+from polars_eval.core.design_spec import DesignSpec
+from polars_eval.core.errors import InputError
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
+from polars_eval.inference.study import RESAMPLES
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.metrics.formulas.family import Family
 from polars_eval.scoring.plan import make_plan
@@ -29,6 +32,30 @@ def model_name(predicted: Any) -> str:
 
 
 @dataclass(frozen=True)
+class Testing:
+    """The keywords of `compare` that are no part of the design."""
+
+    id: Any = None
+    reference: Any = None
+    level: float = 0.95
+    method: Any = "auto"
+    resamples: int = RESAMPLES
+    seed: int = 0
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that are not at their defaults."""
+        usual = vars(Testing())
+        return {
+            k: v for k, v in vars(self).items() if v is not None and (k == "id" or v != usual[k])
+        }
+
+    @property
+    def of_intervals(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("level", "method", "resamples", "seed")}
+
+
+@dataclass(frozen=True)
 class ReportSubject:
     frame: pl.DataFrame
     actual: Any
@@ -40,19 +67,18 @@ class ReportSubject:
     #: The column of model names in a long frame.
     model: Any
     by: list[Any]
-    fold: Any
     metric: MetricSpec
     #: The caller's options of metrics, which the charts take too.
     options: Mapping[str, Any]
-    #: The caller's other keywords of `compare`.
-    design: Mapping[str, Any]
+    design: DesignSpec
+    testing: Testing
     is_of_classes: bool
     board: pl.DataFrame
     scores: pl.DataFrame
 
     @property
     def level(self) -> float:
-        return float(self.design.get("level", 0.95))
+        return self.testing.level
 
     @property
     def groups(self) -> list[str]:
@@ -60,13 +86,46 @@ class ReportSubject:
 
     @cached_property
     def names(self) -> list[Any]:
-        """Of the models, best first."""
+        """The names of the models, best first."""
         return ranked(self.board, self.metric)
 
     def given(self, *names: str) -> dict[str, Any]:
-        """Those of the caller's keywords that are not None."""
-        every = {**self.options, **self.design}
-        return {name: every[name] for name in names if every.get(name) is not None}
+        """Those of the caller's options of metrics that are not None."""
+        return {name: self.options[name] for name in names if self.options.get(name) is not None}
+
+    @property
+    def ids(self) -> list[Any]:
+        """The columns that name a case."""
+        default = "id" if "id" in self.frame else None
+        return as_list(default if self.testing.id is None else self.testing.id)
+
+    def _as_cluster(self, columns: Any) -> Any:
+        if self.design.cluster is not None:
+            return self.design.cluster
+        own = Source(self.frame).expand(columns, "cluster")
+        return own[0] if len(own) == 1 else pl.struct(as_expr(each, "cluster") for each in own)
+
+    @property
+    def design_of_rows(self) -> DesignSpec:
+        """For a section that pools the rows, to which a unit of `per` is a cluster."""
+        if "per" not in self.design.given:
+            return self.design
+        return replace(
+            self.design, cluster=self._as_cluster(self.design.per), per=None, per_weight=None
+        )
+
+    @property
+    def design_of_cases(self) -> DesignSpec:
+        """For a search of all folds together, to which a case that they repeat is a cluster."""
+        if "fold" not in self.design.given:
+            return self.design
+        if not self.ids and self.design.cluster is None and len(as_list(self.design.fold)) > 1:
+            raise InputError(
+                "features searches all folds together, and repeated folds have each case several "
+                "times. Name the column that tells the cases apart as id."
+            )
+        cluster = self._as_cluster(self.ids) if self.ids else self.design.cluster
+        return replace(self.design, cluster=cluster, fold=None, order_by=None)
 
     def first(self, count: int, *, judged: bool = False) -> tuple[pl.DataFrame, Any, Any]:
         """The frame, `actual` and `predicted` of the best few models."""

@@ -16,20 +16,11 @@ from polars_eval.charts.report.parts import Section, Table, Text
 from polars_eval.charts.report.subject import ReportSubject
 from polars_eval.core.columns import name_of, named
 from polars_eval.core.errors import counted, figure, listing, quote
+from polars_eval.core.flags import FLAGS
 from polars_eval.core.source import as_list
+from polars_eval.inference.multiplicity import adjust
 from polars_eval.metrics.catalog import for_users
 from polars_eval.metrics.formulas.definition import SHARED
-
-#: For the flags that only an interval, a test or a table raises.
-_MEANINGS = {
-    "small_sample": "There are too few cases, or too few of one class, to trust the interval.",
-    "heavy_tails": "A few large errors decide the value, so the interval may be too narrow.",
-    "no_interval": "One row decides the value, so no interval or test is valid.",
-    "no_fit": "The predictions are constant, or divide the classes perfectly, so no line fits.",
-    "zero_denominator": "A figure would divide by zero, as for a class that is never predicted.",
-    "out_of_domain": "A figure cannot take some rows, such as those that are certain and wrong.",
-    "undefined_fold": "The metric has no value on one of the folds.",
-}
 
 
 def _headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) -> pl.DataFrame:
@@ -51,7 +42,7 @@ def leaderboard(subject: ReportSubject) -> Section:
         "p_adjusted": "adjusted p",
         "tied_with_best": "tied with best",
         "beats_naive": "beats naive rule",
-        "n": "units" if subject.design.get("per") is not None else "cases",
+        "n": "units" if "per" in subject.design.given else "cases",
         "flags": "flags",
     }
     board, keys = subject.board, [*subject.groups, "model"]
@@ -66,23 +57,23 @@ def leaderboard(subject: ReportSubject) -> Section:
         )
     else:
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
-    if subject.fold is not None:
+    if subject.design.fold is not None:
         text += " The figures are means over the folds."
     best = board["selection_corrected"].drop_nulls()
-    is_distance = subject.metric.definition.direction == "zero"
+    is_distance = subject.metric.definition.scale.has_target
     if len(best) and board.height > 1 and not (subject.groups or is_distance):
         text += f" Picking a winner flatters it: on new data, expect about {figure(best[0])}."
     table = Table(_headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
     return Section("Leaderboard", [table, Text(text, "quiet")])
 
 
-def _verdict(rows: pl.DataFrame, name: Any, doubt: float, noun: str) -> str:
+def _verdict(rows: pl.DataFrame, name: Any, alpha: float, noun: str) -> str:
     """From the best model's row in each group."""
     whose, tested = f"The {noun} of {quote(name)}", rows.drop_nulls("p_value")
     if tested.is_empty():
         return f"{whose} could not be tested."
     if rows.height > 1:
-        faulty = (tested["p_value"] < doubt / tested.height).sum()
+        faulty = (adjust(tested["p_value"], "bonferroni") < alpha).sum()
         return (
             f"{whose} are further off than chance explains in {faulty:,} of the "
             f"{counted(tested.height, 'group')} that could be tested."
@@ -99,7 +90,7 @@ def _verdict(rows: pl.DataFrame, name: Any, doubt: float, noun: str) -> str:
     ]
     if faults:
         text = f"{whose} {', and '.join(faults)}."
-    elif row["p_value"] < doubt:
+    elif row["p_value"] < alpha:
         text = (
             f"{whose} are right on the whole, but in some range off by more than chance explains."
         )
@@ -113,9 +104,8 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
     is_amounts = subject.task == "amounts"
     if not (is_amounts or subject.has_probabilities):
         return
-    given = subject.given("weight", "positive", "missing", "cluster", "weight_kind", "level")
-    if subject.design.get("per") is not None and isinstance(subject.design["per"], str):
-        given.setdefault("cluster", subject.design["per"])
+    given = subject.given("weight", "positive", "missing")
+    given |= {"design": subject.design_of_rows, "level": subject.level}
     given["task"] = "regression" if is_amounts else "classification"
     inputs = subject.frame, subject.actual, subject.predicted
     found = calibration(*inputs, by=[*subject.by, *as_list(subject.model)], guard="quiet", **given)
@@ -141,6 +131,10 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
         "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "
         "low, and a slope below 1 that they are too extreme. A small p is evidence of a fault."
     )
+    if "per" in subject.design.given:
+        note += (
+            " This pools the rows, so per and per_weight do not apply; a unit's rows stay together."
+        )
     yield Section("Calibration", [*parts, Text(note, "quiet")])
 
 
@@ -161,22 +155,27 @@ def by_class(subject: ReportSubject) -> Iterator[Section]:
 
 
 def _analysed(subject: ReportSubject, analysis: Callable[..., Any], **given: Any) -> pl.DataFrame:
-    given |= subject.given("cluster", "weight_kind", "level")
     found: pl.DataFrame = analysis(
-        *subject.first(1, judged=True), by=subject.by, guard="quiet", **given
+        *subject.first(1, judged=True), by=subject.by, level=subject.level, guard="quiet", **given
     )
     return found.drop("model") if isinstance(subject.predicted, list) else found
 
 
 def weak(subject: ReportSubject, features: list[Any]) -> tuple[pl.DataFrame, Section]:
-    given = {"features": features, "metric": for_users(subject.metric), **subject.given("seed")}
-    found = _analysed(subject, weak_segments, **given)
+    given = {
+        "features": features,
+        "metric": for_users(subject.metric),
+        "seed": subject.testing.seed,
+    }
+    found = _analysed(subject, weak_segments, design=subject.design_of_cases, **given)
     metric, names = subject.metric.name, listing(name_of(each, "features") for each in features)
     note = (
         f"The estimate is {metric} in the segment, and rest is that on all other rows. "
         "Half of the rows were searched, and the figures come from the other half."
     )
-    parts = [Table(found, len(subject.by) + 1), Text(note, "quiet")]
+    if "fold" in subject.design.given:
+        note += " The rows of all folds are searched together, so fold does not apply."
+    parts = [Table(found.drop("standard_error"), len(subject.by) + 1), Text(note, "quiet")]
     none = Text(f"None: no segment of {names} has a worse {metric} than the rest, beyond noise.")
     return found, Section(f"Weak segments{_of_best(subject)}", parts if found.height else [none])
 
@@ -186,14 +185,22 @@ def between_groups(subject: ReportSubject, across: list[Any]) -> tuple[pl.DataFr
     shared = {k: v for k, v in {**subject.options, **subject.metric.options}.items() if k in SHARED}
     is_decided = subject.metric.definition.kind == "labels" or shared.get("cutoff") is not None
     given = shared if is_decided else {"metrics": for_users(subject.metric)}
-    found = _analysed(subject, gaps, across=across, **given)
+    found = _analysed(subject, gaps, across=across, design=subject.design, **given)
     note = (
         "Differences and ratios are to the largest group. Their bounds hold for all groups and "
         "metrics at once."
     )
     title = f"Gaps between groups{_of_best(subject).replace(' of ', ' under ', 1)}"
-    table = Table(found.drop("lower", "upper"), len(subject.by) + len(across) + 1)
+    table = Table(
+        found.drop("lower", "upper", "standard_error", "difference_standard_error"),
+        len(subject.by) + len(across) + 1,
+    )
     return found, Section(title, [table, Text(note, "quiet")])
+
+
+def _meaning(flag: str) -> str:
+    """A flag of a user's own rule has none but its message."""
+    return f"{FLAGS[flag].cause}." if flag in FLAGS else ""
 
 
 def findings(found: pl.DataFrame, sections: Sequence[Section], allowed: frozenset[str]) -> Section:
@@ -215,7 +222,7 @@ def findings(found: pl.DataFrame, sections: Sequence[Section], allowed: frozense
         )
     for flag, titles in places.items():
         if flag not in found["flag"]:
-            meaning = "The author has allowed it." if flag in allowed else _MEANINGS.get(flag, "")
+            meaning = "The author has allowed it." if flag in allowed else _meaning(flag)
             parts.append(Text(f"{flag}, under {listing(titles)}. {meaning}"))
     none = Text("None: no missing, impossible or misleading values were found.")
     return Section("Findings", parts or [none])

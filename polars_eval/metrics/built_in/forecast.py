@@ -7,6 +7,7 @@ from math import inf
 import polars as pl
 
 from polars_eval.core.errors import InputError, need_count, need_number
+from polars_eval.core.wording import option
 from polars_eval.metrics.catalog import define
 from polars_eval.metrics.families.amounts import ZERO_ACTUALS, Amounts, mixed_sign
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule, not_negative
@@ -75,7 +76,7 @@ def _scale(x: Amounts, power: int) -> pl.Expr:
     if (scale is None) == (order is None):
         raise InputError(
             "A scaled error needs one of scale, the naive error of the training period, and "
-            "order_by, the time column by which to compute it from these rows."
+            f"{option('order_by')}, the time column by which to compute it from these rows."
         )
     if order is not None:
         series = _of_used(x, x.actual).sort_by(_of_used(x, order))

@@ -14,7 +14,7 @@ def mean_score(x: Marks) -> pl.Expr:
 
     Choose it for a judge's marks, or pass and fail. It needs no `actual`.
     """
-    return x.mean(x.predicted, "mark")
+    return x.mean_mark
 
 
 @define("marks", "lower", notation="mean(p)", example=(3.5, {}))
@@ -23,4 +23,4 @@ def mean_loss(x: Marks) -> pl.Expr:
 
     Choose it for a cost, a latency, or a loss of your own. It needs no `actual`.
     """
-    return x.mean(x.predicted, "mark")
+    return x.mean_mark

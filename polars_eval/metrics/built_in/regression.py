@@ -43,7 +43,7 @@ def mse(x: Amounts) -> pl.Expr:
 
     It ranks models as `rmse` does, which is easier to read.
     """
-    return x.mean(x.error * x.error, "squared_error")
+    return x.mean(x.error**2, "squared_error")
 
 
 @define(

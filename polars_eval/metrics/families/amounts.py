@@ -48,15 +48,10 @@ class Amounts(Family):
         if self.metric.definition.chance is None:
             yield NaivePrediction(naive_column(), best().to_frame("naive"))
 
-    def faster(self, term: pl.Expr) -> pl.Expr | None:
-        # Formulas keep the product, since version 1 files share its sum with users' own metrics.
-        is_square = self.used is None and term.meta.eq(self.error * self.error)
-        return self.error**2 if is_square else None
-
     def checked_by(self, statistic: Statistic) -> Sequence[Column]:
         if not isinstance(statistic, Sum) or statistic.weight is not None:
             return ()
-        terms = (self.error, self.error.abs(), self.error * self.error)
+        terms = (self.error, self.error.abs(), self.error**2)
         if any(statistic.inputs[0].meta.eq(term.cast(pl.Float64)) for term in terms):
             return self.columns["actual"], self.columns["predicted"]
         return ()

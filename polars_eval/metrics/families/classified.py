@@ -74,10 +74,10 @@ class Classified(Family):
     def all_classes(self) -> str:
         """Ends a sentence with the way, if there is one, to have this metric cover every class."""
         if self.metric.definition.ranks_list:
-            return ', or for grades of relevance pass missing="unranked".'
+            return ", or for grades of relevance pass {missing=unranked}."
         if self.metric.definition.multiclass is None:
             return ""
-        return ", or to cover all classes give predicted as {class: column}."
+        return ", or to cover all classes {class columns}."
 
     @property
     def holds_probabilities(self) -> bool:
@@ -147,7 +147,7 @@ UNLISTED_CLASS = out_of_domain(
 def not_labels(role: str) -> Rule:
     fixes = {
         "actual": "Actuals must be classes here: check the order of actual and predicted.",
-        "predicted": "These look like scores: pass a cutoff, such as cutoff=0.5.",
+        "predicted": "These look like scores: pass a cutoff, such as {cutoff=0.5}.",
     }
     return BuiltIn(
         "not_labels",
@@ -190,7 +190,7 @@ def not_binary(role: str, all_classes: str) -> Rule:
         rows=lambda x: _beyond_binary(x, role),
         whole_frame=True,
         cause="has labels other than 0 and 1 in {rows}",
-        fix=f"Name the class of interest with positive=...{all_classes}{scores}",
+        fix=f"Name the class of interest with {{positive=...}}{all_classes}{scores}",
     )
 
 

@@ -120,7 +120,6 @@ MISMATCHED = BuiltIn(
     group=_is_mismatched,
     cheaper=_is_uneven,
     detail=lambda x: _seen(x, lambda seen: seen.pair("predicted")),
-    optional=True,
     cause="spells a label otherwise than the actuals do, in case or spaces alone: {detail}",
     fix="Spell both columns alike, as with str.strip_chars and str.to_lowercase. If these are "
     "two classes, cast both columns to one Enum.",

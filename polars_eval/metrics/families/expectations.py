@@ -11,8 +11,7 @@ from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.errors import need_choice
 from polars_eval.metrics.families.amounts import Amounts
 from polars_eval.metrics.families.scores import Probabilities, Scores
-from polars_eval.metrics.formulas.definition import Definition, MetricSpec
-from polars_eval.metrics.formulas.family import Role
+from polars_eval.metrics.formulas.definition import Definition, MetricSpec, Role
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule, out_of_domain
 from polars_eval.metrics.statistics.fits import Isotonic, Line
 

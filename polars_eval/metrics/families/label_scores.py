@@ -118,5 +118,5 @@ _ONE_SIDED_LABELS = BuiltIn(
     derived=True,
     keeps_value=True,
     cause="has a label that no row or every row has, so the average may leave it out",
-    fix='Use larger groups, or average="micro".',
+    fix="Use larger groups, or {average=micro}.",
 )

@@ -21,9 +21,8 @@ from polars_eval.metrics.formulas.counts import (
     averaged_term,
     from_counts,
 )
-from polars_eval.metrics.formulas.definition import Definition, MetricSpec
-from polars_eval.metrics.formulas.family import NaivePrediction, Role, naive_column
-from polars_eval.metrics.formulas.inputs import Inputs
+from polars_eval.metrics.formulas.definition import Definition, MetricSpec, Role
+from polars_eval.metrics.formulas.family import Inputs, NaivePrediction, naive_column
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule
 from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.cells import ConfusionCells
@@ -198,7 +197,7 @@ class Labels(Classified):
     def all_classes(self) -> str:
         if self.metric.definition.multiclass != "average":
             return ""
-        return ', or cover all classes with average="macro".'
+        return ", or cover all classes with {average=macro}."
 
     def naive(self, groups: Groups, best: Callable[[], pl.Series]) -> Iterator[NaivePrediction]:
         if self.two_class:

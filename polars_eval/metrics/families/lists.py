@@ -58,5 +58,5 @@ def left_out(cause: str) -> Rule:
         derived=True,
         keeps_value=True,
         cause=f"{cause} in {{rows}}, so the mean leaves them out",
-        fix='If that is expected, pass allow="undefined_units".',
+        fix="If that is expected, pass {allow=undefined_units}.",
     )

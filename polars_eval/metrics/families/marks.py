@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from polars_eval.metrics.formulas.family import Family, Role
+import polars as pl
+
+from polars_eval.metrics.formulas.counts import proportion
+from polars_eval.metrics.formulas.definition import Role
+from polars_eval.metrics.formulas.family import Family
 
 
 class Marks(Family):
@@ -14,3 +18,11 @@ class Marks(Family):
     roles = (Role("predicted", per_model=True),)
     example: ClassVar = {"predicted": [4, 5, 2, 3]}
     zero_denominator = ("predicted", "Use larger groups.")
+
+    @property
+    def mean_mark(self) -> pl.Expr:
+        """Marks of pass and fail make a share, which gets the methods of shares."""
+        marks, total = self.sum(self.predicted, "mark"), self.total
+        if self.first_column.dtype == pl.Boolean:
+            return proportion(marks, total - marks)
+        return marks / total

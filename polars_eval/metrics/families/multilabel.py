@@ -21,8 +21,8 @@ from polars_eval.metrics.formulas.counts import (
     from_counts,
     of_one_class,
 )
-from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.metrics.formulas.family import Family, Role
+from polars_eval.metrics.formulas.definition import MetricSpec, Role
+from polars_eval.metrics.formulas.family import Family
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule, out_of_domain
 from polars_eval.metrics.statistics.cells import LabelCells
 
@@ -40,7 +40,7 @@ _EMPTY_ROWS = BuiltIn(
     derived=True,
     keeps_value=True,
     cause="gives nothing to divide by in {rows}, which count as 0",
-    fix='A row has no label, or none is predicted. average="micro" has no such fault.',
+    fix="A row has no label, or none is predicted. {average=micro} has no such fault.",
 )
 
 

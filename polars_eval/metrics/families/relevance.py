@@ -13,8 +13,8 @@ from polars_eval.core.columns import Column, ColumnSet
 from polars_eval.core.errors import InputError, quote
 from polars_eval.metrics.families.lists import left_out, list_rules
 from polars_eval.metrics.formulas import rules
-from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.metrics.formulas.family import Family, NaivePrediction, Role, naive_column
+from polars_eval.metrics.formulas.definition import MetricSpec, Role
+from polars_eval.metrics.formulas.family import Family, NaivePrediction, naive_column
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule
 from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.ranks import Measure, RankedList

@@ -12,9 +12,10 @@ import polars as pl
 from polars_eval.core import labels
 from polars_eval.core.columns import ColumnSet
 from polars_eval.core.errors import InputError
+from polars_eval.core.wording import option
 from polars_eval.metrics.families.classified import Classified
-from polars_eval.metrics.formulas.definition import Definition
-from polars_eval.metrics.formulas.family import NaivePrediction, Role, naive_column
+from polars_eval.metrics.formulas.definition import Definition, Role
+from polars_eval.metrics.formulas.family import NaivePrediction, naive_column
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule, advice
 from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
@@ -49,7 +50,7 @@ class Scores(Classified):
         if not (self.two_class or self.metric.definition.multiclass):
             raise InputError(
                 f"{self.metric.definition.name} is about one class, but predicted has "
-                "probabilities for several. Name one with positive=..."
+                f"probabilities for several. Name one with {option('positive')}"
             )
         self.label = self.is_positive("actual")
         self.actual = self.label.cast(pl.Float64)

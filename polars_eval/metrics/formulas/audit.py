@@ -21,7 +21,7 @@ def uses_bare_rows(compiled: CompiledMetric) -> bool:
 def foreign_columns(compiled: CompiledMetric, slots: Collection[str]) -> list[str]:
     """Those that the formula names by itself, as with `pl.col`."""
     known = {*slots, *(s.name for s in compiled.statistics), *(w.name for w in compiled.windows)}
-    terms = [term for r in compiled.requests if not r.optional for term in r.statistic.inputs]
+    terms = [term for r in compiled.own_requests for term in r.statistic.inputs]
     terms += [*(window.value for window in compiled.windows), compiled.formula, *compiled.alarms]
     return [name for term in terms for name in term.meta.root_names() if name not in known]
 

@@ -10,11 +10,11 @@ import polars as pl
 
 from polars_eval.core.columns import Column, ColumnSet, Fault
 from polars_eval.core.errors import InputError, quote
+from polars_eval.core.scale import Scale
 from polars_eval.metrics.formulas.counts import Confusion, cases_of, from_counts
 from polars_eval.metrics.formulas.definition import Definition, MetricSpec
-from polars_eval.metrics.formulas.family import VARIANTS, Family
-from polars_eval.metrics.formulas.inputs import own_term
-from polars_eval.metrics.formulas.rules import BuiltIn, Rule, is_derived
+from polars_eval.metrics.formulas.family import VARIANTS, Family, own_term
+from polars_eval.metrics.formulas.rules import BuiltIn, Rule, is_derived, scope_of
 from polars_eval.metrics.statistics.base import Statistic
 from polars_eval.metrics.statistics.registry import Registry, Request, Requests, Window, union
 
@@ -70,6 +70,18 @@ class CompiledMetric:
         return self.metric.definition
 
     @property
+    def scale(self) -> Scale:
+        """The metric's, with the range that these inputs allow."""
+        scale = self.definition.scale
+        return scale if self.cases is None else replace(scale, range=(0, 1))
+
+    @property
+    def own_requests(self) -> list[Request]:
+        """What its formula and its definition's own rules ask for."""
+        scopes = {"formula", *map(scope_of, self.definition.rules)}
+        return [request for request in self.requests if request.scope in scopes]
+
+    @property
     def statistics(self) -> tuple[Statistic, ...]:
         return union(request.statistic for request in self.requests)
 
@@ -122,15 +134,13 @@ def conditions(x: Family, *, nulling_only: bool = False) -> Iterator[tuple[Rule,
     for rule in sorted(every, key=lambda rule: (rule.keeps_value, is_derived(rule))):
         if rule.flag in definition.waives or (nulling_only and rule.keeps_value):
             continue
-        x.requests.scope = f"{rule.flag}/{rule.column}"
-        x.requests.optional = isinstance(rule, BuiltIn) and rule.optional
+        x.requests.scope = scope_of(rule)
         given = x if isinstance(rule, BuiltIn) else x.for_users()
         if rule.rows and (rows := rule.rows(given)) is not None:
             rows = rows if isinstance(rule, BuiltIn) else own_term(x, rows)
             yield rule, rows if isinstance(rows, Fault) else Fault(rows)
         if rule.group and (condition := rule.group(given)) is not None:
             yield rule, condition
-    x.requests.optional = False
 
 
 def _check(x: Family, rule: Rule, count: pl.Expr, rows: pl.Expr | None = None) -> Check:

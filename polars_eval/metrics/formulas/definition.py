@@ -7,17 +7,18 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import polars as pl
 
+from polars_eval.core import wording
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, quote, suggest
 from polars_eval.core.labels import as_text, plain
-from polars_eval.metrics.formulas.family import Family, Holds
+from polars_eval.core.scale import Direction, Scale
+from polars_eval.core.types import Task
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule
 
-Direction: TypeAlias = Literal["higher", "lower", "zero"]
 Multiclass: TypeAlias = Literal["average", "direct"]
 
 #: The options that many metrics take, with their annotations and defaults.
@@ -30,11 +31,43 @@ SHARED = {
 }
 
 
+Holds: TypeAlias = Literal["number", "label", "time"]
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    holds: Holds = "number"
+    #: Whether each model has its own, or all share one.
+    per_model: bool = False
+    #: A column that is only ranked may hold infinities.
+    only_ranked: bool = False
+
+
+class FamilyClass(Protocol):
+    """What a definition knows of its family, which is a subclass of `Family`."""
+
+    kind: str
+    task: Task
+    roles: Sequence[Role]
+    shared: Sequence[str]
+    example: Mapping[str, Sequence[float]]
+
+    def __call__(
+        self, metric: MetricSpec, actual: Column, predicted: Any, requests: Any
+    ) -> Any: ...
+    def reads_actual(self) -> bool: ...
+    def model_roles(self) -> list[str]: ...
+    def roles_for(self, options: Mapping[str, Any]) -> Sequence[Role]: ...
+    def possible_flags(self, definition: Definition) -> Sequence[str]: ...
+    def settled(self, metric: MetricSpec, models: Sequence[Any]) -> MetricSpec: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Definition:
     name: str
     formula: Callable[..., pl.Expr]
-    family: type[Family]
+    family: FamilyClass
     direction: Direction
     built_in: bool = True
     #: False for one that only lends its family's guards to a curve or a table.
@@ -115,20 +148,9 @@ class Definition:
         last = [*self.family.possible_flags(self), "out_of_domain", "zero_denominator"]
         return [flag for flag in dict.fromkeys([*first, *own, *last]) if flag not in self.waives]
 
-    @property
-    def better(self) -> str:
-        """In words."""
-        if self.direction != "zero":
-            return self.direction
-        return (
-            f"nearer {self.target:g}"
-            if self.target or not self.target_option
-            else f"nearer {self.target_option}"
-        )
-
-    def merit(self, value: Any) -> Any:
-        """A value, array or expression, turned so that higher is better."""
-        return {"higher": value, "lower": -value, "zero": -abs(value - self.target)}[self.direction]
+    @cached_property
+    def scale(self) -> Scale:
+        return Scale(self.direction, self.range, self.target, self.target_option)
 
     def takes_column(self, option: str, value: object) -> bool:
         named = option in ("weight", "cutoff", *self.columns)
@@ -279,8 +301,8 @@ def _checked(definition: Definition, options: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"cutoff must be a number or a column, not {quote(cutoff)}.")
     for name, parameter in definition.own.items():
         if parameter.default is parameter.empty and name not in options:
-            raise InputError(
-                f"{definition.name} needs the option {name}, as in "
-                f'pe.metric("{definition.name}", {name}=...).'
+            how = wording.either(
+                f'pe.metric("{definition.name}", {name}=...)', wording.option(name)
             )
+            raise InputError(f"{definition.name} needs the option {name}, as in {how}.")
     return options

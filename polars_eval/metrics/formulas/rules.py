@@ -60,8 +60,6 @@ class BuiltIn(Rule):
     detail: Callable[[Any], pl.Expr] | None = field(default=None, kw_only=True)
     #: What summaries store its count under, where the flag and the column do not tell it apart.
     label: str | None = field(default=None, kw_only=True)
-    #: Whether it came after version 1 of summaries, so that a file may lack its statistics.
-    optional: bool = field(default=False, kw_only=True)
     #: It warns, and never fails anything.
     advice: bool = field(default=False, kw_only=True)
     #: The column that its message names, where that is none of the metric's.
@@ -72,9 +70,12 @@ class BuiltIn(Rule):
 
 def advice(flag: str, group: Callable[[Any], pl.Expr | None], **more: Any) -> Rule:
     """For input that looks like a slip, but may be meant."""
-    return BuiltIn(
-        flag, group=group, keeps_value=True, derived=True, optional=True, advice=True, **more
-    )
+    return BuiltIn(flag, group=group, keeps_value=True, derived=True, advice=True, **more)
+
+
+def scope_of(rule: Rule) -> str:
+    """What the requests of its statistics are made under."""
+    return f"{rule.flag}/{rule.column}"
 
 
 def is_derived(rule: Rule) -> bool:
@@ -89,7 +90,7 @@ def missing_values(role: str) -> Rule:
         rows=lambda x: x.columns[role].missing,
         counts_incomplete=True,
         cause="is null or NaN in {rows}",
-        fix='Fill those values, or pass missing="drop" to leave the rows out.',
+        fix="Fill those values, or pass {missing=drop} to leave the rows out.",
     )
 
 
@@ -155,7 +156,6 @@ HEAVY_WEIGHTS = BuiltIn(
     column="weight",
     rows=_heavy,
     derived=True,
-    optional=True,
     cause="is too large to add up in {rows}",
     fix="Divide the weights by the largest of them.",
 )

@@ -78,15 +78,13 @@ class Request:
     #: "formula", or a rule's flag and role, as in "missing_values/actual".
     scope: str
     statistic: Statistic
-    #: Whether an older file may lack it. It then counts as that of no rows.
-    optional: bool = False
 
 
 class Requests:
     """What one metric asks for while it is compiled: in order, repeats included."""
 
     def __init__(self, registry: Registry) -> None:
-        self.registry, self.scope, self.optional = registry, "formula", False
+        self.registry, self.scope = registry, "formula"
         self.made: list[Request] = []
         self.windows: dict[str, Window] = {}
         #: A user's terms that filter or aggregate their rows.
@@ -96,7 +94,7 @@ class Requests:
 
     def add(self, wanted: Statistic) -> pl.Expr:
         statistic = self.registry.named(wanted)
-        self.made.append(Request(self.scope, statistic, self.optional))
+        self.made.append(Request(self.scope, statistic))
         return self.registry.refer(statistic)
 
     def per_row(self, value: pl.Expr, origin: Literal["term", "constant"]) -> pl.Expr:

@@ -39,12 +39,10 @@ class Total(Mergeable, Smooth):
 @dataclass(frozen=True, eq=False)
 class Sum(Mergeable, Smooth):
     kind = "sum"
-    #: The same term, written so that Polars computes it faster.
-    faster: pl.Expr | None = field(default=None, kw_only=True)
 
     @property
     def term(self) -> pl.Expr:
-        return self.inputs[0] if self.faster is None else self.faster
+        return self.inputs[0]
 
     @property
     def may_overflow(self) -> bool:

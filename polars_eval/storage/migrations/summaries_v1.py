@@ -10,18 +10,22 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import combinations_with_replacement, product
 from typing import Any
 
 import polars as pl
 
-from polars_eval.metrics.formulas import reserved
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.statistics.base import Statistic
 from polars_eval.metrics.statistics.cells import BinnedSums
+from polars_eval.metrics.statistics.faults import ViolationCount
 from polars_eval.metrics.statistics.ranks import Ranks
+from polars_eval.metrics.statistics.registry import Request
 from polars_eval.metrics.statistics.sums import Extreme, RowCount, Sum, Total, Variance
 from polars_eval.scoring.closed_forms import moments_of, smooth_reads
+from polars_eval.scoring.plan import Plan
+from polars_eval.storage.migrations.version1 import METRICS, RULES
 from polars_eval.storage.summaries.spec import SummarySpec
 from polars_eval.storage.summaries.state import SummaryState
 
@@ -95,12 +99,31 @@ def _number(compiled: CompiledMetric, statistic: Statistic) -> int | None:
     return asked.index(label) + 1 if label in asked else None
 
 
+def _was_asked(compiled: CompiledMetric, request: Request) -> bool:
+    """Whether version 1 had the formula or the rule that asks for it."""
+    if any(request is own for own in compiled.own_requests) and not compiled.definition.built_in:
+        return True
+    flag = request.scope.partition("/")[0]
+    return flag in ("formula", *RULES) and request.scope != "out_of_domain/weight"
+
+
+def _with_shared_squares(plan: Plan, addresses: dict[str, list[str]]) -> None:
+    """Our squared error was `error * error`, and so shared its sum with a user's such term."""
+    for compiled in (each for each in plan.every_metric if each.definition.built_in):
+        x = compiled.inputs
+        for ours in (s for s in compiled.reads if s.label == "squared_error"):
+            product = replace(ours, inputs=(x.mask((x.error * x.error).cast(pl.Float64)),))
+            for theirs in filter(product.same, plan.statistics):
+                both = [*addresses.get(ours.name, []), *addresses.get(theirs.name, [])]
+                addresses[ours.name] = addresses[theirs.name] = both
+
+
 def _addresses(owner: str, compiled: CompiledMetric) -> Iterator[tuple[Statistic, str]]:
     """A user's formula, and every rule, is read by the order in which it asks today."""
     asked: Counter[str] = Counter()
     for request in compiled.requests:
         statistic, number = request.statistic, None
-        if request.optional:
+        if not _was_asked(compiled, request):
             continue
         if isinstance(statistic, Ranks) and request.scope != "formula":
             continue  # A rule read the formula's sort without asking for it.
@@ -185,13 +208,14 @@ def _repaired(compiled: CompiledMetric, states: Mapping[str, pl.Expr]) -> dict[s
 def migrated(
     settings: Mapping[str, Any], types: Mapping[str, pl.DataType], table: pl.DataFrame
 ) -> SummaryState:
-    metrics = [{**m, "built_in": m["metric"] in reserved.METRICS} for m in settings["metrics"]]
+    metrics = [{**m, "built_in": m["metric"] in METRICS} for m in settings["metrics"]]
     spec = SummarySpec({**settings, "metrics": metrics}, types)
     plan, addresses = spec.plan, dict[str, list[str]]()
     for model, of_model in zip(plan.models, plan.compiled, strict=True):
         for compiled in of_model:
             for statistic, address in _addresses(model.label or "", compiled):
                 addresses.setdefault(statistic.name, []).append(address)
+    _with_shared_squares(plan, addresses)
     states = {}
     for statistic in spec.layout.statistics:
         known = addresses.get(statistic.name, [])
@@ -203,6 +227,12 @@ def migrated(
             states[statistic.name] = stored[0]
     for compiled in plan.every_metric:
         states |= _moments(compiled, states, addresses, table) | _repaired(compiled, states)
+    for compiled in plan.every_metric:
+        for request in compiled.requests:
+            own = request.statistic
+            is_lost = own.name not in states and not isinstance(own, ViolationCount)
+            if is_lost and _was_asked(compiled, request):
+                raise KeyError(own.name)
     columns = {key: name for key, name in spec.layout.columns.items() if name in states}
     adopted = SummaryState.adopting(spec, table.select(*plan.slots, **states), columns)
     current = spec.with_current_formulas()

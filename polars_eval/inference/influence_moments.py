@@ -1,4 +1,4 @@
-"""How a metric varies in each group, and how to read that from stored moments."""
+"""The moments of a metric's influence values in each group, and how to read them from states."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polars_eval.inference.smooth import Curve, SumFormula
+from polars_eval.inference.smooth import LocalFormula, SumFormula
 from polars_eval.inference.units import Array
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.statistics.fits import Line
@@ -17,7 +17,7 @@ from polars_eval.metrics.statistics.moments import CoMoments
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
+class InfluenceMoments:
     """Each array has a value for each group, and is NaN where that is not known."""
 
     units: Array
@@ -31,16 +31,31 @@ class Noise:
     bias: Array
     #: For a share, the cases behind it; under case weights, Kish's effective number.
     cases: Array | None = None
-    curve: Curve | None = None
+    curve: LocalFormula | None = None
     #: Whether its cases have weights of their own.
     is_weighted: bool = False
     #: Under such weights: Kish's effective number of the rarer of two classes, or of all cases.
     effective: Array | None = None
+    #: The degrees of freedom that the design leaves, where its units are not independent.
+    design_df: Array | None = None
 
     @property
     def fewest(self) -> Array:
         """The cases on which a metric of counts mostly rests."""
         return self.rarest if self.effective is None else np.fmin(self.rarest, self.effective)
+
+    @property
+    def satterthwaite_df(self) -> Array:
+        """The degrees of freedom of the variance: few, where a few units make it up."""
+        carried = 2 / np.maximum(self.fourth - 1 / self.units, 0)
+        # Counts have no fourth moment at hand, but their noise is mostly that of the rarer class.
+        carried = np.where(np.isnan(self.fourth), self.fewest - 1, carried)
+        return np.asarray(np.fmin(self.units - 1, carried).clip(1))
+
+    @property
+    def df(self) -> Array:
+        own = self.satterthwaite_df
+        return own if self.design_df is None else np.fmin(own, self.design_df)
 
     @property
     def is_flat(self) -> Array:
@@ -58,23 +73,23 @@ def unbiased(units: Array) -> Array:
 def _power(moments: CoMoments, sums: Array, slopes: Array, order: int) -> Array:
     """The sum over the units of a linear function of their coordinates, raised to `order`."""
     total = np.zeros(len(sums))
-    for place, product in enumerate(moments.products):
+    for index, product in enumerate(moments.products):
         if not any(product[: 4 - order]):
             factors = product[4 - order :]
             ways = math.factorial(order) / math.prod(map(math.factorial, Counter(factors).values()))
-            total += ways * slopes[:, factors].prod(1) * sums[:, place]
+            total += ways * slopes[:, factors].prod(1) * sums[:, index]
     return total
 
 
 def of_moments(
     compiled: CompiledMetric, moments: CoMoments, states: pl.Series, positives: Array
-) -> Noise:
+) -> InfluenceMoments:
     terms, width = len(moments.squared), moments.width
     size = terms + len(moments.products)
     origins, products = np.split(states.list.to_array(size).to_numpy(), [terms], 1)
-    place = {product: i for i, product in enumerate(moments.products)}
+    index = {product: i for i, product in enumerate(moments.products)}
     every = range(width)
-    pairs = products[:, [[place[0, 0, min(i, j), max(i, j)] for j in every] for i in every]]
+    pairs = products[:, [[index[0, 0, min(i, j), max(i, j)] for j in every] for i in every]]
     sums, units = pairs[:, 0], pairs[:, 0, 0]
     means = sums / units[:, None]
     covariance = pairs - sums[:, :, None] * means[:, None]
@@ -82,11 +97,13 @@ def of_moments(
     # Without case weights, the weight's coordinate is the constant.
     first = int(moments.case_weights)
     covariance[pairs[:, first, first] == 0] = np.nan  # The squares of the weights have underflowed.
-    curve = Curve(SumFormula(compiled, origins), sums[:, first:], covariance[:, first:, first:])
+    curve = LocalFormula(
+        SumFormula(compiled, origins), sums[:, first:], covariance[:, first:, first:]
+    )
     slopes = np.zeros_like(sums)
     slopes[:, first:] = curve.slopes / np.sqrt(curve.variance)[:, None]
     slopes[:, 0] = -(slopes * means)[:, 1:].sum(1)
-    return Noise(
+    return InfluenceMoments(
         units,
         curve.variance * unbiased(units),
         np.minimum(positives, units - positives),
@@ -97,9 +114,11 @@ def of_moments(
     )
 
 
-def of_line(line: Line, fits: pl.Series, units: Array, positives: Array) -> Noise:
+def of_line(line: Line, fits: pl.Series, units: Array, positives: Array) -> InfluenceMoments:
     """The kernel has added up the powers of each row's influence on the coefficient."""
     second, third, fourth = (fits.struct.field(f"{line.coefficient}{k}").to_numpy() for k in "234")
     rarest, no_bias = np.minimum(positives, units - positives), np.zeros(len(units))
     variance = second * unbiased(units)
-    return Noise(units, variance, rarest, third / second**1.5, fourth / second**2, no_bias)
+    return InfluenceMoments(
+        units, variance, rarest, third / second**1.5, fourth / second**2, no_bias
+    )

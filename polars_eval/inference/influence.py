@@ -11,19 +11,23 @@ import polars as pl
 
 from polars_eval.core.source import SMALL
 from polars_eval.inference.derivatives import (
-    GROUP,
-    Evaluation,
+    AppliedFormula,
     derivatives,
     kink_bias,
     squares_by_class,
 )
-from polars_eval.inference.noise import Noise, unbiased
-from polars_eval.inference.smooth import Curve, SumFormula, evaluated, terms_of
-from polars_eval.inference.units import Array, Units, numbered
+from polars_eval.inference.design import Design
+from polars_eval.inference.influence_moments import InfluenceMoments, unbiased
+from polars_eval.inference.smooth import LocalFormula, SumFormula, evaluated, terms_of
+from polars_eval.inference.units import GROUP, Array, Units, numbered
+from polars_eval.inference.variance import Sampling
 from polars_eval.metrics.families.classified import Classified
+from polars_eval.metrics.families.labels import Labels
+from polars_eval.metrics.families.marks import Marks
+from polars_eval.metrics.families.multilabel import LabelSets
 from polars_eval.metrics.families.scores import Scores
 from polars_eval.metrics.formulas.compile import CompiledMetric
-from polars_eval.metrics.formulas.inputs import shorter_term_error
+from polars_eval.metrics.formulas.family import shorter_term_error
 from polars_eval.metrics.statistics.base import Groups, Smooth
 from polars_eval.metrics.statistics.cells import BinnedSums
 from polars_eval.metrics.statistics.ranks import Ranks
@@ -39,13 +43,12 @@ def auc_slope(compiled: CompiledMetric) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class Influence:
     compiled: CompiledMetric
-    #: Those that the metric uses, with their windows and `GROUP`.
+    #: The rows that the metric uses, with their windows and `GROUP`.
     rows: pl.DataFrame
     groups: int
-    #: The columns whose values join rows into one unit.
-    cluster: Sequence[str] = ()
+    design: Design = field(default_factory=Design)
     #: The column with the number of cases that a row stands for, which share its weight.
     frequency: str | None = None
     #: The statistics of each group, where they are at hand.
@@ -54,12 +57,11 @@ class Samples:
     #: them positive, in each group.
     stood_for: tuple[Array, Array] | None = None
     _influences: dict[Units, Array] = field(default_factory=dict, init=False)
-    _units: dict[tuple[str, ...], Units] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
         cls, compiled: CompiledMetric, rows: pl.DataFrame, groups: int, **more: object
-    ) -> Samples:
+    ) -> Influence:
         """From all the rows, used or not."""
         if compiled.inputs.requests.shorter_terms:
             raise shorter_term_error(compiled.definition.name, "an interval or a test")
@@ -68,10 +70,16 @@ class Samples:
             rows = rows.filter(used)
         return cls(compiled, rows, groups, **more)  # type: ignore[arg-type]
 
-    def one(self, group: int) -> Samples:
-        rows = self.rows[self.each_row.places[group]].with_columns(pl.lit(0, pl.Int64).alias(GROUP))
+    def one(self, group: int) -> Influence:
+        rows = self.rows[self.each_row.indices[group]].with_columns(
+            pl.lit(0, pl.Int64).alias(GROUP)
+        )
         table = None if self.statistics is None else self.statistics[group]
         return replace(self, rows=rows, groups=1, statistics=table, stood_for=None)
+
+    def rows_of(self, groups: Sequence[int]) -> pl.DataFrame:
+        parts = [self.rows[self.each_row.indices[group]] for group in groups]
+        return parts[0] if len(parts) == 1 else pl.concat(parts, rechunk=False)
 
     def column(self, values: pl.Expr) -> Array:
         numbers = values.cast(pl.Float64).fill_null(0.0).alias("\0")
@@ -85,18 +93,23 @@ class Samples:
         frequency = self.column(pl.col(self.frequency)) if self.frequency else None
         return Units(self.groups, self.rows[GROUP].to_numpy(), None, frequency)
 
-    def units_by(self, keys: Sequence[str]) -> Units:
-        """In the order of the groups, and then of the keys."""
-        if not keys:
-            return self.each_row
-        if tuple(keys) not in self._units:
-            of_row = numbered(self.rows, [GROUP, *keys])
-            self._units[tuple(keys)] = Units.joining(self.groups, self.each_row.group, of_row)
-        return self._units[tuple(keys)]
+    @cached_property
+    def sampling(self) -> Sampling:
+        if self.design.is_independent:
+            return Sampling(self.each_row)
+        actual = self.compiled.inputs.columns.get("actual")
+        return self.design.sampling(self.rows, self.groups, actual=actual)
 
-    @property
+    @cached_property
     def units(self) -> Units:
-        return self.units_by(self.cluster)
+        """The clusters, or else the times, or else the rows. Skew and tails are read from them."""
+        design = self.design
+        if design.unit is None:
+            return self.each_row
+        if not (design.folds or (design.cluster and design.time)):
+            return self.sampling.cells
+        of_row = numbered(self.rows, [GROUP, design.unit.slot])
+        return Units.joining(self.groups, self.each_row.group, of_row)
 
     @cached_property
     def _row_weights(self) -> Array | None:
@@ -140,7 +153,7 @@ class Samples:
         return origins, coordinates
 
     def coordinates(self, units: Units) -> list[Array]:
-        """Those of each unit."""
+        """The coordinates of `SumFormula`, added up in each unit."""
         return [self.in_units(values, units) for values in self._distances[1]]
 
     @cached_property
@@ -153,26 +166,26 @@ class Samples:
         return SumFormula(self.compiled, self._distances[0], self.table[others] if others else None)
 
     @cached_property
-    def curve(self) -> Curve:
+    def curve(self) -> LocalFormula:
         units, coordinates = self.units, self.unit_coordinates
         sums = np.stack([units.total(values) for values in coordinates], 1)
         covariance = np.zeros((self.groups, len(coordinates), len(coordinates)))
         centred = [v - units.each(sums[:, i] / units.cases) for i, v in enumerate(coordinates)]
         varying = [i for i, values in enumerate(centred) if values.any()]
-        for place, i in enumerate(varying):
-            for j in varying[place:]:
+        for start, i in enumerate(varying):
+            for j in varying[start:]:
                 covariance[:, i, j] = covariance[:, j, i] = units.dot(centred[i], centred[j])
-        return Curve(self.formula, sums, covariance)
+        return LocalFormula(self.formula, sums, covariance)
 
     @property
-    def _evaluation(self) -> Evaluation:
-        return Evaluation(self.compiled.formula, self.rows, self.table)
+    def _applied(self) -> AppliedFormula:
+        return AppliedFormula(self.compiled.formula, self.rows, self.table)
 
     @cached_property
     def derivatives(self) -> Array:
-        """Of the metric, in each row's weight."""
+        """The derivative of the metric in each row's weight."""
         kernels = [s for s in self.compiled.reads if not isinstance(s, Smooth)]
-        parts = [derivatives(statistic, self._evaluation) for statistic in kernels]
+        parts = [derivatives(statistic, self._applied) for statistic in kernels]
         if smooth_reads(self.compiled) or not kernels:
             slopes, each = self._slopes.T, self.each_row.each
             parts += [
@@ -182,7 +195,7 @@ class Samples:
 
     @cached_property
     def _slopes(self) -> Array:
-        """Also in a coordinate that is the same in every unit, for use with other units."""
+        """The slopes in all coordinates, even one that is the same in every unit."""
         curve, errors = self.curve, self.curve.errors
         if (errors == 0).any():
             rows = self.each_row
@@ -249,9 +262,24 @@ class Samples:
         return self._influences.setdefault(units, values if is_ranked else units.centred(values))
 
     @property
+    def by_cell(self) -> Array:
+        """The influence of each cell of `sampling`."""
+        return self.influence(self.sampling.cells)
+
+    @cached_property
+    def passes(self) -> Array | None:
+        """Whether each row is right, where the metric is the share of those that are."""
+        x = self.compiled.inputs
+        if isinstance(x, Marks) and self.compiled.cases is not None:
+            return self.column(x.predicted)
+        if isinstance(x, Labels | LabelSets) and self.compiled.definition.counts_matches:
+            return self.column(x.matches)
+        return None
+
+    @property
     def _is_by_class(self) -> bool:
         """DeLong's variance is that of a sample within each class."""
-        return not self.cluster and bool(auc_slope(self.compiled))
+        return self.design.is_independent and bool(auc_slope(self.compiled))
 
     @property
     def _factors(self) -> Array:
@@ -261,18 +289,18 @@ class Samples:
             return unbiased(np.c_[cases - self.positives, self.positives])
         return unbiased(cases)[:, None]
 
-    def spreads(self, group: int) -> Array:
-        """The influences in one group, scaled so that their squares add up to its variance."""
-        places = self.units.places[group]
-        values, factors = self.influence(self.units)[places], np.sqrt(self._factors[group])
+    def scaled(self, group: int) -> Array:
+        """The influences of one group's independent rows, whose squares add up to its variance."""
+        indices = self.units.indices[group]
+        values, factors = self.influence(self.units)[indices], np.sqrt(self._factors[group])
         if self._is_by_class:
-            return np.asarray(values * np.where(self._labels[places], factors[1], factors[0]))
+            return np.asarray(values * np.where(self._labels[indices], factors[1], factors[0]))
         return np.asarray(values * factors[0])
 
-    def _variance(self) -> Array:
+    def _variance_of_rows(self) -> Array:
         units, ranks = self.units, self._counted_ranks
-        if ranks and not self.cluster and units not in self._influences:
-            squares = squares_by_class(ranks, self._evaluation)
+        if ranks and units not in self._influences:
+            squares = squares_by_class(ranks, self._applied)
         elif self._is_by_class:
             each = self.influence(units) ** 2 * (1 if units.frequency is None else units.frequency)
             squares = np.bincount(self._classes, each, 2 * self.groups).reshape(-1, 2)
@@ -307,42 +335,48 @@ class Samples:
             return np.zeros(self.groups)
         weights = self.weights(self.units)
         return kink_bias(
-            binned[0], self._evaluation, np.ones(1) if weights is None else weights, self.units
+            binned[0], self._applied, np.ones(1) if weights is None else weights, self.units
         )
 
-    def _with_shape(self, found: Noise) -> Noise:
-        units = self.units
-        scaled = self.influence(units) * units.each(np.sqrt(self._factors[:, 0] / found.variance))
-        squares = scaled * scaled
+    def _with_shape(self, found: InfluenceMoments) -> InfluenceMoments:
+        units, values = self.units, self.influence(self.units)
+        squares = values * values
+        # Scaled first, since the fourth powers of very large or small values would not be finite.
+        total = units.total(squares)
+        squares /= units.each(total)
         return replace(
             found,
-            third=units.dot(squares, scaled),
+            third=units.dot(squares, values) / np.sqrt(total),
             fourth=units.dot(squares, squares),
             curve=self.curve if is_smooth(self.compiled) else None,
         )
 
-    def _noise(self, variance: Array) -> Noise:
-        unknown = np.full(self.groups, np.nan)
-        return Noise(
-            self._number_of(self.units), variance, self.rarest, unknown, unknown, self.bias
+    def _moments(self, variance: Array, df: Array | None = None) -> InfluenceMoments:
+        unknown, units = np.full(self.groups, np.nan), self._number_of(self.units)
+        return InfluenceMoments(
+            units, variance, self.rarest, unknown, unknown, self.bias, design_df=df
         )
 
     @property
-    def moments(self) -> Noise:
-        """What `of_moments` reads from a state."""
-        return self._with_shape(self._noise(self._variance()))
+    def moments_of_sums(self) -> InfluenceMoments:
+        """What `of_moments` would read from a state of these rows."""
+        return self._with_shape(self._moments(self._variance_of_rows()))
 
     @cached_property
-    def noise(self) -> Noise:
-        compiled = self.compiled
+    def moments(self) -> InfluenceMoments:
+        compiled, is_independent = self.compiled, self.design.is_independent
         if not has_influence(compiled):
-            return self._noise(np.full(self.groups, np.nan))
+            return self._moments(np.full(self.groups, np.nan))
+        if is_independent:
+            found = self._moments(self._variance_of_rows())
+        else:
+            found = self._moments(*self.sampling.variance(self.by_cell))
         is_weighted = compiled.inputs.weight is not None and not self.frequency
         is_weighted |= bool(self.stood_for)
         found = replace(
-            self._noise(self._variance()),
+            found,
             cases=self._cases(),
             is_weighted=is_weighted,
             effective=self._effective() if is_weighted else None,
         )
-        return found if is_counted(compiled) and not self.cluster else self._with_shape(found)
+        return found if is_counted(compiled) and is_independent else self._with_shape(found)

@@ -1,0 +1,312 @@
+"""Every flag that a result can carry. The table in docs/guards.md is made from this one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+#: A null or a kept value fails `guard="raise"`, `validate` and a gate. Advice only warns.
+Kind: TypeAlias = Literal["null", "kept", "advice"]
+#: An interval on fewer rows, clusters or units, or on fewer cases of a class, is rough.
+FEW_UNITS, FEW_OF_A_CLASS = 30, 20
+#: Stretches of a backtest that share no forecast. With fewer, their spread is known too roughly.
+FEW_STRETCHES = 8
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    kind: Kind
+    #: What it means, as a sentence without its full stop.
+    cause: str
+    fix: str
+    #: What follows the column's name in a message. The rules of formulas word their own.
+    message: str = ""
+
+
+_FLAGS = (
+    Flag(
+        "missing_values",
+        "null",
+        "An input is null or NaN",
+        "Fill those values, or pass {missing=drop}.",
+    ),
+    Flag(
+        "infinite_values",
+        "null",
+        "An input is infinite, other than a score that is only ranked",
+        "Look for a division by zero upstream.",
+    ),
+    Flag("negative_weights", "null", "A weight is below 0", "Use 0 to leave a row out."),
+    Flag(
+        "no_rows",
+        "null",
+        "There are no rows, or none with weight",
+        "Check the filters and weights upstream.",
+        "has no rows to score, or none with any weight",
+    ),
+    Flag("zero_actuals", "null", "MAPE meets an actual of 0", "Use wape, which allows zeros."),
+    Flag(
+        "constant_actuals",
+        "null",
+        "R² or its kin meet actuals that are all the same",
+        "Use rmse or mae, or larger groups.",
+    ),
+    Flag(
+        "out_of_domain",
+        "null",
+        "The formula cannot take a value, or overflows; or a weight is over 1e295, or all are "
+        "under 1e-295",
+        "Rescale the values, or filter those rows out.",
+    ),
+    Flag(
+        "not_probabilities",
+        "null",
+        "A probability is outside 0 to 1, or those of a row are further from summing to 1 than "
+        "0.001, and than their rounding to 2, 3 or 4 decimals explains",
+        "Turn scores into probabilities, or use a metric that only ranks.",
+    ),
+    Flag("not_labels", "null", "Fractions stand where labels are due", "Give a cutoff."),
+    Flag("not_binary", "null", "Labels go beyond 0 and 1", "Give positive, or average."),
+    Flag(
+        "mismatched_labels",
+        "null",
+        "A predicted label is among the actuals only in another case or spacing",
+        "Spell them alike. If they are two classes, give both columns one Enum.",
+    ),
+    Flag("unknown_positive", "null", "The positive class is not among the labels", "Check it."),
+    Flag("one_class", "null", "A ranking metric meets only one class", "Use larger groups."),
+    Flag(
+        "zero_denominator",
+        "null",
+        "A figure would divide by zero, as for a class that is never predicted",
+        "Use larger groups, or a metric without that divisor.",
+    ),
+    Flag(
+        "no_fit",
+        "null",
+        "No line fits: the predictions are constant, or the classes do not overlap",
+        "Use larger groups.",
+    ),
+    Flag("unreachable", "null", "No cutoff meets the limits", "Loosen one of them."),
+    Flag(
+        "undefined_fold",
+        "null",
+        "The metric has no value on one of the folds",
+        "Use fewer folds, or stratify them.",
+    ),
+    Flag(
+        "no_reference",
+        "null",
+        "The reference group is absent or has no value, so nothing is compared with it",
+        "Name another reference.",
+    ),
+    Flag(
+        "mixed_sign",
+        "kept",
+        "MAPE meets both signs, among the actuals or the predictions",
+        "Prefer mae.",
+    ),
+    Flag(
+        "class_imbalance",
+        "kept",
+        "Accuracy meets a class of over 90%",
+        "Prefer balanced_accuracy or mcc.",
+    ),
+    Flag(
+        "absent_class",
+        "kept",
+        "An average has a class whose term is undefined",
+        "Look at each class, with class_report.",
+    ),
+    Flag(
+        "clipped",
+        "kept",
+        "Log loss meets a probability that is certain and wrong",
+        "Keep probabilities away from 0 and 1, or use brier.",
+    ),
+    Flag(
+        "crossed_quantiles",
+        "kept",
+        "A quantile is below that of a lower level. An interval whose own ends cross is null",
+        "Sort each row's quantiles.",
+    ),
+    Flag(
+        "repeated_items",
+        "kept",
+        "A list has an item twice; only the first counts",
+        "Drop the repeats.",
+    ),
+    Flag(
+        "small_sample",
+        "kept",
+        "There are too few cases, or too few of one class, to trust the interval or the test",
+        f"An interval needs {FEW_UNITS} rows, clusters or units, {FEW_OF_A_CLASS} cases of each "
+        "class (more, where weights are uneven), and some errors: take this one as rough, or use "
+        "larger groups.",
+        "has too little to measure the noise by in {rows}",
+    ),
+    Flag(
+        "heavy_tails",
+        "kept",
+        "A few large errors decide the value, so the interval may be too narrow",
+        "The interval may be too narrow. Check that those rows are right, and score more rows if "
+        "you can; another metric would ask another question.",
+        "has a few errors among {rows} that decide the value",
+    ),
+    Flag(
+        "undefined_units",
+        "kept",
+        "A mean over units leaves out those on which the metric is undefined",
+        "They have one class, nothing relevant, or no positive call, and each model may lose "
+        "others: by in place of per lists them. If that is expected, pass {allow=undefined_units}.",
+        "has {units} on which the metric is undefined, so the mean leaves them out",
+    ),
+    Flag(
+        "dropped_cases",
+        "kept",
+        "A comparison that drops missing values left out cases that only some models lack",
+        "A model that fails on hard cases looks better for it: check which cases they are.",
+        "lacks a value for some model in {cases}, so those are left out for every model",
+    ),
+    Flag(
+        "dropped_forecasts",
+        "kept",
+        "A backtest that drops missing values left out rows that some model lacks",
+        "A model that fails on hard cases looks better for it: check which rows they are.",
+        "lacks a forecast in {rows}, so those are left out for every model",
+    ),
+    Flag(
+        "time_gaps",
+        "kept",
+        "A backtest's history or forecasts skip a step",
+        "Only values that lie a whole season apart are compared. If a missing time means 0, fill "
+        "it in; if the step is wrong, number the times.",
+        "has gaps up to the origin, or between the forecasts, in {units}",
+    ),
+    Flag(
+        "few_origins",
+        "kept",
+        f"A backtest has under {FEW_STRETCHES} stretches of time that do not overlap",
+        "Shocks that the series share are then measured roughly or not at all, so a winner may "
+        f"hold for this period alone. Use {FEW_STRETCHES} origins or more, a horizon apart.",
+        "has too few origins whose forecasts do not overlap, among {units}",
+    ),
+    Flag(
+        "undefined_naive",
+        "kept",
+        "History lacks the last season before some origins of a backtest",
+        "naive, skill and beats_naive are of the others alone. Give history up to each origin.",
+        "has {units} for which history lacks the last season",
+    ),
+    Flag(
+        "single_rows",
+        "kept",
+        "Each series and origin has one forecast, as by horizon, and the metric is no plain mean",
+        "There rmse equals mae, and wape equals mape without its zeros. Use mae or mase; or to "
+        "pool the rows, use df.eval.compare.",
+        "has one forecast in each of {units}, so this is a mean of single errors",
+    ),
+    Flag(
+        "no_interval",
+        "advice",
+        "One row decides a largest or least value, so no interval or test is valid",
+        "No interval or test is valid for a largest or least value. Give per to average the "
+        "extremes of many units, or bound a quantile of the errors with a metric of your own.",
+        "gives a value that one of {rows} decides, and that grows with their number",
+    ),
+    Flag(
+        "id_feature",
+        "advice",
+        "A feature has a value of its own in most rows, and was skipped",
+        "Leave it out of features.",
+        "has a value of its own in most of {rows}, as an id does, and was skipped",
+    ),
+    Flag(
+        "pooled_lists",
+        "advice",
+        "A metric of ranked lists has a cluster, and so ranks all rows as one list",
+        "For the mean over its lists, give it as per in place of cluster.",
+        "is given as cluster, so all {rows} are ranked as one list",
+    ),
+    Flag(
+        "pooled_models",
+        "advice",
+        'A column "model" varies within a group, and the call does not read it',
+        "Add it to by.",
+    ),
+    Flag(
+        "repeated_ids",
+        "advice",
+        'A wide frame repeats a value of its column "id". Where id is given, that is an error',
+        "Drop the duplicates; or name what tells them apart in id, fold, order_by or by; or if "
+        "they belong together, give the id as cluster.",
+    ),
+    Flag(
+        "unused_cutoff",
+        "advice",
+        "A comparison has a cutoff and no metric, and so ranks the scores themselves",
+        "To compare the decisions at that cutoff, name a metric such as cost or balanced_accuracy.",
+        "is judged by how it ranks the cases, in which the cutoff plays no part",
+    ),
+    Flag(
+        "history_differs",
+        "advice",
+        "A backtest's actuals are over a fifth away from those of its history, in most of its "
+        "first 1,000 rows that both have",
+        "Check that history is in the same units, and is not logged or scaled.",
+        "is far from history's own, for most of the series and times that both have",
+    ),
+    Flag(
+        "crowded_bin",
+        "advice",
+        "Over three quarters of 100 or more rows fall in one bin of probabilities",
+        "Use quantile bins, or give their edges.",
+    ),
+    Flag(
+        "fractional_weights",
+        "advice",
+        "An item of a ranked list weighs no whole number, and so takes part of a place",
+        "To weight whole lists, use per_weight.",
+    ),
+    Flag(
+        "whole_list",
+        "advice",
+        "A top of 1.0 is a share, and so takes every row",
+        "For the first row alone, write 1.",
+    ),
+    Flag("shared_scale", "advice", "One scale serves both mase and rmsse", "Give each its own."),
+    Flag(
+        "binary_actuals",
+        "advice",
+        "Float actuals of 0 and 1 got the default metrics of amounts",
+        "Name the task.",
+    ),
+    Flag(
+        "label_codes",
+        "advice",
+        "Each column often has a label that the other lacks, as 0 and 1 against 1 and 2; or the "
+        "actuals spell a class in two ways",
+        "Code both columns alike.",
+    ),
+    Flag(
+        "scores_as_labels",
+        "advice",
+        "Predictions with over six values meet two classes, and no cutoff",
+        "Give a cutoff.",
+    ),
+    Flag(
+        "cutoff_scale",
+        "advice",
+        "A cutoff below 1 meets percentages, or one above 2 meets probabilities",
+        "Put both on one scale.",
+    ),
+    Flag(
+        "below_chance",
+        "advice",
+        "AUC is under 0.4, by more than noise",
+        "Check that the score is that of the positive class.",
+    ),
+)
+FLAGS = {flag.name: flag for flag in _FLAGS}
+ADVICE = tuple(flag.name for flag in _FLAGS if flag.kind == "advice")

@@ -1,0 +1,384 @@
+"""The covariance of estimates, from their influence values, under each way of sampling.
+
+Each estimator is a plain function of `sums`: a row for each estimate and a column for each sampled
+unit. Any axes before those are groups that have as many units. `Sampling.covariance` chooses among
+them, and every interval and test on rows that are not independent goes through it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+import scipy
+
+from polars_eval.inference.units import GROUP, Array, Units, numbered
+
+#: From a covariance matrix, the variances of whatever is tested.
+Combine: TypeAlias = Callable[[Array], Array]
+#: Cells of pairs of groups that are held at once.
+_MOST_CELLS = 4_000_000
+
+
+def diagonal(matrix: Array) -> Array:
+    return np.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def pair_variances(matrix: Array, sign: int = -1) -> Array:
+    """The variance of each pair's difference, or with a `sign` of 1 of its sum."""
+    own = diagonal(matrix)
+    return np.asarray(own[..., :, None] + own[..., None, :] + 2 * sign * matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    #: The name of the paired test that rests on it.
+    method: str
+    #: Never indefinite, so that errors can be drawn from it. NaN where it cannot be measured.
+    matrix: Array
+    df: Any
+    #: Matrices that tests use in its place. Each variance is the largest that they give.
+    tested: Sequence[Array] = ()
+    #: Whether its tests are known to be conservative.
+    has_slack: bool = False
+
+    def variances(self, combine: Combine = diagonal) -> Array:
+        return np.asarray(np.max([*map(combine, self.tested or [self.matrix])], 0).clip(0))
+
+    def degrees_of_freedom(self, combine: Combine = diagonal) -> Array:
+        """Those of each of `variances`."""
+        shape = combine(self.matrix).shape
+        return np.broadcast_to(np.asarray(self.df, float).T, shape[::-1]).T
+
+    def with_constant(self) -> Covariance:
+        """With one more estimate, which does not vary."""
+        padded = [np.pad(each, (0, 1)) for each in self.tested]
+        return replace(self, matrix=np.pad(self.matrix, (0, 1)), tested=padded)
+
+
+def products(first: Array, second: Array) -> Array:
+    """The sums over the units of the products of each pair of rows."""
+    if first.shape[-2] == 1:
+        # Unlike BLAS, this adds in the same order at any thread count.
+        return np.asarray(np.einsum("...iu,...ju->...ij", first, second))
+    return np.asarray(first @ second.swapaxes(-1, -2))
+
+
+def _centred(sums: Array) -> Array:
+    return np.asarray(sums - sums.mean(-1, keepdims=True))
+
+
+def _unknown(method: str, sums: Array) -> Covariance:
+    return Covariance(method, np.full((*sums.shape[:-1], sums.shape[-2]), np.nan), np.nan)
+
+
+def independent(scaled: Array, frequency: Array | None, df: float) -> Covariance:
+    """For rows drawn one by one, from influence values that are centred and scaled already."""
+    counted = scaled if frequency is None else scaled * frequency
+    return Covariance("influence", products(counted, scaled), df)
+
+
+def clustered(sums: Array, count: float | None = None) -> Covariance:
+    """The sandwich estimate for independent clusters (Liang and Zeger 1986).
+
+    `count` is their effective number, where some weigh more than others.
+    """
+    count = count or sums.shape[-1]
+    if count <= 1 + 1e-9:
+        return _unknown("influence", sums)
+    centred = _centred(sums)
+    return Covariance("influence", products(centred, centred) * count / (count - 1), count - 1)
+
+
+def over_folds(sums: Array, repeats: Array | float) -> Covariance:
+    """With Nadeau and Bengio's (2003) correction for training sets that overlap."""
+    folds, plain = sums.shape[-1], clustered(sums)
+    test_share = np.where(repeats / folds <= 0.75, repeats / folds, 1 / max(folds, 2))
+    factor = 1 + folds * test_share / (1 - test_share)
+    tested = plain.matrix * factor[..., None, None]
+    return replace(plain, method="corrected_t", tested=[tested], has_slack=True)
+
+
+def _sum_of_lags(series: Array, horizon: int) -> Covariance:
+    """Diebold and Mariano (1995), as corrected by Harvey, Leybourne and Newbold (1997)."""
+    length = series.shape[-1]
+    plain = tapered = products(series, series)
+    for lag in range(1, horizon):
+        lagged = products(series[..., lag:], series[..., :-lag])
+        both_ways = lagged + lagged.swapaxes(-1, -2)
+        plain, tapered = plain + both_ways, tapered + both_ways * (1 - lag / horizon)
+    factor = length**2 / ((length - horizon) * (length - horizon + 1))
+    return Covariance("diebold_mariano", tapered * factor, length - 1, [plain * factor])
+
+
+def _cosines(series: Array, horizon: int) -> Covariance:
+    """The equal-weighted cosine estimate (Lazarus, Lewis, Stock and Watson 2018).
+
+    It reads the cycles that are over twice as long as the horizon. Errors that overlap fully show
+    less of their variance in those than in their sum, and that share is allowed for.
+    """
+    length = series.shape[-1]
+    terms = max(length // horizon, 1)
+    projections = scipy.fft.dct(series, norm="ortho")[..., 1 : terms + 1]
+    cycles = np.arange(1, terms + 1) / (2 * length)
+    shown = np.mean((np.sinc(cycles * horizon) / np.sinc(cycles)) ** 2)
+    matrix = products(projections, projections) * length / terms / shown
+    return Covariance("diebold_mariano", matrix, terms, [matrix])
+
+
+def long_run(sums: Array, horizon: int) -> Covariance:
+    """For times in order, whose errors are correlated up to `horizon` - 1 steps apart.
+
+    The sum of lags keeps its level only on a series far longer than the horizon, and can come out
+    negative. The cosines serve otherwise.
+    """
+    length, series = sums.shape[-1], _centred(sums)
+    if length <= horizon:
+        return _unknown("diebold_mariano", sums)
+    if horizon == 1:
+        return _sum_of_lags(series, horizon)
+    cosines = _cosines(series, horizon)
+    if length < 8 * max(horizon, 3) ** 2:
+        return cosines
+    lags = _sum_of_lags(series, horizon)
+    (tested,), rounding = lags.tested, 1e-12 * diagonal(lags.matrix).max(-1)
+    least = np.minimum(pair_variances(tested).min((-1, -2)), diagonal(tested).min(-1))
+    is_valid = np.asarray(least >= -rounding)
+    return Covariance(
+        lags.method,
+        np.where(is_valid[..., None, None], lags.matrix, cosines.matrix),
+        np.where(is_valid, lags.df, cosines.df),
+        [np.where(is_valid[..., None, None], tested, cosines.matrix)],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _TwoWay(Covariance):
+    """`df` is that over time, and `tested` has the whole, times, cells and clusters."""
+
+    cluster_df: float = np.nan
+
+    def degrees_of_freedom(self, combine: Combine = diagonal) -> Array:
+        """Welch's, of the part that times share and the part by which clusters differ for good."""
+        _, times, cells, clusters = map(combine, self.tested)
+        shared, lasting = np.maximum(times, cells), (clusters - cells).clip(0)
+        found = (shared + lasting) ** 2 / (shared**2 / self.df + lasting**2 / self.cluster_df)
+        return np.asarray(np.where(np.isnan(found), self.df, found))
+
+
+def two_way(in_time: Covariance, by_cluster: Covariance, by_cell: Array) -> Covariance:
+    """For rows that are alike within a time or a cluster (Cameron, Gelbach and Miller 2011)."""
+    if np.isnan(in_time.df) or np.isnan(by_cluster.df):
+        return in_time
+    (times,) = in_time.tested or [in_time.matrix]
+    return _TwoWay(
+        "two_way",
+        max(in_time.matrix, by_cluster.matrix, key=np.trace),
+        in_time.df,
+        [times + by_cluster.matrix - by_cell, times, by_cell, by_cluster.matrix],
+        cluster_df=by_cluster.df,
+    )
+
+
+def effective_count(weights: Array) -> float:
+    """Kish's number of equal units that would vary as much."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def _ranks(labels: Array) -> Array:
+    return np.asarray(np.unique(labels, return_inverse=True)[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How the rows of all groups were sampled. A cell is a group's rows that share every label.
+
+    Without labels, each row is a cell, and is independent of the others.
+    """
+
+    #: In the order of the groups, and then of the labels.
+    cells: Units
+    #: The number of each cell's cluster or fold, and the rank of its time, among all groups.
+    cluster: Array | None = None
+    time: Array | None = None
+    horizon: int = 1
+    #: Where the clusters are folds: how often a case comes back, in each group.
+    repeats: Array | None = None
+    #: The weight of each cell, where a few clusters or times may carry most of it.
+    weight: Array | None = None
+
+    @classmethod
+    def of(cls, labels: pl.DataFrame, groups: int, **more: Any) -> Sampling:
+        """From each row's `GROUP` and its "cluster", its "time" or both."""
+        names = [name for name in ("cluster", "time") if name in labels]
+        of_row = numbered(labels, [GROUP, *names])
+        cells = Units.joining(groups, labels[GROUP].to_numpy(), of_row)
+        if groups == 1 and len(names) == 1:
+            return cls(cells, **{names[0]: np.arange(cells.count)}, **more)  # type: ignore[arg-type]
+        one_row = np.empty(cells.count, np.int64)
+        one_row[of_row] = np.arange(len(of_row))
+        own = labels[one_row]
+        return cls(cells, **{name: numbered(own, [name]) for name in names}, **more)  # type: ignore[arg-type]
+
+    @property
+    def is_independent(self) -> bool:
+        return self.cluster is None and self.time is None
+
+    @property
+    def _is_two_way(self) -> bool:
+        return self.cluster is not None and self.time is not None
+
+    def covariance(self, sums: Array, group: Any = 0) -> Covariance:
+        """From the influence of each cell of `group`, or of several groups with as many cells."""
+        if self.repeats is not None:
+            return over_folds(sums, self.repeats[group])
+        if self.time is None:
+            return clustered(sums, None if self.weight is None else effective_count(self.weight))
+        if self.cluster is None:
+            return long_run(sums, self.horizon)
+        own = self.cells.indices[group]
+        cluster, time = _ranks(self.cluster[own]), _ranks(self.time[own])
+
+        def added(labels: Array) -> Array:
+            return np.array([np.bincount(labels, each) for each in sums])
+
+        in_time, count = long_run(added(time), self.horizon), None
+        if self.weight is not None:
+            count = effective_count(np.bincount(cluster, self.weight))
+            used = effective_count(np.bincount(time, self.weight)) / (time.max() + 1)
+            in_time = replace(in_time, df=np.maximum(in_time.df * used, 1))
+        centred = _centred(sums)
+        return two_way(in_time, clustered(added(cluster), count), products(centred, centred))
+
+    def _covariances(self, sums: Array) -> Iterator[tuple[Any, Covariance]]:
+        """Some groups, and their covariances. Those with as many cells are done at once."""
+        sizes = self.cells.cases.astype(int)
+        starts = sizes.cumsum() - sizes
+        if self._is_two_way or len(sizes) == 1:
+            for group in np.flatnonzero(sizes).tolist():
+                yield group, self.covariance(sums[:, self.cells.indices[group]], group)
+            return
+        for size in np.unique(sizes[sizes > 0]):
+            groups = np.flatnonzero(sizes == size)
+            stacked = sums[:, starts[groups, None] + np.arange(size)].swapaxes(0, 1)
+            yield groups, self.covariance(stacked, groups)
+
+    def variances(self, sums: Array, combine: Combine = diagonal) -> tuple[Array, Array]:
+        """From the influence of every cell: the variances in each group, and their df."""
+        shape = (self.cells.groups, *combine(np.zeros((len(sums), len(sums)))).shape)
+        variances, df = np.full(shape, np.nan), np.full(shape, np.nan)
+        for groups, found in self._covariances(sums):
+            variances[groups] = found.variances(combine)
+            df[groups] = found.degrees_of_freedom(combine)
+        return variances, df
+
+    def variance(self, sums: Array) -> tuple[Array, Array]:
+        """As `variances`, for one estimate in each group."""
+        variances, df = self.variances(sums[None])
+        return variances[:, 0], df[:, 0]
+
+    def correlation(self, sums: Array) -> Array:
+        """Of two estimates in each group; 0 where either does not vary."""
+        found = np.zeros(self.cells.groups)
+        for groups, each in self._covariances(sums):
+            found[groups] = each.matrix[..., 0, 1] / np.sqrt(diagonal(each.matrix).prod(-1))
+        # Two units always give 1, and the noise of one estimate would then cancel the other's.
+        return np.asarray(np.minimum(np.nan_to_num(found), 1 - 2 / self.cells.cases.clip(2)))
+
+    def _pairs(self, sums: Array, first: Array, second: Array) -> tuple[Sampling, Array]:
+        """The sampling of each pair of groups as one group, and a row of sums for either."""
+        sizes = self.cells.cases.astype(int)
+        groups = np.r_[first, second]
+        counts = sizes[groups]
+        offsets = (sizes.cumsum() - sizes)[groups] - (counts.cumsum() - counts)
+        cells = np.arange(counts.sum()) + np.repeat(offsets, counts)
+        side, pair = np.divmod(np.repeat(np.arange(len(groups)), counts), len(first))
+        given = {"cluster": self.cluster, "time": self.time}
+        labels = {name: each[cells] for name, each in given.items() if each is not None}
+        joint = Sampling.of(
+            pl.DataFrame({GROUP: pair, **labels}),
+            len(first),
+            horizon=self.horizon,
+            repeats=None if self.repeats is None else self.repeats[first],
+        )
+        values = self.cells.centred(sums)[cells]
+        return joint, np.array([joint.cells.gather(values * (side == i)) for i in (0, 1)])
+
+    def correlation_between(self, sums: Array, first: Array, second: Array) -> Array:
+        """Of one estimate in pairs of groups, which may share clusters or times."""
+        if self.time is None and (
+            self.cluster is None or np.bincount(self.cluster, None, 1).max() < 2
+        ):
+            return np.zeros(len(first))
+        sizes, found = self.cells.cases, [np.empty(0)]
+        batch = (sizes[first] + sizes[second]).cumsum() // _MOST_CELLS
+        for number in np.unique(batch):
+            joint, both = self._pairs(sums, first[batch == number], second[batch == number])
+            found.append(joint.correlation(both))
+        fewest = np.minimum(sizes[first], sizes[second]).clip(2)
+        return np.asarray(np.minimum(np.concatenate(found), 1 - 2 / fewest))
+
+    def split(self, values: Array, part: Array, parts: int) -> Array:
+        """From a value and a part for each row: by part and cell, the sum of the values."""
+        assert self.cells.of_row is not None
+        count = self.cells.count
+        index = part.astype(np.int64) * count + self.cells.of_row
+        return np.bincount(index, values, parts * count).reshape(parts, count)
+
+    def share_influence(self, weights: Array, part: Array, parts: int) -> Array:
+        """By part and cell: the influence on the part's share of its group's weight."""
+        sums, cells = self.split(weights, part, parts), self.cells
+        whole = sums.sum(0)
+        total = cells.total(whole)
+        for row in sums:
+            row -= cells.each(cells.total(row) / total) * whole
+        return np.asarray(sums / cells.each(total))
+
+    def share_variances(self, weights: Array, part: Array, parts: int) -> Array:
+        """In a single group, the variance of each part's share of the weight."""
+        if not self.is_independent:
+            return np.asarray(self.variances(self.share_influence(weights, part, parts))[0][0])
+        cases = 1 if self.cells.frequency is None else self.cells.frequency
+        shares = np.bincount(part, weights, parts) / weights.sum()
+        squares = np.bincount(part, weights**2 / cases, parts) / weights.sum() ** 2
+        return np.asarray(squares * (1 - shares) ** 2 + (squares.sum() - squares) * shares**2)
+
+    def _joined(self, labels: Array) -> Units:
+        assert self.cells.of_row is not None
+        return Units(1, np.zeros(labels.max(initial=-1) + 1, np.int64), labels[self.cells.of_row])
+
+    @cached_property
+    def resampled_units(self) -> Units:
+        """What a single group's rows are drawn in: cells, or blocks of neighbouring times."""
+        if self.time is None:
+            return self.cells
+        times = self.time.max(initial=-1) + 1
+        return self._joined(self.time // max(2 * self.horizon - 1, round(times ** (1 / 3))))
+
+    def resampled(self, replicates: Callable[[Units], Array]) -> Covariance:
+        """For a single group, from a row of resampled values for each estimate."""
+
+        def over(units: Units) -> Covariance:
+            df = units.cases[0] - 1
+            return Covariance("bootstrap", _covariance_of(replicates(units)), df or np.nan)
+
+        found = over(self.resampled_units)
+        if self.time is None:
+            return found
+        found = replace(found, matrix=found.matrix * (found.df + 1) / found.df)
+        if self.cluster is None:
+            return found
+        both = two_way(found, over(self._joined(self.cluster)), over(self.cells).matrix)
+        return replace(both, method=found.method)
+
+
+def _covariance_of(replicates: Array) -> Array:
+    """NaN if most resamples leave an estimate undefined."""
+    defined = replicates[:, ~np.isnan(replicates).any(0)]
+    if 2 * defined.shape[1] <= replicates.shape[1]:
+        return np.full((len(replicates), len(replicates)), np.nan)
+    return np.atleast_2d(np.cov(defined))
