@@ -26,12 +26,12 @@ from polars_eval.storage.reading.formats import Format
 from polars_eval.storage.reading.table import roles_of, scan_file
 from polars_eval.storage.summaries.spec import RESOLUTION
 from polars_eval.storage.summaries.state import Parts
-from polars_eval.storage.summaries.summarize import Request
+from polars_eval.storage.summaries.summarize import SummaryRequest
 
 __all__ = ["summarize", "summarize_spark"]
 
 
-def _prepared(request: Request, **own: Any) -> tuple[Request | Spec, Job]:
+def _prepared(request: SummaryRequest, **own: Any) -> tuple[SummaryRequest | Spec, Job]:
     """`own` has the keywords of the function itself, which a user's formula may have too."""
     given = {name: value for name, value in own.items() if value is not None}
     given |= {} if request.task is None else {"task": request.task}
@@ -62,7 +62,7 @@ def summarize(
     line. With `scan`, each is handed as it is to that function, which gives its lazy frame. A
     file that cannot be read fails the job by name. The work of a lost worker is done again.
     """
-    given = Request(actual, predicted, metrics, by, task, options)
+    given = SummaryRequest(actual, predicted, metrics, by, task, options)
     request, job = _prepared(given, resolution=resolution, scan=scan, spec=spec)
     read, names = scan, [os.fspath(name) for name in as_list(files)]
     if read is None:
@@ -102,7 +102,7 @@ def summarize_spark(
             f"summarize_spark takes a PySpark DataFrame, not {type(spark_frame).__name__}. "
             "For a Polars frame, use df.eval.summarize."
         )
-    given = Request(actual, predicted, metrics, by, task, options)
+    given = SummaryRequest(actual, predicted, metrics, by, task, options)
     request, job = _prepared(given, resolution=resolution, spec=spec)
     empty = without_rows(spark_frame)
     summarizer = summarizer_of(empty, request, resolution)

@@ -247,8 +247,9 @@ def calibration(
     amounts = expects_amounts(source, actual, predicted, task, options)
     metrics = _metrics(metric, amounts, design.weight_kind, options)
     design.need_pooled_rows("calibration")
-    study = Study.of(source, actual, predicted, metrics, design, means_over_folds=False)
-    study = replace(study, plan=per_class(study.plan))
+    study = Study.of(
+        source, actual, predicted, metrics, design, means_over_folds=False, replanned=per_class
+    )
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
         return _table(Sample.of_rows(study, rows), level, policy)

@@ -210,8 +210,8 @@ def calibration_curve(
     """The groups, the mean `predicted` probability and the `observed` rate, for each bin.
 
     The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
-    number or a list of edges. "quantile" fills the bins evenly, and "isotonic" takes the steps of an
-    isotonic fit. An empty bin has no row, and a flagged group has one row of nulls.
+    number or a list of edges. "quantile" fills the bins evenly, and "isotonic" takes the steps of
+    an isotonic fit. An empty bin has no row, and a flagged group has one row of nulls.
 
     >>> df = pl.DataFrame({"actual": [0, 0, 1], "score": [0.25, 0.75, 0.75]})
     >>> df.eval.calibration_curve("actual", "score", bins=2)["predicted", "observed", "n"].rows()

@@ -186,8 +186,8 @@ def _with_rankings(
     own = {name: shared[name] for name in ("weight", "missing")}
     bound = [metric.changed(**own).bound(source.take) for metric in metrics]
     models = [
-        Model(place, scores, [metric.changed(positive=label) for metric in bound])
-        for place, label in enumerate(scores.labels)
+        Model(index, scores, [metric.changed(positive=label) for metric in bound])
+        for index, label in enumerate(scores.labels)
     ]
     names = [(as_text if dtype == pl.String else as_number)(label) for label in scores.labels]
     found = Plan(plan.keys, plan.actual, models, "class").scores(source.rows(), checked=False)

@@ -39,8 +39,8 @@ def per_class(plan: Plan) -> Plan:
     ]
     classes, dtype = list(model.predicted.labels), plan.actual.dtype
     if isinstance(dtype, pl.Enum):
-        places = {label: place for place, label in enumerate(dtype.categories)}
-        classes.sort(key=lambda label: places.get(label, len(places)))
+        indices = {label: index for index, label in enumerate(dtype.categories)}
+        classes.sort(key=lambda label: indices.get(label, len(indices)))
     models = [
         Model(label, model.predicted, [metric.changed(positive=label) for metric in metrics])
         for label in classes

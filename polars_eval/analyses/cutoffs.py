@@ -78,9 +78,9 @@ def cutoff_table(
     else:
         # Back from the kernel's falling order to the one given, with cutoffs as they were written.
         falling = sorted(range(len(given)), key=lambda i: -given[i])
-        places = sorted(range(len(given)), key=falling.__getitem__)
+        indices = sorted(range(len(given)), key=falling.__getitem__)
         groups = groups.with_columns(
-            *(pl.col(name).list.gather(places) for name in path.lists if name != "cutoff"),
+            *(pl.col(name).list.gather(indices) for name in path.lists if name != "cutoff"),
             cutoff=pl.lit([float(cutoff) for cutoff in given]),
         )
         points = path.points(groups)
@@ -136,8 +136,8 @@ class _Search:
 
     def _held_out(self, rows: pl.DataFrame, fold: Column) -> pl.DataFrame:
         plan, objective, parts = self.path.plan, self.path.metrics[0], []
-        place = fold.raw.rank("dense").fill_null(0).cast(pl.UInt32)
-        rows = rows.with_columns((place.over(plan.slots) if plan.keys else place).alias(_FOLD))
+        index = fold.raw.rank("dense").fill_null(0).cast(pl.UInt32)
+        rows = rows.with_columns((index.over(plan.slots) if plan.keys else index).alias(_FOLD))
         cutoffs = self._cutoffs_by_fold(rows).lazy()
         keys = [*plan.keys, Column(fold.name, _FOLD, pl.UInt32(), pl.col(_FOLD))]
         cutoff = Column("cutoff", "cutoff", pl.Float64(), pl.col("cutoff"))

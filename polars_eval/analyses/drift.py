@@ -108,7 +108,7 @@ class Drift:
 
 
 @dataclass(frozen=True, eq=False)
-class Distributions:
+class BinnedColumns:
     """The columns of a `Drift`, counted."""
 
     drift: Drift
@@ -117,7 +117,7 @@ class Distributions:
     sides: Sequence[pl.DataFrame]
 
     @classmethod
-    def of(cls, drift: Drift, rows: pl.DataFrame) -> Distributions:
+    def of(cls, drift: Drift, rows: pl.DataFrame) -> BinnedColumns:
         return cls(drift, *drift.periods.numbered(rows))
 
     @property
@@ -293,7 +293,7 @@ def drift(
     schema = job.periods.schema(RESULT)
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
-        table = Distributions.of(job, rows).table(level, policy)
+        table = BinnedColumns.of(job, rows).table(level, policy)
         return table.select(*(key.raw.alias(key.name) for key in source.keys), *RESULT)
 
     return on_rows(frame, source, work, schema)

@@ -73,7 +73,7 @@ def _few_check(metric: str, cluster: Column | None) -> Check:
 
 
 @dataclass(frozen=True)
-class _Explainer:
+class _ChangeExplainer:
     study: Study
     features: Sequence[Column]
     level: float
@@ -236,6 +236,6 @@ def explain_change(
     study = Study.of(source, actual, predicted, [chosen], design)
     need_interval(study.plan.compiled[0][0], "explain_change")
     periods.catch_up()
-    explainer = _Explainer(study, columns, need_level(level))
+    explainer = _ChangeExplainer(study, columns, need_level(level))
     schema = periods.schema(RESULT)
     return on_rows(frame, source, lambda rows: explainer.table(periods, rows, policy), schema)

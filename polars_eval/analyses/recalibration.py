@@ -37,8 +37,8 @@ def _through_blocks(values: pl.Expr, fit: dict[str, Any]) -> pl.Expr:
     xs, ys = pl.Series(list(knots)), pl.Series(list(knots.values()))
     slopes = (ys.diff() / xs.diff()).shift(-1).fill_null(0.0)
     inside = values.clip(xs[0], xs[-1])
-    place = pl.lit(xs).search_sorted(inside, "right").clip(1) - 1
-    start, height, slope = (pl.lit(each).gather(place) for each in (xs, ys, slopes))
+    index = pl.lit(xs).search_sorted(inside, "right").clip(1) - 1
+    start, height, slope = (pl.lit(each).gather(index) for each in (xs, ys, slopes))
     return (height + slope * (inside - start)).clip(ys[0], ys[-1])
 
 

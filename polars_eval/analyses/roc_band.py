@@ -101,7 +101,10 @@ def _band(rows: pl.DataFrame, x: Scores, design: Design, level: float) -> dict[s
     tpr, along = points[1], np.array([_heights(fp, tp, end) for end in fpr_ends])
     half_widths = mover(np.abs(tpr_ends - tpr), np.abs(along - tpr), correlation)
     lower, upper = (tpr + bounds.SIDES * half_widths).clip(0, 1)
-    slope = np.diff(along, axis=0)[0] / np.diff(fpr_ends, axis=0)[0]
+    # Joined by lines, the curve's steps give a slope that does not jump with the ends.
+    tops = np.r_[fp[1:] > fp[:-1], True]
+    low, high = np.interp(fpr_ends, fp[tops] / fp[-1], tp[tops] / tp[-1])
+    slope = (high - low) / (fpr_ends[1] - fpr_ends[0])
     error = mover(np.sqrt(variances[1]), slope * np.sqrt(variances[0]), correlation)
     return dict(zip(_BAND, [_GRID, tpr, error, lower, upper], strict=True))
 

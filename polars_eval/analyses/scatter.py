@@ -19,13 +19,11 @@ def scatter(rows: pl.DataFrame, x: Family, y: pl.Expr, *, square: bool) -> pl.Da
     if points.height <= MOST_POINTS:
         return points
     ends = {axis: (points[axis].min(), points[axis].max()) for axis in "xy"}
-    places: dict[str, Any] = {}
+    bins: dict[str, Any] = {}
     edges: dict[str, pl.Expr] = {}
     for axis in "xy":
         span: list[float] = [*ends["x"], *ends["y"]] if square else [*ends[axis]]  # type: ignore[list-item]
         low, width = min(span), (max(span) - min(span)) / BINS or 1.0
-        places[axis] = ((pl.col(axis) - low) / width).cast(pl.Int32).clip(0, BINS - 1)
+        bins[axis] = ((pl.col(axis) - low) / width).cast(pl.Int32).clip(0, BINS - 1)
         edges |= {axis: low + pl.col(axis) * width, f"{axis}2": low + (pl.col(axis) + 1) * width}
-    return (
-        points.group_by(**places).agg(pl.col("weight").sum()).sort("x", "y").with_columns(**edges)
-    )
+    return points.group_by(**bins).agg(pl.col("weight").sum()).sort("x", "y").with_columns(**edges)

@@ -40,7 +40,7 @@ from polars_eval.storage import summary_files as storage
 from polars_eval.storage.baselines import Baseline
 from polars_eval.storage.summaries import results, state
 from polars_eval.storage.summaries.spec import RESOLUTION
-from polars_eval.storage.summaries.summarize import Request, Summarizer
+from polars_eval.storage.summaries.summarize import Summarizer, SummaryRequest
 
 if TYPE_CHECKING:
     from polars_eval.charts.style import Chart
@@ -210,7 +210,7 @@ class SummaryPlot:
         return self._chart("gains", by, facet, Policy.of(guard, allow))
 
 
-def request_of(request: Request, spec: IntoSpec | None) -> Request | Spec:
+def request_of(request: SummaryRequest, spec: IntoSpec | None) -> SummaryRequest | Spec:
     if spec is None:
         return request
     given = {**vars(request), **request.options, "options": None}
@@ -220,7 +220,7 @@ def request_of(request: Request, spec: IntoSpec | None) -> Request | Spec:
 
 
 def summarizer_of(
-    frame: pl.DataFrame | pl.LazyFrame, request: Request | Spec, resolution: int
+    frame: pl.DataFrame | pl.LazyFrame, request: SummaryRequest | Spec, resolution: int
 ) -> Summarizer:
     requests = requests_of(frame, request) if isinstance(request, Spec) else {state.MAIN: request}
     return Summarizer.of(frame, requests, resolution)
@@ -249,7 +249,7 @@ def summarize(
     >>> summary.score(by=[]).select("roc_auc", "roc_auc_bound").rows()
     [(0.75, 0.0)]
     """
-    request = request_of(Request(actual, predicted, metrics, by, task, options), spec)
+    request = request_of(SummaryRequest(actual, predicted, metrics, by, task, options), spec)
     return Summary(summarizer_of(frame, request, resolution).of_frame(frame))
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from polars_eval.analyses.calibration_curve import binned_probabilities
 from polars_eval.analyses.confusion import counted_pairs
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
 from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
@@ -43,7 +43,7 @@ def calibration(
 
     The bins and their bounds at `level` are those of `calibration_curve`.
     """
-    layout, policy = Layout.of(frame, predicted, by, facet), Policy.of(guard, allow)
+    layout, policy = ChartLayout.of(frame, predicted, by, facet), Policy.of(guard, allow)
     options |= {"bins": bins, "binning": binning}
     table = eager(
         binned_probabilities(frame, actual, predicted, layout.by, design, level, policy, options)
@@ -131,7 +131,10 @@ def confusion(
     **options: Any,
 ) -> Chart:
     """A confusion matrix for each group: actual in rows, with counts and shares of the row."""
-    layout, policy = Layout.of(frame, predicted, by, facet, split=True), Policy.of(guard, allow)
+    layout, policy = (
+        ChartLayout.of(frame, predicted, by, facet, split=True),
+        Policy.of(guard, allow),
+    )
     table = eager(
         counted_pairs(
             frame, actual, predicted, layout.by, policy, options, most_classes=MOST_CLASSES

@@ -13,7 +13,7 @@ from polars_eval.analyses.curves import roc_curve
 from polars_eval.analyses.cutoffs import best_cutoff, cutoff_table
 from polars_eval.charts import style
 from polars_eval.charts.classes import matrix, with_rates
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import RATE, Chart
 from polars_eval.core.errors import cutoff_figure, figure, need_number
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
@@ -126,7 +126,7 @@ def cutoffs(
     The best cutoff is marked, and a slider updates the confusion matrix. It starts at `cutoff`, or
     else near the best. Other keywords, such as `cost_fn` or `at_least`, are those of `best_cutoff`.
     """
-    layout, chosen = Layout.of(frame, predicted, by, facet, split=True), metric(objective)
+    layout, chosen = ChartLayout.of(frame, predicted, by, facet, split=True), metric(objective)
     inputs = (frame, actual, predicted)
     best = eager(
         best_cutoff(*inputs, objective=chosen, by=layout.by, guard=guard, allow=allow, **options)

@@ -10,7 +10,7 @@ import polars as pl
 from polars_eval.analyses.calibration_curve import binned_probabilities
 from polars_eval.analyses.cutoffs import cutoff_table
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
 from polars_eval.core.design_spec import INDEPENDENT
 from polars_eval.core.errors import figure, need_number
@@ -38,7 +38,7 @@ def decision_curve(
 
     A model is worth using where it lies above both. `cutoff` is marked by a line.
     """
-    layout, inputs = Layout.of(frame, predicted, by, facet), (frame, actual, predicted)
+    layout, inputs = ChartLayout.of(frame, predicted, by, facet), (frame, actual, predicted)
     binning = {**options, "bins": 50, "binning": "quantile"}
     policy = Policy.of(guard, allow)
     bins = eager(

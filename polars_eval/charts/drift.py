@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.drift import Distributions, Drift
+from polars_eval.analyses.drift import BinnedColumns, Drift
 from polars_eval.charts import style
 from polars_eval.charts.layout import assemble, in_words, need_room, unchecked
 from polars_eval.charts.style import Chart
@@ -24,7 +24,7 @@ _BARS = 16
 _SIDES = alt.Scale(domain=["reference", "now"], range=[style.GREY, style.PALETTE[0]])
 
 
-def _bars(found: Distributions, column: Column, group: int) -> pl.DataFrame:
+def _bars(found: BinnedColumns, column: Column, group: int) -> pl.DataFrame:
     binned, dtype = found.binned[column], found.sides[0].schema[column.slot]
     bins, is_ordered = binned.bins[group].to_list(), binned.bins.dtype == pl.List(pl.Float64)
     shares = np.array([binned.reference[group], binned.counts[group]])
@@ -66,7 +66,7 @@ def drift(
     """The share of rows in each bin, beside the reference's, with the largest drift first."""
     job = Drift.of(frame, reference, columns, by, bins, design)
     source = job.periods.source
-    found = Distributions.of(job, source.collect(source.rows()))
+    found = BinnedColumns.of(job, source.collect(source.rows()))
     need_room(found.count * len(job.columns), 1)
     table = found.table(need_level(level), Policy.of(guard, allow)).with_columns(
         group=pl.Series(np.arange(found.count).repeat(len(job.columns)))

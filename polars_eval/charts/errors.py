@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_eval.analyses.scatter import scatter
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import ChartLayout, assemble, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
@@ -51,7 +51,10 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
         allow: Flags | None = None,
         **options: Any,
     ) -> Chart:
-        layout, policy = Layout.of(frame, predicted, by, facet, split=True), Policy.of(guard, allow)
+        layout, policy = (
+            ChartLayout.of(frame, predicted, by, facet, split=True),
+            Policy.of(guard, allow),
+        )
         source = Source(frame, layout.by)
         plan = make_plan(source, actual, predicted, resolve(["rmse"], options))
         plan.reserve(["rmse", "place", "flags"])

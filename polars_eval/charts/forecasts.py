@@ -13,7 +13,15 @@ from polars_eval.analyses.backtests.calendar import as_times
 from polars_eval.analyses.backtests.forecasts import Forecaster, forecasters
 from polars_eval.analyses.interval import interval
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of, unchecked, undrawn
+from polars_eval.charts.layout import (
+    ChartLayout,
+    assemble,
+    eager,
+    keys_of,
+    names_of,
+    unchecked,
+    undrawn,
+)
 from polars_eval.charts.models import draw_board
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ColumnSet, name_of
@@ -139,7 +147,7 @@ def coverage(
     }
     models, parts, by = _with_intervals(frame, predicted), [], _with_model(frame, by)
     is_single = len(models) == 1 and not is_wide(predicted)
-    layout = Layout.of(
+    layout = ChartLayout.of(
         frame, models[0].name if is_single else [m.spread for m in models], by, facet
     )
     for model in models:
@@ -222,7 +230,7 @@ def forecast(
             f"This chart takes at most {counted(MOST_POINTS, 'forecast')}. Filter the "
             "frame to a few series."
         )
-    layout = Layout(keys, keys, "")
+    layout = ChartLayout(keys, keys, "")
     panels = layout.label(
         rows.select(*(k.raw.alias(k.name) for k in source.keys), pl.row_index("\0")), keys
     )["panel"]

@@ -86,7 +86,7 @@ def need_room(panels: int, lines: int) -> None:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ChartLayout:
     #: What to compute by.
     by: list[Any]
     facets: list[str]
@@ -104,7 +104,7 @@ class Layout:
         facet: Columns | None,
         *,
         split: bool = False,
-    ) -> Layout:
+    ) -> ChartLayout:
         """Refuses more panels or lines than can be drawn, before anything is computed."""
         source = Source(frame)
         groups = {name_of(each, "by"): each for each in source.expand(by, "by")}

@@ -14,7 +14,7 @@ from polars_eval.analyses.interval import interval
 from polars_eval.charts import style
 from polars_eval.charts.axes import WIDTH, metric_of, title_of, x_of, y_of
 from polars_eval.charts.layout import (
-    Layout,
+    ChartLayout,
     assemble,
     eager,
     in_words,
@@ -55,7 +55,7 @@ def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str
 
 def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> Chart:
     keys = keys_of(board, "estimate")
-    table = Layout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
+    table = ChartLayout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
     x = x_of("estimate", metric)
 
     def by_tie(tied: float, other: float) -> Any:
@@ -144,7 +144,7 @@ def compare(
     }
     source = Source(frame)
     keys = [*source.expand(by, "by"), *source.expand(facet, "facet")]
-    groups = Layout.of(frame, None, None, [k for k in keys if str(k) != str(model)]).by
+    groups = ChartLayout.of(frame, None, None, [k for k in keys if str(k) != str(model)]).by
     board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **given))
     chosen = choose_ranking(
         source, actual, predicted, metric, task, metric_options(metric, options)
@@ -165,7 +165,7 @@ def folds(
     **options: Any,
 ) -> Chart:
     """A line for each model across the folds. Other keywords are those of `score`."""
-    layout, names = Layout.of(frame, predicted, by, facet), names_of(fold, "fold")
+    layout, names = ChartLayout.of(frame, predicted, by, facet), names_of(fold, "fold")
     chosen = metric_of(frame, actual, predicted, metric, options)
     table = eager(
         score(
@@ -254,7 +254,7 @@ def segments(
         "allow": allow,
         **options,
     }
-    layout, names = Layout.of(frame, predicted, by, facet), names_of(segment, "segment")
+    layout, names = ChartLayout.of(frame, predicted, by, facet), names_of(segment, "segment")
     chosen = metric_of(frame, actual, predicted, metric, {**options, "task": task})
     groups = [
         *as_list(segment),
@@ -333,7 +333,7 @@ def overfit(
         **options,
     }
     layout, chosen = (
-        Layout.of(frame, predicted, by, facet),
+        ChartLayout.of(frame, predicted, by, facet),
         metric_of(frame, actual, predicted, metric, {**options, "task": task}),
     )
     table = eager(
@@ -345,7 +345,7 @@ def overfit(
     if table[part].n_unique() == 1:
         table, keys = table.drop(part), [name for name in keys if name != part]
     elif part not in layout.facets:
-        layout = Layout(layout.by, [*layout.facets, part], layout.only)
+        layout = ChartLayout(layout.by, [*layout.facets, part], layout.only)
     table = layout.label(table, keys)
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:

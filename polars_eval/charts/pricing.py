@@ -11,7 +11,7 @@ import polars as pl
 from polars_eval.analyses.calibration_curve import FIGURES, Binner, binned, by_quantile
 from polars_eval.analyses.cutoff_path import per_class
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import RATE, Chart
 from polars_eval.core.errors import InputError, printable
 from polars_eval.core.source import Source
@@ -34,7 +34,7 @@ _NOT_POSITIVE = out_of_domain(
 
 
 def _bins(
-    frame: Any, source: Source, plan: Plan, layout: Layout, policy: Policy, binner: Binner
+    frame: Any, source: Source, plan: Plan, layout: ChartLayout, policy: Policy, binner: Binner
 ) -> pl.DataFrame:
     """Labelled, from the lowest bin up, with `FIGURES`."""
     table = eager(binned(frame, source, plan, policy, binner))
@@ -43,7 +43,12 @@ def _bins(
 
 
 def lorenz(
-    frame: Any, actual: Any, predicted: Any, layout: Layout, policy: Policy, options: dict[str, Any]
+    frame: Any,
+    actual: Any,
+    predicted: Any,
+    layout: ChartLayout,
+    policy: Policy,
+    options: dict[str, Any],
 ) -> Chart:
     source = Source(frame, layout.by)
     plan = make_plan(source, actual, predicted, [built_in("lorenz_gini").with_shared(options)])
@@ -108,7 +113,7 @@ def lift(
 
     It takes amounts or probabilities, and draws a panel for each group.
     """
-    layout = Layout.of(frame, predicted, by, facet, split=True)
+    layout = ChartLayout.of(frame, predicted, by, facet, split=True)
     source, binner = Source(frame, layout.by), by_quantile(bin_count(bins, "quantile"))
     guards = unlisted("lift", Expectations, lambda x: x.total, options)
     plan = per_class(make_plan(source, actual, predicted, [guards]))
@@ -138,7 +143,7 @@ def double_lift(
 
     `predicted` is a list of two columns. The better model follows the bars.
     """
-    layout = Layout.of(frame, predicted, by, facet)
+    layout = ChartLayout.of(frame, predicted, by, facet)
     layout = replace(layout, facets=[key.name for key in Source(frame, layout.by).keys])
     source, count = Source(frame, layout.by), bin_count(bins, "quantile")
     guards = unlisted(

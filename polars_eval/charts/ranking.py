@@ -12,7 +12,15 @@ import polars as pl
 from polars_eval.analyses import curves
 from polars_eval.analyses.cutoffs import cutoff_table
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, names_of, unchecked, undrawn
+from polars_eval.charts.layout import (
+    ChartLayout,
+    assemble,
+    eager,
+    keys_of,
+    names_of,
+    unchecked,
+    undrawn,
+)
 from polars_eval.charts.pricing import lorenz
 from polars_eval.charts.style import RATE, Chart
 from polars_eval.core.errors import cutoff_figure
@@ -107,7 +115,7 @@ def trace(
     shape: str,
     actual: Any,
     predicted: Any,
-    layout: Layout,
+    layout: ChartLayout,
     options: dict[str, Any],
     folds: Any = (),
 ) -> Traced:
@@ -125,7 +133,12 @@ def trace(
 
 
 def at_cutoff(
-    frame: Any, actual: Any, predicted: Any, layout: Layout, cutoff: float, options: dict[str, Any]
+    frame: Any,
+    actual: Any,
+    predicted: Any,
+    layout: ChartLayout,
+    cutoff: float,
+    options: dict[str, Any],
 ) -> pl.DataFrame:
     """The labelled counts of each group."""
     given = {"cutoffs": cutoff, "by": layout.by, **options, "guard": "quiet"}
@@ -163,7 +176,7 @@ def draw(traced: Traced, marked: pl.DataFrame | None = None) -> Chart:
 
 
 def _marked(
-    frame: Any, shape: str, inputs: tuple[Any, Any], layout: Layout, options: dict[str, Any]
+    frame: Any, shape: str, inputs: tuple[Any, Any], layout: ChartLayout, options: dict[str, Any]
 ) -> Chart:
     cutoff = options.pop("cutoff")
     traced = trace(frame, shape, *inputs, layout, options)
@@ -187,7 +200,7 @@ def pr(
 ) -> Chart:
     """Precision against recall, with the share of positives as a line and `cutoff` as a dot."""
     options |= {"guard": guard, "allow": allow, "cutoff": cutoff}
-    layout = Layout.of(frame, predicted, by, facet)
+    layout = ChartLayout.of(frame, predicted, by, facet)
     return _marked(frame, "pr", (actual, predicted), layout, options)
 
 
@@ -209,7 +222,7 @@ def gains(
 
     For amounts it is the Lorenz curve, with exposure as `weight`. Counts need `task="regression"`.
     """
-    layout, source = Layout.of(frame, predicted, by, facet), Source(frame)
+    layout, source = ChartLayout.of(frame, predicted, by, facet), Source(frame)
     may_be_amounts = task is not None or source.take(actual, "actual").dtype.is_float()
     if (
         may_be_amounts

@@ -11,7 +11,7 @@ import polars as pl
 from polars_eval.analyses import cutoffs
 from polars_eval.analyses.roc_band import over_folds, roc_band
 from polars_eval.charts import style
-from polars_eval.charts.layout import Layout, assemble, eager, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.ranking import AXES, Traced, at_cutoff, trace
 from polars_eval.charts.style import Chart
 from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
@@ -156,14 +156,14 @@ def roc(
     fold = design.fold
     if fold is not None and (band or at_least or at_most or cutoff is not None):
         raise InputError(
-            "With fold, the chart shows means, which have no cutoff or band. Leave one out."
+            "A cutoff or a band cannot take fold: the chart then shows means. Leave one out."
         )
     if cutoff is not None and (at_least or at_most):
         raise InputError("A chart marks a cutoff, or the point that meets limits. Leave one out.")
     if not band:
         parts = "cluster per per_weight order_by horizon weight_kind"
         design.refuse("The ROC chart", parts, f"that is for its band. Pass {option('band', True)}.")
-    layout, operating = Layout.of(frame, predicted, by, facet), None
+    layout, operating = ChartLayout.of(frame, predicted, by, facet), None
     shared = {"guard": guard, "allow": allow, **options}
     traced = trace(frame, "roc", actual, predicted, layout, shared, as_list(fold))
     if cutoff is not None:

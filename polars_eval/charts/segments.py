@@ -13,7 +13,15 @@ from polars_eval.analyses import gaps as comparing
 from polars_eval.analyses import weak_segments as segments
 from polars_eval.charts import style
 from polars_eval.charts.axes import WIDTH, metric_of, x_of, y_of
-from polars_eval.charts.layout import Layout, assemble, eager, in_words, keys_of, unchecked, undrawn
+from polars_eval.charts.layout import (
+    ChartLayout,
+    assemble,
+    eager,
+    in_words,
+    keys_of,
+    unchecked,
+    undrawn,
+)
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import name_of, named
 from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
@@ -37,7 +45,7 @@ _PARTS = alt.Scale(domain=["within", "mix"], range=[style.PALETTE[0], style.PALE
 
 
 def _in_panels(table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    return Layout([], list(keys), "").label(table, keys)
+    return ChartLayout([], list(keys), "").label(table, keys)
 
 
 def _zero() -> alt.Chart:

@@ -32,15 +32,15 @@ def colours(names: Sequence[str]) -> dict[str, str]:
     shown = set(names[: len(palette)])
     taken: dict[int, str] = {}
     # With more names than colours two can meet. The older keeps its place, and so do all others.
-    for name, place in _PLACES.items():
+    for name, index in _PLACES.items():
         if name in shown:
-            taken.setdefault(place % len(palette), name)
+            taken.setdefault(index % len(palette), name)
     for name in sorted(shown - set(taken.values())):
-        place = len(_PLACES) % len(palette)
-        while place in taken:
-            place = (place + 1) % len(palette)
-        taken[place], _PLACES[name] = name, place
-    return {name: palette[place] for place, name in taken.items()}
+        index = len(_PLACES) % len(palette)
+        while index in taken:
+            index = (index + 1) % len(palette)
+        taken[index], _PLACES[name] = name, index
+    return {name: palette[index] for index, name in taken.items()}
 
 
 def coloured(

@@ -116,12 +116,12 @@ def position(column: Column, labels: Sequence[Any], role: str) -> pl.Expr:
         )
     if len(set(keys)) < len(keys):
         raise InputError(f"{role} names a class twice: {listing(labels)}.")
-    places = list(range(len(keys)))
+    indices = list(range(len(keys)))
     own = column.raw if column.dtype == pl.UInt64 else comparable(column)
     own = own if column.is_text else own.cast(pl.Int128)
     return own.replace_strict(
         pl.Series(keys, dtype=pl.String if column.is_text else pl.Int128),
-        places,
+        indices,
         default=None,
         return_dtype=pl.Int64,
     )

@@ -96,10 +96,10 @@ class Source:
         column = self._take(value, role)
         if role == "order_by" and column not in self.ordered:
             self.ordered.add(column)
-            place = [each for _, each, _ in self._taken].index(column)
-            given, _, expr = self._taken[place]
+            index = [each for _, each, _ in self._taken].index(column)
+            given, _, expr = self._taken[index]
             expr = checked_times(expr, column.name, column.dtype)
-            self._taken[place] = given, column, expr.alias(column.slot)
+            self._taken[index] = given, column, expr.alias(column.slot)
         return column
 
     def _take(self, value: Any, role: str) -> Column:

@@ -291,7 +291,7 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
         if len(schedule.labels_due) < FEWEST_WINDOWS:
             raise InputError(
                 f"label_delay leaves {counted(len(schedule.labels_due), 'window')} with labels, "
-                f"and learning what is normal takes at least {FEWEST_WINDOWS}. Use a longer stretch."
+                f"and learning what is normal takes at least {FEWEST_WINDOWS}. Give more."
             )
         labelled = batch.during(schedule.labels_due)
     maker = _Maker(batch, labelled, readings, schedule, measures_all)

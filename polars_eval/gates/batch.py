@@ -81,7 +81,7 @@ def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
 
 
 @dataclass(frozen=True)
-class Scores:
+class BatchScores:
     sample: Sample
     #: The index of each of the spec's metrics among those of the plan.
     indices: Sequence[int]
@@ -99,7 +99,7 @@ class Batch:
     def keys(self, *, pooled: bool = False) -> list[str]:
         return [WINDOW, *self.spec.by] if self.spec.clock and not pooled else list(self.spec.by)
 
-    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
+    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> BatchScores:
         """`pooled` takes all windows together. `within` divides each group by those columns."""
         raise NotImplementedError
 
@@ -165,7 +165,7 @@ class RowBatch(Batch):
     def _rows(self) -> pl.DataFrame:
         return self.frame.lazy().collect()
 
-    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
+    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> BatchScores:
         keys = [*self.keys(pooled=pooled), *within]
         source, study = study_of(self.frame, self.spec, keys)
         plan, rows, indices = study.plan, source.rows(), range(len(self.spec.metrics))
@@ -173,12 +173,12 @@ class RowBatch(Batch):
         census = tabulate(Groups(rows, plan.key_types), counts)
         if isinstance(self.frame, pl.LazyFrame):
             table, counted_rows = pl.collect_all([plan.scores(rows), census])
-            return Scores(Sample(study, table), indices, None, counted_rows)
+            return BatchScores(Sample(study, table), indices, None, counted_rows)
         own = source.collect(rows)
         if own.height * len(plan.models) > MOST_GROUPS:
             count = count_groups(own, plan.slots) * len(plan.models)
             need_few_groups(count, windowed=WINDOW in keys, within=within)
-        return Scores(Sample.of_rows(study, own), indices, own, source.collect(census))
+        return BatchScores(Sample.of_rows(study, own), indices, own, source.collect(census))
 
     def values(self, column: str) -> pl.DataFrame:
         keys = [as_expr(name, "by") for name in self.keys()]

@@ -15,7 +15,7 @@ from polars_eval.gates.batch import Batch
 from polars_eval.gates.keys import Key
 from polars_eval.gates.readings import Readings
 from polars_eval.gates.record import BaselineRecord
-from polars_eval.gates.segmented import Segment, Segmented
+from polars_eval.gates.segmented import GatedSegment, Segmented
 from polars_eval.gates.verdict import Finding
 from polars_eval.gates.windows import Window
 from polars_eval.inference.estimates import known
@@ -32,7 +32,7 @@ _FIGURES = ("weight", "estimate", "error", "units")
 Table: TypeAlias = Mapping[str, Sequence[Any]]
 
 
-def _table(segments: Sequence[Segment]) -> dict[str, list[Any]]:
+def _table(segments: Sequence[GatedSegment]) -> dict[str, list[Any]]:
     segments = [each for each in segments if each.reading.n]
     readings = [each.reading for each in segments]
     return {
@@ -160,11 +160,11 @@ class _Explainer:
     columns: Mapping[str, Segmented]
     readings: Readings
     record: BaselineRecord
-    _cells: dict[tuple[str, int], Mapping[tuple[Window, Key], list[Segment]]] = field(
+    _cells: dict[tuple[str, int], Mapping[tuple[Window, Key], list[GatedSegment]]] = field(
         default_factory=dict, init=False
     )
 
-    def _tonight(self, column: str, index: int) -> Mapping[tuple[Window, Key], list[Segment]]:
+    def _tonight(self, column: str, index: int) -> Mapping[tuple[Window, Key], list[GatedSegment]]:
         if (column, index) not in self._cells:
             self._cells[column, index] = self.columns[column].of_metric(index)
         return self._cells[column, index]

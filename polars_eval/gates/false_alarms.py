@@ -24,8 +24,8 @@ class FalseAlarms:
 
     def _tests_among(self, sizes: Mapping[Key, float]) -> int:
         tests = {
-            (place, self.spec.subject(gate, key))
-            for place, gate in enumerate(self.spec.gates)
+            (index, self.spec.subject(gate, key))
+            for index, gate in enumerate(self.spec.gates)
             if self.spec.is_test(gate)
             for key, rows in sizes.items()
             if rows >= max(gate.skip_below, 1) and (gate.across or key in self.usual)

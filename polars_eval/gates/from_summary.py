@@ -17,7 +17,7 @@ from polars_eval.gates.batch import (
     RESAMPLES,
     VALUE,
     Batch,
-    Scores,
+    BatchScores,
     coarse,
     might_be_dates,
     need_columns,
@@ -32,7 +32,7 @@ from polars_eval.metrics.catalog import built_in
 from polars_eval.scoring.plan import held as held_by
 from polars_eval.storage.summaries.results import judged
 from polars_eval.storage.summaries.state import MAIN, Parts, SummaryState
-from polars_eval.storage.summaries.summarize import Request
+from polars_eval.storage.summaries.summarize import SummaryRequest
 
 
 def _need_no_rows(spec: Spec) -> None:
@@ -45,7 +45,7 @@ def _part_of(within: Sequence[str]) -> str:
     return f"within {json.dumps([*within])}"
 
 
-def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, Request]:
+def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, SummaryRequest]:
     """The parts of a summary that serves all of `spec`."""
     _need_no_rows(spec)
     need_columns(frame, spec)
@@ -58,12 +58,16 @@ def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, Req
             clock.time if source.take(clock.time, "time").is_text else clock.start_of(time, dtype),
         )
 
-    def counting(*more: pl.Expr) -> Request:
-        return Request(
+    def counting(*more: pl.Expr) -> SummaryRequest:
+        return SummaryRequest(
             None, pl.lit(1.0).alias("rows"), [built_in("mean_score", name="rows")], [*keys, *more]
         )
 
-    main = Request(spec.actual, spec.predicted, spec.metrics, keys) if spec.metrics else counting()
+    main = (
+        SummaryRequest(spec.actual, spec.predicted, spec.metrics, keys)
+        if spec.metrics
+        else counting()
+    )
     parts = {MAIN: main}
     for name in spec.drifting:
         value = coarse(source.take(name, "drift"), as_expr(name, "drift"))
@@ -114,7 +118,7 @@ class SummaryBatch(Batch):
             indices.append(known.index(metric.identity))
         return indices
 
-    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> Scores:
+    def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> BatchScores:
         _need_no_rows(self.spec)
         stored = self.parts.get(_part_of(within), self.parts[MAIN])
         whole, keys = self._keys(stored, pooled=pooled, within=within)
@@ -127,7 +131,7 @@ class SummaryBatch(Batch):
             draws_of(RESAMPLES, self.spec.seed),
         )
         sample = replace(Sample.of_states(study, part.states), table=judged(part))
-        return Scores(sample, self._places(part), None, part.states.table)
+        return BatchScores(sample, self._places(part), None, part.states.table)
 
     def values(self, column: str) -> pl.DataFrame:
         whole, name = self.parts.get(f"drift {column}"), VALUE

@@ -12,7 +12,7 @@ import numpy as np
 from polars_eval.core.errors import InputError, counted, figure, listing
 from polars_eval.gates.keys import Key
 from polars_eval.gates.rules import Outcome
-from polars_eval.gates.segmented import Segment, Segmented
+from polars_eval.gates.segmented import GatedSegment, Segmented
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window
 from polars_eval.inference.contrasts import Contrast, for_contrasts, ratio_of
@@ -33,11 +33,11 @@ class Gaps:
     tests: Mapping[Window, int]
 
     @cached_property
-    def _segments(self) -> dict[tuple[Window, Key], list[Segment]]:
+    def _segments(self) -> dict[tuple[Window, Key], list[GatedSegment]]:
         return self.segmented.of_metric(self.gate.metric or 0)
 
     @cached_property
-    def _compared(self) -> dict[tuple[Window, Key], list[Segment]]:
+    def _compared(self) -> dict[tuple[Window, Key], list[GatedSegment]]:
         """The segments that have a value, the lowest first."""
         gate, found = self.gate, {}
         for cell, segments in self._segments.items():

@@ -54,8 +54,8 @@ def restored(text: Sequence[str | None], known: pl.Series) -> pl.Series:
 
 def _restored(text: Sequence[str | None], known: pl.Series) -> pl.Series:
     wanted, dtype, known = pl.Series(text, dtype=pl.String), known.dtype, known.unique()
-    places = {name: place for place, name in enumerate(as_text(known))}
-    typed = known.gather(pl.Series([places.get(name) for name in text], dtype=pl.UInt32))
+    indices = {name: index for index, name in enumerate(as_text(known))}
+    typed = known.gather(pl.Series([indices.get(name) for name in text], dtype=pl.UInt32))
     if typed.null_count() == wanted.null_count():
         return typed
     if dtype == pl.Boolean:

@@ -66,11 +66,11 @@ def _split(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _place(chosen: MetricSpec, metrics: list[MetricSpec]) -> int:
     chosen = MetricSpec(chosen.definition, chosen.definition.name, chosen.options)
-    place = [*(each.describe() for each in metrics), chosen.describe()].index(chosen.describe())
-    if place == len(metrics):
+    index = [*(each.describe() for each in metrics), chosen.describe()].index(chosen.describe())
+    if index == len(metrics):
         taken = any(each.name == chosen.name for each in metrics)
-        metrics.append(spec_of(chosen, name=chosen.describe() + "'" * place if taken else None))
-    return place
+        metrics.append(spec_of(chosen, name=chosen.describe() + "'" * index if taken else None))
+    return index
 
 
 def _need_in_range(definition: Definition, rule: str, limit: float) -> None:
@@ -139,13 +139,13 @@ def _gates(
     given: Mapping[str, Any], top: Mapping[str, Any], metrics: list[MetricSpec]
 ) -> list[Gate]:
     table, options = _split(given)
-    limits, place, name = _rules(table, options), None, "rows"
+    limits, index, name = _rules(table, options), None, "rows"
     if "metric" in table:
         chosen = spec_of(table["metric"], **options)
         shared = {"missing": "drop"} if "max_missing" in top else {}
         name = chosen.describe() if options else table["metric"]
         chosen = chosen.with_shared(shared | {k: top[k] for k in formats.SHARED if k in top})
-        place = _place(chosen.for_models(top.get("predicted")), metrics)
+        index = _place(chosen.for_models(top.get("predicted")), metrics)
     if table.get("sustained") and not set(limits) & {*WORSENING, "drift"}:
         raise InputError("sustained goes with max_worsening, max_relative_worsening or drift.")
     settings: dict[str, Any] = {
@@ -164,7 +164,7 @@ def _gates(
             for column in dict.fromkeys(as_list(table["drift"]))
         ]
     return [
-        Gate(table.get("name", name), place, rule, limit, **settings, **_columns(rule, table, top))
+        Gate(table.get("name", name), index, rule, limit, **settings, **_columns(rule, table, top))
         for rule, limit in limits.items()
     ]
 

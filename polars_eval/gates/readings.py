@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_eval.analyses.compare import Leaderboards
 from polars_eval.core.errors import quote
-from polars_eval.gates.batch import COUNT, Batch, Scores, need_few_groups
+from polars_eval.gates.batch import COUNT, Batch, BatchScores, need_few_groups
 from polars_eval.gates.keys import Key, keys_of
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window
@@ -178,7 +178,7 @@ def _readings(keys: pl.DataFrame, cells: Sequence[Cell]) -> Readings:
     return Readings(keys.drop(WINDOW, strict=False), starts, found)
 
 
-def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
+def _cells(scores: BatchScores, spec: Spec) -> Iterator[Cell]:
     sample, indices = scores.sample, scores.indices
     plan, table = sample.study.plan, sample.table
     said: dict[tuple[int, str, bool], dict[str, str]] = {}
@@ -226,7 +226,7 @@ def _cells(scores: Scores, spec: Spec) -> Iterator[Cell]:
     return (cell(row, group, model, values) for row, ((group, model), values) in enumerate(rows))
 
 
-def gather(scores: Scores, spec: Spec) -> Readings:
+def gather(scores: BatchScores, spec: Spec) -> Readings:
     keys = scores.sample.table.select(scores.sample.study.plan.named_groups())
     return _readings(keys, list(_cells(scores, spec)))
 

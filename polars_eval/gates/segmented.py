@@ -17,7 +17,7 @@ from polars_eval.gates.windows import Window
 
 
 @dataclass(frozen=True)
-class Segment:
+class GatedSegment:
     #: Its value in each of the columns, and that in words.
     key: Key
     condition: str
@@ -50,15 +50,15 @@ class Segmented:
 
         return " AND ".join(map(one, self.columns, key))
 
-    def of_metric(self, place: int) -> dict[tuple[Window, Key], list[Segment]]:
+    def of_metric(self, index: int) -> dict[tuple[Window, Key], list[GatedSegment]]:
         """By window and group: the segments that have rows."""
         start = len(self.batch.spec.by)
         end, names = start + len(self.columns), dict[Key, str]()
-        found: dict[tuple[Window, Key], list[Segment]] = {}
+        found: dict[tuple[Window, Key], list[GatedSegment]] = {}
         for window, cells in self._readings.cells.items():
             for key, cell in cells.items():
                 if (own := key[start:end]) not in names:
                     names[own] = self.condition(own)
-                segment = Segment(own, names[own], cell.rows, cell.estimates[place])
+                segment = GatedSegment(own, names[own], cell.rows, cell.estimates[index])
                 found.setdefault((window, key[:start] + key[end:]), []).append(segment)
         return found

@@ -17,7 +17,7 @@ from polars_eval.holdouts.dealing import (
     is_continuous,
     is_train,
     stream,
-    training_places,
+    training_indices,
 )
 
 
@@ -38,8 +38,8 @@ class Classes:
     def table(self, frame: pl.DataFrame) -> pl.DataFrame:
         """For each training row: its number as `row`, its `label`, and its class's `size`."""
         rows = frame.select(self.source.exprs())
-        places = training_places(rows, self.train)
-        labels, name = rows[self.target.slot].gather(places), quote(self.target.name)
+        indices = training_indices(rows, self.train)
+        labels, name = rows[self.target.slot].gather(indices), quote(self.target.name)
         self.target.need_complete(labels, "target")
         if is_continuous(labels):
             raise InputError(f"Column {name} holds amounts, and target must hold classes.")
@@ -48,7 +48,7 @@ class Classes:
                 f"Column {name} has {counted(count, 'class')} in the training rows, and balancing "
                 "needs two. Stratify the split, or check the filters upstream."
             )
-        table = pl.DataFrame({"row": places, "label": labels})
+        table = pl.DataFrame({"row": indices, "label": labels})
         return table.with_columns(size=pl.len().over("label").cast(pl.Int64))
 
 

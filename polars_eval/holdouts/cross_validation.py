@@ -158,7 +158,7 @@ def cross_validate(
         else fold
     )
     folds = list(estimators.fold_rows(table.lazy().collect(), named))
-    used = pl.concat([places for _, *both in folds for places in both]).unique()
+    used = pl.concat([indices for _, *both in folds for indices in both]).unique()
     if used.max() >= rows.height:  # type: ignore[operator]
         raise InputError("fold names rows that the frame lacks. Make the folds from this frame.")
     task = replace(_task(rows[used], features, target, weight, positive), features_as=features_as)
@@ -173,9 +173,9 @@ def cross_validate(
                 try:
                     weights = seen[weight] if weight else None
                     fit = estimators.fitted(model, task.handed(model, seen), seen[target], weights)
-                    for role, places in [("test", test), ("train", train)][: 1 + include_train]:
-                        own = rows[places]
-                        columns: dict[str, Any] = {"id": ids[places], "model": pl.lit(str(name))}
+                    for role, indices in [("test", test), ("train", train)][: 1 + include_train]:
+                        own = rows[indices]
+                        columns: dict[str, Any] = {"id": ids[indices], "model": pl.lit(str(name))}
                         columns |= {
                             key: pl.lit(v, table.schema.get(key, table.schema[named]))
                             for key, v in keys.items()

@@ -50,7 +50,7 @@ def is_train(source: Source) -> Column | None:
     return source.take(pl.col("split").cast(pl.String).eq_missing("train"), "split")
 
 
-def training_places(rows: pl.DataFrame, train: Column | None) -> pl.Series:
+def training_indices(rows: pl.DataFrame, train: Column | None) -> pl.Series:
     if train is None:
         return pl.int_range(rows.height, dtype=pl.get_index_type(), eager=True)
     if rows.height and not rows[train.slot].any():

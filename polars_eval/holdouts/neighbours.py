@@ -18,11 +18,11 @@ _CELLS = 1 << 20
 
 def _lowest(values: NDArray[Any], count: int) -> NDArray[Any]:
     """The places of each row's lowest values, which it overwrites. For few, it beats a sort."""
-    rows, places = np.arange(len(values)), []
+    rows, indices = np.arange(len(values)), []
     for _ in range(count):
-        places.append(values.argmin(1))
-        values[rows, places[-1]] = np.inf
-    return np.column_stack(places)
+        indices.append(values.argmin(1))
+        values[rows, indices[-1]] = np.inf
+    return np.column_stack(indices)
 
 
 def _by_all_pairs(points: NDArray[Any], count: int) -> NDArray[Any]:

@@ -21,7 +21,7 @@ from polars_eval.holdouts.dealing import (
     is_train,
     need_free,
     stream,
-    training_places,
+    training_indices,
 )
 from polars_eval.scoring.guards import announce
 
@@ -145,9 +145,9 @@ def kfold(
     def work(rows: pl.DataFrame) -> pl.Series:
         if train is None:
             return _fold_of(dealer, rows, k, seed)
-        places = training_places(rows, train)
+        indices = training_indices(rows, train)
         unused = pl.repeat(None, rows.height, dtype=pl.Int64, eager=True)
-        return unused.scatter(places, _fold_of(dealer, rows[places], k, seed))
+        return unused.scatter(indices, _fold_of(dealer, rows[indices], k, seed))
 
     return added(frame, source, "fold", work, pl.Int64())
 
@@ -205,10 +205,10 @@ def folds(
     source.take(pl.int_range(pl.len()).alias("row"), "row")
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
-        places, parts = training_places(rows, train), []
+        indices, parts = training_indices(rows, train), []
         for repeat in range(repeats):
-            blocks = _fold_of(dealer, rows[places], k + rolls, seed, repeat) - int(rolls)
-            dealt = pl.DataFrame({"row": places, "block": blocks})
+            blocks = _fold_of(dealer, rows[indices], k + rolls, seed, repeat) - int(rolls)
+            dealt = pl.DataFrame({"row": indices, "block": blocks})
             for fold in range(k):
                 used = dealt.filter(pl.col("block") <= fold) if rolls else dealt
                 if early is not None and dealer.order:

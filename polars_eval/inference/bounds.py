@@ -39,23 +39,22 @@ class Link:
     high: float
 
     def __call__(self, values: Array) -> Array:
-        if math.isinf(self.low) and math.isinf(self.high):
+        if math.isinf(self.low):
             return values
-        above = np.log(np.maximum(values - self.low, 1e-300)) if math.isfinite(self.low) else 0
         below = np.log(np.maximum(self.high - values, 1e-300)) if math.isfinite(self.high) else 0
-        return np.asarray(above - below)
+        return np.asarray(np.log(np.maximum(values - self.low, 1e-300)) - below)
 
     def slope(self, values: Array) -> Array:
-        if math.isinf(self.low) and math.isinf(self.high):
+        if math.isinf(self.low):
             return np.ones_like(values)
         return np.asarray(1 / (values - self.low) + 1 / (self.high - values))
 
     def inverse(self, values: Array) -> Array:
-        if math.isfinite(self.high - self.low):
-            return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
-        if math.isfinite(self.low):
+        if math.isinf(self.low):
+            return values
+        if math.isinf(self.high):
             return np.asarray(self.low + np.exp(values))
-        return np.asarray(self.high - np.exp(-values)) if math.isfinite(self.high) else values
+        return np.asarray(self.low + (self.high - self.low) * scipy.special.expit(values))
 
 
 def within_range(ends: Array, value: Array, scale: Scale) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,6 +69,7 @@ class Study:
         id: Columns | None = None,
         means_over_folds: bool = True,
         pools_models: bool = False,
+        replanned: Callable[[Plan], Plan] = lambda plan: plan,
     ) -> Study:
         """A bad call fails here. The plan's keys are those of `source`, and then any folds."""
         metrics = in_order(metrics, spec)
@@ -76,7 +77,7 @@ class Study:
         design = Design.of(
             source, spec, id=id, means_over_folds=means_over_folds, orders_units=orders_units
         )
-        plan = make_plan(source, actual, predicted, metrics, pools=pools_models)
+        plan = replanned(make_plan(source, actual, predicted, metrics, pools=pools_models))
         return cls(design.per.applied(plan).checked(), design, draws or draws_of())
 
     def showing(self, progress: Progress) -> Study:

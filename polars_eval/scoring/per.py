@@ -125,8 +125,8 @@ class PerPlan(Plan):
             table = table.with_columns(pl.lit(1.0).alias(UNIT_WEIGHT))
             unnamed = rows.filter(pl.any_horizontal(key.missing.rows for key in self.per.keys))
             units = unnamed.group_by(slots).agg(**counts)
-        places = range(len(self.metrics))
-        copies = (pl.col(name).alias(f"{name} {i}") for name in counts for i in places)
+        indices = range(len(self.metrics))
+        copies = (pl.col(name).alias(f"{name} {i}") for name in counts for i in indices)
         return attach(table, units, slots).with_columns(copies)
 
     def _mean(self, i: int) -> Iterator[pl.Expr]:
@@ -153,8 +153,8 @@ class PerPlan(Plan):
 
     def means(self, units: pl.LazyFrame) -> pl.LazyFrame:
         """What `scores` gives, from what `unit_scores` does."""
-        places, keys = range(len(self.metrics)), list(self.groups)
-        figures = [figure for i in places for figure in self._mean(i)]
+        indices, keys = range(len(self.metrics)), list(self.groups)
+        figures = [figure for i in indices for figure in self._mean(i)]
         if not keys:
             table = units.select(figures)
         else:
@@ -165,7 +165,7 @@ class PerPlan(Plan):
             none = units.head(0).select(figures).join(labels, how="cross", maintain_order="right")
             table = pl.concat([table, none], how="diagonal")
             table = table.unique(MODEL_COLUMN, keep="first", maintain_order=True)
-        return table.with_columns(n=pl.min_horizontal(f"n{i}" for i in places))
+        return table.with_columns(n=pl.min_horizontal(f"n{i}" for i in indices))
 
     def scores(self, rows: pl.LazyFrame, *, checked: bool = True) -> pl.LazyFrame:
         return self.means(self.unit_scores(rows))

@@ -177,14 +177,14 @@ class Plan:
         """A row for each group and model: `groups`, `values`, and the columns of `checks`."""
         parts = []
         table = table.cache() if len(self._alike) > 1 else table
-        for places in self._alike:
-            columns = dict(values(self.compiled[places[0]]))
-            for name, check in self._checks_by_model[places[0]].items() if checked else ():
+        for indices in self._alike:
+            columns = dict(values(self.compiled[indices[0]]))
+            for name, check in self._checks_by_model[indices[0]].items() if checked else ():
                 columns[name] = check.count
                 if check.detail is not None:
                     columns[f"{name} detail"] = check.detail
-            stacked = stack(table, self.slots, {i: self._statistic_names(i) for i in places})
-            if len(places) > 1:
+            stacked = stack(table, self.slots, {i: self._statistic_names(i) for i in indices})
+            if len(indices) > 1:
                 columns = {name: within_model(column) for name, column in columns.items()}
             parts.append(stacked.with_columns(**columns).select(*self.slots, PLACE, *columns))
         found = parts[0]
@@ -201,14 +201,14 @@ class Plan:
     @cached_property
     def _alike(self) -> list[list[int]]:
         """The places of models whose expressions differ only in the names of their statistics."""
-        places: dict[Any, list[int]] = {}
-        for place, model in enumerate(self.models):
+        indices: dict[Any, list[int]] = {}
+        for index, model in enumerate(self.models):
             first: dict[str, int] = {}
-            shape = [first.setdefault(name, len(first)) for name in self._statistic_names(place)]
+            shape = [first.setdefault(name, len(first)) for name in self._statistic_names(index)]
             types = [column.dtype for column in model.columns]
             labels = getattr(model.predicted, "labels", None)
-            places.setdefault((id(model.metrics), labels, *types, *shape), []).append(place)
-        return list(places.values())
+            indices.setdefault((id(model.metrics), labels, *types, *shape), []).append(index)
+        return list(indices.values())
 
 
 def is_wide(predicted: Any) -> bool:

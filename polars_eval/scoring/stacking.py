@@ -27,8 +27,8 @@ def stack(
     columns = {names[0]: names for names in zip(*models.values(), strict=True)}
     shared = [first for first, names in columns.items() if len(set(names)) == 1]
     own = {first: pl.concat_list(names) for first, names in columns.items() if first not in shared}
-    places = pl.lit(list(models), pl.List(pl.UInt32)).alias(PLACE)
-    listed = table.with_columns(places, **own).select(*keys, *shared, PLACE, *own)
+    indices = pl.lit(list(models), pl.List(pl.UInt32)).alias(PLACE)
+    listed = table.with_columns(indices, **own).select(*keys, *shared, PLACE, *own)
     return listed.explode(PLACE, *own)
 
 

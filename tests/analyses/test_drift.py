@@ -8,7 +8,8 @@ from scipy import stats
 
 import polars_eval as pe
 from polars_eval.analyses import stability
-from polars_eval.analyses.drift import Distributions, Drift
+from polars_eval.analyses.drift import BinnedColumns, Drift
+from polars_eval.core.design_spec import DesignSpec
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -25,8 +26,8 @@ SHAPES = {
 def test_bins_and_distance_are_exact(shape, sizes):
     rng = np.random.default_rng(0)
     old, new = (pl.DataFrame({"x": SHAPES[shape](rng, n)}) for n in sizes)
-    job = Drift.of(new, old, None, None, 10)
-    (found,) = Distributions.of(job, job.periods.source.rows().collect()).binned.values()
+    job = Drift.of(new, old, None, None, 10, DesignSpec())
+    (found,) = BinnedColumns.of(job, job.periods.source.rows().collect()).binned.values()
     before, after = (each["x"].to_numpy().astype(float) for each in (old, new))
     edges = stability.edges_of(*np.unique(before, return_counts=True))
     assert np.unique(found.bins[0]).tolist() == edges.tolist()

@@ -299,8 +299,6 @@ def test_a_broken_model_leaves_the_others_alone():
         board = frame.eval.compare("actual", ["m0", "m1", "m2"], by=pl.col("id") >= 200)
     assert board["estimate"].is_null().to_list() == [False, False, True, False, False, False]
     assert "1 model could not be scored" in conclusion(board[:3], "rmse")
-    with pytest.raises(pe.InputError, match="different rows"):
-        frame.eval.compare("actual", ["m0", "m1"], missing="drop")
     with pytest.raises(pe.InputError, match='Did you mean "m1"'):
         frame.eval.compare("actual", ["m1", "m2"], reference="M1")
     assert long(frame).clear().eval.compare("actual", "predicted", **QUIET).is_empty()

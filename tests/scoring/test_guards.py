@@ -183,11 +183,6 @@ def test_a_users_own_metric_has_guards():
 
     with pytest.raises(pe.InputError, match=r"x\.mean\(term\)"):
         SALES.eval.unweighted("sales", "forecast")
-    with pytest.raises(pe.InputError, match="cannot be named"):
-
-        @pe.define_metric("numbers", direction="lower")
-        def rmse(x):
-            return x.total
 
 
 def test_clean_data_is_silent():

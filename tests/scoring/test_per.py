@@ -108,7 +108,9 @@ def test_a_users_option_called_per_or_method_stays_theirs():
 
     mae = USERS.eval.mae("actual", "score").item()
     assert USERS.eval.scaled("actual", "score", per=100).item() == pytest.approx(100 * mae)
-    board = USERS.eval.compare("actual", ["score"], metric="scaled", per=100, method="twice")
+    board = USERS.eval.compare(
+        "actual", ["score"], metric=pe.metric("scaled", per=100, method="twice")
+    )
     assert board["estimate"][0] == pytest.approx(200 * mae)
 
 
@@ -124,13 +126,11 @@ def test_means_over_units_are_compared_on_the_same_rows():
     assert whole["p_value"].to_list() == pytest.approx(
         wide.eval.compare("y", ["a", "b"], **given)["p_value"].to_list()
     )
-    for frame, predicted in [
-        (wide, ["a", "c"]),
-        (long, "value"),
-        (long.drop("id").drop_nulls(), "value"),
-    ]:
-        with pytest.raises(pe.InputError, match="different rows"):
-            frame.eval.compare("y", predicted, **given)
+    shared = wide.drop_nulls().eval.compare("y", ["a", "c"], **given, guard="quiet")
+    for frame, predicted in [(wide, ["a", "c"]), (long.filter(pl.col("model") != "b"), "value")]:
+        with pytest.warns(pe.GuardWarning, match="dropped_cases"):
+            board = frame.eval.compare("y", predicted, **given)
+        assert board["p_value"].to_list() == pytest.approx(shared["p_value"].to_list())
 
 
 @pytest.mark.parametrize("unit", ["per", "cluster"])

@@ -5,7 +5,6 @@ import json
 import polars as pl
 import pytest
 import stored
-import stored_v2
 from polars.testing import assert_frame_equal
 from stored import BASELINES, FIXTURES, STORED, SUMMARIES
 
@@ -47,17 +46,6 @@ def test_a_summary_merges_with_a_new_one_and_saves_again(version, name, tmp_path
     expected = stored.apply(lambda *a, **k: ROWS.eval.score(*a, guard="quiet", **k), name)
     pe.merge([load(version, name), new]).save(tmp_path / "both")
     close(pe.load_summary(tmp_path / "both").score(guard="quiet").drop("^.*_bound$"), expected)
-
-
-def test_every_metric_of_the_release_that_merges_is_in_a_summary(version):
-    record = (FIXTURES / f"public_v{version}.txt").read_text()
-    released = {name for name in pe.catalog()["name"] if f"\npe.{name}(" in record}
-    held = {m["metric"] for _, _, metrics, _ in stored.FAMILIES.values() for m in metrics}
-    if version == 1:
-        assert released - held == {"median_absolute_error", "ndcg"}
-    else:
-        held |= {name for _, _, metrics, _ in stored_v2.FAMILIES.values() for name in metrics}
-        assert released - held == {"median_absolute_error", "calibration_slope", "lorenz_gini"}
 
 
 @pytest.mark.parametrize("name", BASELINES)

@@ -95,7 +95,7 @@ def backtest(
     """
     design.refuse(
         "backtest",
-        "cluster per order_by horizon fold",
+        "cluster per order_by horizon fold weight_kind",
         "its units are the series from each origin, which series, time and origin name.",
     )
     per_weight = design.per_weight

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import polars as pl
-
 from polars_eval.charts import (
     classes,
     cutoffs,
@@ -116,14 +114,14 @@ def group_count(subject: ReportSubject) -> int:
 
 
 def of_ranking(subject: ReportSubject) -> Iterator[Chart]:
-    inputs: tuple[pl.DataFrame, Any, Any] = subject.frame, subject.actual, subject.judged
     groups = group_count(subject)
-    own: dict[str, Any] = {"metric": subject.metric, "by": subject.model, "guard": "quiet"}
+    own: dict[str, Any] = {"actual": subject.actual, "predicted": subject.judged}
+    own |= {"metric": subject.metric, "by": subject.model, "guard": "quiet"}
     if groups <= MOST_GROUPS:
         yield unchecked(models.draw_board)(subject.board, subject.metric, subject.level)
     if subject.by and groups <= 5 * MOST_GROUPS:
         tests: dict[str, Any] = {"design": subject.design, **subject.testing.of_intervals}
-        yield models.segments(*inputs, segment=subject.by, **own, **tests)
+        yield models.segments(subject.frame, segment=subject.by, **own, **tests)
     if (fold := subject.design.fold) is not None:
         units: dict[str, Any] = {"per": subject.design.per, "per_weight": subject.design.per_weight}
-        yield models.folds(*inputs, fold=fold, **own, **units)
+        yield models.folds(subject.frame, fold=fold, **own, **units)

@@ -80,15 +80,15 @@ def _unordered(x: Labels, role: str) -> pl.Expr | None:
 def _expected_distance(c: ClassConfusion, power: int) -> pl.Expr:
     """The mean distance between independent draws from the two columns."""
     each = c.each
-    place = pl.element().struct.field("label").cast(pl.Float64)
+    position = pl.element().struct.field("label").cast(pl.Float64)
     actual, predicted = (each.tp + each.fn) / each.total, (each.tp + each.fp) / each.total
     if power == 1:
         below = actual.cum_sum(), predicted.cum_sum()
         across = below[0] * (1 - below[1]) + below[1] * (1 - below[0])
-        return c.classes.list.agg((across * (place.shift(-1) - place)).sum())
-    place = place - place.first()
-    means = (actual * place).sum(), (predicted * place).sum()
-    spread = actual * (place - means[0]) ** 2 + predicted * (place - means[1]) ** 2
+        return c.classes.list.agg((across * (position.shift(-1) - position)).sum())
+    position = position - position.first()
+    means = (actual * position).sum(), (predicted * position).sum()
+    spread = actual * (position - means[0]) ** 2 + predicted * (position - means[1]) ** 2
     return c.classes.list.agg(spread.sum() + (means[0] - means[1]) ** 2)
 
 

@@ -73,15 +73,15 @@ def calibration_error(
     """
     count = bin_count(bins, binning)
     if binning == "uniform":
-        place = fixed_bin(x.score, bins)
+        index = fixed_bin(x.score, bins)
     elif binning == "quantile":
-        place = x.requests.per_row(quantile_bin(x.mask(x.predicted), x.weight, count), "constant")
+        index = x.requests.per_row(quantile_bin(x.mask(x.predicted), x.weight, count), "constant")
     else:
         raise InputError(
             'Isotonic bins follow the noise, so calibration_error takes "uniform" or "quantile". '
             "For an isotonic figure, see miscalibration in df.eval.calibration."
         )
-    gaps = x.binned_sums(x.error, place, count, "error")
+    gaps = x.binned_sums(x.error, index, count, "error")
     return gaps.list.agg(pl.element().abs().sum()) / x.total
 
 

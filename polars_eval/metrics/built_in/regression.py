@@ -113,8 +113,8 @@ def adjusted_r2(x: Amounts, *, predictors: int) -> pl.Expr:
     Choose it for a linear model judged on its training rows. It is undefined without at least two
     more cases than predictors.
     """
-    freedom = x.total - need_count("predictors", predictors, 0) - 1
-    return 1 - (1 - r2(x)) * (x.total - 1) / freedom.clip(0)
+    df = x.total - need_count("predictors", predictors, 0) - 1
+    return 1 - (1 - r2(x)) * (x.total - 1) / df.clip(0)
 
 
 @define(

@@ -29,7 +29,8 @@ class LabelScores(Scores):
 
     @classmethod
     def serves(cls, metric: MetricSpec, actual: Column, predicted: Column | ColumnSet) -> bool:
-        is_of_scores = issubclass(metric.definition.family, Scores) and metric.definition.listed
+        family: Any = metric.definition.family
+        is_of_scores = issubclass(family, Scores) and metric.definition.listed
         return is_of_scores and lists.is_list(actual) and not metric.definition.ranks_list
 
     def read(self) -> None:

@@ -47,12 +47,16 @@ class Role:
 class FamilyClass(Protocol):
     """What a definition knows of its family, which is a subclass of `Family`."""
 
-    kind: str
-    task: Task
-    roles: Sequence[Role]
-    shared: Sequence[str]
-    example: Mapping[str, Sequence[float]]
-
+    @property
+    def kind(self) -> str: ...
+    @property
+    def task(self) -> Task: ...
+    @property
+    def roles(self) -> Sequence[Role]: ...
+    @property
+    def shared(self) -> Sequence[str]: ...
+    @property
+    def example(self) -> Mapping[str, Sequence[float]]: ...
     def __call__(
         self, metric: MetricSpec, actual: Column, predicted: Any, requests: Any
     ) -> Any: ...

@@ -230,9 +230,9 @@ class Family:
         wanted = Quantile(self._floats(term), self.weight, level=need_number("level", level, 0, 1))
         return self.requests.add(wanted).struct.field("value")
 
-    def binned_sums(self, term: pl.Expr, place: pl.Expr, bins: int, label: str) -> pl.Expr:
+    def binned_sums(self, term: pl.Expr, index: pl.Expr, bins: int, label: str) -> pl.Expr:
         """A list with the sum of `term` in each bin. `place` numbers each row's bin from 0."""
-        inputs = (self.mask(place.cast(pl.Int32, strict=False)), *self._floats(term))
+        inputs = (self.mask(index.cast(pl.Int32, strict=False)), *self._floats(term))
         wanted = BinnedSums(inputs, self.weight, label=label, bins=bins)
         return self.requests.add(wanted).struct.field("sums")
 

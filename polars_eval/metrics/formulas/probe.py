@@ -89,7 +89,7 @@ def _terms(compiled: CompiledMetric) -> list[Window]:
     return [window for window in compiled.windows if window.origin == "term"]
 
 
-def _changed_by(compiled: CompiledMetric, places: Sequence[int], size: int) -> bool | None:
+def _changed_by(compiled: CompiledMetric, indices: Sequence[int], size: int) -> bool | None:
     """Whether terms differ when few rows are grouped, and taken in the order of `places`."""
     plain, rows = compiled_on_probe(compiled.metric)
     rows = rows.with_columns((pl.row_index() // _FEW).alias(_GROUP))
@@ -98,8 +98,8 @@ def _changed_by(compiled: CompiledMetric, places: Sequence[int], size: int) -> b
         found = with_windows(rows.lazy(), plain.windows, [_GROUP]).collect()
         return _rounded(found.select(window.name for window in _terms(plain)))
 
-    changed = rows[places].with_columns(pl.col(_GROUP) // (size // _FEW))
-    return _attempt(lambda: not terms(changed).equals(terms(rows)[places]), None)
+    changed = rows[indices].with_columns(pl.col(_GROUP) // (size // _FEW))
+    return _attempt(lambda: not terms(changed).equals(terms(rows)[indices]), None)
 
 
 def _unsure(compiled: CompiledMetric) -> bool:

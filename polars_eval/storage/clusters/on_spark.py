@@ -22,12 +22,12 @@ _BATCH = 2_000_000
 _OUTCOMES = "place long, outcome binary"
 
 
-def _row(place: int, outcome: Outcome) -> Any:
+def _row(index: int, outcome: Outcome) -> Any:
     import pyarrow
 
     # The JVM holds several copies of a value, on a heap that is 1 GB by default.
     packed = zlib.compress(pickle.dumps(outcome), level=1)
-    return pyarrow.record_batch({"place": [place // _FAN_IN], "outcome": [packed]})
+    return pyarrow.record_batch({"place": [index // _FAN_IN], "outcome": [packed]})
 
 
 def _outcomes(table: Any) -> list[Outcome]:
@@ -57,8 +57,8 @@ def _of_partition(
         return parts
 
     context: Any = TaskContext.get()
-    place = context.partitionId()
-    yield _row(place, job.summarized(f"Partition {place}", work))
+    index = context.partitionId()
+    yield _row(index, job.summarized(f"Partition {index}", work))
 
 
 def summarize_partitions(

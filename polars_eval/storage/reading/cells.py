@@ -93,8 +93,8 @@ class _Survey:
     def refuse(self, name: str, sign: str, cause: str) -> InputError:
         first = self.rows.filter(self.signs[name, sign]).select(ROW, named(name).alias("cell"))
         row, cell = first.head(1).collect().row(0)
-        places = {EXTRA: "a cell past the last column", TOTAL: "the first cell"}
-        where = places.get(name, f"column {quote(name)}")
+        wording = {EXTRA: "a cell past the last column", TOTAL: "the first cell"}
+        where = wording.get(name, f"column {quote(name)}")
         more = f" ({count:,} such cells in all)" if (count := self.counts[name, sign]) > 1 else ""
         return InputError(f"In row {row}: {where} has {quote(cell[:60])}{more}, {cause}")
 

@@ -32,29 +32,29 @@ def _is_plain(path: Path, header: Header) -> bool:
     return bool(lines.select(((is_full & is_formed) | (line == "")).all()).collect().item())
 
 
-def _kinds(cells: Sequence[str], places: Collection[int]) -> list[bool]:
-    return [cells[i].strip(' "+-')[:1].isdigit() for i in places]
+def _kinds(cells: Sequence[str], indices: Collection[int]) -> list[bool]:
+    return [cells[i].strip(' "+-')[:1].isdigit() for i in indices]
 
 
-def _swallows_rows(cells: Sequence[str], header: Header, places: Collection[int]) -> bool:
+def _swallows_rows(cells: Sequence[str], header: Header, indices: Collection[int]) -> bool:
     """Whether a cell of several lines has one that reads as a row of its own."""
     separator = header.found_with
     first, *others = (line.split(separator) for line in separator.join(cells).splitlines())
-    kinds = _kinds([*cells, *[""] * header.width], places)
+    kinds = _kinds([*cells, *[""] * header.width], indices)
     return len(first) >= header.width and any(
         len(line) == len(first)
-        and _kinds(line, places) == kinds
+        and _kinds(line, indices) == kinds
         and (any(kinds) or not any(cell.startswith(" ") for cell in line))
         for line in others
     )
 
 
-def _records(path: Path, header: Header, places: Collection[int]) -> Iterator[list[str]]:
+def _records(path: Path, header: Header, indices: Collection[int]) -> Iterator[list[str]]:
     with io.TextIOWrapper(unpacked(path), "utf-8-sig", newline="") as text:
         lines = islice(text, header.end, None)
         reader, read = csv.reader(lines, delimiter=header.found_with, skipinitialspace=True), 0
         for row, cells in enumerate(reader, header.end + 1):
-            if reader.line_num > read + 1 and _swallows_rows(cells, header, places):
+            if reader.line_num > read + 1 and _swallows_rows(cells, header, indices):
                 raise InputError(
                     f"In row {row}, a quote opens a cell that takes in the rows below it. Remove "
                     "that quote, or save the file with such cells quoted."
@@ -81,9 +81,9 @@ def delimited(
 
     csv.field_size_limit(2**31 - 1)
     header = likeliest(candidates(), wanted)
-    places, skipped = header.places(wanted, optional), header.end
+    indices, skipped = header.places(wanted, optional), header.end
     if "\n" not in head or not _is_plain(path, header):
-        records = _records(path, header, places.values())
+        records = _records(path, header, indices.values())
         path, skipped = spooled(io.StringIO("")), 0
         with path.open("w", encoding="utf-8", newline="") as tidy:
             csv.writer(tidy, delimiter=header.found_with).writerows(records)
@@ -99,4 +99,4 @@ def delimited(
         raise_if_empty=False,
         glob=False,
     )
-    return Opened(of_cells(cells, header, places), separator=header.found_with)
+    return Opened(of_cells(cells, header, indices), separator=header.found_with)

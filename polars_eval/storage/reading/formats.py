@@ -50,8 +50,8 @@ def _body_length(message: bytes) -> int:
     (table,) = struct.unpack_from("<I", message)
     fields = table - struct.unpack_from("<i", message, table)[0]
     (size,) = struct.unpack_from("<H", message, fields)
-    place = struct.unpack_from("<H", message, fields + 10)[0] if size > 10 else 0
-    return int(struct.unpack_from("<q", message, table + place)[0]) if place else 0
+    offset = struct.unpack_from("<H", message, fields + 10)[0] if size > 10 else 0
+    return int(struct.unpack_from("<q", message, table + offset)[0]) if offset else 0
 
 
 def _streams(content: bytes) -> Iterator[pl.DataFrame]:
@@ -91,8 +91,8 @@ def _json(text: IO[str], is_array: bool) -> pl.LazyFrame:
 
 
 def _typed(rows: pl.LazyFrame, wanted: Collection[str], optional: Collection[str]) -> Opened:
-    places = Header(rows.collect_schema().names()).places(wanted, optional)
-    chosen = rows.select(**{name: pl.nth(i) for name, i in places.items()})
+    indices = Header(rows.collect_schema().names()).places(wanted, optional)
+    chosen = rows.select(**{name: pl.nth(i) for name, i in indices.items()})
     text = [name for name, dtype in chosen.collect_schema().items() if dtype == pl.String]
     numbered = chosen.with_row_index(ROW, 1)
     return Opened(

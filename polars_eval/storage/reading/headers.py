@@ -36,7 +36,7 @@ class Header:
 
     def places(self, wanted: Collection[str], optional: Collection[str]) -> dict[str, int]:
         """An exact name wins over one that differs in case or spaces."""
-        places = {}
+        indices = {}
         if OTHERS in wanted:
             taken = {plain(name) for name in wanted} | {""}
             others = (own.strip() for own in self.names if plain(own) not in taken)
@@ -51,12 +51,12 @@ class Header:
                     "Rename one."
                 )
             if found:
-                places[name] = found[0]
+                indices[name] = found[0]
             elif name not in optional:
                 known = [own.strip() for own in self.names if own.strip()]
                 hint = " If they are run together, pass --separator." if len(known) == 1 else ""
                 raise InputError(f"There is no column {quote(name)}. {suggest(name, known)}{hint}")
-        return places
+        return indices
 
 
 def likeliest(candidates: Iterable[Header], wanted: Collection[str]) -> Header:

@@ -35,16 +35,16 @@ def unpacked(path: Path) -> IO[bytes]:
     return gzip.open(path) if packed else path.open("rb")  # type: ignore[return-value]
 
 
-def of_cells(cells: pl.LazyFrame, header: Header, places: Mapping[str, int]) -> pl.LazyFrame:
+def of_cells(cells: pl.LazyFrame, header: Header, indices: Mapping[str, int]) -> pl.LazyFrame:
     """From the text under the header, without rows that are empty or that repeat it."""
     every = [pl.col(name).str.strip_chars() for name in cells.collect_schema()]
     filled = pl.any_horizontal(cell != "" for cell in every)
     repeats = pl.all_horizontal(
-        every[i].eq_missing(header.names[i].strip()) for i in places.values()
+        every[i].eq_missing(header.names[i].strip()) for i in indices.values()
     )
     beyond = [cell.replace("", None) for cell in every[len(header.names) :]]
     rows = cells.with_row_index(ROW, header.end + 1).filter(filled & ~repeats)
-    columns = {name: every[i] for name, i in places.items()}
+    columns = {name: every[i] for name, i in indices.items()}
     start = next(i for i, name in enumerate(header.names) if name.strip())
     first = pl.coalesce(cell.replace("", None) for cell in every[start : start + 3])
     columns[TOTAL] = pl.when(first.str.contains(_TOTALS)).then(first)

@@ -66,8 +66,10 @@ def workbook(
             for number, row in enumerate(cells(name, "string", n_rows=headers.ROWS).rows(), 1)
         ]
         header = likeliest(candidates, wanted)
-        places = header.places(wanted, optional)
-        fit = {each.found_with: None for each in candidates if each.matches(places) == len(places)}
+        indices = header.places(wanted, optional)
+        fit = {
+            each.found_with: None for each in candidates if each.matches(indices) == len(indices)
+        }
         if len(fit) > 1:
             raise InputError(
                 f"The sheets {listing(fit)} all have these columns. Name one with --sheet."
@@ -79,13 +81,13 @@ def workbook(
             f"It is no workbook that can be read ({str(error).splitlines()[0]}). "
             "Save it as xlsx or CSV."
         ) from None
-    for name, i in places.items():
+    for name, i in indices.items():
         # Only a number cell can be read as a Boolean. As text, it is cut to nine decimals.
         fraction = pl.when(truths[:, i].is_not_null() & (numbers[:, i] % 1 != 0))
         exact = fraction.then(numbers[:, i]).cast(pl.String)
         if wanted.get(name) != "key" and name not in as_text:
             exact = _unmistakable(exact)
         text = text.with_columns(pl.coalesce(exact, pl.nth(i)).alias(text.columns[i]))
-    rows = of_cells(text[header.end :].lazy(), header, places)
-    known = {n: pl.when(~named(n).str.contains(_ERRORS)).then(named(n)) for n in places}
+    rows = of_cells(text[header.end :].lazy(), header, indices)
+    known = {n: pl.when(~named(n).str.contains(_ERRORS)).then(named(n)) for n in indices}
     return Opened(rows.with_columns(**known))

@@ -38,8 +38,8 @@ def judged(part: SummaryState) -> pl.DataFrame:
     )
     for i in ranked:
         value = pl.col(f"value{i}")
-        reach = pl.max_horizontal((value - end[f"value{i}"]).abs() for end in (best, worst))
-        bound = reach + reach.sign() * _ROUNDING * value.abs().clip(1)
+        half_width = pl.max_horizontal((value - end[f"value{i}"]).abs() for end in (best, worst))
+        bound = half_width + half_width.sign() * _ROUNDING * value.abs().clip(1)
         table = table.with_columns(bound.alias(f"bound{i}"))
     return table
 
@@ -61,22 +61,22 @@ def paths(
 ) -> pl.DataFrame:
     """What `Path.groups` gives, with `flags`, from the histogram of the first ranking metric."""
     plan, found = part.plan, []
-    place = next((i for i, compiled in enumerate(plan.compiled[0]) if histogram_of(compiled)), None)
-    if place is None:
+    index = next((i for i, compiled in enumerate(plan.compiled[0]) if histogram_of(compiled)), None)
+    if index is None:
         raise InputError(
             "This summary has no scores to draw a curve from. Add roc_auc to its metrics."
         )
     table = plan.select(
-        part.states.finish(), lambda compiled: {"valid": compiled[place].valid}
+        part.states.finish(), lambda compiled: {"valid": compiled[index].valid}
     ).collect()
-    name = plan.metrics[place].name
+    name = plan.metrics[index].name
     checks = replace(
         plan.checks, by_column={k: c for k, c in plan.checks.by_column.items() if c.metric == name}
     )
     table = policy.enforce(checks, table).with_columns(flags=checks.flags()).with_row_index("row")
     numbered = part.states.table.with_row_index("row")
     for model, compiled in enumerate(plan.compiled):
-        histogram = histogram_of(compiled[place])
+        histogram = histogram_of(compiled[index])
         assert histogram is not None
         source = Source(
             histogram.unpacked(numbered.lazy(), "row"), pl.col("row") * len(plan.models) + model

@@ -36,8 +36,8 @@ class SummaryState:
         cls, spec: SummarySpec, table: pl.DataFrame, columns: Mapping[str, str]
     ) -> SummaryState:
         """From a table that was stored or sent, whose `columns` are given by key."""
-        for place, metric in enumerate(spec.plan.metrics):
-            if "formula" in spec.settings["metrics"][place]:
+        for index, metric in enumerate(spec.plan.metrics):
+            if "formula" in spec.settings["metrics"][index]:
                 own = spec.layout.digests_of(metric.name)
                 if not own <= set(columns):
                     raise changed_formula(metric.definition.name)

@@ -20,7 +20,7 @@ from polars_eval.storage.summaries.state import Parts, SummaryState, merge_parts
 
 
 @dataclass(frozen=True)
-class Request:
+class SummaryRequest:
     """The arguments of one part of a summary."""
 
     actual: Any
@@ -53,7 +53,10 @@ class Summarizer:
 
     @classmethod
     def of(
-        cls, frame: pl.DataFrame | pl.LazyFrame, requests: Mapping[str, Request], resolution: int
+        cls,
+        frame: pl.DataFrame | pl.LazyFrame,
+        requests: Mapping[str, SummaryRequest],
+        resolution: int,
     ) -> Summarizer:
         planned = {name: each.planned(frame, resolution) for name, each in requests.items()}
         specs = {name: (spec, source.exprs()) for name, (source, spec) in planned.items()}
