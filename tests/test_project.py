@@ -201,6 +201,7 @@ def test_adding_a_metric_touches_one_file(tmp_path):
     shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks")
     added = re.search(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)[1]
     with (tmp_path / "polars_eval/metrics/built_in/regression.py").open("a") as file:
         file.write(added)

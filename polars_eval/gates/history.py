@@ -134,7 +134,7 @@ class MetricHistory:
         """Their indices in the series."""
         return [int(index) for index in np.flatnonzero(self._known)[self.range.outliers]]
 
-    @property
+    @cached_property
     def normal(self) -> float:
         return float(self._back(self._link.inverse(np.array(self.range.centre))))
 

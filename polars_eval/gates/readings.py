@@ -109,7 +109,7 @@ class Reading:
 
     @cached_property
     def measured(self) -> Estimate:
-        found, metric = self.metric.estimates.row(self.row), self.metric
+        found, metric = self.metric.estimates.rows[self.row], self.metric
         task = metric.sample.study.sampled[0][metric.index].definition.family.task
         if found.standard_error < 1e-12 and task == "classification":
             # A perfect score shows no spread, yet one case more could have gone wrong.
@@ -119,7 +119,7 @@ class Reading:
     @cached_property
     def sizes(self) -> Estimate:
         """Its units, rarest class and bias, which take no resampling."""
-        return self.metric.sizes.row(self.row)
+        return self.metric.sizes.rows[self.row]
 
     @property
     def weight(self) -> float:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -86,16 +87,11 @@ class Estimates:
     def flags(self, row: int) -> list[str]:
         return [flag for flag in RELIABILITY if self[flag][row]]
 
-    def row(self, row: int) -> Estimate:
-        return Estimate(
-            float(self["estimate"][row]),
-            float(self["standard_error"][row]),
-            int(self["n"][row]),
-            float(self["units"][row]),
-            self.flags(row),
-            float(self["rarest"][row]),
-            float(self["bias"][row]),
-        )
+    @cached_property
+    def rows(self) -> list[Estimate]:
+        flags = [self.flags(row) for row in range(self.table.height)]
+        figures = (flags if name == "flags" else self[name].tolist() for name in Estimate._fields)
+        return [*map(Estimate, *figures)]
 
     def of_intervals(self, tested: Array | bool = False) -> Estimates:
         """Wilson's interval holds however few its cases. A test may not, so `tested` keep flags."""

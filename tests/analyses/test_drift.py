@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import polars_eval as pe
-from polars_eval.analyses import stability
 from polars_eval.analyses.drift import BinnedColumns, Drift
+from polars_eval.core.bins import edges_of
 from polars_eval.core.design_spec import DesignSpec
 
 SHAPES = {
@@ -29,7 +29,7 @@ def test_bins_and_distance_are_exact(shape, sizes):
     job = Drift.of(new, old, None, None, 10, DesignSpec())
     (found,) = BinnedColumns.of(job, job.periods.source.rows().collect()).binned.values()
     before, after = (each["x"].to_numpy().astype(float) for each in (old, new))
-    edges = stability.edges_of(*np.unique(before, return_counts=True))
+    edges = edges_of(*np.unique(before, return_counts=True))
     assert np.unique(found.bins[0]).tolist() == edges.tolist()
     for counts, values in [(found.reference, before), (found.counts, after)]:
         places = np.searchsorted(found.bins[0].to_numpy(), values)

@@ -62,7 +62,7 @@ def test_a_gate_on_drift_that_could_miss_a_constant_column_says_so():
 
 def test_the_table_has_the_band_that_decided():
     table = gated(inverted(NEW, on(41, 0)), spec(), since=pl.date(2024, 2, 10)).table
-    assert table.columns[0] == "window"
+    assert table.columns[:2] == ["g", "window"]
     assert (table["estimate"] < table["normal_lower"]).equals(table["status"] == "fail")
     assert table["status"].to_list().count("fail") == 1
 

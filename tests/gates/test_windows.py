@@ -71,7 +71,7 @@ def test_every_window_is_judged_and_a_nightly_run_agrees_with_the_replay():
     broken = inverted(NEW, on(45, 1))
     replay = gated(broken, spec())
     assert said(replay) == [(day(45), 1, "worsened")]
-    assert replay.table.columns[0] == "window" and replay.table.height == 24
+    assert replay.table.columns[:2] == ["g", "window"] and replay.table.height == 24
     nightly = gated(broken.filter(pl.col("date") <= day(45)).lazy(), spec(), since=str(day(45)))
     assert_frame_equal(nightly.table, replay.table.filter(window=day(45)))
     assert said(gated(broken, spec(), since=day(60))) == [(day(60), None, "no_rows")]
