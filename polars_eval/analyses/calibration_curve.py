@@ -88,7 +88,7 @@ def _variances(rows: pl.LazyFrame, plan: Plan, x: Family, design: Design) -> pl.
         bins = rows.select(GROUP, *keys).unique(GROUP).sort(GROUP).drop(GROUP)
         error = x.actual - (x.actual * weight).sum() / weight.sum()
         influence = rows.select((error * weight / weight.sum()).over(GROUP)).to_series().to_numpy()
-        sampling = design.sampling(rows, bins.height, actual=plan.actual, wholes=plan.slots)
+        sampling = design.sampling(rows, bins.height, actual=plan.actual, samples=plan.slots)
         variance, df = sampling.variance(sampling.cells.gather(influence))
         return bins.with_columns(variance=variance, df=df)
 

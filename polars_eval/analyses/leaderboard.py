@@ -43,7 +43,7 @@ def need_reference(reference: Any, names: Sequence[Any]) -> None:
         raise InputError(f"reference is {quote(reference)}, which is no model here. {hint}")
 
 
-def _tested(
+def _tested_columns(
     paired: Paired, count: int, best: int, reference: int | None, alpha: float, seed: int
 ) -> dict[str, Any]:
     scale, p_values, max_t = paired.scale, paired.p_values[:count], MaxT(paired, count, seed)
@@ -96,7 +96,7 @@ def standings(
             "difference": scale.difference(estimates, estimates[best if index is None else index])
         }
     else:
-        columns = _tested(paired, count, best, index, 1 - level, seed)
+        columns = _tested_columns(paired, count, best, index, 1 - level, seed)
     if len(estimates) > count:
         columns["naive"] = np.full(count, estimates[count])
     if index is None and reference is not None:

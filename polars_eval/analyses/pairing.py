@@ -137,8 +137,8 @@ def need_paired(
                 f"The models were scored on different rows: by {names}, {quote(model)} lacks "
                 f"{counted(lacks, 'row')} of {quote(first)}, and has "
                 f"{rows.height - ids.height + lacks:,} that it lacks. A paired test needs the same "
-                f"rows: pass {option('missing', 'drop')} to leave out a case for every model if "
-                "any lacks it. (Runs of a search are joined side by side instead, with "
+                f"rows: {option('missing', 'drop')} keeps the cases that all models have, if they "
+                "share some in every fold. (Runs of a search are joined side by side instead, with "
                 f"{option('missing', 'unranked')}.)"
             )
         for column in shared:

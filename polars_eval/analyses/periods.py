@@ -55,7 +55,7 @@ class Periods:
     def catch_up(self) -> None:
         """Takes from the earlier frame what has been taken from the later."""
         for column, value in self.source.taken.items():
-            role = "order_by" if column in self.source.ordered else "a column"
+            role = "order_by" if column in self.source.ordered else "a column of both frames"
             try:
                 is_new_key = column in self.source.keys and len(self.earlier.keys) < len(
                     self.source.keys

@@ -46,7 +46,7 @@ class DesignSpec:
                 raise InputError(f"{method} cannot take {part}: {reason}")
 
     def need_pooled_rows(self, method: str) -> None:
-        reason = "it pools the rows. If those of a unit belong together, give it as cluster."
+        reason = "it pools the rows. Weight them with weight, and name any unit as cluster."
         self.refuse(method, "per per_weight", reason)
 
 

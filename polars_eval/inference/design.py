@@ -92,7 +92,7 @@ class Design:
         return replace(self, folds=())
 
     def need_complete(self, rows: pl.DataFrame) -> None:
-        for column, role in self.related.items():
+        for column, role in (self.related | dict.fromkeys(self.folds, "fold")).items():
             column.need_complete(rows[column.slot], role)
 
     def repeats(self, rows: pl.DataFrame, actual: Column | None) -> float:
@@ -110,7 +110,7 @@ class Design:
         return max((len(p) for p in parts if p.n_unique() == 1 and len(p) < folds), default=1)
 
     def folds_share_clusters(self, rows: pl.DataFrame, repeats: float) -> bool:
-        """Such folds agree more than new clusters would, so the cluster is the unit."""
+        """Such folds may agree more than new clusters would, so both are allowed for."""
         if self.cluster is None:
             return False
         in_folds = rows.n_unique(list({column.slot for column in (self.cluster, *self.folds)}))
@@ -122,25 +122,26 @@ class Design:
         groups: int = 1,
         frequency: Array | None = None,
         actual: Column | None = None,
-        wholes: Sequence[str] | None = None,
+        samples: Sequence[str] | None = None,
     ) -> Sampling:
         """How some rows were sampled. If they are of several `groups`, they have `GROUP`.
 
-        Where groups are parts of samples, as bins are, `wholes` are the keys of those samples.
+        Where each group is one bin of a larger sample, `samples` has the keys without the bin.
         """
         group = rows[GROUP].to_numpy() if GROUP in rows else np.zeros(rows.height, np.int64)
         if self.is_independent:
             return Sampling(Units(groups, group, None, frequency))
         self.need_complete(rows)
         if self.folds:
-            whole = group if wholes is None else numbered(rows, wholes)
+            whole = group if samples is None else numbered(rows, samples)
             parts = [rows[own] for own in indices_by(whole, whole.max(initial=-1) + 1)]
-            of_wholes = np.array([self.repeats(part, actual) for part in parts], float)
-            if not any(map(self.folds_share_clusters, parts, of_wholes)):
-                repeats = np.ones(groups)
-                repeats[group] = of_wholes[whole]
-                labels = pl.DataFrame({GROUP: group, "cluster": _label(rows, self.folds)})
-                return Sampling.of(labels, groups, repeats=repeats)
+            of_parts = np.array([self.repeats(part, actual) for part in parts], float)
+            repeats = np.ones(groups)
+            repeats[group] = of_parts[whole]
+            labels = {GROUP: group, "fold": _label(rows, self.folds)}
+            if self.cluster and any(map(self.folds_share_clusters, parts, of_parts)):
+                labels["cluster"] = rows[self.cluster.slot]
+            return Sampling.of(pl.DataFrame(labels), groups, repeats=repeats)
         given = {"cluster": self.cluster, "time": self.time}
         own = {name: rows[column.slot] for name, column in given.items() if column}
         return Sampling.of(pl.DataFrame({GROUP: group, **own}), groups, horizon=self.horizon)

@@ -249,6 +249,7 @@ class Influence:
 
     @cached_property
     def rarest(self) -> Array:
+        """The number of cases in the rarer of two classes."""
         negatives = self._number_of(self.each_row) - self.positives
         return np.asarray(np.minimum(self.positives, negatives))
 

@@ -14,7 +14,7 @@ from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.influence import Influence
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.units import GROUP, Array, Units
-from polars_eval.inference.variance import Covariance, independent
+from polars_eval.inference.variance import Covariance, independent, larger
 from polars_eval.scoring.closed_forms import has_influence
 
 
@@ -102,10 +102,11 @@ def joint_covariance(models: Sequence[ModelSample], *, resamples: bool = False) 
     if sample.study.means_over_folds:
         sampling = sample.fold_sampling(lead.model, lead.metric)
         assert sampling.repeats is not None
-        if sample.study.design.folds_share_clusters(lead.rows, sampling.repeats[group]):
-            return _resampled_across_folds(models)
         values = np.array([each.values for each in models])
-        return sampling.covariance(values / len(lead.folds), group)
+        found = sampling.covariance(values / len(lead.folds), group)
+        if sample.study.design.folds_share_clusters(lead.rows, sampling.repeats[group]):
+            return larger(found, _resampled_across_folds(models))
+        return found
     if resamples:
         return _resampled(models)
     sampling = lead.influence.sampling

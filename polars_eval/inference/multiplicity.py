@@ -65,7 +65,9 @@ class MaxT:
     def _least_p(self) -> Array | None:
         """The least p-value over all pairs in each draw, where no model is better; sorted."""
         # With few degrees of freedom, models look alike by chance.
-        is_rough = self._paired.df.min() < FEW_UNITS - 1 and not self._paired.covariance.has_slack
+        is_rough = (
+            self._paired.df.min() < FEW_UNITS - 1 and not self._paired.covariance.is_conservative
+        )
         if is_rough or not 2 < len(self._merits) <= _MOST_SIMULATED:
             return None
         variances, errors = pair_variances(self._covariance), self._errors[:, : _DRAWS // 2]

@@ -144,7 +144,7 @@ def _least_lead(wins: Array, losses: Array, alpha: float) -> Array:
     return np.asarray((2 * share - 1) * (wins + losses))
 
 
-def _of(models: Sequence[ModelSample], covariance: Covariance) -> Paired:
+def _with_covariance(models: Sequence[ModelSample], covariance: Covariance) -> Paired:
     estimates, bias = np.array([(each.estimate, each.bias) for each in models]).T
     return Paired(models[0].influence.compiled.scale, estimates, covariance, bias)
 
@@ -166,7 +166,7 @@ def _of_passes(models: Sequence[ModelSample]) -> Paired | None:
     )
     passed = np.diag(both)
     matrix = (both - np.outer(passed, passed) / cases) / cases**2
-    found = _of(models, Covariance("mcnemar", matrix, math.inf))
+    found = _with_covariance(models, Covariance("mcnemar", matrix, math.inf))
     return replace(found, discordant=(np.rint(passed[:, None] - both), cases))
 
 
@@ -192,19 +192,21 @@ def _of_losses(models: Sequence[ModelSample]) -> Paired | None:
     mean_losses = np.array([each.influence.formula.origins[each.group, term] for each in models])
     totals = mean_losses * sums[0, 0].sum() * slope
 
-    found = _of(models, lead.influence.sampling.covariance(sums[:, loss] * slope, lead.group))
+    found = _with_covariance(
+        models, lead.influence.sampling.covariance(sums[:, loss] * slope, lead.group)
+    )
     # This takes each difference of losses to the difference of the metrics.
     secants = (found.estimates[:, None] - found.estimates) / (totals[:, None] - totals)
     return replace(found, rescale=np.where(np.isfinite(secants) & (secants != 0), secants, 1) ** 2)
 
 
-def _tested(
+def _chosen_test(
     models: Sequence[ModelSample], method: Method, *, resamples_small: bool
 ) -> Paired | None:
     lead = models[0]
     design, compiled = lead.sample.study.design, lead.influence.compiled
     if design.folds:
-        return _of(models, joint_covariance(models))
+        return _with_covariance(models, joint_covariance(models))
     units, is_auto = lead.influence.units.cases[lead.group], method == "auto"
     if lead.influence.rarest[lead.group] < 2 or (units < 2 and not design.time):
         return None
@@ -220,7 +222,7 @@ def _tested(
         or is_small
         or not (has_slopes and has_influence(models[-1].influence.compiled))
     ):
-        return _of(models, joint_covariance(models, resamples=True))
+        return _with_covariance(models, joint_covariance(models, resamples=True))
     is_of_losses = design.time and not (design.cluster or compiled.scale.has_target)
     if is_of_losses and (found := _of_losses(models)):
         return found
@@ -229,7 +231,7 @@ def _tested(
     if is_delong:
         df = math.inf if design.is_independent else covariance.df
         covariance = replace(covariance, method="delong", df=df)
-    found = _of(models, covariance)
+    found = _with_covariance(models, covariance)
     if design.cluster and units >= 2:
         most = min(each.influence.moments.satterthwaite_df[each.group] for each in models)
         found = replace(found, most_df=most)
@@ -240,5 +242,5 @@ def paired(
     models: Sequence[ModelSample], method: Method = "auto", *, resamples_small: bool = True
 ) -> Paired | None:
     """The test that fits the metric and the design; None where the noise cannot be measured."""
-    found = _tested(models, method, resamples_small=resamples_small)
+    found = _chosen_test(models, method, resamples_small=resamples_small)
     return found if found and np.isfinite(found.covariance.matrix).all() else None

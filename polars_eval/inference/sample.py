@@ -90,6 +90,8 @@ class Sample:
     @classmethod
     def of_rows(cls, study: Study, rows: pl.DataFrame) -> Sample:
         plan, collect = study.plan, Source(rows).collect
+        for fold in study.design.folds:
+            fold.need_complete(rows[fold.slot], "fold")
         if isinstance(plan, PerPlan):
             units = collect(plan.unit_scores(rows.lazy()))
             table = plan.means(units.lazy()).collect(engine="in-memory")
@@ -183,7 +185,7 @@ class Sample:
             rows = (own.rows_of(self.folds_of(group)) for group in range(self.folds.groups))
             self._fold_samplings[model, metric] = Sampling(
                 self.folds,
-                cluster=numbered(self._group_keys, [fold.slot for fold in design.folds]),
+                fold=numbered(self._group_keys, [fold.slot for fold in design.folds]),
                 repeats=np.array([design.repeats(each, actual) for each in rows], float),
             )
         return self._fold_samplings[model, metric]

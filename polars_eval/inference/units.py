@@ -88,7 +88,9 @@ class Units:
 
     def gather(self, values: Array) -> Array:
         """From a value for each row, the sum in each unit."""
-        return values if self.of_row is None else np.bincount(self.of_row, values, self.count)
+        if self.of_row is None:
+            return values
+        return np.bincount(self.of_row, values, self.count).astype(float, copy=False)
 
     def total(self, values: Array) -> Array:
         """From a value for each unit, the sum over each group's cases."""

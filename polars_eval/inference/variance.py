@@ -22,6 +22,7 @@ from polars_eval.inference.units import GROUP, Array, Units, numbered
 Combine: TypeAlias = Callable[[Array], Array]
 #: Cells of pairs of groups that are held at once.
 _MOST_CELLS = 4_000_000
+_LABELS = ("cluster", "time", "fold")
 
 
 def diagonal(matrix: Array) -> Array:
@@ -41,10 +42,10 @@ class Covariance:
     #: Never indefinite, so that errors can be drawn from it. NaN where it cannot be measured.
     matrix: Array
     df: Any
-    #: Matrices that tests use in its place. Each variance is the largest that they give.
+    #: Where given, a test takes its variance from these and not from `matrix`: the largest.
     tested: Sequence[Array] = ()
-    #: Whether its tests are known to be conservative.
-    has_slack: bool = False
+    #: Whether its tests reject less often than their level allows.
+    is_conservative: bool = False
 
     def variances(self, combine: Combine = diagonal) -> Array:
         return np.asarray(np.max([*map(combine, self.tested or [self.matrix])], 0).clip(0))
@@ -100,7 +101,7 @@ def over_folds(sums: Array, repeats: Array | float) -> Covariance:
     test_share = np.where(repeats / folds <= 0.75, repeats / folds, 1 / max(folds, 2))
     factor = 1 + folds * test_share / (1 - test_share)
     tested = plain.matrix * factor[..., None, None]
-    return replace(plain, method="corrected_t", tested=[tested], has_slack=True)
+    return replace(plain, method="corrected_t", tested=[tested], is_conservative=True)
 
 
 def _sum_of_lags(series: Array, horizon: int) -> Covariance:
@@ -163,7 +164,7 @@ class _TwoWay(Covariance):
     cluster_df: float = np.nan
 
     def degrees_of_freedom(self, combine: Combine = diagonal) -> Array:
-        """Welch's, of the part that times share and the part by which clusters differ for good."""
+        """Welch's, from the shocks that a time's rows share and the clusters' own effects."""
         _, times, cells, clusters = map(combine, self.tested)
         shared, lasting = np.maximum(times, cells), (clusters - cells).clip(0)
         found = (shared + lasting) ** 2 / (shared**2 / self.df + lasting**2 / self.cluster_df)
@@ -184,6 +185,26 @@ def two_way(in_time: Covariance, by_cluster: Covariance, by_cell: Array) -> Cova
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _Larger(Covariance):
+    """`tested` has two matrices, and `df` is that of the first."""
+
+    second_df: float = np.nan
+
+    def degrees_of_freedom(self, combine: Combine = diagonal) -> Array:
+        first, second = map(combine, self.tested)
+        return np.where(first >= second, self.df, self.second_df)
+
+
+def larger(first: Covariance, second: Covariance) -> Covariance:
+    """Where either of two things may be the unit, each variance is the larger that they give."""
+    tested = [max(each.tested or [each.matrix], key=np.trace) for each in (first, second)]
+    if np.isnan(tested).any():
+        return _unknown(first.method, first.matrix)
+    lead = first if np.trace(tested[0]) >= np.trace(tested[1]) else second
+    return _Larger(lead.method, lead.matrix, first.df, tested, second_df=second.df)
+
+
 def effective_count(weights: Array) -> float:
     """Kish's number of equal units that would vary as much."""
     return float(weights.sum() ** 2 / (weights**2).sum())
@@ -202,19 +223,20 @@ class Sampling:
 
     #: In the order of the groups, and then of the labels.
     cells: Units
-    #: The number of each cell's cluster or fold, and the rank of its time, among all groups.
+    #: The number of each cell's cluster, the rank of its time, and its fold, among all groups.
     cluster: Array | None = None
     time: Array | None = None
     horizon: int = 1
-    #: Where the clusters are folds: how often a case comes back, in each group.
+    fold: Array | None = None
+    #: With folds: how often a case comes back, in each group.
     repeats: Array | None = None
     #: The weight of each cell, where a few clusters or times may carry most of it.
     weight: Array | None = None
 
     @classmethod
     def of(cls, labels: pl.DataFrame, groups: int, **more: Any) -> Sampling:
-        """From each row's `GROUP` and its "cluster", its "time" or both."""
-        names = [name for name in ("cluster", "time") if name in labels]
+        """From each row's `GROUP`, and any of its "cluster", "time" and "fold"."""
+        names = [name for name in _LABELS if name in labels]
         of_row = numbered(labels, [GROUP, *names])
         cells = Units.joining(groups, labels[GROUP].to_numpy(), of_row)
         if groups == 1 and len(names) == 1:
@@ -225,27 +247,35 @@ class Sampling:
         return cls(cells, **{name: numbered(own, [name]) for name in names}, **more)  # type: ignore[arg-type]
 
     @property
-    def is_independent(self) -> bool:
-        return self.cluster is None and self.time is None
+    def _labels(self) -> dict[str, Array]:
+        return {name: own for name in _LABELS if (own := getattr(self, name)) is not None}
 
     @property
-    def _is_two_way(self) -> bool:
-        return self.cluster is not None and self.time is not None
+    def is_independent(self) -> bool:
+        return not self._labels
 
     def covariance(self, sums: Array, group: Any = 0) -> Covariance:
         """From the influence of each cell of `group`, or of several groups with as many cells."""
+        if len(self._labels) > 1:
+            return self._crossed(sums, group)
         if self.repeats is not None:
             return over_folds(sums, self.repeats[group])
-        if self.time is None:
-            return clustered(sums, None if self.weight is None else effective_count(self.weight))
-        if self.cluster is None:
+        if self.time is not None:
             return long_run(sums, self.horizon)
-        own = self.cells.indices[group]
-        cluster, time = _ranks(self.cluster[own]), _ranks(self.time[own])
+        return clustered(sums, None if self.weight is None else effective_count(self.weight))
+
+    def _crossed(self, sums: Array, group: int) -> Covariance:
+        """For clusters that span several times, or several folds."""
+        own = {k: _ranks(labels[self.cells.indices[group]]) for k, labels in self._labels.items()}
 
         def added(labels: Array) -> Array:
             return np.array([np.bincount(labels, each) for each in sums])
 
+        cluster = own["cluster"]
+        if self.repeats is not None:
+            in_folds = over_folds(added(own["fold"]), self.repeats[group])
+            return larger(in_folds, clustered(added(cluster)))
+        time = own["time"]
         in_time, count = long_run(added(time), self.horizon), None
         if self.weight is not None:
             count = effective_count(np.bincount(cluster, self.weight))
@@ -258,7 +288,7 @@ class Sampling:
         """Some groups, and their covariances. Those with as many cells are done at once."""
         sizes = self.cells.cases.astype(int)
         starts = sizes.cumsum() - sizes
-        if self._is_two_way or len(sizes) == 1:
+        if len(self._labels) > 1 or len(sizes) == 1:
             for group in np.flatnonzero(sizes).tolist():
                 yield group, self.covariance(sums[:, self.cells.indices[group]], group)
             return
@@ -297,8 +327,7 @@ class Sampling:
         offsets = (sizes.cumsum() - sizes)[groups] - (counts.cumsum() - counts)
         cells = np.arange(counts.sum()) + np.repeat(offsets, counts)
         side, pair = np.divmod(np.repeat(np.arange(len(groups)), counts), len(first))
-        given = {"cluster": self.cluster, "time": self.time}
-        labels = {name: each[cells] for name, each in given.items() if each is not None}
+        labels = {name: each[cells] for name, each in self._labels.items()}
         joint = Sampling.of(
             pl.DataFrame({GROUP: pair, **labels}),
             len(first),
@@ -310,8 +339,8 @@ class Sampling:
 
     def correlation_between(self, sums: Array, first: Array, second: Array) -> Array:
         """Of one estimate in pairs of groups, which may share clusters or times."""
-        if self.time is None and (
-            self.cluster is None or np.bincount(self.cluster, None, 1).max() < 2
+        if self.time is None and all(
+            np.bincount(k, None, 1).max() < 2 for k in self._labels.values()
         ):
             return np.zeros(len(first))
         sizes, found = self.cells.cases, [np.empty(0)]

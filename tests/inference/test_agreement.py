@@ -107,3 +107,27 @@ def test_the_rules_of_every_metric_raise_flags_of_the_registry():
 def test_kernels_of_another_version_are_refused():
     with pytest.raises(ImportError, match="compiled kernels are of"):
         need_own_kernels("0.0.0")
+
+
+@pytest.mark.parametrize("method", ["interval", "calibration"])
+def test_a_cluster_that_spans_folds_never_narrows_an_interval(method):
+    frame = binary(600).with_columns(fold=pl.row_index() % 5, pair=pl.row_index().clip(1))
+
+    def errors(**design):
+        found = getattr(frame.eval, method)("actual", "score", **design, **QUIET)
+        return found.select(pl.selectors.ends_with("standard_error")).to_numpy()
+
+    assert (errors(fold="fold", cluster="pair") >= errors(fold="fold") * (1 - 1e-9)).all()
+
+
+@pytest.mark.parametrize("method", ["interval", "calibration", "calibration_curve"])
+def test_a_null_fold_is_refused(method):
+    frame = binary().with_columns(fold=pl.when(pl.row_index() > 5).then("g"))
+    with pytest.raises(pe.InputError, match='"fold", given as fold'):
+        getattr(frame.eval, method)("actual", "score", fold="fold")
+
+
+@pytest.mark.parametrize("design", [{"cluster": "g"}, {"order_by": "g"}])
+def test_no_rows_give_null_under_a_design(design):
+    found = binary().clear().eval.interval("actual", "score", **design, **QUIET)
+    assert found["flags"].to_list() == [["no_rows"]] * 4
