@@ -222,13 +222,16 @@ def test_corrected_t_test_follows_nadeau_and_bengio(repeats):
     assert sorted(board["p_adjusted"])[:2] == pytest.approx([2 * low, max(high, 2 * low)])
 
 
-def test_folds_that_share_clusters_are_resampled_by_cluster():
-    frame = errors().with_columns(within=pl.col("id") % 50, across=pl.col("id") // 8)
-    methods = [
-        frame.eval.compare("actual", ["m0", "m1"], fold="fold", cluster=c)["method"][0]
-        for c in ("within", "across")
-    ]
-    assert methods == ["corrected_t", "bootstrap"]
+def test_folds_that_share_clusters_allow_for_the_clusters_too():
+    frame = errors().with_columns(across=pl.col("id") // 10)
+    frame = frame.with_columns(pl.col("m0", "m1") + pl.col("across") % 7)
+    given = {"metric": "mae", "fold": "fold", **QUIET}
+    plain, both = (
+        frame.eval.compare("actual", ["m0", "m1"], **given, **more)
+        for more in ({}, {"cluster": "across"})
+    )
+    assert (plain["method"][0], both["method"][0]) == ("corrected_t", "bootstrap")
+    assert both["standard_error"][0] > 2 * plain["standard_error"][0]
 
 
 def test_adjustment_over_all_pairs_is_tukeys_for_independent_models():
