@@ -13,7 +13,7 @@ import polars as pl
 import scipy
 
 from polars_eval.analyses.cutoff_path import per_class
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -30,6 +30,7 @@ from polars_eval.core.types import (
 )
 from polars_eval.inference.estimates import estimate
 from polars_eval.inference.findings import flagged, guard_flags
+from polars_eval.inference.found_units import under_units
 from polars_eval.inference.influence import Influence
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study, need_level
@@ -44,12 +45,18 @@ from polars_eval.scoring.defaults import expects_amounts
 from polars_eval.scoring.guards import Policy
 
 _ESTIMATES = ("actual_to_expected", "slope", "intercept")
+_SEARCHED = ("actual_to_expected", "score")
 _BESIDE = ("standard_error", "lower", "upper")
 _FIGURES = [
     *(name + end for name in _ESTIMATES for end in ("", *(f"_{each}" for each in _BESIDE))),
     *("score", "miscalibration", "discrimination", "uncertainty", "p_value"),
 ]
-RESULT = {**dict.fromkeys(_FIGURES, pl.Float64), "n": pl.Int64, "flags": pl.List(pl.String)}
+RESULT = {
+    **dict.fromkeys(_FIGURES, pl.Float64),
+    "unit": pl.String,
+    "n": pl.Int64,
+    "flags": pl.List(pl.String),
+}
 #: The scores that are least where the prediction is the mean, by whether they are for amounts.
 _SCORES = {False: ("brier", "log_loss"), True: ("mse", "tweedie_deviance")}
 #: Ranges of predictions, over whose runs the design effect is measured.
@@ -208,6 +215,7 @@ def _table(sample: Sample, level: float, policy: Policy) -> pl.DataFrame:
         discrimination=discrimination,
         uncertainty=uncertainty,
         p_value=pl.Series(_p_values(sample, sample.values(index["p_value"])), nan_to_null=True),
+        unit=sample.study.unit,
         n="n",
         flags=pl.concat_list(map(pl.lit, flags)).list.unique(maintain_order=True),
     )
@@ -220,7 +228,7 @@ def calibration(
     *,
     by: Columns | None = None,
     metric: IntoMetric | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     weight: IntoColumn | None = None,
     positive: Label | None = None,
@@ -251,7 +259,18 @@ def calibration(
         source, actual, predicted, metrics, design, means_over_folds=False, replanned=per_class
     )
 
-    def work(rows: pl.DataFrame) -> pl.DataFrame:
+    def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         return _table(Sample.of_rows(study, rows), level, policy)
 
-    return on_rows(frame, source, work, study.schema(RESULT))
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
+        # The level and the score show shared errors as well as the fitted line would, and sooner.
+        quick = [
+            replace(model, metrics=[m for m in model.metrics if m.name in _SEARCHED])
+            for model in study.plan.models
+        ]
+        searched = replace(study, plan=replace(study.plan, models=quick))
+        return under_units(
+            "calibration", study, rows, study.plan.keys, policy, work, searched=searched
+        )
+
+    return on_rows(frame, source, of_rows, study.schema(RESULT))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses.cutoff_path import per_class
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.scale import SHARE
 from polars_eval.core.source import Source, at_collect
 from polars_eval.core.types import (
@@ -25,7 +25,8 @@ from polars_eval.core.types import (
 )
 from polars_eval.inference import bounds
 from polars_eval.inference.design import Design
-from polars_eval.inference.study import need_level
+from polars_eval.inference.found_units import under_units
+from polars_eval.inference.study import Study, need_level
 from polars_eval.inference.units import GROUP, numbered
 from polars_eval.metrics.catalog import unlisted
 from polars_eval.metrics.families.bins import (
@@ -42,13 +43,13 @@ from polars_eval.metrics.formulas.family import Family
 from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.table import attach, side_by_side
 from polars_eval.scoring.guards import Policy
-from polars_eval.scoring.plan import MODEL_COLUMN, Plan, make_plan
+from polars_eval.scoring.plan import MODEL_COLUMN, Plan
 from polars_eval.scoring.score import reported
 
 #: Gives one model's used rows a column `bin`, which rises with what they are ordered by.
 Binner: TypeAlias = Callable[[Groups, Any], pl.LazyFrame]
 FIGURES = ["predicted", "observed", "n", "weight", "cases", "variance", "df", "value", "flags"]
-RESULT = ["predicted", "observed", "standard_error", "lower", "upper", "n"]
+RESULT = ["predicted", "observed", "standard_error", "lower", "upper", "unit", "n"]
 
 
 def by_quantile(count: int, order: pl.Expr | None = None) -> Binner:
@@ -103,9 +104,10 @@ def binned(
     policy: Policy,
     binner: Binner,
     design: Design | None = None,
+    rows: pl.LazyFrame | None = None,
 ) -> Frame:
     """The groups and `FIGURES`, for each bin. The plan has one metric, which gives `value`."""
-    rows, parts, design = source.rows(), [], design or Design()
+    rows, parts, design = source.rows() if rows is None else rows, [], design or Design()
     for model, (compiled,) in zip(plan.models, plan.compiled, strict=True):
         x = compiled.inputs
         used = rows if x.used is None else rows.filter(x.used)
@@ -147,12 +149,13 @@ def _with_bounds(table: pl.DataFrame, design: Design, level: float) -> pl.DataFr
     lower, upper = bounds.within_range(bounds.wilson(share, cases, level), share, SHARE)
     columns = {"standard_error": np.sqrt(variance.clip(0)), "lower": lower, "upper": upper}
     return table.with_columns(
-        pl.Series(f"bin {k}", v, nan_to_null=True) for k, v in columns.items()
+        *(pl.Series(f"bin {k}", v, nan_to_null=True) for k, v in columns.items()),
+        pl.lit(design.unit_name).alias("bin unit"),
     )
 
 
-def _guards(x: Probabilities, *, bins: Bins, binning: Binning) -> pl.Expr:
-    return x.total
+def _mean_error(x: Probabilities, *, bins: Bins, binning: Binning) -> pl.Expr:
+    return x.mean(x.error, "error")
 
 
 def binned_probabilities(
@@ -169,10 +172,14 @@ def binned_probabilities(
 ) -> Frame:
     """`options` has `bins` and `binning` too."""
     source, count = Source(frame, by), bin_count(options["bins"], options["binning"])
-    guards = unlisted("calibration_curve", Probabilities, _guards, {**options}, rules=[CROWDED_BIN])
+    guards = unlisted(
+        "calibration_curve", Probabilities, _mean_error, {**options}, rules=[CROWDED_BIN]
+    )
     spec.need_pooled_rows("calibration_curve")
-    design, level = Design.of(source, spec), need_level(level)
-    plan = per_class(make_plan(source, actual, predicted, [guards]))
+    study = Study.of(
+        source, actual, predicted, [guards], spec, means_over_folds=False, replanned=per_class
+    )
+    plan, level = study.plan, need_level(level)
     plan.reserve(RESULT)
     binners: dict[str, Binner] = {
         "uniform": lambda groups, x: groups.rows.with_columns(
@@ -181,14 +188,26 @@ def binned_probabilities(
         "quantile": by_quantile(count),
         "isotonic": _by_blocks,
     }
-    table = binned(frame, source, plan, policy, binners[options["binning"]], design)
-    if isinstance(table, pl.DataFrame):
-        table = _with_bounds(table, design, level)
-    else:
-        schema = _with_bounds(pl.DataFrame(schema=table.collect_schema()), design, level).schema
-        table = at_collect(table, lambda found: _with_bounds(found, design, level), schema)
-    names = [*RESULT, "flags"] if flags else RESULT
-    return table.select(pl.nth(range(len(plan.groups))), **{name: f"bin {name}" for name in names})
+    binner, names = binners[options["binning"]], [*RESULT, "flags"] if flags else RESULT
+
+    def finished(table: pl.DataFrame, design: Design) -> pl.DataFrame:
+        figures = {name: f"bin {name}" for name in names}
+        return _with_bounds(table, design, level).select(pl.nth(range(len(plan.groups))), **figures)
+
+    def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+        table = binned(rows, source, plan, policy, binner, study.design, rows.lazy())
+        return finished(table, study.design)
+
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
+        return under_units("calibration_curve", study, rows, plan.keys, policy, work)
+
+    if isinstance(frame, pl.DataFrame):
+        return of_rows(source.collect(source.rows()))
+    table = binned(frame, source, plan, policy, binner, study.design)
+    schema = finished(pl.DataFrame(schema=table.collect_schema()), study.design).schema
+    if study.design.candidates:
+        return at_collect(source.rows(), of_rows, schema)
+    return at_collect(table, lambda found: finished(found, study.design), schema)
 
 
 def calibration_curve(
@@ -199,7 +218,7 @@ def calibration_curve(
     by: Columns | None = None,
     bins: int | Sequence[float] = 10,
     binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     weight: IntoColumn | None = None,
     positive: Label | None = None,

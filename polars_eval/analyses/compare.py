@@ -24,11 +24,12 @@ from polars_eval.analyses.pairing import (
     in_case_order,
     need_paired,
     need_same_rows,
-    repeated_ids,
+    need_single_items,
+    with_repeats_joined,
     without_dropped_cases,
 )
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_choice
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, count_groups, on_rows
@@ -45,6 +46,7 @@ from polars_eval.core.types import (
 from polars_eval.core.wording import option
 from polars_eval.inference.estimates import Method, estimate, method_of
 from polars_eval.inference.findings import Findings, flagged
+from polars_eval.inference.found_units import Part, divided, joined
 from polars_eval.inference.joint import ModelSample
 from polars_eval.inference.paired import paired
 from polars_eval.inference.sample import MODEL, Sample
@@ -57,7 +59,13 @@ from polars_eval.scoring.defaults import choose_ranking
 from polars_eval.scoring.guards import Checks, Policy, flag_check
 from polars_eval.scoring.plan import is_wide
 
-RESULT: dict[str, Any] = {**OWN, **STANDINGS, "n": pl.Int64, "flags": pl.List(pl.String)}
+RESULT: dict[str, Any] = {
+    **OWN,
+    **STANDINGS,
+    "unit": pl.String,
+    "n": pl.Int64,
+    "flags": pl.List(pl.String),
+}
 _BOARD, _ROW = "board number", "row number"
 
 
@@ -106,7 +114,6 @@ class Leaderboards:
     @cached_property
     def _boards(self) -> dict[int, dict[Any, tuple[int, ModelSample]]]:
         """By leaderboard and name, the models that have a value, each with its row."""
-        need_reference(self.reference, self._entries["model"].unique(maintain_order=True).to_list())
         found: dict[int, dict[Any, tuple[int, ModelSample]]] = {}
         for row, board, name, group, model in self._entries[
             _ROW, _BOARD, "model", GROUP, MODEL
@@ -173,13 +180,33 @@ class Leaderboards:
         (table,), findings = flagged([own], self.level)
         policy.report(*findings, *notes)
 
-        table = table.with_columns(*tested, *self._entries[_BOARD, "model"])
+        table = table.with_columns(self.study.unit, *tested, *self._entries[_BOARD, "model"])
         for checks, counts in notes:
             table = attach(table.lazy(), counts.lazy(), list(checks.keys)).collect()
             table = table.with_columns(pl.concat_list("flags", checks.flags()))
         best_first = [_BOARD, -own.scale.merit(pl.col("estimate"))]
         table = table.sort(best_first, nulls_last=True, maintain_order=True)
         return table.select(*(key.raw.alias(key.name) for key in self.by), "model", *RESULT)
+
+
+def _parts(
+    study: Study,
+    rows: pl.DataFrame,
+    by: Sequence[Column],
+    model: Column | None,
+    case: Sequence[Column],
+    order: Column | None,
+) -> list[Part[pl.DataFrame]]:
+    """The rows, by the unit of their leaderboard."""
+    design = study.design
+    if model and design.candidates:
+        numbers = numbered(rows, study.plan.slots)
+        rows = rows.with_columns(pl.Series(GROUP, numbers))
+        rows = in_case_order(rows, int(numbers.max(initial=-1)) + 1, case)
+    parts = divided(study, rows, by, model)
+    if model or design.cluster or design.per.keys or not design.ids:
+        return parts
+    return [with_repeats_joined(part, [*by, *design.folds, order]) for part in parts]
 
 
 def compare(
@@ -192,7 +219,7 @@ def compare(
     id: Columns | None = None,
     by: Columns | None = None,
     reference: Label | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Literal["auto", "influence", "bootstrap"] = "auto",
     resamples: int = RESAMPLES,
@@ -268,14 +295,29 @@ def compare(
             rows, notes = without_dropped_cases(study, rows, groups, long, row_keys)
             if units:
                 need_same_rows(study.plan, rows, groups, long, [*folds, *units], row_keys)
-        if ids and not (long or design.cluster is not None or units):
-            notes += repeated_ids(rows, ids, [*groups, *folds, order], chosen.name, id is not None)
+        elif ids and not long:
+            need_single_items(rows, ids, [*groups, *folds, *units])
+        names = (
+            rows[long.slot].unique().sort()
+            if long
+            else [m.label or m.predicted.name for m in study.plan.models]
+        )
+        need_reference(reference, list(names))
         if metric is None and options.get("cutoff") is not None and "cutoff" not in chosen.options:
             unused = flag_check("unused_cutoff", chosen.name, study.plan.models[0].predicted.name)
             notes.append((Checks({"unused": unused}, {}), pl.DataFrame({"unused": [rows.height]})))
-        with Progress("Comparing") as progress:
-            shown = study.showing(progress)
-            boards = Leaderboards(shown, rows, groups, level, method, long, case, reference)
-            return boards.table(policy, notes)
+
+        def of_part(part: Part[pl.DataFrame], policy: Policy) -> pl.DataFrame:
+            with Progress("Comparing") as progress:
+                own = replace(study, design=part.design).showing(progress)
+                boards = Leaderboards(own, part.rows, groups, level, method, long, case, reference)
+                return boards.table(policy, notes)
+
+        parts = (
+            _parts(study, rows, groups, long, case, order)
+            if design.cluster is not False
+            else divided(study, rows, groups)
+        )
+        return joined("compare", parts, groups, policy, of_part)
 
     return on_rows(frame, source, work, schema)

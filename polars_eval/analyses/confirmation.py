@@ -35,6 +35,8 @@ class Tested:
     #: The estimate on all other rows.
     rest: float = math.nan
     flags: Sequence[str] = ()
+    #: How much worse it is than the rest, or than the other model.
+    gap: float = math.nan
 
     def differs_from(self, other: Tested) -> bool:
         """Unless both are measured, it is taken to."""
@@ -83,7 +85,8 @@ class ConfirmationSet:
         against = Contrast(for_contrasts(sample), np.array([0]), np.array([1]))
         deviate = np.nan_to_num(against.deviates[0]) * (against.worsening[0] > 0)
         (value, rest), (lower, upper) = own["estimate"], own.ends[level][:, 0]
-        return Tested(deviate, value, own["standard_error"][0], lower, upper, rest, own.flags(0))
+        error, gap = own["standard_error"][0], against.worsening[0]
+        return Tested(deviate, value, error, lower, upper, rest, own.flags(0), gap)
 
     def _against_model(self, sample: Sample, level: float) -> Tested:
         values, scale = sample.values(), self.study.sampled[0][0].scale
@@ -95,9 +98,9 @@ class ConfirmationSet:
         rest = scale.difference(*values[1]) if len(values) > 1 else math.nan
         flags = estimate(sample, levels=[level]).flags(0)
         difference, error = tests.differences[0, 1], tests.standard_errors[0, 1]
-        return Tested(deviate, difference, error, lower, upper, rest, flags)
+        return Tested(deviate, difference, error, lower, upper, rest, flags, abs(difference))
 
-    def _measured(self, inside: Array, level: float) -> Tested:
+    def measured(self, inside: Array, level: float) -> Tested:
         if not inside.any() or (inside.all() and not self.is_paired):
             return Tested()
         sample = Sample.of_rows(
@@ -110,7 +113,7 @@ class ConfirmationSet:
         # Most proposals are noise, and this spares them the exact test.
         noise = self.losses.std() * math.sqrt(inside.sum() * (1 - inside.mean()))
         is_likely = segment.sign * self.losses[inside].sum() >= noise
-        return self._measured(inside, level) if is_likely else Tested()
+        return self.measured(inside, level) if is_likely else Tested()
 
     def widened(
         self, child: Segment, found: Tested, level: float, least: float
@@ -118,7 +121,7 @@ class ConfirmationSet:
         """Its parent, if what that adds is as bad, and the parent's deviate is at least `least`."""
         for parent in child.parents:
             added = parent.holds(self.indices) & ~child.holds(self.indices)
-            beside = self._measured(added, level)
+            beside = self.measured(added, level)
             is_as_bad = not added.any() or (beside.deviate > 0 and not found.differs_from(beside))
             if is_as_bad and (wider := self.tested(parent, level)).deviate >= least:
                 return self.widened(parent, wider, level, least)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from polars_eval.inference.bounds import critical, deviate_of, p_value_of
 from polars_eval.inference.contrasts import difference_error
 from polars_eval.inference.multiplicity import adjust
 from polars_eval.inference.units import Array
+from polars_eval.inference.variance import satterthwaite
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Period:
     standard_error: Array
     #: The number of things sampled.
     units: Array
+    #: The degrees of freedom of each standard error, where the design leaves fewer than those.
+    design_df: Array | float = math.inf
+
+    @property
+    def df(self) -> Array:
+        return np.asarray(np.fmin(self.units - 1, self.design_df))
 
     @cached_property
     def variance(self) -> Array:
@@ -47,10 +55,10 @@ def _of_others(values: Array, variances: Array, shares: Array) -> tuple[Array, A
     return (parts.sum() - parts) / rest, (squares.sum() - squares).clip(0) / rest**2
 
 
-def _deviates(amounts: Array, variances: Array, units: Array) -> Array:
+def _deviates(amounts: Array, variances: Array, df: Array) -> Array:
     """From Student's t, the normal deviates that are as rare."""
     ratios = np.where(amounts == 0, 0, amounts / np.sqrt(variances))
-    return np.asarray(deviate_of(p_value_of(ratios, units - 1)) * np.sign(ratios))
+    return np.asarray(deviate_of(p_value_of(ratios, df)) * np.sign(ratios))
 
 
 @dataclass(frozen=True)
@@ -117,22 +125,20 @@ class Decomposition:
         moved, variance = self._moves
         moved = np.where(np.isclose(self.now.value, self.before.value, 1e-12, 0), 0, moved)
         others, their_variance = _of_others(moved, variance, self.shares)
-        units = np.minimum(self.now.units, self.before.units)
-        own = _deviates(moved, variance, units)
-        excess = _deviates(moved - others, variance + their_variance, units)
+        df = satterthwaite(*((each.variance, each.df) for each in (self.now, self.before)))
+        own = _deviates(moved, variance, df)
+        excess = _deviates(moved - others, variance + their_variance, df)
         return np.asarray(np.minimum(np.abs(own), (excess * np.sign(own)).clip(0)))
 
     def _mix_deviates(self) -> Array:
         """A segment's share must have moved, and its value must differ from the others'."""
         before, now, excesses = self.before, self.now, []
         spread = now.share_error**2 + before.share_error**2
-        units = np.full(len(spread), min(now.units.max(), before.units.max()))
-        shift = _deviates(now.share - before.share, spread, units)
+        df = satterthwaite(*((each.share_error**2, np.nanmax(each.df)) for each in (now, before)))
+        shift = _deviates(now.share - before.share, spread, df)
         for period in (before, now):
             others, variance = _of_others(period.value, period.variance, period.share)
-            excesses.append(
-                _deviates(period.value - others, period.variance + variance, period.units)
-            )
+            excesses.append(_deviates(period.value - others, period.variance + variance, period.df))
         larger = np.where(now.units > before.units, excesses[1], excesses[0])
         return np.asarray(np.minimum(np.abs(shift), np.abs(larger)))
 

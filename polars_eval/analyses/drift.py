@@ -11,19 +11,21 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses import stability
+from polars_eval.analyses.drift_tests import Binned, RelatedRows
 from polars_eval.analyses.periods import Periods
 from polars_eval.core import plugin
-from polars_eval.core.bins import BINS, MOST_CATEGORIES, bin_among, is_ordered
+from polars_eval.core.bins import BINS, MOST_CATEGORIES, is_ordered
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, need_count
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import Columns, Flags, Frame, Guard
+from polars_eval.inference.dependence import Choice
 from polars_eval.inference.design import Design
+from polars_eval.inference.found_units import advice_of
 from polars_eval.inference.multiplicity import adjust
 from polars_eval.inference.study import need_level
-from polars_eval.inference.units import GROUP, Array, indices_by
-from polars_eval.inference.variance import Covariance, Sampling
+from polars_eval.inference.units import GROUP, Array
 from polars_eval.scoring.guards import Checks, Policy, flag_check
 
 RESULT: dict[str, Any] = {
@@ -31,34 +33,11 @@ RESULT: dict[str, Any] = {
     **dict.fromkeys(["psi", "p_value", "p_adjusted"], pl.Float64),
     "drifted": pl.Boolean,
     "ks": pl.Float64,
+    "unit": pl.String,
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
 _SIDES = ("reference", "count")
-
-
-@dataclass(frozen=True)
-class Binned:
-    """One column in every group. The last bin of each group holds the nulls."""
-
-    #: By group and bin.
-    reference: Array
-    counts: Array
-    #: For each group, the edges between its bins, or the categories that have one.
-    bins: pl.Series
-    ks: Array
-
-    def bin_of(self, values: pl.Series, group: int) -> Array:
-        """The bin of each of a group's values."""
-        bins, nulls = self.bins[group], self.counts.shape[1] - 1
-        if bins.dtype == pl.Float64:
-            numbers = values.to_physical() if values.dtype.is_temporal() else values
-            return bin_among(bins.to_numpy(), numbers, nulls)
-        common = bins.drop_nulls()
-        found = values.cast(pl.String).replace_strict(
-            common, range(len(common)), default=len(common), return_dtype=pl.Int64
-        )
-        return found.set(values.is_null(), nulls).to_numpy()
 
 
 def _padded(lists: pl.Series, totals: Array) -> Array:
@@ -92,6 +71,7 @@ class Drift:
         spec.refuse("drift", "fold", "it compares two frames, and no fitted models.")
         spec.refuse("drift", "weight_kind", "it counts rows, and takes no weight.")
         design = Design.of(periods.source, spec)
+        design = design.searching(periods.source, ()) if spec.names_no_unit else design
         periods.catch_up()
         if columns is None:
             keys = {key.name for key in (*periods.source.keys, *design.related)}
@@ -182,38 +162,17 @@ class BinnedColumns:
         found = self._of_numbers(ordered) if ordered else {}
         return {c: found.get(c) or self._of_categories(c) for c in self.drift.columns}
 
-    @cached_property
-    def _sampled(self) -> list[list[tuple[pl.DataFrame, Sampling]]]:
-        """For each group and either frame: its rows, and how they were sampled."""
-        found = []
-        for side in self.sides:
-            parts = [side]
-            if GROUP in side:
-                parts = [
-                    side.drop(GROUP)[own] for own in indices_by(side[GROUP].to_numpy(), self.count)
-                ]
-            found.append([(rows, self.drift.design.sampling(rows)) for rows in parts])
-        return [list(both) for both in zip(*found, strict=True)]
-
-    def _share_covariances(self, column: Column, group: int) -> list[Covariance]:
-        """Those of the shares in each bin, in the reference and in the frame."""
-        binned, found = self.binned[column], []
-        count = binned.counts.shape[1]
-        for rows, sampling in self._sampled[group]:
-            bins = binned.bin_of(rows[column.slot], group)
-            influence = sampling.share_influence(np.ones(rows.height), bins, count)
-            found.append(sampling.covariance(influence))
-        return found
-
-    def _p_values(self, column: Column) -> Array:
-        old, new = self.binned[column].reference, self.binned[column].counts
-        if self.drift.design.is_independent:
-            return stability.p_values(old, new)
-        effects = np.full((3, self.count), np.nan)
-        for group in np.flatnonzero(np.minimum(*self.sizes)).tolist():
-            covariances = self._share_covariances(column, group)
-            effects[:, group] = stability.design_effects(old[group], new[group], covariances)
-        return stability.p_values(old, new, stability.DesignEffects(*effects))
+    @np.errstate(all="ignore")
+    def _tests(self) -> list[tuple[Array, list[Choice]]]:
+        """For each column: the p-value and the unit in each group."""
+        design = self.drift.design
+        if design.is_independent and not design.candidates:
+            every = self.binned.values()
+            return [
+                (stability.p_values(b.reference, b.counts), [Choice()] * self.count) for b in every
+            ]
+        related = RelatedRows(design, self.sides, self.count)
+        return [related.tested(column, each) for column, each in self.binned.items()]
 
     @np.errstate(all="ignore")
     def table(self, level: float, policy: Policy) -> pl.DataFrame:
@@ -223,7 +182,9 @@ class BinnedColumns:
         def by_row(of_columns: Sequence[Array]) -> Array:
             return np.stack(of_columns, 1).ravel()
 
-        p_values = by_row([self._p_values(column) for column in self.binned])
+        tests, design = self._tests(), self.drift.design
+        p_values = by_row([each for each, _ in tests])
+        choices = [own[group] for group in range(self.count) for _, own in tests]
         psi = by_row([stability.psi(each.reference, each.counts) for each in every])
         group = np.repeat(np.arange(self.count), len(every))
         figures = {
@@ -234,6 +195,7 @@ class BinnedColumns:
             "p_value": p_values,
             "p_adjusted": adjust(p_values, "holm"),
             "ks": by_row([each.ks for each in every]),
+            "unit": pl.Series([design.found(c.unit).unit_name for c in choices], dtype=pl.String),
             "n": self.sizes[1][group],
         }
         table = pl.DataFrame(figures).fill_nan(None)
@@ -256,10 +218,17 @@ class BinnedColumns:
             (self.drift.design.unit or self.drift.columns[0]).name,
             kind="null",
             message="has too few values in one of the two frames to measure the noise by",
-            fix="Each frame needs several. To hold one night against many, use a gate with time.",
+            fix="Each frame needs several, unless they are days and the other has five or more.",
         )
         checks = Checks({"no_rows": no_rows, "too_few": too_few}, {k.slot: k.name for k in keys})
-        policy.enforce(checks, table.gather_every(len(every)))
+        advice = [(advice_of(c), c.candidate.column.name if c.candidate else "") for c in choices]
+        for flag, name in dict.fromkeys(advice):
+            if flag:
+                counts = [1 if each == (flag, name) else None for each in advice]
+                table = table.with_columns(pl.Series(f"{flag} {name}", counts))
+                checks = checks.adding(f"{flag} {name}", flag_check(flag, "drift", name))
+        of_groups = table.group_by(pl.Series(GROUP, group), maintain_order=True)
+        policy.enforce(checks, of_groups.agg(pl.all().drop_nulls().first()))
         return table.with_columns(flags=checks.flags())
 
 
@@ -270,7 +239,7 @@ def drift(
     columns: Columns | None = None,
     by: Columns | None = None,
     bins: int = BINS,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,
@@ -278,9 +247,9 @@ def drift(
     """Whether each of `columns` is distributed as in the frame `reference`. It needs no labels.
 
     It gives the groups, `column`, `psi`, `p_value`, `p_adjusted`, `drifted`, `ks` for numbers and
-    dates, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is a value.
-    By default it takes every column that both frames have. `cluster` and `order_by` allow for rows
-    that are alike within each frame. To hold one night against many, use a gate with `time`.
+    dates, `unit`, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is
+    a value. By default it takes every column that both frames have. It allows for rows of one day
+    or id that are alike, as `interval` does, and holds one night to how the reference's days vary.
 
     >>> old = pl.DataFrame({"hour": [8, 12, 18] * 50})
     >>> new = pl.DataFrame({"hour": [0] * 100})

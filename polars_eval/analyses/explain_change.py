@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +14,9 @@ from polars_eval.analyses.decomposition import Causes, Decomposition, Period
 from polars_eval.analyses.features import Feature, binned, id_check, take_features
 from polars_eval.analyses.periods import Periods
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
+from polars_eval.core.flags import FEW_DAYS
 from polars_eval.core.source import on_rows
 from polars_eval.core.types import (
     Columns,
@@ -25,13 +27,17 @@ from polars_eval.core.types import (
     Prediction,
     Task,
 )
-from polars_eval.inference.estimates import estimate, need_interval
+from polars_eval.inference.design import Design
+from polars_eval.inference.estimates import Estimates, estimate, need_interval
+from polars_eval.inference.found_units import under_units
 from polars_eval.inference.influence import Influence
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study, need_level
 from polars_eval.inference.units import GROUP, Array, partition
+from polars_eval.inference.variance import Sampling, of_other_days
 from polars_eval.metrics.catalog import IntoMetric
 from polars_eval.metrics.formulas.compile import Check
+from polars_eval.scoring.closed_forms import has_influence
 from polars_eval.scoring.defaults import choose_one
 from polars_eval.scoring.guards import Checks, Policy, flag_check
 from polars_eval.scoring.plan import is_wide, reuse
@@ -41,6 +47,7 @@ RESULT: dict[str, Any] = {
     **dict.fromkeys(["share_before", "share", "before", "estimate", "standard_error"], pl.Float64),
     **dict.fromkeys(["mix", "within", "p_adjusted"], pl.Float64),
     "cause": pl.String,
+    "unit": pl.String,
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
@@ -49,16 +56,94 @@ REMAINDER = "(remainder)"
 _BIN = Column("segment", "bin", pl.UInt8(), pl.col("bin"))
 
 
+_PERIOD = Column("rows", "period", pl.String(), pl.col("period"))
+
+
+def _share_variances(influence: Influence, sampling: Sampling) -> Array:
+    rows, weight = influence.each_row, influence.compiled.inputs.weight
+    weights = np.ones(rows.count) if weight is None else influence.column(weight)
+    return sampling.share_variances(weights, rows.group, rows.groups)
+
+
+def _whole_sampling(influence: Influence, design: Design) -> Sampling:
+    """A cluster counts once, however many groups it has rows in."""
+    return design.sampling(influence.rows.drop(GROUP), frequency=influence.each_row.frequency)
+
+
 def _shares(influence: Influence) -> tuple[Array, Array]:
     """Each group's share of the weight, and its standard error."""
     rows, weight = influence.each_row, influence.compiled.inputs.weight
     if not rows.count:
         return np.full(rows.groups, np.nan), np.full(rows.groups, np.nan)
     weights = np.ones(rows.count) if weight is None else influence.column(weight)
-    # A cluster counts once, however many groups it has rows in.
-    sampling = influence.design.sampling(influence.rows.drop(GROUP), frequency=rows.frequency)
-    variances = sampling.share_variances(weights, rows.group, rows.groups)
+    variances = _share_variances(influence, _whole_sampling(influence, influence.design))
     return np.bincount(rows.group, weights, rows.groups) / weights.sum(), np.sqrt(variances)
+
+
+def _added_by_days(estimates: Estimates, others: int) -> tuple[Array, Array]:
+    """By group, what a few `others` would add to the variance of its value, and of its share."""
+    influence, lasting = estimates.sample.influence(), estimates["standard_error"] ** 2
+    apart, of_rows = lasting, np.zeros_like(lasting)
+    if has_influence(influence.compiled):
+        each = influence.influence(influence.each_row)
+        apart = influence.sampling.apart.variance(influence.by_cell)[0]
+        of_rows = influence.each_row.dot(each, each)
+    whole = _whole_sampling(influence, influence.design)
+    samplings = whole.apart, whole, _whole_sampling(influence, influence.design.unrelated)
+    shares = [_share_variances(influence, each) for each in samplings]
+
+    def added(apart: Array, lasting: Array, of_rows: Array, days: Array) -> Array:
+        excess = (np.nan_to_num(each - of_rows).clip(0) for each in (apart, lasting))
+        return np.asarray(of_other_days(*excess, days, others))  # type: ignore[call-arg]
+
+    return added(apart, lasting, of_rows, estimates["units"]), added(*shares, whole.cells.cases)  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True, eq=False)
+class _Segments:
+    """One feature in one period. Its arrays have a value for each bin of the feature."""
+
+    estimates: Estimates
+    bins: int
+    whole: float
+
+    def in_bins(self, values: Array, absent: float = 0.0) -> Array:
+        every = np.full(self.bins, absent)
+        every[self.estimates.table[_BIN.slot].to_numpy()] = values
+        return every
+
+    @property
+    def flags(self) -> list[list[str]]:
+        sample, flags = self.estimates.sample, [list[str]() for _ in range(self.bins)]
+        checks = sample.study.plan.checks.where(advice=False).broken(sample.table)
+        own = sample.table.select(_BIN.slot, flags=checks.flags()).rows()
+        for row, (index, of_inputs) in enumerate(own):
+            flags[index] = [*of_inputs, *self.estimates.flags(row)]
+        return flags
+
+    @property
+    def period(self) -> Period:
+        found, (shares, errors) = self.estimates, _shares(self.estimates.sample.influence())
+        return Period(
+            self.whole,
+            self.in_bins(shares),
+            self.in_bins(errors),
+            self.in_bins(found["estimate"], np.nan),
+            self.in_bins(found["standard_error"], np.nan),
+            self.in_bins(found["units"]),
+            self.in_bins(found["df"], np.nan) if found.sample.study.design.time else math.inf,
+        )
+
+    def varying_as(self, other: _Segments, days: int) -> Period:
+        """For so few days: the noise of their rows, and what days add in the other period."""
+        own, units = self.period, other.period.units
+        of_value, of_share = map(other.in_bins, _added_by_days(other.estimates, days))
+        return replace(
+            own,
+            standard_error=np.sqrt(own.standard_error**2 + of_value),
+            share_error=np.sqrt(own.share_error**2 + of_share),
+            units=np.where(units > 0, units, own.units),
+        )
 
 
 def _few_clusters(rows: pl.DataFrame, cluster: Column | None) -> int | None:
@@ -67,7 +152,7 @@ def _few_clusters(rows: pl.DataFrame, cluster: Column | None) -> int | None:
 
 def _few_check(metric: str, cluster: Column | None) -> Check:
     cause = f"has under {_FEWEST_CLUSTERS} clusters in {{rows}}, so a cause will seldom hold up"
-    fix = "The parts still add up. To ask only where the change lies, leave cluster out."
+    fix = "The parts still add up. To ask only where the change lies, pass {cluster=False}."
     name = cluster.name if cluster else ""
     return flag_check("small_sample", metric, name, message=cause, fix=fix)
 
@@ -78,32 +163,25 @@ class _ChangeExplainer:
     features: Sequence[Column]
     level: float
 
-    def _period(
-        self, rows: pl.DataFrame, slot: str, bins: int, whole: float
-    ) -> tuple[Period, Array, list[list[str]]]:
-        """The figures of each segment, and its rows and flags."""
-        sample = Sample.of_rows(self.study.keyed_by(_BIN), rows.with_columns(bin=f"bin of {slot}"))
-        found, present = estimate(sample, resampled="rough"), sample.table[_BIN.slot].to_numpy()
-
-        def in_bins(values: Array, absent: float = 0.0) -> Array:
-            every = np.full(bins, absent)
-            every[present] = values
-            return every
-
-        flags: list[list[str]] = [[] for _ in range(bins)]
-        checks = sample.study.plan.checks.where(advice=False).broken(sample.table)
-        for row, own in enumerate(sample.table.with_columns(flags=checks.flags())["flags"]):
-            flags[present[row]] = [*own, *found.flags(row)]
-        shares, share_errors = _shares(sample.influence())
-        period = Period(
-            whole,
-            in_bins(shares),
-            in_bins(share_errors),
-            in_bins(found["estimate"], np.nan),
-            in_bins(found["standard_error"], np.nan),
-            in_bins(found["units"]),
-        )
-        return period, in_bins(found["n"]), flags
+    def _periods(
+        self, sides: Sequence[pl.DataFrame], wholes: Sequence[float], slot: str, bins: int
+    ) -> tuple[list[_Segments], list[Period]]:
+        design, both = self.study.design, []
+        days = [
+            side[design.time.slot].n_unique() if design.time and design.is_by_time else 0
+            for side in sides
+        ]
+        is_night = [own < FEW_DAYS <= max(days) for own in days]
+        for rows, whole, borrows in zip(sides, wholes, is_night, strict=True):
+            study = replace(
+                self.study.keyed_by(_BIN), design=design.unrelated if borrows else design
+            )
+            sample = Sample.of_rows(study, rows.with_columns(bin=f"bin of {slot}"))
+            both.append(_Segments(estimate(sample, resampled="rough"), bins, whole))
+        return both, [
+            both[i].varying_as(both[1 - i], days[i]) if is_night[i] else both[i].period
+            for i in (0, 1)
+        ]
 
     def _rows(
         self,
@@ -113,10 +191,8 @@ class _ChangeExplainer:
     ) -> Iterator[dict[str, Any]]:
         rows, splits, remainders = [], [], []
         for column, feature in features.items():
-            (old, _, earlier), (new, n, flags) = (
-                self._period(side, column.slot, feature.bins, whole)
-                for side, whole in zip(sides, wholes, strict=True)
-            )
+            (before, now), (old, new) = self._periods(sides, wholes, column.slot, feature.bins)
+            earlier, flags, n = before.flags, now.flags, now.in_bins(now.estimates["n"])
             splits.append(split := Decomposition(old, new))
             figures = zip(
                 old.share,
@@ -150,7 +226,7 @@ class _ChangeExplainer:
 
     @np.errstate(all="ignore")
     def table(self, periods: Periods, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-        plan, found = self.study.plan, []
+        plan = self.study.plan
         sides = zip(periods.both(rows), ["reference", "frame"], strict=True)
         rows = pl.concat(side.with_columns(period=pl.lit(name)) for side, name in sides)
         coded = {column: binned(column, rows[column.slot]) for column in self.features}
@@ -159,8 +235,27 @@ class _ChangeExplainer:
         rows = rows.with_columns(
             pl.Series(f"bin of {c.slot}", f.codes) for c, f in features.items()
         )
+
+        def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+            return replace(self, study=study).explained(periods, rows, features, ids, policy)
+
+        searched = self.study.keyed_by(*plan.keys, _PERIOD)
+        return under_units(
+            "explain_change", self.study, rows, plan.keys, policy, work, searched=searched
+        )
+
+    def explained(
+        self,
+        periods: Periods,
+        rows: pl.DataFrame,
+        features: dict[Column, Feature],
+        ids: dict[str, Check],
+        policy: Policy,
+    ) -> pl.DataFrame:
+        """`ids` has the advice on features that were skipped."""
+        plan, found = self.study.plan, []
         checks = replace(plan.checks, keys={**plan.groups, "period": "rows"})
-        checks = checks.adding("few", _few_check(plan.metrics[0].name, self.study.design.unit))
+        checks = checks.adding("few", _few_check(plan.metrics[0].name, self.study.design.cluster))
         alone, flagged = reuse(replace(plan, keys=())), []
         for group in partition(rows, plan.slots):
             keys = {key.name: group[key.slot][0] for key in plan.keys}
@@ -170,7 +265,7 @@ class _ChangeExplainer:
                 *(group[slot].head(1).new_from_index(0, 2) for slot in plan.slots),
                 period=pl.Series(["reference", "frame"]),
             )
-            few = [_few_clusters(part, self.study.design.unit) for part in parts]
+            few = [_few_clusters(part, self.study.design.cluster) for part in parts]
             scores = scores.with_columns(few=pl.Series(few, dtype=pl.Int64))
             flagged.append(scores)
             said = scores.select(
@@ -188,7 +283,7 @@ class _ChangeExplainer:
             *[(checks, pl.concat(flagged))] if flagged else [],
             (Checks(ids, {}), pl.DataFrame({slot: [rows.height] for slot in ids})),
         )
-        table = pl.DataFrame(found, periods.schema(RESULT))
+        table = pl.DataFrame(found, periods.schema(RESULT)).with_columns(self.study.unit)
         return table.with_columns(
             pl.col(name).fill_nan(None)
             for name in ("before", "estimate", "standard_error", "p_adjusted")
@@ -204,7 +299,7 @@ def explain_change(
     features: Columns,
     metric: IntoMetric | None = None,
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     task: Task | None = None,
     guard: Guard = "warn",

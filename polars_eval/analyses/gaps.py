@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_eval.analyses.interval import own_intervals
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.source import Source, as_list, need_free_names, on_rows
 from polars_eval.core.types import (
@@ -24,6 +24,7 @@ from polars_eval.core.types import (
 from polars_eval.inference.contrasts import contrast, for_contrasts
 from polars_eval.inference.estimates import Estimates, need_interval
 from polars_eval.inference.findings import flagged, stacked
+from polars_eval.inference.found_units import under_units
 from polars_eval.inference.multiplicity import adjust, adjusted_alpha
 from polars_eval.inference.sample import MODEL, Sample
 from polars_eval.inference.study import Study, need_level
@@ -41,6 +42,7 @@ _FIGURES = [
 RESULT: dict[str, Any] = {
     "metric": pl.String,
     **dict.fromkeys(_FIGURES, pl.Float64),
+    "unit": pl.String,
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
@@ -59,13 +61,16 @@ def _named(groups: pl.DataFrame, across: Sequence[Column], reference: Any) -> pl
     given = [*map(reference.get, names)] if isinstance(reference, Mapping) else as_list(reference)
     rows = groups.select(column.slot for column in across).rows()
     found = [len(row) == len(given) and all(map(_is_named, row, given)) for row in rows]
-    if rows and not any(found):
-        known = dict.fromkeys(row if len(row) > 1 else row[0] for row in rows)
-        raise InputError(
-            f"reference is {quote(reference)}, which is no group of {listing(names)}. "
-            f"Choose from {listing(known)}."
-        )
     return pl.Series(found, dtype=pl.Boolean)
+
+
+def _need_reference(groups: pl.DataFrame, across: Sequence[Column], reference: Any) -> None:
+    if groups.height and not _named(groups, across, reference).any():
+        known = (row if len(row) > 1 else row[0] for row in groups.rows())
+        raise InputError(
+            f"reference is {quote(reference)}, which is no group of "
+            f"{listing(column.name for column in across)}. Choose from {listing(known)}."
+        )
 
 
 def _references(
@@ -118,7 +123,7 @@ def _gaps(
     is_alone = pl.col("estimate").is_not_null() & pl.col("difference").is_null()
     has_no_ratio = (pl.col("estimate") == pl.col("difference")) & pl.col("ratio").is_null()
     more = flag_list({"no_reference": is_alone, "zero_denominator": has_no_ratio})
-    found = stacked(tables).with_columns(flags=pl.concat_list("flags", more))
+    found = stacked(tables).with_columns(sample.study.unit, flags=pl.concat_list("flags", more))
     return found.select(*sample.study.named_groups(), *RESULT)
 
 
@@ -137,7 +142,7 @@ def gaps(
     metrics: Metrics | None = None,
     reference: Any = None,
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     task: Task | None = None,
     guard: Guard = "warn",
@@ -159,7 +164,7 @@ def gaps(
     [('f', 0.4, 0.59), ('m', 1.0, 1.0)]
     """
     policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
-    keys = [key.slot for key in source.keys]
+    keys = list(source.keys)
     groups = [source.add_key(each, "across") for each in source.expand(across, "across")]
     if not groups:
         raise InputError("across is empty. Name the column whose groups are to be compared.")
@@ -173,7 +178,14 @@ def gaps(
     for compiled in study.sampled[0]:
         need_interval(compiled, "gaps")
 
-    def work(rows: pl.DataFrame) -> pl.DataFrame:
-        return _gaps(Sample.of_rows(study, rows), keys, groups, reference, level, policy)
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
+        slots, own = [key.slot for key in keys], [group.slot for group in groups]
+        if reference is not None:
+            _need_reference(rows[own].unique().sort(own), groups, reference)
 
-    return on_rows(frame, source, work, study.schema(RESULT))
+        def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+            return _gaps(Sample.of_rows(study, rows), slots, groups, reference, level, policy)
+
+        return under_units("gaps", study, rows, keys, policy, work)
+
+    return on_rows(frame, source, of_rows, study.schema(RESULT))

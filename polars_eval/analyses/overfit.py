@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_eval.core import labels
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.source import Source, on_rows
 from polars_eval.core.types import (
@@ -24,6 +24,7 @@ from polars_eval.core.types import (
 from polars_eval.inference.contrasts import contrast, for_contrasts
 from polars_eval.inference.estimates import Method, method_of
 from polars_eval.inference.findings import flagged, stacked
+from polars_eval.inference.found_units import under_units
 from polars_eval.inference.sample import MODEL, Sample
 from polars_eval.inference.study import RESAMPLES, Study, draws_of, need_level
 from polars_eval.metrics.catalog import Metrics
@@ -35,6 +36,7 @@ RESULT: dict[str, Any] = {
     "metric": pl.String,
     **dict.fromkeys(_FIGURES, pl.Float64),
     "overfit": pl.Boolean,
+    "unit": pl.String,
     "flags": pl.List(pl.String),
 }
 
@@ -64,6 +66,7 @@ def _gaps(
         )
     flags = pl.concat_list(pl.col("of_train").fill_null(["no_rows"]), "flags")
     found = stacked(parts).with_columns(
+        study.unit,
         holdout="estimate",
         overfit=pl.col("gap_lower") > 0,
         flags=flags.list.unique(maintain_order=True),
@@ -80,7 +83,7 @@ def overfit(
     split: IntoColumn = "split",
     train: Label = "train",
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Method = "auto",
     resamples: int = RESAMPLES,
@@ -102,7 +105,7 @@ def overfit(
     [(0.5, True)]
     """
     policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
-    part = source.add_key(split, "split")
+    groups, part = list(source.keys), source.add_key(split, "split")
     chosen = choose(source, actual, predicted, metrics, task, options)
     study = Study.of(source, actual, predicted, chosen, design, draws_of(resamples, seed))
     schema = study.schema(RESULT)
@@ -110,7 +113,10 @@ def overfit(
         method_of(compiled, method, study.design)
     is_train = labels.equals(part, labels.plain(train, "train")).fill_null(False)
 
-    def work(rows: pl.DataFrame) -> pl.DataFrame:
+    def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+        return _gaps(Sample.of_rows(study, rows), part, is_train, level, method, policy)
+
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
         if rows.select(is_train.n_unique()).item() < 2:
             raise InputError(
                 f"overfit needs rows where column {quote(part.name)} is {quote(train)} and rows "
@@ -118,6 +124,6 @@ def overfit(
                 f"{listing(rows[part.slot].unique().sort()) or 'none'}. "
                 "Name the training part with train=..., and predict the training rows too."
             )
-        return _gaps(Sample.of_rows(study, rows), part, is_train, level, method, policy)
+        return under_units("overfit", study, rows, groups, policy, work)
 
-    return on_rows(frame, source, work, schema)
+    return on_rows(frame, source, of_rows, schema)

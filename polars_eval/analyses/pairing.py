@@ -10,9 +10,12 @@ import polars as pl
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.wording import option
+from polars_eval.inference.dependence import Choice
+from polars_eval.inference.design import Candidate
 from polars_eval.inference.findings import Findings
+from polars_eval.inference.found_units import Part
 from polars_eval.inference.study import Study
-from polars_eval.inference.units import GROUP, partition
+from polars_eval.inference.units import GROUP, numbered, partition
 from polars_eval.metrics.statistics.table import aggregate, attach
 from polars_eval.scoring.guards import Checks, flag_check
 from polars_eval.scoring.plan import Plan
@@ -44,28 +47,43 @@ def _need_unique(model: Any, keys: pl.DataFrame, names: str) -> None:
     if repeats := same.sum():
         raise InputError(
             f"Model {quote(model)} has {counted(repeats, 'duplicate id')} in {names}. Give each "
-            "case one row for each model, or add what tells them apart to id, fold or by."
+            "case one row for each model, or add what tells them apart to id, fold or by. If they "
+            f"belong together, as samples of one question do, pass {option('per')} as well."
         )
 
 
-def repeated_ids(
-    rows: pl.DataFrame,
-    ids: Sequence[Column],
-    beside: Sequence[Column | None],
-    metric: str,
-    refuse: bool,
-) -> list[Findings]:
-    """Advice for a wide frame, whose every row counts as a case of its own."""
+def _repeats(rows: pl.DataFrame, ids: Sequence[Column], beside: Sequence[Column | None]) -> int:
     named = rows.drop_nulls([column.slot for column in ids])
     slots = list(dict.fromkeys(column.slot for column in [*ids, *beside] if column))
-    if not (repeats := named.height - named[slots].n_unique()):
-        return []
-    cause = f"has {counted(repeats, 'duplicate id')}, and each would count as a new case"
-    name = ", ".join(column.name for column in ids)
-    check = flag_check("repeated_ids", metric, name, message=cause)
-    if refuse:
-        raise InputError(f"Column {quote(name)} {cause}. {check.fix}")
-    return [(Checks({"repeats": check}, {}), pl.DataFrame({"repeats": [repeats]}))]
+    return named.height - named[slots].n_unique()
+
+
+def need_single_items(rows: pl.DataFrame, ids: Sequence[Column], lists: Sequence[Column]) -> None:
+    if repeats := _repeats(rows, ids, lists):
+        raise InputError(
+            f"The lists repeat an item of {listing(column.name for column in ids)} in "
+            f"{counted(repeats, 'row')}, and each copy would earn credit. Keep one row for each "
+            "item, with each model's highest score."
+        )
+
+
+def with_repeats_joined(
+    part: Part[pl.DataFrame], beside: Sequence[Column | None]
+) -> Part[pl.DataFrame]:
+    """In a wide frame, rows with one id are one case, however few the ids are."""
+    design, ids = part.design, part.design.ids
+    if design.is_found or not _repeats(part.rows, ids, beside):
+        return part
+    numbers = pl.Series("case number", numbered(part.rows, [column.slot for column in ids]))
+    name, is_named = (
+        ", ".join(c.name for c in ids),
+        pl.all_horizontal(c.raw.is_not_null() for c in ids),
+    )
+    found = Candidate(
+        Column(name, numbers.name, numbers.dtype, pl.col(numbers.name)), is_time=False
+    )
+    rows = part.rows.with_columns(pl.when(is_named).then(numbers).alias(found.unit.slot))
+    return Part(Choice(found), design.found(found), rows, part.groups)
 
 
 def without_dropped_cases(

@@ -37,6 +37,10 @@ def _common_type(new: Column, old: Column) -> pl.DataType:
     )
 
 
+def _are_alike(new: pl.DataType, old: pl.DataType) -> bool:
+    return new.base_type() == old.base_type() or (new.is_integer() and old.is_integer())
+
+
 @dataclass(frozen=True)
 class Periods:
     source: Source
@@ -49,6 +53,8 @@ class Periods:
                 f"reference must be the earlier rows, as a frame, not {type(reference).__name__}."
             )
         found = cls(Source(frame, by), Source(reference))
+        new, old = found.source.schema, found.earlier.schema
+        found.source.comparable = [k for k in new if k in old and _are_alike(new[k], old[k])]
         found.catch_up()
         return found
 

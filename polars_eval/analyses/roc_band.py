@@ -10,16 +10,20 @@ import numpy as np
 import polars as pl
 import scipy
 
-from polars_eval.analyses.curves import path_of
+from polars_eval.analyses.cutoff_path import per_class
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns
 from polars_eval.inference import bounds
 from polars_eval.inference.contrasts import mover
 from polars_eval.inference.design import Design
+from polars_eval.inference.found_units import under_units
+from polars_eval.inference.study import Study
 from polars_eval.inference.units import Array, partition
 from polars_eval.inference.variance import Sampling, effective_count
+from polars_eval.metrics.catalog import built_in
 from polars_eval.metrics.families.scores import Scores
+from polars_eval.scoring.guards import Policy
 
 #: The false-positive rates at which a curve is read. They are finer where it is steep.
 _GRID = np.linspace(0, 1, 81) ** 1.5
@@ -109,21 +113,8 @@ def _band(rows: pl.DataFrame, x: Scores, design: Design, level: float) -> dict[s
     return dict(zip(_BAND, [_GRID, tpr, error, lower, upper], strict=True))
 
 
-def roc_band(
-    frame: pl.DataFrame | pl.LazyFrame,
-    actual: Any,
-    predicted: Any,
-    by: Columns | None,
-    spec: DesignSpec,
-    level: float,
-    options: Mapping[str, Any],
-) -> pl.DataFrame:
-    """The groups that have a curve, `fpr`, `tpr`, and its `standard_error`, `lower` and `upper`."""
-    spec.need_pooled_rows("The band")
-    source = Source(frame, by)
-    design = Design.of(source, spec)
-    plan = path_of(source, "roc", actual, predicted, 2, options).plan
-    rows = source.collect(source.rows())
+def _bands(study: Study, rows: pl.DataFrame, level: float) -> pl.DataFrame:
+    plan = study.plan
     valid = plan.select(plan.tabulate(rows.lazy()), lambda own: {"valid": own[0].valid}).collect()
     entries = (
         (part, compiled.inputs)
@@ -134,8 +125,35 @@ def roc_band(
     for row, (part, x) in enumerate(entries):
         assert isinstance(x, Scores)
         if valid["valid"][row]:
-            band = _band(part if x.used is None else part.filter(x.used), x, design, level)
+            band = _band(part if x.used is None else part.filter(x.used), x, study.design, level)
             bands.append(pl.DataFrame(band).select(pl.lit(row, pl.Int32).alias("row"), *_BAND))
     found = pl.concat(bands).fill_nan(None)
     keys = (valid[slot].gather(found["row"]).alias(name) for slot, name in plan.groups.items())
     return pl.DataFrame([*keys, *found.drop("row")])
+
+
+def roc_band(
+    frame: pl.DataFrame | pl.LazyFrame,
+    actual: Any,
+    predicted: Any,
+    by: Columns | None,
+    spec: DesignSpec,
+    level: float,
+    policy: Policy,
+    options: Mapping[str, Any],
+) -> pl.DataFrame:
+    """The groups that have a curve, `fpr`, `tpr`, and its `standard_error`, `lower` and `upper`."""
+    spec.need_pooled_rows("The band")
+    source, auc = Source(frame, by), built_in("roc_auc").with_shared(options)
+    study = Study.of(
+        source, actual, predicted, [auc], spec, means_over_folds=False, replanned=per_class
+    )
+    rows = source.collect(source.rows())
+    return under_units(
+        "the band",
+        study,
+        rows,
+        study.plan.keys,
+        policy,
+        lambda own, part, _: _bands(own, part, level),
+    )

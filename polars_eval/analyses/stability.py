@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import scipy
 
-from polars_eval.inference.units import Array
-from polars_eval.inference.variance import Covariance
+from polars_eval.inference.dependence import SERIES
+from polars_eval.inference.units import GROUP, Array
+from polars_eval.inference.variance import (
+    Covariance,
+    clustered,
+    long_run,
+    of_other_days,
+    satterthwaite,
+)
 
 #: Bins that expect fewer rows than this are tested as one.
 _SPARSE = 3
@@ -54,9 +63,42 @@ def design_effects(
     matrix = np.sum([each.matrix for each in covariances], 0)[np.ix_(used, used)]
     effects = matrix / np.sqrt(np.outer(independent, independent))
     evenness = np.nan_to_num(np.trace(effects) ** 2 / (effects**2).sum() / dimensions, nan=1)
-    df = np.min([each.degrees_of_freedom()[used].min() for each in covariances])
+    sizes = [(each.variances()[used] / independent).sum() for each in covariances]
+    own_df = (each.degrees_of_freedom()[used].min() for each in covariances)
+    df = satterthwaite(*zip(sizes, own_df, strict=True))
     # Shares that differ wholly between the samples vary within neither, which is no evidence.
     return np.maximum((variances / independent).sum() / dimensions, 1), evenness, df
+
+
+def against_days(by_day: Array, rows: float, days: float) -> list[Covariance]:
+    """The covariance of the shares on many days, and that of `rows` on a few other `days`.
+
+    `by_day` has the counts, with a row for each bin and a column for each of the many days.
+    """
+    total, shares = by_day.sum(), by_day.sum(1) / by_day.sum()
+    influence = (by_day - np.outer(shares, by_day.sum(0))) / total
+    apart, lasting = clustered(influence), long_run(influence, 1)
+    sizes = [np.nansum(each.variances() / shares) for each in (apart, lasting)]
+    factor = of_other_days(1, np.nan_to_num(sizes[1] / sizes[0]), by_day.shape[1], days)
+    # Days that are smaller than usual have more noise of their own.
+    more = max(1 / rows - factor / total, 0) * (np.diag(shares) - np.outer(shares, shares))
+    return [lasting, replace(apart, matrix=apart.matrix * factor + more)]
+
+
+def sums_of_counts(counts: Array, labels: Array) -> pl.DataFrame:
+    """As `dependence.unit_sums`, from counts by bin and unit. Each bin is a group.
+
+    The commonest is left out, since the others determine it.
+    """
+    totals, sizes = counts.sum(1), counts.sum(0)
+    bins = np.flatnonzero((totals > 0) & (np.arange(len(counts)) != totals.argmax()))
+    inside, share = counts[bins], totals[bins, None] / totals.sum()
+    powers = {
+        name: (inside * (1 - share) ** k + (sizes - inside) * (-share) ** k).ravel()
+        for name, k in {"n": 0, "sum": 1, "squares": 2, "fourths": 4}.items()
+    }
+    keys = {GROUP: np.repeat(bins, len(sizes)), "unit": np.tile(labels, len(bins))}
+    return pl.DataFrame({**keys, **powers}).with_columns(pl.lit(0).alias(SERIES))
 
 
 def p_values(reference: Array, counts: Array, effects: DesignEffects | None = None) -> Array:

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses.confirmation import ConfirmationSet
+from polars_eval.analyses.expected_loss import EXCESS, excess_losses, of_excess
 from polars_eval.analyses.features import binned, id_check, take_features
 from polars_eval.analyses.leaderboard import need_reference
-from polars_eval.analyses.segment_search import Search, need_few_combinations
+from polars_eval.analyses.segment_search import Search, Segment, need_few_combinations
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, need_count
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, on_rows
@@ -29,6 +30,7 @@ from polars_eval.core.types import (
     Task,
 )
 from polars_eval.inference.bounds import critical, p_value_of
+from polars_eval.inference.found_units import under_units
 from polars_eval.inference.multiplicity import adjust, adjusted_alpha
 from polars_eval.inference.study import Study, draws_of, need_level
 from polars_eval.inference.units import Array, indices_by, numbered
@@ -42,13 +44,23 @@ _FIGURES = ("estimate", "standard_error", "lower", "upper", "rest")
 RESULT: dict[str, Any] = {
     "segment": pl.String,
     "n": pl.Int64,
-    **dict.fromkeys(["share", *_FIGURES, "p_adjusted"], pl.Float64),
+    **dict.fromkeys(["share", *_FIGURES, "expected", "p_adjusted"], pl.Float64),
+    "unit": pl.String,
     "flags": pl.List(pl.String),
 }
 #: The fewest segments that a search proposes.
 _PROPOSED = 10
 #: With fewer, the half that tests could confirm nothing.
 _FEWEST_CLUSTERS = 10
+_BLOCK = Column("block of time", "block", pl.Int64(), pl.col("block"))
+
+
+def _blocks(times: pl.Series, horizon: int) -> Array:
+    """Numbers runs of neighbouring times, which are as long as leaves each half enough of them."""
+    ranks = numbered(times.to_frame(), [times.name]).astype(np.int64)
+    count = int(ranks.max()) + 1
+    length = min(round(count ** (1 / 3)), count // (2 * _FEWEST_CLUSTERS))
+    return ranks // max(length, 2 * horizon - 1)
 
 
 @dataclass(frozen=True)
@@ -79,30 +91,42 @@ class _Finder:
         if len(indices) < 2 * self.min_rows or not is_divided:
             return []
         random, sides = np.random.RandomState(self.study.draws.seed % 2**32), []
-        ways = [design]
-        if design.cluster and design.time:
-            ways = [replace(design, time=None), replace(design, cluster=None)]
-        for way in ways:
-            units = way.sampling(rows[indices]).resampled_units
-            if units.count < _FEWEST_CLUSTERS:
+        rows, units = rows[indices], []
+        design.need_complete(rows)
+        if design.time:
+            units.append(_blocks(rows[design.time.slot], design.horizon))
+            rows = rows.with_columns(pl.Series(_BLOCK.slot, units[0]))
+        if design.cluster or not units:
+            of_row = replace(design, time=None).sampling(rows).cells.of_row
+            units.append(np.arange(rows.height) if of_row is None else of_row)
+        for of_row in units:
+            if of_row.max() + 1 < _FEWEST_CLUSTERS:
                 return []
-            is_first = random.permutation(units.count) % 2 == 0
-            sides.append(is_first if units.of_row is None else is_first[units.of_row])
+            sides.append((random.permutation(int(of_row.max()) + 1) % 2 == 0)[of_row])
+        if design.time and not design.cluster:
+            # A half has gaps in time, so its blocks stand for its days and their neighbours.
+            design = replace(design, cluster=_BLOCK, time=None, horizon=1)
         own = reuse(replace(plan, keys=(), models=tuple(plan.models[model] for model in models)))
-        halves = [indices[np.all(sides, 0)], indices[~np.any(sides, 0)]]
-        if not all(map(len, halves)):
+        study = replace(self.study, plan=own, design=design)
+        if len(models) == 1 and (excess := excess_losses(study, rows)) is not None:
+            rows = rows.with_columns(pl.Series(EXCESS.slot, excess))
+        halves = [np.all(sides, 0), ~np.any(sides, 0)]
+        if not all(map(np.any, halves)):
             return []
-        return [ConfirmationSet(replace(self.study, plan=own), rows[each], each) for each in halves]
+        return [ConfirmationSet(study, rows.filter(each), indices[each]) for each in halves]
 
     def _found(
-        self, search: Search, every: Array, seen: ConfirmationSet, unseen: ConfirmationSet
+        self, search: Search, every: Array, seen: ConfirmationSet, reported: ConfirmationSet
     ) -> Iterator[dict[str, Any]]:
-        is_two_sided = self.study.plan.metrics[0].definition.scale.has_target and not seen.is_paired
+        unseen = reported
+        if EXCESS.slot in seen.rows:
+            seen, unseen = (replace(each, study=of_excess(each.study)) for each in (seen, unseen))
+        scale = self.study.plan.metrics[0].definition.scale
         proposals = search.segments(
             seen.indices,
             seen.losses,
             self.min_rows / 2,
-            sides=1 + is_two_sided,
+            sides=1 + (scale.has_target and not seen.is_paired),
             against_rest=not seen.is_paired,
         )
         proposed = list(dict.fromkeys(islice(proposals, max(self.max_segments, _PROPOSED))))
@@ -113,24 +137,39 @@ class _Finder:
                 wider, found = unseen.widened(segment, found, self.level, critical(alpha))
                 if wider.holds(every).sum() >= self.min_rows:
                     held[wider] = found
-        kept = sorted(unseen.distinct(list(held), alpha), key=lambda each: -held[each].deviate)
+
+        def sharpness(segment: Segment) -> tuple[bool, float]:
+            """A part comes before the bulk, and then the one that is surely worse by most."""
+            found = held[segment]
+            least_gap = found.gap * (1 - critical(1 - self.level) / found.deviate)
+            return bool(segment.holds(every).mean() <= 0.5), least_gap
+
+        kept = sorted(unseen.distinct(list(held), alpha), key=sharpness, reverse=True)
         for segment in kept[: self.max_segments]:
-            found, n = held[segment], int(segment.holds(every).sum())
+            tested = found = held[segment]
+            expected, n = 0.0 if seen.is_paired else found.rest, int(segment.holds(every).sum())
+            if unseen is not reported:
+                found = reported.measured(segment.holds(reported.indices), self.level)
+                expected = found.estimate - scale.worse_side(found.estimate) * tested.gap
             yield {
                 "segment": segment.sql,
                 "n": n,
                 "share": n / len(every),
                 **{name: getattr(found, name) for name in _FIGURES},
-                "p_adjusted": float(adjust(p_value_of(found.deviate), "bonferroni", tests)),
-                "flags": list(found.flags),
+                "expected": float(np.clip(expected, *scale.range)) if expected else expected,
+                "p_adjusted": float(adjust(p_value_of(tested.deviate), "bonferroni", tests)),
+                "flags": [
+                    f for f in found.flags if f != "small_sample" or not self.study.design.time
+                ],
             }
 
     def _too_few(self) -> Checks:
         plan = self.study.plan
         cause = "has too little to search in {rows}"
         fix = (
-            f"A search needs {_FEWEST_CLUSTERS} clusters, and a feature that leaves min_rows both "
-            "in a segment and outside it. Use larger groups, or a smaller min_rows."
+            f"A search needs {_FEWEST_CLUSTERS} clusters or days, and a feature that leaves "
+            "min_rows both in a segment and outside it. Use larger groups, or a smaller min_rows. "
+            "To ask about these days or clusters alone, pass {cluster=False}."
         )
         check = flag_check(
             "small_sample",
@@ -148,7 +187,7 @@ class _Finder:
         features = {column: binned(column, rows[column.slot]) for column in self.features}
         search = Search([each for each in features.values() if each], self.depth)
         ids = {c.slot: id_check(metric, c) for c, each in features.items() if each is None}
-        own = rows.select(self.inputs)
+        own = rows.select(*{*self.inputs, *(column.slot for column in self.study.design.related)})
         scores = plan.scores(own.lazy()).collect()
         flags = scores.with_columns(flags=plan.checks.broken(scores).flags())["flags"].to_list()
         groups = indices_by(numbered(own, plan.slots), scores.height // len(plan.models))
@@ -179,6 +218,7 @@ class _Finder:
             (Checks(ids, {}), pl.DataFrame({slot: [rows.height] for slot in ids})),
         )
         table = pl.DataFrame(found, {"row": pl.Int64, **RESULT}).fill_nan(None)
+        table = table.with_columns(self.study.unit)
         keys = (scores[slot].gather(table["row"]).alias(name) for slot, name in plan.groups.items())
         return pl.DataFrame([*keys, *table.drop("row")])
 
@@ -206,7 +246,7 @@ def weak_segments(
     max_segments: int = 10,
     reference: str | None = None,
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     seed: int = 0,
     task: Task | None = None,
@@ -217,9 +257,9 @@ def weak_segments(
     """The segments, of up to `depth` conditions on `features`, where the metric is worse.
 
     It gives the groups, `segment` as SQL, its `n` and `share` of the rows, `estimate`,
-    `standard_error`, `lower`, `upper`, `rest`, `p_adjusted` and `flags`, the clearest first. No
-    rows means that nothing held up. One random half of the rows, clusters or blocks of time is
-    searched, and the figures come from the other.
+    `standard_error`, `lower`, `upper`, that of the `rest`, what is `expected` of its own rows,
+    `p_adjusted`, `unit` and `flags`, the worst first. No rows means that nothing held up. Half of
+    the rows, clusters or blocks of time is searched, and the figures come from the other half.
 
     With several models and one as `reference`, it finds where each other is worse than that one,
     and the figures are of their difference.
@@ -239,7 +279,15 @@ def weak_segments(
         "fold",
         "it pools the rows of all folds. If folds repeat a case, give its id as cluster.",
     )
-    study = Study.of(source, actual, predicted, [chosen], design, draws_of(seed=seed))
+    study = Study.of(
+        source,
+        actual,
+        predicted,
+        [chosen],
+        design,
+        draws_of(seed=seed),
+        features=[c.name for c in columns],
+    )
     plan, schema = study.plan, study.schema(RESULT)
     if not has_influence(plan.compiled[0][0]):
         raise InputError(
@@ -252,4 +300,11 @@ def weak_segments(
     finder = _Finder(
         study, inputs, columns, depth, *limits, need_level(level), _index_of(reference, plan)
     )
-    return on_rows(frame, source, lambda rows: finder.table(rows, policy), schema)
+
+    def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+        return replace(finder, study=study).table(rows, policy)
+
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
+        return under_units("weak_segments", study, rows, plan.keys, policy, work)
+
+    return on_rows(frame, source, of_rows, schema)

@@ -12,7 +12,7 @@ from polars_eval.analyses.compare import compare
 from polars_eval.analyses.cutoffs import best_cutoff
 from polars_eval.api.gates import IntoBaseline, gate, verdict_of
 from polars_eval.core.columns import as_expr, name_of
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
 from polars_eval.core.lists import is_list
@@ -68,7 +68,7 @@ def report(
     by: Columns | None = None,
     id: Columns | None = None,
     reference: Any = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Literal["auto", "influence", "bootstrap"] = "auto",
     resamples: int = RESAMPLES,

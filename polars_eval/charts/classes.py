@@ -14,7 +14,7 @@ from polars_eval.analyses.confusion import counted_pairs
 from polars_eval.charts import style
 from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.style import Chart
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.scoring.guards import Policy
 
@@ -33,7 +33,7 @@ def calibration(
     facet: Columns | None = None,
     bins: int | Sequence[float] = 10,
     binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,

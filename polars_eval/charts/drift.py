@@ -14,7 +14,7 @@ from polars_eval.charts.layout import assemble, in_words, need_room, unchecked
 from polars_eval.charts.style import Chart
 from polars_eval.core.bins import BINS, bin_name
 from polars_eval.core.columns import Column
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import figure
 from polars_eval.core.types import Columns, Flags, Frame, Guard
 from polars_eval.inference.study import need_level
@@ -58,7 +58,7 @@ def drift(
     columns: Columns | None = None,
     by: Columns | None = None,
     bins: int = BINS,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,

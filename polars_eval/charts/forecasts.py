@@ -25,7 +25,7 @@ from polars_eval.charts.layout import (
 from polars_eval.charts.models import draw_board
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ColumnSet, name_of
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.distributions import central_intervals, level_of, quantile_of
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.source import Source, as_list, column_set
@@ -66,7 +66,7 @@ def backtest(
     season: int = 1,
     by: Columns | None = None,
     reference: Any = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,
@@ -125,7 +125,7 @@ def coverage(
     *,
     by: Columns | None = None,
     facet: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Method = "auto",
     resamples: int = RESAMPLES,

@@ -25,7 +25,7 @@ from polars_eval.charts.layout import (
 )
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import as_expr
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import (
     Columns,
@@ -114,7 +114,7 @@ def compare(
     model: IntoColumn | None = "model",
     id: Columns | None = None,
     reference: Any = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Method = "auto",
     resamples: int = RESAMPLES,
@@ -232,7 +232,7 @@ def segments(
     metric: IntoMetric | None = None,
     by: Columns | None = None,
     facet: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Method = "auto",
     resamples: int = RESAMPLES,
@@ -308,7 +308,7 @@ def overfit(
     facet: Columns | None = None,
     split: IntoColumn = "split",
     train: Label = "train",
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Method = "auto",
     resamples: int = RESAMPLES,

@@ -14,12 +14,13 @@ from polars_eval.charts import style
 from polars_eval.charts.layout import ChartLayout, assemble, eager, keys_of, unchecked, undrawn
 from polars_eval.charts.ranking import AXES, Traced, at_cutoff, trace
 from polars_eval.charts.style import Chart
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, cutoff_figure, figure
 from polars_eval.core.source import as_list
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.core.wording import option
 from polars_eval.inference.study import need_level
+from polars_eval.scoring.guards import Policy
 
 _SENTENCES = 4
 
@@ -138,7 +139,7 @@ def roc(
     by: Columns | None = None,
     facet: Columns | None = None,
     band: bool = False,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     cutoff: float | None = None,
     at_least: Mapping[str, float] | None = None,
@@ -184,6 +185,7 @@ def roc(
         operating = layout.label(found, keys_of(found, "cutoff"))
     spread = None
     if band:
-        spread = roc_band(frame, actual, predicted, layout.by, design, need_level(level), options)
+        level, policy = need_level(level), Policy.of(guard, allow)
+        spread = roc_band(frame, actual, predicted, layout.by, design, level, policy, options)
         spread = layout.label(spread, keys_of(spread, "fpr"))
     return draw_roc(traced, folded=fold is not None, band=spread, level=level, operating=operating)

@@ -24,7 +24,7 @@ from polars_eval.charts.layout import (
 )
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import name_of, named
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.source import Source
 from polars_eval.core.types import (
     Columns,
@@ -95,7 +95,7 @@ def weak_segments(
     max_segments: int = 10,
     reference: Any = None,
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     seed: int = 0,
     task: Task | None = None,
@@ -135,7 +135,7 @@ def explain_change(
     features: Columns,
     metric: IntoMetric | None = None,
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     task: Task | None = None,
     guard: Guard = "warn",
@@ -246,7 +246,7 @@ def gaps(
     metrics: Metrics | None = None,
     reference: Any = None,
     by: Columns | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     task: Task | None = None,
     guard: Guard = "warn",

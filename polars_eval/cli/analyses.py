@@ -11,7 +11,7 @@ import polars as pl
 
 import polars_eval as pe
 from polars_eval.cli import options
-from polars_eval.cli.call import Call, Files, design_roles, with_task
+from polars_eval.cli.call import Call, Files, design_roles, settle_cluster, unit_roles, with_task
 from polars_eval.cli.output import FORMATS, chart_saver, echo, print_table
 from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.opened import Role
@@ -40,7 +40,9 @@ def _analysed(
         (call.actual, call.predicted),
     )
     if earlier:
-        keywords["reference"] = replace(call.files, names=earlier).scan(call.roles)
+        keywords["reference"] = replace(call.files, names=earlier).scan(
+            call.roles | call.unit_roles
+        )
     found: pl.DataFrame = getattr(pe.on(frame), method)(*inputs, **keywords).collect()
     if save:
         save(getattr(pe.on(frame).plot, method)(*inputs, **keywords | {"guard": "quiet"}))
@@ -72,7 +74,8 @@ def drift(
     """
     files = Files.of(given)
     roles: dict[str, Role] = {**dict.fromkeys(column, "value"), **dict.fromkeys(by, "key")}
-    roles |= design_roles(given)
+    settle_cluster(given)
+    roles |= design_roles(given) | unit_roles(given)
     earlier = replace(files, names=list_files(reference))
     save = chart_saver(plot, [*files.names, *earlier.names])
     keywords = {name: value for name, value in given.items() if value not in (None, ())}

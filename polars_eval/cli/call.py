@@ -13,12 +13,14 @@ import polars as pl
 
 import polars_eval as pe
 from polars_eval.cli.models import hold_same_cases, warn_of_pooling, with_models
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import need_extra
 from polars_eval.core.source import Source, as_list
 from polars_eval.metrics.catalog import spec_of
 from polars_eval.scoring.defaults import infer_task, metric_options
 from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.formats import Format
+from polars_eval.storage.reading.headers import UNITS
 from polars_eval.storage.reading.opened import Role
 from polars_eval.storage.reading.table import joined, read_file, roles_of, scan, scan_file
 
@@ -73,7 +75,23 @@ class Files:
 def design_roles(keywords: Mapping[str, Any]) -> dict[str, Role]:
     """What the columns of a design must hold."""
     kinds: dict[str, Role] = {"cluster": "key", "per": "key", "fold": "key", "order_by": "time"}
-    return {name: kind for part, kind in kinds.items() for name in as_list(keywords.get(part))}
+    return {
+        name: kind for part, kind in kinds.items() for name in as_list(keywords.get(part) or None)
+    }
+
+
+def settle_cluster(given: dict[str, Any]) -> None:
+    """Turns --no-cluster into the keyword of the methods."""
+    if given.pop("no_cluster", False):
+        if given["cluster"] is not None:
+            raise click.UsageError("Give --cluster or --no-cluster, and not both.")
+        given["cluster"] = False
+
+
+def unit_roles(keywords: Mapping[str, Any]) -> dict[str, Role]:
+    """Where no unit is named, any column that could be one is read too."""
+    parts = {name: keywords[name] for name in vars(UNSTATED) if keywords.get(name) is not None}
+    return {UNITS: "unit"} if DesignSpec(**parts).names_no_unit else {}
 
 
 def with_task(
@@ -97,9 +115,13 @@ class Call:
     actual: str | None
     predicted: Any
     keywords: dict[str, Any]
+    #: Whether its command gives intervals or tests.
+    has_design: bool = False
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Call:
+        has_design = "no_cluster" in given
+        settle_cluster(given)
         columns, classes = given.pop("predicted"), given.pop("probability")
         levels = given.pop("quantile")
         if sum(map(bool, (columns, classes, levels))) != 1:
@@ -120,7 +142,7 @@ class Call:
             for k, v in given.items()
             if v not in (None, ())
         }
-        return cls(files, actual, predicted, {**keywords, **more})
+        return cls(files, actual, predicted, {**keywords, **more}, has_design)
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -130,11 +152,15 @@ class Call:
         features: dict[str, Role] = dict.fromkeys(self.keywords.get("features", ()), "feature")
         return features | roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
 
+    @property
+    def unit_roles(self) -> dict[str, Role]:
+        return unit_roles(self.keywords) if self.has_design else {}
+
     def opened(
         self, *defaults: str, also: Mapping[str, Role] | None = None
     ) -> tuple[pl.LazyFrame, dict[str, Any]]:
         """The frame and the keywords. `defaults` are options that name a column by default."""
-        roles = {**(also or {}), **self.roles}
+        roles = {**(also or {}), **self.roles, **self.unit_roles}
         optional = [name for name in defaults if name not in self.keywords and name not in roles]
         roles = {**dict.fromkeys(optional, "key"), **roles}
         parts = [read_file(name, roles, self.files.how, optional) for name in self.files.names]
@@ -171,7 +197,7 @@ class Call:
             return parts
         given = {"id": "id" if all("id" in each for each in schemas) else None, **self.keywords}
         names = [given.get(k) for k in ("id", "per", "order_by")]
-        names += [given.get(k) for k in ("by", "fold", "cluster")] if any(names) else []
+        names += [given.get(k) or None for k in ("by", "fold", "cluster")] if any(names) else []
         case = list(dict.fromkeys(name for each in names for name in as_list(each)))
         return with_models(parts, self.files.names, case, self.actual) or parts
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
 from typing import Any
 
 import click
@@ -11,25 +10,22 @@ import click
 import polars_eval as pe
 from polars_eval.api.gates import opened, verdict_of
 from polars_eval.cli import options
-from polars_eval.cli.call import Files
+from polars_eval.cli.call import Files, unit_roles
 from polars_eval.cli.models import warn_of_pooling
 from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, write_text
-from polars_eval.gates.batch import DATE_NAMES
 from polars_eval.gates.loading import load_spec
 from polars_eval.gates.spec import Spec
-from polars_eval.storage.reading.headers import plain
-from polars_eval.storage.reading.opened import Role
 from polars_eval.storage.reading.table import joined, read_file
 
 
-def _batch(files: Files, spec: Spec, optional: Collection[str] = ()) -> Any:
+def _batch(files: Files, spec: Spec) -> Any:
     """Something with the methods `baseline` and `gate`."""
     if files.streaming:
         return files.summarize(spec.roles, None, None, spec=spec)
-    roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
-    parts = [read_file(name, roles, files.how, optional) for name in files.names]
+    roles = spec.roles | unit_roles(vars(spec.design))
+    parts = [read_file(name, roles, files.how) for name in files.names]
     if not spec.by:
         warn_of_pooling(parts, spec.actual)
     return pe.on(joined(parts, roles))
@@ -62,9 +58,7 @@ def baseline(spec: str, output: str, **given: Any) -> None:
     """
     loaded, files = load_spec(spec), Files.of(given)
     need_apart(output, [spec, *files.names])
-    taken = {plain(name) for name in loaded.roles}
-    dates = [] if loaded.clock else [name for name in DATE_NAMES if name not in taken]
-    _batch(files, loaded, dates).baseline(loaded).save(output)
+    _batch(files, loaded).baseline(loaded).save(output)
     click.echo(f"Wrote {quote(output)}.")
 
 

@@ -167,6 +167,7 @@ predictions = together(_inputs, per, _shared)
 #: With `per`, the keywords of a `DesignSpec`.
 design = together(
     column("--cluster", "Rows that belong together, such as a customer's."),
+    click.option("--no-cluster", is_flag=True, help="Rows are independent: look for no unit."),
     column("--order-by", "The time of each row, where neighbours err together."),
     click.option("--horizon", type=int, help="How many steps ahead the forecasts are."),
     column("--fold", "Gives means over folds, and the corrected t-test.", multiple=True),

@@ -10,7 +10,7 @@ import click
 import polars_eval as pe
 from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart
 from polars_eval.gates.loading import load_spec
@@ -103,8 +103,8 @@ def plot(chart: str, output: str, **given: Any) -> None:
     if call.files.streaming:
         if chart not in CURVES:
             raise click.UsageError(f"A summary gives only the charts {', '.join(CURVES)}.")
-        DesignSpec(**{k: v for k, v in keywords.items() if k in vars(INDEPENDENT)}).refuse(
-            "--streaming", " ".join(vars(INDEPENDENT)), "a summary has no rows."
+        DesignSpec(**{k: v for k, v in keywords.items() if k in vars(UNSTATED)}).refuse(
+            "--streaming", " ".join(vars(UNSTATED)), "a summary has no rows."
         )
         summary = replace(call, keywords={**call.keywords, "metrics": ["roc_auc"]}).summary()
         drawn = getattr(summary.plot, chart)(facet=facets, allow=keywords.get("allow"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 from polars_eval.core.errors import InputError, need_choice, need_count
 from polars_eval.core.types import Columns, IntoColumn, WeightKind
@@ -16,7 +16,8 @@ class DesignSpec:
     A function with a parameter `design` becomes a method that has these keywords in its place.
     """
 
-    cluster: IntoColumn | None = None
+    #: False says that rows are independent, so that no unit is looked for.
+    cluster: IntoColumn | Literal[False] | None = None
     per: Columns | None = None
     per_weight: IntoColumn | None = None
     order_by: IntoColumn | None = None
@@ -34,10 +35,16 @@ class DesignSpec:
         found = {}
         for field in fields(self):
             value = getattr(self, field.name)
-            is_empty = value is None or (isinstance(value, list | tuple) and not value)
+            is_empty = (
+                value is None or value is False or (isinstance(value, list | tuple) and not value)
+            )
             if not is_empty and (field.default is None or value != field.default):
                 found[field.name] = value
         return found
+
+    @property
+    def names_no_unit(self) -> bool:
+        return self.cluster is None and not self.given.keys() - {"weight_kind"}
 
     def refuse(self, method: str, parts: str, reason: str) -> None:
         """Raises if any of `parts`, which are separated by spaces, was given."""
@@ -50,5 +57,6 @@ class DesignSpec:
         self.refuse(method, "per per_weight", reason)
 
 
-#: The design of a call that names none: rows are independent.
-INDEPENDENT = DesignSpec()
+#: The design of a call that names none. The unit is then looked for among the frame's columns.
+UNSTATED = DesignSpec()
+INDEPENDENT = DesignSpec(cluster=False)

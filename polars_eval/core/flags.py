@@ -9,6 +9,8 @@ from typing import Literal, TypeAlias
 Kind: TypeAlias = Literal["null", "kept", "advice"]
 #: An interval on fewer rows, clusters or units, or on fewer cases of a class, is rough.
 FEW_UNITS, FEW_OF_A_CLASS = 30, 20
+#: Fewer days are no sample of days.
+FEW_DAYS = 5
 #: Stretches of a backtest that share no forecast. With fewer, their spread is known too roughly.
 FEW_STRETCHES = 8
 
@@ -208,6 +210,22 @@ _FLAGS = (
         "has one forecast in each of {units}, so this is a mean of single errors",
     ),
     Flag(
+        "found_unit",
+        "advice",
+        "No unit was named, and rows that share a day or an id err together, so that is the unit",
+        "Intervals and tests allow for that. To choose the unit yourself, pass {cluster=...}; if "
+        "the rows are independent, pass {cluster=False}.",
+        "ties together rows that err alike, so it is taken as what was sampled",
+    ),
+    Flag(
+        "few_days",
+        "advice",
+        f"No unit was named, and the rows are of under {FEW_DAYS} days",
+        f"To learn how other days may differ, score {FEW_DAYS} days or more. If these are all that "
+        "matter, pass {cluster=False}.",
+        f"has under {FEW_DAYS} days, so intervals and tests describe those days only",
+    ),
+    Flag(
         "no_interval",
         "advice",
         "One row decides a largest or least value, so no interval or test is valid",
@@ -234,13 +252,6 @@ _FLAGS = (
         "advice",
         'A column "model" varies within a group, and the call does not read it',
         "Add it to by.",
-    ),
-    Flag(
-        "repeated_ids",
-        "advice",
-        'A wide frame repeats a value of its column "id". Where id is given, that is an error',
-        "Drop the duplicates; or name what tells them apart in id, fold, order_by or by; or if "
-        "they belong together, give the id as cluster.",
     ),
     Flag(
         "unused_cutoff",

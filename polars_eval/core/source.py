@@ -58,6 +58,8 @@ class Source:
         #: Whether values may be read to choose what to compute.
         self.may_peek = may_peek or isinstance(frame, pl.DataFrame)
         self.schema = frame.collect_schema()
+        #: The names among which a unit may be looked for. Of two frames, those that both have.
+        self.comparable: Collection[str] = self.schema
         self._taken: list[tuple[Any, Column, pl.Expr]] = []
         self._by_name: dict[str, Column] = {}
         #: The columns that were taken as times to order by.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 #: The options of each command that is running. It is global, as Polars calls us on its own threads.
 _commands: list[Collection[str]] = []
-_NAMED = "allow|average|by|cutoff|missing|positive|task"
+_NAMED = "allow|average|by|cluster|cutoff|missing|positive|task"
 _PHRASES = {
     "{class columns}": ("give predicted as {class: column}", "pass --probability CLASS=COLUMN"),
 }
@@ -45,6 +45,8 @@ def worded(fix: str) -> str:
 
     def filled(found: re.Match[str]) -> str:
         name, value = found.groups()
+        if value == "False":
+            return either(f"{name}=False", f"--no-{name}")
         return option(name, ... if value == "..." else float(value) if "." in value else value)
 
     for phrase, both in _PHRASES.items():

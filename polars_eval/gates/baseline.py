@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from polars_eval.core import times
 from polars_eval.core.errors import InputError, counted, describe_group, figure, listing, quote
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift_counts as drift
@@ -32,11 +30,11 @@ from polars_eval.scoring.guards import announce
 from polars_eval.storage.baselines import BASELINE_VERSION, Baseline
 
 
-def _entry(reading: Reading, *, noisy: bool) -> dict[str, Any]:
+def _entry(reading: Reading, *, noisy: bool, searches: bool) -> dict[str, Any]:
     """What a baseline stores of one metric in one group, over all its rows."""
-    found = Estimate(math.nan, math.nan, reading.n, reading.n)
+    found, shared = Estimate(math.nan, math.nan, reading.n, reading.n), None
     if noisy and reading.estimate is not None:
-        found = reading.measured
+        found, shared = reading.measured, reading.shared if searches else None
     return {
         "estimate": reading.estimate,
         "standard_error": known(found.standard_error),
@@ -45,24 +43,8 @@ def _entry(reading: Reading, *, noisy: bool) -> dict[str, Any]:
         "flags": [*reading.findings, *found.flags],
         "rarest": known(found.rarest),
         "windows": None,
+        "shared": shared and shared._asdict(),
     }
-
-
-def _many_days(batch: Batch) -> Iterator[str]:
-    spec = batch.spec
-    if spec.clock or not any(spec.is_test(gate) for gate in spec.gates if gate.needs_baseline):
-        return
-    for values in (each for each in batch.dates() if each.count()):
-        with suppress(InputError):
-            days = times.read_times(values.drop_nulls(), "time", local=True).dt.date().n_unique()
-            if days >= FEWEST_WINDOWS and values.name not in (*spec.by, spec.design.cluster):
-                yield (
-                    f"This baseline pools {days:,} days of column {quote(values.name)}. Days "
-                    "differ by more than their rows explain, so its gates may fail far too often.\n"
-                    f"  If that is when the rows were scored, add time = {quote(values.name)} to "
-                    "the gate file."
-                )
-                return
 
 
 def _blurred(batch: Batch) -> Iterator[str]:
@@ -123,10 +105,24 @@ class _Maker:
             or (self.measures_all and not spec.clock)
             or any(g.skip_below or g.explain for g in own)
         )
-        entry = _entry(self.pooled[key].estimates[index], noisy=noisy)
+        entry = _entry(self.pooled[key].estimates[index], noisy=noisy, searches=not spec.clock)
         if not (spec.clock and gates):
             return entry
         return entry | {"windows": series_of(self._kept(index, key).values(), stored=True)}
+
+    def found_units(self) -> Iterator[str]:
+        every = (entry["shared"] for entries in self.entries for entry in entries.values())
+        units = {(each["unit"], bool(each["days"])) for each in every if each}
+        groups = (group for record, _ in self.drift.values() for group in record["groups"])
+        units |= {(group["days"]["unit"], True) for group in groups if group["days"]}
+        for unit, is_time in sorted(units):
+            by_night = f" To judge each day against its own band, add time = {quote(unit)}."
+            if not any("found_unit" in gate.allow for gate in self.spec.gates):
+                yield (
+                    f"The rows of this baseline err together by column {quote(unit)}, so its gates "
+                    "allow for that (found_unit).\n  If they are independent, add cluster = false "
+                    f"to the gate file.{by_night if is_time else ''}"
+                )
 
     def _kept(self, index: int, key: Key) -> dict[Window, Reading]:
         cells = self.windowed.of_group(key, self.schedule.labels_due)
@@ -295,7 +291,7 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
             )
         labelled = batch.during(schedule.labels_due)
     maker = _Maker(batch, labelled, readings, schedule, measures_all)
-    said = [*maker.complaints(), *_many_days(batch), *_blurred(batch)]
+    said = [*maker.complaints(), *maker.found_units(), *_blurred(batch)]
     for gate in spec.gates if spec.clock else ():
         if gate.needs_baseline:
             maker.need_windows(gate)

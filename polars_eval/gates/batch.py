@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -13,8 +13,10 @@ from polars_eval.core.bins import BINS, is_ordered
 from polars_eval.core.columns import Column, as_expr
 from polars_eval.core.errors import InputError, counted, listing
 from polars_eval.core.source import Source, as_list, count_groups
+from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window, is_during
+from polars_eval.inference.found_units import Part, divided
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study, draws_of
 from polars_eval.metrics.statistics.base import Groups
@@ -30,8 +32,6 @@ MOST_CELLS = 1_000_000
 RESAMPLES = 1000
 #: The columns of `Batch.values`, beside the keys.
 VALUE, COUNT = "\0value", "\0count"
-#: Text columns by these names are looked at for dates.
-DATE_NAMES = ("date", "day", "time", "timestamp", "ds")
 #: Drift is judged on this many significant digits, which keeps a summary small.
 DIGITS = 5
 
@@ -71,7 +71,7 @@ def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
         "by": spec.by,
         "per": as_list(spec.design.per),
         "per_weight": [spec.design.per_weight],
-        "cluster": [spec.design.cluster],
+        "cluster": [spec.design.cluster or None],
         "time": [spec.clock and spec.clock.time],
         "drift": spec.drifting,
         "explain": spec.explaining(),
@@ -80,7 +80,7 @@ def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
     yield from ((name, key) for key, names in named.items() for name in names if name is not None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BatchScores:
     sample: Sample
     #: The index of each of the spec's metrics among those of the plan.
@@ -89,6 +89,18 @@ class BatchScores:
     rows: pl.DataFrame | None
     #: A row for each group, with the counts of its rows and of their missing values.
     census: pl.DataFrame
+    #: Looks for each group's unit. Only a rule that reads noise calls it.
+    divided: Callable[[], Sequence[Part[pl.DataFrame]]] = list
+
+    @cached_property
+    def parts(self) -> list[tuple[Sample, pl.DataFrame]]:
+        """For the groups in which a unit was found: their sample under it, and their rows."""
+        study = self.sample.study
+        return [
+            (Sample.of_rows(replace(study, design=part.design), part.rows), part.rows)
+            for part in self.divided()
+            if part.choice.unit
+        ]
 
 
 class Batch:
@@ -103,13 +115,13 @@ class Batch:
         """`pooled` takes all windows together. `within` divides each group by those columns."""
         raise NotImplementedError
 
-    def values(self, column: str) -> pl.DataFrame:
-        """The keys, each `VALUE` of a column, and its `COUNT`."""
+    def values(self, column: str, time: str | None = None) -> pl.DataFrame:
+        """The keys, each `VALUE` of a column, and its `COUNT`; with a `time`, by day."""
         raise NotImplementedError
 
-    def dates(self) -> pl.DataFrame:
-        """Any columns that might have been given as `time`."""
-        raise NotImplementedError
+    def days(self) -> dict[str, int]:
+        """The columns of times that could be the unit, each with its number of days."""
+        return {}
 
     def during(self, windows: Sequence[Window]) -> Batch:
         """Without the other windows."""
@@ -126,10 +138,6 @@ def study_of(
     source = Source(frame, keys)
     draws = draws_of(RESAMPLES, spec.seed)
     return source, Study.of(source, spec.actual, spec.predicted, spec.metrics, spec.design, draws)
-
-
-def might_be_dates(name: str, dtype: pl.DataType) -> bool:
-    return dtype in (pl.Date, pl.Datetime) or (dtype == pl.String and name.lower() in DATE_NAMES)
 
 
 def need_columns(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> list[str]:
@@ -151,8 +159,8 @@ class RowBatch(Batch):
         names = need_columns(frame, spec)
         if isinstance(frame, pl.LazyFrame) and not (is_baseline or spec.needs_rows):
             return cls(spec, frame)
-        if is_baseline:
-            names += [k for k, v in frame.collect_schema().items() if might_be_dates(k, v)]
+        if spec.design.names_no_unit:
+            names += [k for k, v in frame.collect_schema().items() if may_be_unit(k, v)]
         # The guards advise where it has several values.
         names += {"model"} & set(frame.collect_schema())
         query = frame.lazy().select(as_expr(name, "a column") for name in dict.fromkeys(names))
@@ -178,12 +186,18 @@ class RowBatch(Batch):
         if own.height * len(plan.models) > MOST_GROUPS:
             count = count_groups(own, plan.slots) * len(plan.models)
             need_few_groups(count, windowed=WINDOW in keys, within=within)
-        return BatchScores(Sample.of_rows(study, own), indices, own, source.collect(census))
+        search = partial(divided, study, own, plan.keys[: len(keys) - len(within)])
+        return BatchScores(Sample.of_rows(study, own), indices, own, source.collect(census), search)
 
-    def values(self, column: str) -> pl.DataFrame:
+    def _days_of(self, time: str) -> pl.Expr:
+        return days_of(as_expr(time, "time"), self._rows.schema[time])
+
+    def values(self, column: str, time: str | None = None) -> pl.DataFrame:
         keys = [as_expr(name, "by") for name in self.keys()]
+        days = [self._days_of(time).alias(WINDOW)] if time else []
         value = coarse(Source(self._rows).take(column, "drift"), as_expr(column, "drift"))
-        found = self._rows.group_by(*keys, value.alias(VALUE)).len(COUNT)
+        found = self._rows.group_by(*days, *keys, value.alias(VALUE)).len(COUNT)
+        found = found.drop_nulls(WINDOW) if time else found
         return found.sort(keys) if keys else found
 
     def is_blurred(self, column: str) -> bool:
@@ -191,8 +205,13 @@ class RowBatch(Batch):
         rounded = coarse(Source(self._rows).take(column, "drift"), exact).n_unique()
         return bool(self._rows.select((rounded < BINS) & (exact.n_unique() > 2 * BINS)).item())
 
-    def dates(self) -> pl.DataFrame:
-        return pl.DataFrame([each for each in self._rows if might_be_dates(each.name, each.dtype)])
+    def days(self) -> dict[str, int]:
+        schema, design = self._rows.schema, self.spec.design
+        names = [k for k, v in schema.items() if holds_times(k, v) and k not in self.keys()]
+        counts = {k: self._days_of(k).drop_nulls().n_unique() for k in names}
+        return (
+            self._rows.select(**counts).row(0, named=True) if names and design.names_no_unit else {}
+        )
 
     def during(self, windows: Sequence[Window]) -> Batch:
         return RowBatch(self.spec, self._rows.filter(is_during(self._rows[WINDOW], windows)))

@@ -12,10 +12,14 @@ import polars as pl
 
 from polars_eval.analyses import stability
 from polars_eval.core.bins import MOST_CATEGORIES, bin_among, bin_name, edges_of
+from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, quote
+from polars_eval.core.flags import FEW_DAYS
 from polars_eval.gates.batch import COUNT, VALUE, Batch
 from polars_eval.gates.keys import Key, as_text, keys_of
 from polars_eval.gates.windows import WINDOW, Window
+from polars_eval.inference.dependence import TESTED, WHOLE, chosen
+from polars_eval.inference.design import Candidate
 from polars_eval.inference.units import Array
 
 #: A category with fewer rows in the baseline has no bin of its own.
@@ -35,9 +39,11 @@ class Drifted:
     most: str
 
 
-def _groups(batch: Batch, column: str) -> Iterator[tuple[Key, pl.DataFrame]]:
+def _groups(
+    batch: Batch, column: str, time: str | None = None
+) -> Iterator[tuple[Key, pl.DataFrame]]:
     """Each group's values, and under the key () those of all together."""
-    values, by = batch.values(column), list(batch.spec.by)
+    values, by = batch.values(column, time), list(batch.spec.by)
     if values[VALUE].dtype != pl.Float64:
         values = values.with_columns(as_text(values[VALUE].alias(column)).alias(VALUE))
     names = [f"key{i}" for i in range(len(by))]
@@ -85,6 +91,36 @@ def _counts(values: pl.DataFrame, indices: Array, bins: int) -> tuple[list[Windo
     return windows, counts, commonest
 
 
+def _days(
+    batch: Batch, column: str, groups: Sequence[Mapping[str, Any]], *, is_ordered: bool
+) -> list[dict[str, Any] | None]:
+    """For each group whose days differ by more than their rows explain: the counts of each day."""
+    numbers, sums, counts = {tuple(g["group"]): i for i, g in enumerate(groups)}, {}, {}
+    for time in (name for name, days in batch.days().items() if days >= FEW_DAYS):
+        candidate, parts = Candidate(Column(time, time, pl.Date(), pl.col(time)), is_time=True), []
+        for key, values in _groups(batch, column, time):
+            i = numbers[key]
+            indices = _bin_indices(values[VALUE], groups[i]["bins"], is_ordered=is_ordered)
+            days, counts[candidate, i], _ = _counts(values, *indices)
+            own = stability.sums_of_counts(counts[candidate, i].T, np.array(days))
+            parts.append(own.with_columns(**{WHOLE: i, TESTED: i}))
+        sums[candidate] = pl.concat(parts)
+    units = (choice.unit for choice in chosen(sums, len(groups)))
+    return [
+        {"unit": unit.column.name, "counts": counts[unit, i].astype(int).tolist()} if unit else None
+        for i, unit in enumerate(units)
+    ]
+
+
+def _against_days(stored: Mapping[str, Any], counts: Array, days: int | None) -> Array:
+    """The p-value of some counts, from so many days, given how the baseline's days vary."""
+    by_day, old = np.array(stored["days"]["counts"], float).T, np.array([stored["counts"]], float)
+    others = days or max(counts.sum() / by_day.sum(0).mean(), 1)
+    covariances = stability.against_days(by_day, counts.sum(), others)
+    effects = np.array([stability.design_effects(old[0], counts[0], covariances)]).T
+    return stability.p_values(old, counts, stability.DesignEffects(*effects))
+
+
 @np.errstate(all="ignore")
 def recorded(
     batch: Batch, column: str, skip_below: int
@@ -101,8 +137,13 @@ def recorded(
         psi = stability.psi(total - counts[kept], counts[kept])
         series = {"estimate": psi.tolist(), "n": n[kept].astype(int).tolist()}
         group = {"group": list(key), "bins": bins, "counts": total.astype(int).tolist()}
-        groups.append({**group, "windows": series if batch.spec.clock else None})
+        groups.append({**group, "windows": series if batch.spec.clock else None, "days": None})
         used[key] = [windows[index] for index in np.flatnonzero(kept)]
+    if not batch.spec.clock:
+        for group, days in zip(
+            groups, _days(batch, column, groups, is_ordered=is_ordered), strict=True
+        ):
+            group["days"] = days
     return {"column": column, "ordered": is_ordered, "groups": groups}, used
 
 
@@ -120,6 +161,7 @@ def _bin_name(bins: Sequence[Any], index: int, commonest: str | None, *, is_orde
 def against(batch: Batch, record: Mapping[str, Any]) -> dict[tuple[Window, Key], Drifted]:
     """For the groups that the baseline has."""
     stored, found = {tuple(group["group"]): group for group in record["groups"]}, {}
+    days: dict[str, int] | None = None
     for key, values in _groups(batch, record["column"]):
         if key not in stored:
             continue
@@ -135,6 +177,9 @@ def against(batch: Batch, record: Mapping[str, Any]) -> dict[tuple[Window, Key],
         windows, counts, commonest = _counts(values, *indices)
         old = np.broadcast_to(np.array(stored[key]["counts"], float), counts.shape)
         parts, p_values = stability.psi_by_bin(old, counts), stability.p_values(old, counts)
+        if (by_day := stored[key]["days"]) and batch.spec.design.names_no_unit:
+            days = batch.days() if days is None else days
+            p_values = _against_days(stored[key], counts, days.get(by_day["unit"]))
         for row, window in enumerate(windows):
             index, n = int(parts[row].argmax()), int(counts[row].sum())
             shares = f"{old[0, index] / old[0].sum():.0%} to {counts[row, index] / n:.0%}"

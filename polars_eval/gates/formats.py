@@ -93,7 +93,7 @@ def gate_schema() -> dict[str, Any]:
         "per": NAMES,
         "per_weight": TEXT,
         **SHARED,
-        "cluster": TEXT,
+        "cluster": kind("a name, or false", "string", "boolean", **{"not": {"const": True}}),
         "weight_kind": choice("case", "frequency"),
         "seed": WHOLE,
         "time": TEXT,

@@ -19,7 +19,6 @@ from polars_eval.gates.batch import (
     Batch,
     BatchScores,
     coarse,
-    might_be_dates,
     need_columns,
     need_few_groups,
 )
@@ -133,7 +132,7 @@ class SummaryBatch(Batch):
         sample = replace(Sample.of_states(study, part.states), table=judged(part))
         return BatchScores(sample, self._places(part), None, part.states.table)
 
-    def values(self, column: str) -> pl.DataFrame:
+    def values(self, column: str, time: str | None = None) -> pl.DataFrame:
         whole, name = self.parts.get(f"drift {column}"), VALUE
         if whole is None:
             whole, name = self.parts[MAIN], column
@@ -149,10 +148,6 @@ class SummaryBatch(Batch):
         )
         found = pl.DataFrame([*keys, *part.groups.select(value.alias(VALUE)), *rows])
         return found.filter(pl.col(COUNT) > 0)
-
-    def dates(self) -> pl.DataFrame:
-        groups = self.parts[MAIN].groups
-        return pl.DataFrame([each for each in groups if might_be_dates(each.name, each.dtype)])
 
     def during(self, windows: Sequence[Window]) -> Batch:
         return replace(self, windows=windows)

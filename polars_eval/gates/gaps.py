@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from polars_eval.core.errors import InputError, counted, figure, listing
 from polars_eval.gates.keys import Key
+from polars_eval.gates.readings import GatedMetric, Reading
 from polars_eval.gates.rules import Outcome
 from polars_eval.gates.segmented import GatedSegment, Segmented
 from polars_eval.gates.spec import Gate
@@ -53,23 +54,31 @@ class Gaps:
     @cached_property
     def _bounds(self) -> Mapping[tuple[Window, Key], Array]:
         """For each pair of segments of each cell, the bound that is nearest to equality."""
-        cells = {cell: segments for cell, segments in self._compared.items() if len(segments) > 1}
+        # Cells whose units differ have estimates of their own.
+        by_unit: dict[GatedMetric, dict[tuple[Window, Key], list[Reading]]] = {}
+        for cell, segments in self._compared.items():
+            if len(readings := [each.reading.under_unit for each in segments]) > 1:
+                by_unit.setdefault(readings[0].metric, {})[cell] = readings
+        return {k: v for metric, own in by_unit.items() for k, v in self._bounds_of(metric, own)}
+
+    def _bounds_of(
+        self, metric: GatedMetric, cells: Mapping[tuple[Window, Key], Sequence[Reading]]
+    ) -> Iterator[tuple[tuple[Window, Key], Array]]:
         lows, highs, alphas = [], [], []
-        for (window, _), segments in cells.items():
-            rows = np.array([each.reading.row for each in segments])
+        for (window, _), readings in cells.items():
+            rows = np.array([each.row for each in readings])
             low, high = np.triu_indices(len(rows), 1)
             lows.append(rows[low])
             highs.append(rows[high])
             alpha = adjusted_alpha(self.gate.alpha, self.tests[window] * len(low))
             alphas.append(np.full(len(low), alpha))
-        metric = next(iter(cells.values()))[0].reading.metric
         estimates = for_contrasts(metric.sample, metric.index, resampled="extremes")
         low, high, alpha = map(np.concatenate, (lows, highs, alphas))
         if self.gate.rule == "max_gap":
             ends = Contrast(estimates, high, low).difference_bounds(alpha)[0]
         else:
             ends = Contrast(estimates, low, high).ratio_bounds(alpha)[1]
-        return dict(zip(cells, np.split(ends, np.cumsum([*map(len, lows)])[:-1]), strict=True))
+        return zip(cells, np.split(ends, np.cumsum([*map(len, lows)])[:-1]), strict=True)
 
     def outcome(self, window: Window, key: Key) -> Outcome:
         found, segments = self._of_pairs(window, key), self._segments.get((window, key), [])

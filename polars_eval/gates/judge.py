@@ -29,6 +29,7 @@ from polars_eval.gates.spec import WORSENING, Gate, Spec
 from polars_eval.gates.trends import Trend
 from polars_eval.gates.verdict import Finding, Verdict
 from polars_eval.gates.windows import Schedule, Since, Window
+from polars_eval.gates.worsening import shared_variances
 from polars_eval.inference.estimates import Estimate
 from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
@@ -92,6 +93,10 @@ class Judge:
         return {
             name: drift.against(self.batch, self.record.drift[name]) for name in self.spec.drifting
         }
+
+    @cached_property
+    def _days(self) -> dict[str, int]:
+        return self.batch.days()
 
     @cached_property
     def _gaps(self) -> dict[Gate, Gaps]:
@@ -190,9 +195,11 @@ class Judge:
         if old is None or old.n < gate.skip_below:
             return _UNKNOWN
         definition = self.spec.metrics[gate.metric or 0].definition
-        return rules.worsening(
-            gate, definition, reading, old, self._alarms.alpha(gate, key, window)
-        )
+        assert self.record is not None
+        before, size = self.record.shared.get((gate.metric or 0, key)), reading.n / max(old.n, 1)
+        shared = shared_variances(before, reading.shared, size, self._days) if old.n else []
+        alpha = self._alarms.alpha(gate, key, window)
+        return rules.worsening(gate, definition, reading, old, alpha, shared)
 
     def _of_gate(self, gate: Gate, window: Window, key: Key, cell: Cell) -> Finding | None:
         spec, reading = self.spec, None if gate.metric is None else cell.estimates[gate.metric]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_eval.analyses.compare import Leaderboards
@@ -15,9 +17,11 @@ from polars_eval.gates.batch import COUNT, Batch, BatchScores, need_few_groups
 from polars_eval.gates.keys import Key, keys_of
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window
+from polars_eval.gates.worsening import SharedNoise
 from polars_eval.inference.estimates import Estimate, Estimates, estimate, known
 from polars_eval.inference.sample import MODEL, Sample, needs_rows
 from polars_eval.inference.units import GROUP, Array
+from polars_eval.scoring.closed_forms import has_influence
 from polars_eval.scoring.missing import missing_counts
 from polars_eval.scoring.plan import reuse
 
@@ -37,6 +41,8 @@ class GatedMetric:
     levels: Sequence[float]
     #: None for a summary.
     rows: pl.DataFrame | None
+    #: Where no unit was named, what can look for one.
+    scores: BatchScores | None = None
     _naive_tests: dict[tuple[int, float], dict[int, NaiveTest]] = field(
         default_factory=dict, init=False
     )
@@ -44,6 +50,18 @@ class GatedMetric:
     @cached_property
     def estimates(self) -> Estimates:
         return estimate(self.sample, self.index, self.levels, resampled="extremes")
+
+    @cached_property
+    def under_units(self) -> dict[int, tuple[GatedMetric, int]]:
+        """By row, where a unit was found: the same metric under it, and the row there."""
+        found: dict[int, tuple[GatedMetric, int]] = {}
+        keys = [*self.sample.study.groups, MODEL]
+        for sample, rows in self.scores.parts if self.scores else ():
+            own = GatedMetric(sample, self.index, self.levels, rows)
+            every = self.sample.keys.select(*keys, row=pl.row_index())
+            ours = sample.keys.join(every, keys, nulls_equal=True, maintain_order="left")["row"]
+            found |= {row: (own, there) for there, row in enumerate(ours)}
+        return found
 
     @cached_property
     def intervals(self) -> Estimates:
@@ -65,6 +83,12 @@ class GatedMetric:
             if totals and statistics is not None:
                 found[:, model] = statistics[totals].cast(pl.Float64).sum_horizontal().to_numpy()
         return found
+
+    @cached_property
+    def variances_apart(self) -> list[Array]:
+        """By model and group, under a unit of time: the variance if each day is taken alone."""
+        every = (self.sample.influence(model, self.index) for model in range(self.sample.models))
+        return [each.sampling.apart.variance(each.by_cell)[0] for each in every]
 
     def against_naive(self, model: int, level: float) -> dict[int, NaiveTest]:
         """By group."""
@@ -125,13 +149,38 @@ class Reading:
     def weight(self) -> float:
         return float(self.metric.weights.flat[self.row])
 
+    @cached_property
+    def under_unit(self) -> Reading:
+        """The same under the unit that was found in its group, or else itself."""
+        metric, row = self.metric.under_units.get(self.row, (self.metric, self.row))
+        return self if metric is self.metric else replace(self, metric=metric, row=row)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def shared(self) -> SharedNoise | None:
+        """What a unit that was found adds to the noise of the rows."""
+        own = self.under_unit
+        if own is self or math.isnan(own.measured.standard_error):
+            return None
+        sample, of_rows = own.metric.sample, known(self.measured.standard_error) or 0
+        design, df = sample.study.design, float(own.metric.estimates["df"][own.row])
+        variance = apart = own.measured.standard_error**2
+        group, model = sample.keys[GROUP, MODEL].row(own.row)
+        if design.time and has_influence(sample.study.sampled[model][self.metric.index]):
+            apart = own.metric.variances_apart[model][group]
+        excess = [max(float(each) - of_rows**2, 0) for each in (variance, apart)]
+        days = int(own.measured.units) if design.time else None
+        return SharedNoise(design.unit_name, excess[0], df, days, excess[1])
+
     def bounds(self, level: float) -> tuple[float | None, float | None, list[str]]:
-        lower, upper = self.metric.intervals.ends[level][:, self.row]
-        return known(lower), known(upper), self.metric.intervals.flags(self.row)
+        intervals, row = self.under_unit.metric.intervals, self.under_unit.row
+        lower, upper = intervals.ends[level][:, row]
+        return known(lower), known(upper), intervals.flags(row)
 
     def against_naive(self, level: float) -> NaiveTest:
-        group, model = self.metric.sample.keys[GROUP, MODEL].row(self.row)
-        return self.metric.against_naive(model, level).get(group, (None, None))
+        metric, row = self.under_unit.metric, self.under_unit.row
+        group, model = metric.sample.keys[GROUP, MODEL].row(row)
+        return metric.against_naive(model, level).get(group, (None, None))
 
 
 @dataclass(frozen=True)
@@ -186,7 +235,7 @@ def _cells(scores: BatchScores, spec: Spec) -> Iterator[Cell]:
         for row, metric, flag, message in plan.checks.where(advice=is_advice).by_row(table):
             said.setdefault((row, metric, is_advice), {}).setdefault(flag, message)
     levels = sorted({1 - 2 * gate.false_pass_rate for gate in spec.gates if gate.is_bounded})
-    metrics = {index: GatedMetric(sample, index, levels, scores.rows) for index in indices}
+    metrics = {index: GatedMetric(sample, index, levels, scores.rows, scores) for index in indices}
     counted = {s.name for each in plan.every_metric for s in missing_counts(each).statistics}
     census = scores.census.select(counted & set(scores.census.columns)).cast(pl.Int64).to_dicts()
     for index in indices:

@@ -14,6 +14,7 @@ from polars_eval.core.source import as_list
 from polars_eval.gates.history import Series
 from polars_eval.gates.keys import Key
 from polars_eval.gates.spec import Spec
+from polars_eval.gates.worsening import SharedNoise
 from polars_eval.inference.estimates import Estimate
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import is_wide
@@ -29,7 +30,7 @@ def sampling_of(spec: Spec) -> dict[str, Any]:
         "by": [*spec.by, "model"] if spec.metrics and is_wide(spec.predicted) else list(spec.by),
         "per": as_list(spec.design.per),
         "per_weight": spec.design.per_weight,
-        "cluster": spec.design.cluster,
+        "cluster": spec.design.cluster or None,
         "weight_kind": spec.design.weight_kind,
         "time": spec.clock and spec.clock.time,
         "every": spec.clock and spec.clock.every,
@@ -116,6 +117,16 @@ class BaselineRecord:
             if self.spec.worsening_gates(index) and not is_whole:
                 raise self._lacks(metric)
         return entries
+
+    @cached_property
+    def shared(self) -> dict[tuple[int, Key], SharedNoise]:
+        """By the index of a metric and a group, what the unit that was found there adds."""
+        return {
+            (index, tuple(group["group"])): SharedNoise(**group["shared"])
+            for index, metric in enumerate(self.spec.metrics)
+            for group in (self._stored(metric) or {}).get("groups", ())
+            if group["shared"] and self.spec.design.names_no_unit
+        }
 
     @cached_property
     def windows(self) -> dict[tuple[int, Key], Series | None]:

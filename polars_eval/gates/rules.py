@@ -125,7 +125,12 @@ def _measured(old: Estimate, reading: Reading) -> tuple[Estimate, Estimate] | No
 
 
 def worsening(
-    gate: Gate, definition: Definition, reading: Reading, old: Estimate, alpha: float
+    gate: Gate,
+    definition: Definition,
+    reading: Reading,
+    old: Estimate,
+    alpha: float,
+    shared: Sequence[tuple[float, float]],
 ) -> Outcome:
     """Against a baseline without windows."""
     assert reading.estimate is not None
@@ -139,7 +144,7 @@ def worsening(
         text += ", and neither side has enough rows or clusters to measure the noise"
         is_mild = gate.must_detect is None and change <= tolerance
         return Outcome(text, "underpowered", "warn" if is_mild else None, figures)
-    test = Worsening(definition, *both, tolerance, alpha)
+    test = Worsening(definition, *both, tolerance, alpha, shared)
     seen = figures["detectable"] = test.detectable
     allowed = f"the {figure(tolerance)} allowed plus noise" if tolerance else "noise"
     if test.is_evident:

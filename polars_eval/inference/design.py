@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, WeightKind
+from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit
 from polars_eval.inference.units import GROUP, Array, Units, indices_by, numbered
 from polars_eval.inference.variance import Sampling
 from polars_eval.scoring.per import Per
@@ -26,6 +27,33 @@ def _label(rows: pl.DataFrame, columns: Sequence[Column]) -> pl.Series:
     return rows[slots[0]] if len(slots) == 1 else pl.Series(numbered(rows, slots))
 
 
+def _each_null_apart(labels: pl.Series) -> pl.Series:
+    """Numbers the labels. A row without one, such as a guest's, is a unit of its own."""
+    lone = pl.int_range(-len(labels), 0, eager=True)
+    return labels.rank("dense").cast(pl.Int64).zip_with(labels.is_not_null(), lone)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A column that could be the unit."""
+
+    column: Column
+    is_time: bool
+
+    @property
+    def labels(self) -> pl.Expr:
+        return days_of(self.column.raw, self.column.dtype) if self.is_time else self.column.raw
+
+    @property
+    def unit(self) -> Column:
+        """The column that holds `labels`, once it is chosen."""
+        slot, dtype = (
+            f"unit of {self.column.slot}",
+            pl.Date() if self.is_time else self.column.dtype,
+        )
+        return Column(self.column.name, slot, dtype, pl.col(slot))
+
+
 @dataclass(frozen=True)
 class Design:
     cluster: Column | None = None
@@ -37,6 +65,12 @@ class Design:
     #: The columns that name a row's case.
     ids: Sequence[Column] = ()
     weight_kind: WeightKind = "case"
+    #: Where no unit was named: the columns among which it is looked for.
+    candidates: Sequence[Candidate] = ()
+    #: The keyword that named `time`.
+    time_role: str = "order_by"
+    #: Whether the unit is one of the candidates. Rows may then lack it.
+    is_found: bool = False
 
     @classmethod
     def of(
@@ -55,7 +89,7 @@ class Design:
         take = source.add_key if means_over_folds else source.take
         folds = [take(each, "fold") for each in source.expand(spec.fold, "fold")]
         per = Per.of(source, spec.per, spec.per_weight)
-        cluster = None if spec.cluster is None else source.take(spec.cluster, "cluster")
+        cluster = source.take(spec.cluster, "cluster") if "cluster" in spec.given else None
         order = None if spec.order_by is None else source.take(spec.order_by, "order_by")
         # Beside folds the time only names a case, and within a series it only orders its rows.
         is_within_units = bool(per.keys) and orders_units and order not in per.keys
@@ -69,7 +103,42 @@ class Design:
             )
         ids = source.ids("id" if id is None and folds else id)
         cluster = None if cluster == time else cluster
-        return cls(cluster, per, time, spec.horizon, folds, ids, spec.weight_kind)
+        design = cls(cluster, per, time, spec.horizon, folds, ids, spec.weight_kind)
+        if cluster and not (time or folds) and holds_times(cluster.name, cluster.dtype):
+            return replace(design, cluster=None, time=cluster, time_role="cluster")
+        return design
+
+    def searching(self, source: Source, used: Collection[str]) -> Design:
+        """With its candidates, which are not among the columns `used` for something else."""
+        names = (set(source.comparable) - set(used)) | (
+            set(source.read) & {c.name for c in self.ids}
+        )
+        candidates = [
+            Candidate(source.take(name, "cluster"), holds_times(name, source.schema[name]))
+            for name in sorted(names)
+            if may_be_unit(name, source.schema[name])
+        ]
+        return replace(self, candidates=[c for c in candidates if c.column not in source.keys])
+
+    @property
+    def is_by_time(self) -> bool:
+        """Whether times alone are the unit, so that many of them can say how a few would vary."""
+        return self.time is not None and self.cluster is None and self.horizon == 1
+
+    def found(self, candidate: Candidate | None) -> Design:
+        """With that unit, or with independent rows."""
+        settled = replace(self, candidates=())
+        if candidate is None:
+            return settled
+        if candidate.is_time:
+            return replace(settled, time=candidate.unit, is_found=True)
+        return replace(settled, cluster=candidate.unit, is_found=True)
+
+    @property
+    def unit_name(self) -> str:
+        """What was sampled, as results name it."""
+        columns = [*self.folds, *self.related] or self.per.keys
+        return ", ".join(column.name for column in columns) or "row"
 
     @property
     def is_independent(self) -> bool:
@@ -84,14 +153,21 @@ class Design:
     @property
     def related(self) -> dict[Column, str]:
         """The columns that tie rows together, and their roles."""
-        roles = [(self.cluster, "cluster"), (self.time, "order_by")]
+        roles = [(self.cluster, "cluster"), (self.time, self.time_role)]
         return {column: role for column, role in roles if column}
+
+    @property
+    def unrelated(self) -> Design:
+        """With independent rows."""
+        return Design(weight_kind=self.weight_kind)
 
     @property
     def within_folds(self) -> Design:
         return replace(self, folds=())
 
     def need_complete(self, rows: pl.DataFrame) -> None:
+        if self.is_found:
+            return
         for column, role in (self.related | dict.fromkeys(self.folds, "fold")).items():
             column.need_complete(rows[column.slot], role)
 
@@ -144,6 +220,8 @@ class Design:
             return Sampling.of(pl.DataFrame(labels), groups, repeats=repeats)
         given = {"cluster": self.cluster, "time": self.time}
         own = {name: rows[column.slot] for name, column in given.items() if column}
+        if "cluster" in own and own["cluster"].has_nulls():
+            own["cluster"] = _each_null_apart(own["cluster"])
         return Sampling.of(pl.DataFrame({GROUP: group, **own}), groups, horizon=self.horizon)
 
     def sampling_across_groups(self, rows: pl.DataFrame, groups: int) -> Sampling:

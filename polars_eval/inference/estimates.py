@@ -129,7 +129,7 @@ def method_of(compiled: CompiledMetric, asked: Method, design: Design) -> str:
         "influence": has_influence(compiled),
         "bootstrap": True,
     }
-    if asked == "auto":
+    if asked == "auto" or (design.is_found and not fits[asked]):
         return next(method for method, is_fit in fits.items() if is_fit)
     if fits[asked]:
         return asked
@@ -161,6 +161,7 @@ class _ModelEstimates:
     n: Array
     moments: InfluenceMoments
     levels: Sequence[float]
+    is_over_times: bool = False
 
     def __post_init__(self) -> None:
         moments, count = self.moments, len(self.value)
@@ -168,7 +169,9 @@ class _ModelEstimates:
         self.standard_error, self.cases = np.full(count, np.nan), np.full(count, np.nan)
         self.df, self.method = moments.df, np.full(count, None, object)
         self.ends = np.full((len(self.levels), 2, count), np.nan)
-        self.small_sample = (moments.units < FEW_UNITS) | (moments.fewest < FEW_OF_A_CLASS)
+        # However few the times, their degrees of freedom allow for it.
+        units = self.n if self.is_over_times else moments.units
+        self.small_sample = (units < FEW_UNITS) | (moments.fewest < FEW_OF_A_CLASS)
         self.no_interval = np.zeros(count, bool)
 
     @property
@@ -309,7 +312,7 @@ def _of_model(
         return found
 
     moments = sample.moments(model, metric)
-    found = _ModelEstimates(compiled, value, n, moments, levels)
+    found = _ModelEstimates(compiled, value, n, moments, levels, design.is_by_time)
     found.no_interval[:] = not has_interval(compiled)
     if chosen != "bootstrap":
         found.in_closed_form(chosen, is_plain=method == "delong")

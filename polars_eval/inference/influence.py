@@ -56,6 +56,8 @@ class Influence:
     #: Where rows stand in for others that had case weights: how many those were, and how many of
     #: them positive, in each group.
     stood_for: tuple[Array, Array] | None = None
+    #: Where these are only some of the rows: the origins and slopes of the formula on all of them.
+    tangent: tuple[Array, Array] | None = None
     _influences: dict[Units, Array] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -147,7 +149,9 @@ class Influence:
         origins, coordinates = np.empty((self.groups, len(terms))), [ones]
         for i, term in enumerate(terms):
             values = self.column(term.values)
-            origins[:, i] = rows.dot(values, weights) / total
+            origins[:, i] = (
+                self.tangent[0][:, i] if self.tangent else rows.dot(values, weights) / total
+            )
             distances = values - rows.each(origins[:, i])
             coordinates += [distances, distances**2] if term.squared else [distances]
         return origins, coordinates
@@ -167,15 +171,7 @@ class Influence:
 
     @cached_property
     def curve(self) -> LocalFormula:
-        units, coordinates = self.units, self.unit_coordinates
-        sums = np.stack([units.total(values) for values in coordinates], 1)
-        covariance = np.zeros((self.groups, len(coordinates), len(coordinates)))
-        centred = [v - units.each(sums[:, i] / units.cases) for i, v in enumerate(coordinates)]
-        varying = [i for i, values in enumerate(centred) if values.any()]
-        for start, i in enumerate(varying):
-            for j in varying[start:]:
-                covariance[:, i, j] = covariance[:, j, i] = units.dot(centred[i], centred[j])
-        return LocalFormula(self.formula, sums, covariance)
+        return LocalFormula.of(self.formula, self.units, self.unit_coordinates)
 
     @property
     def _applied(self) -> AppliedFormula:
@@ -187,15 +183,17 @@ class Influence:
         kernels = [s for s in self.compiled.reads if not isinstance(s, Smooth)]
         parts = [derivatives(statistic, self._applied) for statistic in kernels]
         if smooth_reads(self.compiled) or not kernels:
-            slopes, each = self._slopes.T, self.each_row.each
+            slopes, each = self.slopes.T, self.each_row.each
             parts += [
                 each(s) * values for s, values in zip(slopes, self._distances[1], strict=True)
             ]
         return sum(parts[1:], parts[0])
 
     @cached_property
-    def _slopes(self) -> Array:
+    def slopes(self) -> Array:
         """The slopes in all coordinates, even one that is the same in every unit."""
+        if self.tangent:
+            return self.tangent[1]
         curve, errors = self.curve, self.curve.errors
         if (errors == 0).any():
             rows = self.each_row
@@ -340,17 +338,8 @@ class Influence:
         )
 
     def _with_shape(self, found: InfluenceMoments) -> InfluenceMoments:
-        units, values = self.units, self.influence(self.units)
-        squares = values * values
-        # Scaled first, since the fourth powers of very large or small values would not be finite.
-        total = units.total(squares)
-        squares /= units.each(total)
-        return replace(
-            found,
-            third=units.dot(squares, values) / np.sqrt(total),
-            fourth=units.dot(squares, squares),
-            curve=self.curve if is_smooth(self.compiled) else None,
-        )
+        found = found.with_shape(self.units, self.influence(self.units))
+        return replace(found, curve=self.curve if is_smooth(self.compiled) else None)
 
     def _moments(self, variance: Array, df: Array | None = None) -> InfluenceMoments:
         unknown, units = np.full(self.groups, np.nan), self._number_of(self.units)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from polars_eval.inference.smooth import LocalFormula, SumFormula
-from polars_eval.inference.units import Array
+from polars_eval.inference.units import Array, Units
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.statistics.fits import Line
 from polars_eval.metrics.statistics.moments import CoMoments
@@ -56,6 +56,15 @@ class InfluenceMoments:
     def df(self) -> Array:
         own = self.satterthwaite_df
         return own if self.design_df is None else np.fmin(own, self.design_df)
+
+    def with_shape(self, units: Units, influence: Array) -> InfluenceMoments:
+        """With the skew and the tails of the influence of each unit."""
+        squares = influence * influence
+        # Scaled first, since the fourth powers of very large or small values would not be finite.
+        total = units.total(squares)
+        squares /= units.each(total)
+        third = units.dot(squares, influence) / np.sqrt(total)
+        return replace(self, third=third, fourth=units.dot(squares, squares))
 
     @property
     def is_flat(self) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -79,6 +79,8 @@ class Sample:
     states: pl.DataFrame | None = None
     #: Whether a paired test will read each row's influence and each resample again.
     is_paired: bool = False
+    #: Beside `states`: the noise of each metric under a design, which states cannot give.
+    measured: Mapping[CompiledMetric, InfluenceMoments] = field(default_factory=dict)
     _columns: dict[str, Array] = field(default_factory=dict, init=False)
     _fold_samplings: dict[tuple[int, int], Sampling] = field(default_factory=dict, init=False)
     _influences: dict[CompiledMetric, Influence] = field(default_factory=dict, init=False)
@@ -149,7 +151,7 @@ class Sample:
         return self._by_group(f"bound{metric}") if f"bound{metric}" in self.table else None
 
     @cached_property
-    def _group_keys(self) -> pl.DataFrame:
+    def group_keys(self) -> pl.DataFrame:
         """A row of `table` for each group."""
         return self.table.gather_every(self.models)
 
@@ -158,7 +160,7 @@ class Sample:
         """Its groups, as the units of the groups that get an estimate."""
         if not self.study.means_over_folds:
             return Units(self.groups, np.arange(self.groups))
-        numbers = numbered(self._group_keys, [key.slot for key in self.study.keys])
+        numbers = numbered(self.group_keys, [key.slot for key in self.study.keys])
         return Units(int(numbers.max(initial=-1)) + 1, numbers)
 
     def folds_of(self, group: int) -> list[int]:
@@ -185,7 +187,7 @@ class Sample:
             rows = (own.rows_of(self.folds_of(group)) for group in range(self.folds.groups))
             self._fold_samplings[model, metric] = Sampling(
                 self.folds,
-                fold=numbered(self._group_keys, [fold.slot for fold in design.folds]),
+                fold=numbered(self.group_keys, [fold.slot for fold in design.folds]),
                 repeats=np.array([design.repeats(each, actual) for each in rows], float),
             )
         return self._fold_samplings[model, metric]
@@ -206,16 +208,17 @@ class Sample:
         sampling = design.sampling_across_groups(own.rows, self.groups)
         return sampling, own.influence(sampling.cells)
 
+    def with_group_numbers(self, rows: pl.DataFrame) -> pl.DataFrame:
+        slots = self.study.plan.slots
+        if self.states is None or not slots:
+            return rows.with_columns(pl.Series(GROUP, numbered(rows, slots)))
+        numbers = self.states.select(*slots, pl.row_index(GROUP).cast(pl.Int64))
+        return attach(rows.lazy(), numbers.lazy(), slots).collect()
+
     @cached_property
     def numbered_rows(self) -> pl.DataFrame:
         assert self.rows is not None
-        slots = self.study.plan.slots
-        if GROUP in self.rows:
-            return self.rows
-        if self.states is None or not slots:
-            return self.rows.with_columns(pl.Series(GROUP, numbered(self.rows, slots)))
-        numbers = self.states.select(*slots, pl.row_index(GROUP).cast(pl.Int64))
-        return attach(self.rows.lazy(), numbers.lazy(), slots).collect()
+        return self.rows if GROUP in self.rows else self.with_group_numbers(self.rows)
 
     def influence(self, model: int = 0, metric: int = 0) -> Influence:
         """From the rows themselves."""
@@ -276,7 +279,18 @@ class Sample:
 
     def moments(self, model: int = 0, metric: int = 0) -> InfluenceMoments:
         """All that is known of the noise in each group without resampling."""
-        return self._measured(model, metric)[0]
+        given = self.measured.get(self.study.sampled[model][metric])
+        return given or self._measured(model, metric)[0]
+
+    def tangent(self, model: int, metric: int) -> tuple[Array, Array]:
+        """From states: by group, the origins of a formula's terms, and its slopes in their sums."""
+        moments, standing_in = self._measured(model, metric)
+        if standing_in:
+            return standing_in.formula.origins, standing_in.slopes
+        assert moments.curve is not None
+        formula, sums, errors = moments.curve.formula, moments.curve.sums, moments.curve.errors
+        steps = np.where(errors == 0, np.abs(sums) / np.sqrt(moments.units)[:, None], errors)
+        return formula.origins, formula.slopes(sums[:, None], steps)[:, 0]
 
     @np.errstate(all="ignore")
     def _measured(self, model: int, metric: int) -> tuple[InfluenceMoments, Influence | None]:

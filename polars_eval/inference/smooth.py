@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from polars_eval.inference.units import Array
+from polars_eval.inference.units import Array, Units
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.statistics.base import Smooth, Term, TermSums
 from polars_eval.scoring.closed_forms import smooth_reads
@@ -95,6 +95,18 @@ class LocalFormula:
     #: By group and coordinate.
     sums: Array
     covariance: Array
+
+    @classmethod
+    def of(cls, formula: SumFormula, units: Units, coordinates: Sequence[Array]) -> LocalFormula:
+        """From the sum of each coordinate in each unit."""
+        sums = np.stack([units.total(values) for values in coordinates], 1)
+        covariance = np.zeros((units.groups, len(coordinates), len(coordinates)))
+        centred = [v - units.each(sums[:, i] / units.cases) for i, v in enumerate(coordinates)]
+        varying = [i for i, values in enumerate(centred) if values.any()]
+        for start, i in enumerate(varying):
+            for j in varying[start:]:
+                covariance[:, i, j] = covariance[:, j, i] = units.dot(centred[i], centred[j])
+        return cls(formula, sums, covariance)
 
     @cached_property
     def errors(self) -> Array:

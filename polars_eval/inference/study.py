@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,6 +69,7 @@ class Study:
         id: Columns | None = None,
         means_over_folds: bool = True,
         pools_models: bool = False,
+        features: Collection[str] = (),
         replanned: Callable[[Plan], Plan] = lambda plan: plan,
     ) -> Study:
         """A bad call fails here. The plan's keys are those of `source`, and then any folds."""
@@ -78,6 +79,9 @@ class Study:
             source, spec, id=id, means_over_folds=means_over_folds, orders_units=orders_units
         )
         plan = replanned(make_plan(source, actual, predicted, metrics, pools=pools_models))
+        design = (
+            design.searching(source, [*source.read, *features]) if spec.names_no_unit else design
+        )
         return cls(design.per.applied(plan).checked(), design, draws or draws_of())
 
     def showing(self, progress: Progress) -> Study:
@@ -109,6 +113,11 @@ class Study:
     def named_groups(self) -> list[pl.Expr]:
         return [pl.col(slot).alias(name) for slot, name in self.groups.items()]
 
+    @property
+    def unit(self) -> pl.Expr:
+        """The column of a result that names what was sampled."""
+        return pl.lit(self.design.unit_name).alias("unit")
+
     def schema(self, result: dict[str, Any]) -> dict[str, Any]:
         """That of the groups and then `result`, whose names they must not have."""
         replace(self.plan, keys=self.keys).reserve(list(result))
@@ -134,6 +143,6 @@ class Study:
         is_one_list = compiled.definition.ranks_list and not isinstance(
             compiled.inputs, RankedLists
         )
-        if not (self.design.cluster and is_one_list):
+        if not (self.design.cluster and is_one_list) or self.design.is_found:
             return None
         return flag_check("pooled_lists", compiled.metric.name, self.design.cluster.name)

@@ -104,57 +104,43 @@ def over_folds(sums: Array, repeats: Array | float) -> Covariance:
     return replace(plain, method="corrected_t", tested=[tested], is_conservative=True)
 
 
-def _sum_of_lags(series: Array, horizon: int) -> Covariance:
-    """Diebold and Mariano (1995), as corrected by Harvey, Leybourne and Newbold (1997)."""
-    length = series.shape[-1]
-    plain = tapered = products(series, series)
-    for lag in range(1, horizon):
-        lagged = products(series[..., lag:], series[..., :-lag])
-        both_ways = lagged + lagged.swapaxes(-1, -2)
-        plain, tapered = plain + both_ways, tapered + both_ways * (1 - lag / horizon)
-    factor = length**2 / ((length - horizon) * (length - horizon + 1))
-    return Covariance("diebold_mariano", tapered * factor, length - 1, [plain * factor])
+def cosine_terms(times: float) -> int:
+    """How many cycles `long_run` reads. More are steadier, and allow less for errors that last."""
+    return max(2, int(0.4 * times ** (2 / 3)))
 
 
-def _cosines(series: Array, horizon: int) -> Covariance:
-    """The equal-weighted cosine estimate (Lazarus, Lewis, Stock and Watson 2018).
+def long_run(sums: Array, horizon: int, steps: float = 1) -> Covariance:
+    """For times in order, each of which resembles its neighbours.
 
-    It reads the cycles that are over twice as long as the horizon. Errors that overlap fully show
-    less of their variance in those than in their sum, and that share is allowed for.
+    This is the equal-weighted cosine estimate (Lazarus, Lewis, Stock and Watson 2018), which reads
+    the slowest cycles. Forecasts `horizon` steps ahead overlap, and so show less of their variance
+    in those cycles than in their sum; that share is allowed for. Each time may stand for several
+    `steps` of the calendar, as an origin does.
     """
-    length = series.shape[-1]
-    terms = max(length // horizon, 1)
-    projections = scipy.fft.dct(series, norm="ortho")[..., 1 : terms + 1]
+    length = sums.shape[-1]
+    if length <= horizon:
+        return _unknown("diebold_mariano", sums)
+    terms = min(cosine_terms(length * steps), length // horizon, length - 1)
+    projections = scipy.fft.dct(sums, norm="ortho")[..., 1 : terms + 1]
     cycles = np.arange(1, terms + 1) / (2 * length)
     shown = np.mean((np.sinc(cycles * horizon) / np.sinc(cycles)) ** 2)
     matrix = products(projections, projections) * length / terms / shown
-    return Covariance("diebold_mariano", matrix, terms, [matrix])
+    return Covariance("diebold_mariano", matrix, terms)
 
 
-def long_run(sums: Array, horizon: int) -> Covariance:
-    """For times in order, whose errors are correlated up to `horizon` - 1 steps apart.
+def of_other_days(apart: Any, lasting: Any, days: Any, others: Any) -> Any:
+    """The variance that days would give an estimate from some `others`, as one night.
 
-    The sum of lags keeps its level only on a series far longer than the horizon, and can come out
-    negative. The cosines serve otherwise.
+    It is learnt from an estimate on `days` of them, to which they add a variance of `apart` if each
+    is taken alone, and of `lasting` in the long run. One day shows the first, and many the second.
     """
-    length, series = sums.shape[-1], _centred(sums)
-    if length <= horizon:
-        return _unknown("diebold_mariano", sums)
-    if horizon == 1:
-        return _sum_of_lags(series, horizon)
-    cosines = _cosines(series, horizon)
-    if length < 8 * max(horizon, 3) ** 2:
-        return cosines
-    lags = _sum_of_lags(series, horizon)
-    (tested,), rounding = lags.tested, 1e-12 * diagonal(lags.matrix).max(-1)
-    least = np.minimum(pair_variances(tested).min((-1, -2)), diagonal(tested).min(-1))
-    is_valid = np.asarray(least >= -rounding)
-    return Covariance(
-        lags.method,
-        np.where(is_valid[..., None, None], lags.matrix, cosines.matrix),
-        np.where(is_valid, lags.df, cosines.df),
-        [np.where(is_valid[..., None, None], tested, cosines.matrix)],
-    )
+    return (apart + np.maximum(lasting - apart, 0) * (1 - 1 / others)) * days / others
+
+
+def satterthwaite(*parts: tuple[Any, Any]) -> Any:
+    """The df of a sum of variances, each given with its own df (Satterthwaite 1946)."""
+    found = sum(variance for variance, _ in parts) ** 2 / sum(v**2 / df for v, df in parts)
+    return np.where(np.isnan(found), parts[0][1], found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,8 +153,7 @@ class _TwoWay(Covariance):
         """Welch's, from the shocks that a time's rows share and the clusters' own effects."""
         _, times, cells, clusters = map(combine, self.tested)
         shared, lasting = np.maximum(times, cells), (clusters - cells).clip(0)
-        found = (shared + lasting) ** 2 / (shared**2 / self.df + lasting**2 / self.cluster_df)
-        return np.asarray(np.where(np.isnan(found), self.df, found))
+        return np.asarray(satterthwaite((shared, self.df), (lasting, self.cluster_df)))
 
 
 def two_way(in_time: Covariance, by_cluster: Covariance, by_cell: Array) -> Covariance:
@@ -232,6 +217,8 @@ class Sampling:
     repeats: Array | None = None
     #: The weight of each cell, where a few clusters or times may carry most of it.
     weight: Array | None = None
+    #: How many steps of the calendar each time stands for.
+    steps: float = 1
 
     @classmethod
     def of(cls, labels: pl.DataFrame, groups: int, **more: Any) -> Sampling:
@@ -254,6 +241,11 @@ class Sampling:
     def is_independent(self) -> bool:
         return not self._labels
 
+    @property
+    def apart(self) -> Sampling:
+        """With each time taken alone, as a cluster."""
+        return replace(self, cluster=self.time, time=None)
+
     def covariance(self, sums: Array, group: Any = 0) -> Covariance:
         """From the influence of each cell of `group`, or of several groups with as many cells."""
         if len(self._labels) > 1:
@@ -261,7 +253,7 @@ class Sampling:
         if self.repeats is not None:
             return over_folds(sums, self.repeats[group])
         if self.time is not None:
-            return long_run(sums, self.horizon)
+            return long_run(sums, self.horizon, self.steps)
         return clustered(sums, None if self.weight is None else effective_count(self.weight))
 
     def _crossed(self, sums: Array, group: int) -> Covariance:
@@ -276,7 +268,7 @@ class Sampling:
             in_folds = over_folds(added(own["fold"]), self.repeats[group])
             return larger(in_folds, clustered(added(cluster)))
         time = own["time"]
-        in_time, count = long_run(added(time), self.horizon), None
+        in_time, count = long_run(added(time), self.horizon, self.steps), None
         if self.weight is not None:
             count = effective_count(np.bincount(cluster, self.weight))
             used = effective_count(np.bincount(time, self.weight)) / (time.max() + 1)
@@ -386,7 +378,9 @@ class Sampling:
         if self.time is None:
             return self.cells
         times = self.time.max(initial=-1) + 1
-        return self._joined(self.time // max(2 * self.horizon - 1, round(times ** (1 / 3))))
+        # These blocks leave the degrees of freedom that `long_run` has.
+        blocks = min(cosine_terms(times) + 1, -(-times // (2 * self.horizon - 1)))
+        return self._joined(self.time * blocks // max(times, 1))
 
     def resampled(self, replicates: Callable[[Units], Array]) -> Covariance:
         """For a single group, from a row of resampled values for each estimate."""

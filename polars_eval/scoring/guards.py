@@ -6,7 +6,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -251,3 +251,27 @@ class Policy:
         if self.guard == "quiet":
             return table
         return at_collect(table, lambda collected: self.enforce(checks, collected))
+
+
+@dataclass(frozen=True)
+class DeferredPolicy(Policy):
+    """Keeps what it is told, so that work that is done in parts is reported once."""
+
+    found: list[tuple[Checks, pl.DataFrame]] = field(default_factory=list)
+
+    @classmethod
+    def like(cls, policy: Policy) -> DeferredPolicy:
+        return cls(policy.guard, policy.allow)
+
+    def report(self, *found: tuple[Checks, pl.DataFrame]) -> None:
+        self.found.extend(found)
+
+    def merged(self) -> Iterator[tuple[Checks, pl.DataFrame]]:
+        """One table for each set of keys, with a row for each group of all parts."""
+        for keys in dict.fromkeys(tuple(checks.keys) for checks, _ in self.found):
+            alike = [each for each in self.found if tuple(each[0].keys) == keys]
+            by_column = {k: c for checks, _ in alike for k, c in checks.by_column.items()}
+            table = pl.concat((table for _, table in alike), how="diagonal_relaxed")
+            first = pl.exclude(keys).drop_nulls().first()
+            table = table.group_by(keys).agg(first).sort(keys) if keys else table.select(first)
+            yield replace(alike[0][0], by_column=by_column), table

@@ -26,10 +26,11 @@ from polars_eval.scoring.plan import Plan
 BATCH = 6_000_000
 
 
-def batches(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """At least one, which may be empty."""
+def batches(rows: pl.LazyFrame, share: float = 1) -> Iterator[pl.DataFrame]:
+    """At least one, which may be empty. Each has that `share` of the usual size."""
     schema, is_empty = rows.collect_schema(), True
-    for batch in rows.collect_batches(chunk_size=max(BATCH // len(schema), 1), engine="streaming"):
+    size = max(int(BATCH * share) // len(schema), 1)
+    for batch in rows.collect_batches(chunk_size=size, engine="streaming"):
         is_empty = False
         yield batch
         del batch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,9 @@ from polars_eval.core.json_schema import (
     many,
     whole,
 )
-from polars_eval.storage.migrations import baselines_v1
+from polars_eval.storage.migrations import baselines_v1, baselines_v2
 
-BASELINE_VERSION = 2
+BASELINE_VERSION = 3
 MOST_BYTES = 256 << 20
 
 
@@ -40,6 +41,12 @@ def free_names(names: Sequence[str], taken: Collection[str]) -> list[str]:
             name += "_group"
         found.append(name)
     return found
+
+
+def _standard_error(group: Mapping[str, Any]) -> float | None:
+    """That of independent rows is stored apart from what a unit that was found adds."""
+    error: float | None = group["standard_error"]
+    return math.sqrt((error or 0) ** 2 + group["shared"]["variance"]) if group["shared"] else error
 
 
 class Baseline:
@@ -74,7 +81,7 @@ class Baseline:
         """The groups as text, `metric`, `estimate`, `standard_error` and `n`, over all windows."""
         figures = {"estimate": pl.Float64, "standard_error": pl.Float64, "n": pl.Int64}
         rows = [
-            (*group["group"], each["metric"], *(group[name] for name in figures))
+            (*group["group"], each["metric"], group["estimate"], _standard_error(group), group["n"])
             for each in self._content["metrics"]
             for group in each["groups"]
         ]
@@ -114,13 +121,17 @@ def load_baseline(path: IntoPath) -> Baseline:
         content = baselines_v1.migrated(content, damaged)
     elif version is None or content.pop("sha256", None) != digest(content):
         raise InputError(f"{damaged}: its checksum does not match. Restore it, or make it again.")
-    baseline = Baseline(content)
+    baseline = Baseline(baselines_v2.migrated(content) if content["version"] == 2 else content)
     baseline._path = str(path)  # noqa: SLF001
     return baseline
 
 
 def baseline_schema() -> dict[str, Any]:
     lists = kind("a table of lists, or null", "object", "null", additionalProperties=many(FIGURE))
+    shared = {"unit": TEXT, "variance": AMOUNT, "df": AMOUNT, "days": FIGURE, "apart": AMOUNT}
+    days = whole({"unit": TEXT, "counts": many(many(WHOLE))}) | kind(
+        "a table, or null", "object", "null"
+    )
     group = {
         "group": many(NAME),
         "estimate": FIGURE,
@@ -130,6 +141,7 @@ def baseline_schema() -> dict[str, Any]:
         "flags": many(TEXT),
         "rarest": FIGURE,
         "windows": lists,
+        "shared": whole(shared) | kind("a table, or null", "object", "null"),
     }
     figures = dict.fromkeys(["weight", "estimate", "error", "units"], many(FIGURE))
     segments = many(whole({"group": many(NAME), "value": many(NAME), **figures}))
@@ -141,7 +153,13 @@ def baseline_schema() -> dict[str, Any]:
         "segments": kind("a table, by column", "object", additionalProperties=segments),
     }
     bins = kind("a list of edges or of categories", "array")
-    binned = {"group": many(NAME), "bins": bins, "counts": many(WHOLE), "windows": lists}
+    binned = {
+        "group": many(NAME),
+        "bins": bins,
+        "counts": many(WHOLE),
+        "windows": lists,
+        "days": days,
+    }
     keys = {
         "format": {"description": '"polars-eval baseline"', "const": "polars-eval baseline"},
         "version": {"description": str(BASELINE_VERSION), "const": BASELINE_VERSION},

@@ -15,6 +15,7 @@ from polars_eval.api.methods import FrameEval
 from polars_eval.api.plots import FramePlot
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.inference.design import Design
+from polars_eval.scoring.guards import Policy
 
 CASES = 2000
 
@@ -177,7 +178,9 @@ def test_a_long_frame_has_the_noise_of_a_wide_one(name):
 @pytest.mark.parametrize("how", RESHAPED)
 def test_the_same_cases_have_the_same_roc_band(how):
     def errors(change=lambda frame: frame, **design):
-        band = roc_band(change(NOW), "y", "a", None, DesignSpec(**design), 0.95, {})
+        band = roc_band(
+            change(NOW), "y", "a", None, DesignSpec(**design), 0.95, Policy.of("quiet", None), {}
+        )
         return band.filter(pl.col("fpr").is_between(0.05, 0.95))["standard_error"].to_numpy()
 
     change, design = RESHAPED[how]

@@ -12,7 +12,7 @@ from polars_eval.analyses.backtests.job import Backtest
 from polars_eval.analyses.backtests.metrics import default_metrics, settled
 from polars_eval.analyses.backtests.units import Names
 from polars_eval.core.columns import as_expr, named
-from polars_eval.core.design_spec import INDEPENDENT, DesignSpec
+from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_count, quote, suggest
 from polars_eval.core.source import Source, as_list, at_collect
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
@@ -73,7 +73,7 @@ def backtest(
     metrics: Metrics | None = None,
     by: Columns | None = None,
     reference: str | None = None,
-    design: DesignSpec = INDEPENDENT,
+    design: DesignSpec = UNSTATED,
     level: float = 0.95,
     guard: Guard = "warn",
     allow: Flags | None = None,

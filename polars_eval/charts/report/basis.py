@@ -52,10 +52,11 @@ def _cases(subject: ReportSubject) -> Iterator[tuple[str, str]]:
         if distinct < rows.height:
             text = f"{distinct:,}, scored {rows.height:,} times over the folds by each model"
     for role, noun in [("per", "unit"), ("cluster", "cluster")]:
-        if keys := as_list(getattr(subject.design, role)):
+        if keys := as_list(subject.design.given.get(role)):
             count = frame.select(as_expr(each, role) for each in keys).n_unique()
             text += f", in {counted(count, noun)} of {_said(keys)}"
     yield "Cases", text
+    yield "Sampled by", ", ".join(subject.board["unit"].unique(maintain_order=True)) or "row"
     if subject.is_of_classes and getattr(x, "two_class", True) and rows.height:
         is_positive = x.is_positive("actual") if isinstance(x, Classified) else x.actual == 1
         positives, positive = rows.select(is_positive.sum()).item(), subject.options.get("positive")

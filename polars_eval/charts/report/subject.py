@@ -100,7 +100,7 @@ class ReportSubject:
         return as_list(default if self.testing.id is None else self.testing.id)
 
     def _as_cluster(self, columns: Any) -> Any:
-        if self.design.cluster is not None:
+        if "cluster" in self.design.given:
             return self.design.cluster
         own = Source(self.frame).expand(columns, "cluster")
         return own[0] if len(own) == 1 else pl.struct(as_expr(each, "cluster") for each in own)
@@ -119,7 +119,11 @@ class ReportSubject:
         """For a search of all folds together, to which a case that they repeat is a cluster."""
         if "fold" not in self.design.given:
             return self.design
-        if not self.ids and self.design.cluster is None and len(as_list(self.design.fold)) > 1:
+        if (
+            not self.ids
+            and "cluster" not in self.design.given
+            and len(as_list(self.design.fold)) > 1
+        ):
             raise InputError(
                 "features searches all folds together, and repeated folds have each case several "
                 "times. Name the column that tells the cases apart as id."

@@ -54,6 +54,7 @@ def _prices(x: Labels) -> pl.Expr:
             label="unpriced",
         ),
     ],
+    follows_base_rate=True,
     notation="(cost_fp·FP + cost_fn·FN) / all",
     example=(1.5, {"cost_fp": 1, "cost_fn": 10}),
 )
@@ -87,6 +88,7 @@ def cost(
     "labels",
     "higher",
     range=(-inf, 1),
+    follows_base_rate=True,
     notation="(TP − FP·t / (1 − t)) / all, at threshold t",
     example=(0.1875, {"threshold": 0.2}),
 )

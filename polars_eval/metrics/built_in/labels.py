@@ -21,6 +21,7 @@ SHARE = (0, 1)
     rules=[CLASS_IMBALANCE],
     counts_matches=True,
     of_sets=lambda x: proportion(x.count(x.matches, "right"), x.count(~x.matches, "wrong")),
+    follows_base_rate=True,
     notation="correct / all",
     elsewhere=("accuracy_score", "accuracy"),
     example=(0.625, {}),

@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError, quote
+from polars_eval.core.unit_columns import days_of
 from polars_eval.storage.reading.opened import EXTRA, ROW, TOTAL, Role
 
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"]
@@ -17,6 +18,7 @@ _NO_NUMBER = ["None", "none", "na", "-", "."]
 _TRUTH = ["true", "false"]
 _MARKS = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'\u2019"
+_KEYS = ("key", "unit")
 #: As a number, this October would be January.
 _TENTH_MONTH = r"^\d{4}\.10$"
 
@@ -44,7 +46,9 @@ def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
     text = _present(name, role)
     whole = text.cast(pl.Int64, strict=False)
     signs = {"cells": text.is_not_null()}
-    if role == "key":
+    if role == "unit":
+        signs["day"] = days_of(text, pl.String()).is_not_null()
+    if role in _KEYS:
         plain = whole.cast(pl.String) == text
         return {
             **signs,
@@ -155,7 +159,7 @@ def typed(
             "so it looks like a sum. Delete that row; or if it is a case, move it up.",
         )
     numeric = [
-        name for name, role in roles.items() if role != "key" and survey.is_numeric(name, role)
+        name for name, role in roles.items() if role not in _KEYS and survey.is_numeric(name, role)
     ]
     mark, columns = decimal or survey.mark(numeric, european), {}
     for name, role in roles.items():
@@ -172,13 +176,13 @@ def typed(
             columns[name] = text.str.to_lowercase().replace_strict(
                 _TRUTH, [True, False], default=None
             )
-        elif cells and survey.counts[name, "whole"] == cells and (role == "key" or name in numeric):
+        elif cells and survey.counts[name, "whole"] == cells and (role in _KEYS or name in numeric):
             columns[name] = text.cast(pl.Int64, strict=False)
         elif name in numeric:
             binary = cells and survey.counts[name, "zero or one"] == cells
             columns[name] = _number(text, mark).cast(pl.Int64 if binary else pl.Float64)
         elif cells and survey.counts.get((name, "day")) == cells:
-            columns[name] = text.str.to_date("%Y-%m-%d", strict=False)
+            columns[name] = days_of(text, pl.String())
         else:
             columns[name] = _present(name, "key") if role == "feature" else text
     return rows.with_columns(**columns)

@@ -81,7 +81,7 @@ def delimited(
 
     csv.field_size_limit(2**31 - 1)
     header = likeliest(candidates(), wanted)
-    indices, skipped = header.places(wanted, optional), header.end
+    indices, skipped = header.places(wanted, optional, header.dated(candidates())), header.end
     if "\n" not in head or not _is_plain(path, header):
         records = _records(path, header, indices.values())
         path, skipped = spooled(io.StringIO("")), 0

@@ -91,7 +91,9 @@ def _json(text: IO[str], is_array: bool) -> pl.LazyFrame:
 
 
 def _typed(rows: pl.LazyFrame, wanted: Collection[str], optional: Collection[str]) -> Opened:
-    indices = Header(rows.collect_schema().names()).places(wanted, optional)
+    schema = rows.collect_schema()
+    dated = [name for name, dtype in schema.items() if dtype in (pl.Date, pl.Datetime)]
+    indices = Header(schema.names()).places(wanted, optional, dated)
     chosen = rows.select(**{name: pl.nth(i) for name, i in indices.items()})
     text = [name for name, dtype in chosen.collect_schema().items() if dtype == pl.String]
     numbered = chosen.with_row_index(ROW, 1)

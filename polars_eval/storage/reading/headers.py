@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from polars_eval.core.errors import InputError, quote, suggest
+from polars_eval.core.unit_columns import names_id, names_time
 
 #: How far down a header is looked for.
 ROWS = 100
 #: Among the wanted names, it stands for all the others.
 OTHERS = "\0others"
+#: And this for the others that could be the unit: times, and ids.
+UNITS = "\0units"
 
 
 def plain(name: str) -> str:
@@ -34,9 +39,22 @@ class Header:
     def matches(self, wanted: Iterable[str]) -> int:
         return len({plain(name) for name in wanted} & {plain(name) for name in self.names})
 
-    def places(self, wanted: Collection[str], optional: Collection[str]) -> dict[str, int]:
-        """An exact name wins over one that differs in case or spaces."""
+    def dated(self, rows: Iterable[Header]) -> set[str]:
+        """The names under which any of the first rows has a date."""
+        below = (row for row in rows if row.found_with == self.found_with and row.end > self.end)
+        cells = (pair for row in below for pair in zip(self.names, row.names, strict=False))
+        return {name.strip() for name, cell in cells if re.match(r"\s*\d{4}-\d\d-\d\d", cell)}
+
+    def places(
+        self, wanted: Collection[str], optional: Collection[str], dated: Collection[str] = ()
+    ) -> dict[str, int]:
+        """An exact name wins over one that differs in case or spaces. `dated` ones hold dates."""
         indices = {}
+        if UNITS in wanted:
+            counts = Counter(map(plain, [*self.names, *wanted]))
+            units = (own.strip() for own in self.names if counts[plain(own)] == 1 and own.strip())
+            units = (own for own in units if names_id(own) or names_time(own) or own in dated)
+            wanted = [*(name for name in wanted if name != UNITS), *units]
         if OTHERS in wanted:
             taken = {plain(name) for name in wanted} | {""}
             others = (own.strip() for own in self.names if plain(own) not in taken)

@@ -13,11 +13,12 @@ import polars as pl
 from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import as_list
+from polars_eval.core.unit_columns import names_id, names_time
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import held
 from polars_eval.storage.reading import cells, files
 from polars_eval.storage.reading.formats import Format, open_delta, open_file
-from polars_eval.storage.reading.headers import OTHERS, plain
+from polars_eval.storage.reading.headers import OTHERS, UNITS, plain
 from polars_eval.storage.reading.opened import EXTRA, ROW, TOTAL, Role
 
 _UNREADABLE = (
@@ -83,9 +84,15 @@ def _read(
     else:
         opened = open_file(files.local(name), roles, {*optional, *given}, how)
     have = opened.rows.collect_schema()
-    if OTHERS in roles:
-        others = (column for column in have if column not in (ROW, EXTRA, TOTAL))
-        roles = {**dict.fromkeys(others, roles[OTHERS]), **roles}
+    if UNITS in roles:
+        named_here = {plain(column) for column in (*roles, *have)}
+        in_folders = (key for key in files.partitions(name) if plain(key) not in named_here)
+        given |= {
+            key: in_path[plain(key)] for key in in_folders if names_id(key) or names_time(key)
+        }
+    if role := roles.get(OTHERS, roles.get(UNITS)):
+        others = (column for column in (*have, *given) if column not in (ROW, EXTRA, TOTAL))
+        roles = {**dict.fromkeys(others, role), **roles}
     rows = opened.rows.with_columns(
         pl.lit(value, pl.String).alias(column)
         for column, value in given.items()
@@ -123,7 +130,10 @@ def joined(parts: Sequence[pl.LazyFrame], roles: Mapping[str, Role]) -> pl.LazyF
     rows = pl.concat(map(widened, parts, schemas), how="diagonal_relaxed")
     blank = [name for name, dtype in rows.collect_schema().items() if dtype == pl.Null]
     return rows.with_columns(
-        named(name).cast(pl.String if roles.get(name) == "key" else pl.Float64) for name in blank
+        named(name).cast(
+            pl.String if roles.get(name, roles.get(UNITS)) in ("key", "unit") else pl.Float64
+        )
+        for name in blank
     )
 
 

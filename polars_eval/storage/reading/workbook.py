@@ -15,7 +15,7 @@ import polars as pl
 from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError, listing, quote, suggest
 from polars_eval.storage.reading import headers
-from polars_eval.storage.reading.headers import Header, likeliest
+from polars_eval.storage.reading.headers import UNITS, Header, likeliest
 from polars_eval.storage.reading.opened import Opened, Role, of_cells
 
 _ERRORS = r"^#(N/A|[A-Z/0_]+[!?])$"
@@ -66,7 +66,7 @@ def workbook(
             for number, row in enumerate(cells(name, "string", n_rows=headers.ROWS).rows(), 1)
         ]
         header = likeliest(candidates, wanted)
-        indices = header.places(wanted, optional)
+        indices = header.places(wanted, optional, header.dated(candidates))
         fit = {
             each.found_with: None for each in candidates if each.matches(indices) == len(indices)
         }
@@ -85,7 +85,7 @@ def workbook(
         # Only a number cell can be read as a Boolean. As text, it is cut to nine decimals.
         fraction = pl.when(truths[:, i].is_not_null() & (numbers[:, i] % 1 != 0))
         exact = fraction.then(numbers[:, i]).cast(pl.String)
-        if wanted.get(name) != "key" and name not in as_text:
+        if wanted.get(name, wanted.get(UNITS)) not in ("key", "unit") and name not in as_text:
             exact = _unmistakable(exact)
         text = text.with_columns(pl.coalesce(exact, pl.nth(i)).alias(text.columns[i]))
     rows = of_cells(text[header.end :].lazy(), header, indices)
