@@ -1,6 +1,6 @@
 """How intervals and tests do on real data when the call names no unit.
 
-python benchmarks/simulate_units.py [RUNS] [WORDS...]    only the parts whose names hold any of WORDS
+python benchmarks/simulate_units.py [RUNS] [WORDS...]    only the parts named by any of WORDS
 """
 
 import sys

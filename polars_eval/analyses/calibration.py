@@ -186,11 +186,17 @@ def design_effect(influence: Influence) -> tuple[Array, Array]:
 
 def _p_values(sample: Sample, kuiper: Array) -> Array:
     """By group and model, Kuiper's test of the cumulative errors (Arrieta-Ibarra et al. 2022)."""
-    if sample.study.design.is_independent:
-        return range_tail(kuiper.ravel())
-    effects = [design_effect(sample.influence(model)) for model in range(sample.models)]
-    effect, df = np.stack(effects, -1)
-    return range_tail(np.where(kuiper == 0, 0, kuiper / np.sqrt(effect)).ravel(), df.ravel())
+    df, models = np.full(kuiper.shape, math.inf), range(sample.models)
+    if not sample.study.design.is_independent:
+        effect, df = np.stack([design_effect(sample.influence(model)) for model in models], -1)
+        kuiper = np.where(kuiper == 0, 0, kuiper / np.sqrt(effect))
+    if not isinstance(sample.study.sampled[0][0].inputs, Probabilities):
+        # The variance of amounts is measured, and a sample without the large ones understates it.
+        moments = [sample.moments(model) for model in models]
+        unseen = np.abs(np.stack([each.unseen for each in moments], -1))
+        own_df = np.stack([each.with_unseen().satterthwaite_df for each in moments], -1)
+        kuiper, df = (kuiper - unseen).clip(0) / np.hypot(1, unseen), np.fmin(df, own_df)
+    return range_tail(kuiper.ravel(), df.ravel())
 
 
 @np.errstate(all="ignore")

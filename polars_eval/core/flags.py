@@ -150,10 +150,10 @@ _FLAGS = (
     ),
     Flag(
         "heavy_tails",
-        "kept",
-        "A few large errors decide the value, so the interval may be too narrow",
-        "The interval may be too narrow. Check that those rows are right, and score more rows if "
-        "you can; another metric would ask another question.",
+        "advice",
+        "A few large errors decide the value, so its interval is wide and its tests are weak",
+        "Check that those rows are right, and score more rows if you can; another metric would "
+        "ask another question.",
         "has a few errors among {rows} that decide the value",
     ),
     Flag(

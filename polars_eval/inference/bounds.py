@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from polars_eval.core.flags import FEW_UNITS
 from polars_eval.core.scale import Scale
 from polars_eval.inference.influence_moments import InfluenceMoments
 from polars_eval.inference.units import Array
@@ -82,6 +83,30 @@ def wilson(share: Array, cases: Any, level: float) -> Array:
     return np.asarray(centre + SIDES * half_width)
 
 
+def _auc_factor(auc: Array, rarer: Array, cases: Array) -> Array:
+    """The variance of an AUC over auc × (1 − auc), by Hanley and McNeil's model made symmetric."""
+    overlap = (1 - auc) / (2 - auc) + auc / (1 + auc)
+    return np.asarray((1 + (cases / 2 - 1) * overlap) / (rarer * (cases - rarer)))
+
+
+def newcombe(
+    auc: Array, variance: Array, rarer: Array, cases: Array, df: Any, level: float
+) -> Array:
+    """The score interval of Newcombe (2006), scaled to the `variance` that was measured.
+
+    A few cases of the `rarer` class can look steady by luck, so the scale is drawn toward 1.
+    """
+    ratio = variance / (auc * (1 - auc) * _auc_factor(auc, rarer, cases))
+    ratio, own_df = np.where(np.isfinite(ratio), ratio, 1), rarer - 1
+    ratio = np.maximum(ratio, (FEW_UNITS + own_df * ratio) / (FEW_UNITS + own_df))
+    ratio = ratio * (critical(1 - level, df) / critical(1 - level)) ** 2
+    ends = np.array([auc, auc])
+    # The factor changes slowly, so a few rounds of Wilson's interval solve for each end.
+    for _ in range(8):
+        ends = wilson(auc, 1 / (ratio * _auc_factor(ends, rarer, cases)), level).clip(0, 1)
+    return ends
+
+
 def jeffreys(share: Array, cases: Array, level: float) -> Array:
     """Jeffreys' interval; for a share of 0 or 1, the exact one (Brown, Cai and DasGupta 2001)."""
     hits, misses, tails = share * cases, (1 - share) * cases, (1 + SIDES * level) / 2
@@ -116,16 +141,26 @@ def from_an_end(value: Array, moments: InfluenceMoments, scale: Scale, level: fl
     return low + (high - low) * wilson((value - low) / (high - low), np.maximum(cases, 1), level)
 
 
-def abc(value: Array, moments: InfluenceMoments, level: float) -> Array:
+def _abc_steps(moments: InfluenceMoments, level: float) -> Array:
+    """How far the ends lie from the value, in standard errors."""
+    normal, acceleration = critical(1 - level), np.nan_to_num(moments.third / 6)
+    shifted = SIDES * normal + acceleration + (moments.curve.median_bias if moments.curve else 0)
+    steps = shifted / (1 - (acceleration * shifted).clip(-1, 0.75)) ** 2
+    return np.asarray(steps * critical(1 - level, moments.df) / normal)
+
+
+def abc(value: Array, moments: InfluenceMoments, level: float, scale: Scale | None = None) -> Array:
     """The approximate bootstrap confidence interval of DiCiccio and Efron (1992).
 
     It allows for skew and curvature as the BCa bootstrap does. Student's t widens it as well.
+    With a `scale`, an end that has no bound also allows for a larger unit than any that was seen.
     """
-    normal, acceleration = critical(1 - level), np.nan_to_num(moments.third / 6)
-    curve = moments.curve
-    shifted = SIDES * normal + acceleration + (curve.median_bias if curve else 0)
-    steps = shifted / (1 - (acceleration * shifted).clip(-1, 0.75)) ** 2
-    steps *= critical(1 - level, moments.df) / normal
+    steps, curve = _abc_steps(moments, level), moments.curve
+    if scale:
+        unseen = moments.unseen
+        further = unseen + np.hypot(1, unseen) * _abc_steps(moments.with_unseen(), level)
+        is_open = np.isinf(np.array(scale.range))[:, None] & (SIDES * unseen > 0)
+        steps = np.where(is_open & (SIDES * (further - steps) > 0), further, steps)
     straight = value + steps * np.sqrt(moments.variance)
     if curve is None:
         return np.asarray(straight)

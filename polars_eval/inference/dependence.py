@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,8 +14,8 @@ import scipy
 from polars_eval.core.flags import FEW_DAYS, FEW_UNITS
 from polars_eval.inference.bounds import critical
 from polars_eval.inference.design import Candidate
-from polars_eval.inference.units import GROUP, Array, numbered
-from polars_eval.inference.variance import cosine_terms
+from polars_eval.inference.units import GROUP, Array, Units, numbered, run_starts
+from polars_eval.inference.variance import Sampling
 
 #: The columns that number a series of errors, the groups that are tested together, and the groups
 #: that get one unit.
@@ -116,6 +118,33 @@ def _in_blocks(sums: pl.DataFrame) -> pl.DataFrame:
     return added(sums.with_columns(unit=(rank * blocks // days).over(WHOLE)))
 
 
+def _widths(sums: pl.DataFrame, *, is_time: bool) -> dict[int, dict[Any, float]]:
+    """By whole group and tested series: the square of how much wider the unit makes it."""
+    keys = [SERIES, WHOLE, GROUP]
+    sums = sums.sort(*keys, "unit")
+    group = numbered(sums, keys).astype(np.int64)
+    cells = Units(int(group.max(initial=-1)) + 1, group)
+    n, total, squares = (sums[name].to_numpy() for name in _SUMS[:3])
+    centred = total - n * cells.each(cells.total(total) / cells.total(n))
+    order = np.arange(cells.count)
+    sampling = Sampling(cells, time=order) if is_time else Sampling(cells, cluster=order)
+    variance, df = sampling.variance(centred)
+    widths = variance / cells.total(squares) * critical(_ALPHA, df) ** 2
+    table = sums[run_starts(group)].with_columns(width=widths).drop_nans("width")
+    found: dict[int, dict[Any, float]] = {}
+    for whole, *series, width in table.group_by(WHOLE, SERIES, TESTED).agg(pl.mean("width")).rows():
+        found.setdefault(whole, {})[tuple(series)] = width
+    return found
+
+
+def _least_narrow(widths: Mapping[Candidate, Mapping[Any, float]]) -> Candidate:
+    """The candidate that falls least short of the widest, in the series where it falls shortest."""
+    every = {series for own in widths.values() for series in own}
+    table = np.array([[own.get(series, 0) for series in every] for own in widths.values()])
+    shares = np.nan_to_num(table / table.max(0), nan=1).min(1, initial=1)
+    return list(widths)[int(shares.argmax())]
+
+
 @dataclass(frozen=True)
 class Choice:
     """The unit of one group; with no `candidate`, the row."""
@@ -136,25 +165,29 @@ def chosen(sums: Mapping[Candidate, pl.DataFrame], wholes: int) -> list[Choice]:
     Of the times, the one whose own days differ most stands for all. Of that and the ids, the one
     that gives the widest interval is taken.
     """
-    evident: list[list[tuple[Candidate, float, float]]] = [[] for _ in range(wholes)]
+    # By whole: each candidate that is taken, with the effect of its own units.
+    taken: list[dict[Candidate, float]] = [{} for _ in range(wholes)]
     longest = [(0, Choice())] * wholes
     for candidate, own in sums.items():
-        counts = dict(own.group_by(WHOLE).agg(pl.n_unique("unit")).rows())
         effects = _evident_effects(own)
         lasting = _evident_effects(_in_blocks(own)) if candidate.is_time else {}
-        for whole, count in counts.items():
+        for whole, count in own.group_by(WHOLE).agg(pl.n_unique("unit")).rows():
             if candidate.is_time and count > longest[whole][0]:
                 longest[whole] = count, Choice(candidate, count) if count < FEW_DAYS else Choice()
-            effect = max(effects.get(whole, 0), lasting.get(whole, 0))
-            if effect and count >= (FEW_DAYS if candidate.is_time else FEW_UNITS):
-                df = cosine_terms(count) if candidate.is_time else count - 1
-                width = effect * critical(_ALPHA, df) ** 2
-                evident[whole].append((candidate, effects.get(whole, 1), width))
-    return [_widest(own) or otherwise for own, (_, otherwise) in zip(evident, longest, strict=True)]
+            is_sample = count >= (FEW_DAYS if candidate.is_time else FEW_UNITS)
+            if is_sample and (whole in effects or whole in lasting):
+                taken[whole][candidate] = effects.get(whole, 1)
 
+    @cache
+    def widths(candidate: Candidate) -> dict[int, dict[Any, float]]:
+        return _widths(sums[candidate], is_time=candidate.is_time)
 
-def _widest(evident: Sequence[tuple[Candidate, float, float]]) -> Choice | None:
-    """From candidates, each with the effect of its own units and a measure of its width."""
-    ids = [each for each in evident if not each[0].is_time]
-    times = sorted((each for each in evident if each[0].is_time), key=lambda each: -each[1])
-    return Choice(max([*times[:1], *ids], key=lambda each: each[2])[0]) if evident else None
+    def widest(whole: int) -> Choice:
+        effects = taken[whole]
+        times = sorted((each for each in effects if each.is_time), key=lambda each: -effects[each])
+        rivals = [*times[:1], *(each for each in effects if not each.is_time)]
+        if len(rivals) > 1:
+            return Choice(_least_narrow({each: widths(each).get(whole, {}) for each in rivals}))
+        return Choice(rivals[0]) if rivals else longest[whole][1]
+
+    return [*map(widest, range(wholes))]

@@ -25,8 +25,10 @@ from polars_eval.inference.influence import auc_slope
 from polars_eval.inference.influence_moments import InfluenceMoments
 from polars_eval.inference.joint import ModelSample, joint_covariance
 from polars_eval.inference.sample import MODEL, Sample
+from polars_eval.inference.small_tables import SmallTables
 from polars_eval.inference.units import GROUP, Array
 from polars_eval.metrics.families.classified import Classified
+from polars_eval.metrics.families.marks import Marks
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.scoring.closed_forms import has_influence, has_interval, is_counted
 
@@ -38,7 +40,7 @@ Resampled: TypeAlias = Literal["none", "rough", "small", "extremes"]
 #: The flags that say how far an interval or a test can be trusted.
 RELIABILITY = ("small_sample", "heavy_tails", "no_interval")
 #: Tails are heavy when the kurtosis is above the first, and fewer units than the second carry the
-#: variance. The squares of normal errors have a kurtosis of 15.
+#: variance; or when fewer than two do. The squares of normal errors have a kurtosis of 15.
 _KURTOSIS, _CARRIERS = 35, 25
 
 
@@ -68,7 +70,8 @@ class Estimates:
     metric: int
     #: A row for each group and model, in that order: their keys, `GROUP`, `MODEL`, `metric`, the
     #: figures of `Estimate`, `df`, `method`, and a Boolean for each of `RELIABILITY`. `cases` is
-    #: the effective number behind a share that has Wilson's interval.
+    #: the effective number behind a share that has Wilson's interval, and `holds` says that the
+    #: interval keeps its level however few the cases are.
     table: pl.DataFrame
     #: By level: a row of lower ends, and one of upper ends.
     ends: Mapping[float, Array]
@@ -94,8 +97,8 @@ class Estimates:
         return [*map(Estimate, *figures)]
 
     def of_intervals(self, tested: Array | bool = False) -> Estimates:
-        """Wilson's interval holds however few its cases. A test may not, so `tested` keep flags."""
-        is_flagged = np.isnan(self["cases"]) | tested
+        """Without the flags of an interval that `holds`. A test may not, so `tested` keep them."""
+        is_flagged = ~self["holds"] | tested
         flags = (pl.Series(flag, self[flag] & is_flagged) for flag in RELIABILITY)
         return replace(self, table=self.table.with_columns(flags))
 
@@ -152,6 +155,11 @@ def need_interval(compiled: CompiledMetric, use: str) -> None:
         )
 
 
+def _hull(ends: Array, others: Array) -> Array:
+    """The interval that holds both; NaN where the first is."""
+    return np.array([np.minimum(ends[0], others[0]), np.maximum(ends[1], others[1])])
+
+
 @dataclass(eq=False)
 class _ModelEstimates:
     """One model's columns while they are worked out. Each array has a value for each group."""
@@ -170,9 +178,9 @@ class _ModelEstimates:
         self.df, self.method = moments.df, np.full(count, None, object)
         self.ends = np.full((len(self.levels), 2, count), np.nan)
         # However few the times, their degrees of freedom allow for it.
-        units = self.n if self.is_over_times else moments.units
-        self.small_sample = (units < FEW_UNITS) | (moments.fewest < FEW_OF_A_CLASS)
-        self.no_interval = np.zeros(count, bool)
+        self._sampled = self.n if self.is_over_times else moments.units
+        self.small_sample = (self._sampled < FEW_UNITS) | (moments.fewest < FEW_OF_A_CLASS)
+        self.no_interval, self.holds = np.zeros((2, count), bool)
 
     @property
     def _can_be_lucky(self) -> bool:
@@ -180,38 +188,74 @@ class _ModelEstimates:
         definition = self.compiled.definition
         return not (definition.is_of_amounts and definition.built_in)
 
+    def _of_auc(self, level: float) -> Array:
+        moments, slope = self.moments, auc_slope(self.compiled)
+        low = self.compiled.scale.range[0]
+        cases = moments.units if moments.design_df is None else self.n
+        df = math.inf if moments.design_df is None else moments.design_df
+        auc, variance = (self.value - low) / slope, self.standard_error**2 / slope**2
+        ends = bounds.newcombe(auc, variance, moments.fewest, cases, df, level)
+        return np.asarray(low + slope * ends)
+
     def _closed_ends(self, method: str, level: float, *, is_plain: bool) -> Array:
         value, moments, scale = self.value, self.moments, self.compiled.scale
         if method == "wilson":
             return bounds.wilson(value, moments.cases, level)
-        if is_plain:
+        if method == "delong" and is_plain:
             return bounds.student(value, self.standard_error, math.inf, level)
+        if auc_slope(self.compiled):
+            return self._of_auc(level)
         if is_counted(self.compiled):
-            df = math.inf if method == "delong" and not moments.is_weighted else self.df
-            ends = bounds.on_link(value, self.standard_error, df, level, scale)
+            ends = bounds.on_link(value, self.standard_error, self.df, level, scale)
         else:
-            ends = bounds.abc(value, moments, level) - (SIDES < 0) * moments.bias
+            ends = bounds.abc(value, moments, level, None if is_plain else scale)
+            ends = ends - (SIDES < 0) * moments.bias
         is_perfect = bounds.at_an_end(value, scale) & self._can_be_lucky
         return np.where(is_perfect, bounds.from_an_end(value, moments, scale, level), ends)
 
     def in_closed_form(self, method: str, *, is_plain: bool) -> None:
-        """`is_plain` keeps to DeLong's textbook interval."""
+        """`is_plain` keeps to the textbook interval of a method that was asked for by name."""
         moments, scale = self.moments, self.compiled.scale
         is_measured = self.is_defined & (moments.units >= 2) & np.isfinite(moments.variance)
+        has_ends = is_measured
         if method == "delong":
-            is_measured &= ~(moments.rarest < 2)
+            is_measured = is_measured & ~(moments.rarest < 2)
         self.standard_error = np.where(is_measured, np.sqrt(moments.variance), np.nan)
         self.method[:] = method
         if method == "wilson":
             assert moments.cases is not None
-            is_measured, self.cases = self.is_defined, moments.cases
+            has_ends, self.cases, self.holds[:] = self.is_defined, moments.cases, True
         elif self._can_be_lucky:
             self.small_sample |= bounds.at_an_end(self.value, scale)
             self.small_sample |= (self.standard_error == 0) & (method == "influence")
+        if auc_slope(self.compiled) and not is_plain:
+            self.holds = has_ends & ((method == "delong") | (self._sampled >= FEW_UNITS))
         for i, level in enumerate(self.levels):
             ends = self._closed_ends(method, level, is_plain=is_plain)
-            self.ends[i] = within_range(np.where(is_measured, ends, np.nan), self.value, scale)
+            self.ends[i] = within_range(np.where(has_ends, ends, np.nan), self.value, scale)
             self.small_sample |= np.isnan(self.ends[i, 0])
+
+    def as_shares(self) -> None:
+        """Marks that are all 0 or 1 are passes and failures, whatever their type."""
+        own = self.is_defined & self.moments.is_of_passes(self.value)
+        self.cases[own], self.method[own], self.holds[own] = self.moments.units[own], "wilson", True
+        for i, level in enumerate(self.levels):
+            self.ends[i][:, own] = bounds.wilson(self.value[own], self.cases[own], level).clip(0, 1)
+
+    def by_tables(self, tables: SmallTables) -> None:
+        """Rows that err together cannot be less noisy than independent ones, for want of cases."""
+        own = tables.is_small
+        ends = tables.ends(self.levels).swapaxes(0, 1)
+        if self.moments.design_df is None:
+            self.method[own] = "dirichlet"
+        else:
+            ends = _hull(self.ends[..., own].swapaxes(0, 1), ends)
+        ends = np.where(self.is_defined[own], ends, np.nan)
+        self.ends[..., own] = within_range(ends, self.value[own], self.compiled.scale).swapaxes(
+            0, 1
+        )
+        is_enough = (self.moments.design_df is None) | (self._sampled >= FEW_UNITS)
+        self.holds |= own & is_enough & ~np.isnan(self.ends).any((0, 1))
 
     def _set_ends(self, group: int, ends: Array) -> None:
         """From a column of ends for each level."""
@@ -223,6 +267,10 @@ class _ModelEstimates:
         value, compiled = self.value[group], self.compiled
         tails = (1 + SIDES * np.array(self.levels)) / 2
         ends = drawn.studentized(value, tails) if self.levels else None
+        if ends is not None and not is_plain and self.moments.unseen[group]:
+            # Resamples cannot show a unit that the sample lacks.
+            side = int(self.moments.unseen[group] > 0)
+            ends[side] = _hull(ends, np.nan_to_num(self.ends[:, :, group].T, nan=value))[side]
         if ends is None:
             defined = drawn.replicates[~np.isnan(drawn.replicates)]
             should_vary = is_counted(compiled) or compiled.definition.ranks_list
@@ -248,6 +296,7 @@ class _ModelEstimates:
     def columns(self) -> dict[str, Array]:
         moments, is_defined = self.moments, self.is_defined
         is_heavy = 1 / moments.fourth < np.minimum(_CARRIERS, moments.units / _KURTOSIS)
+        is_heavy |= (moments.units >= FEW_UNITS) & (moments.fourth > 0.5)
         return {
             "estimate": self.value,
             "standard_error": self.standard_error,
@@ -257,6 +306,7 @@ class _ModelEstimates:
             "rarest": moments.rarest,
             "bias": moments.bias,
             "cases": self.cases,
+            "holds": self.holds,
             "method": np.where(is_defined, self.method, None),  # type: ignore[call-overload]
             "small_sample": self.small_sample & is_defined,
             "heavy_tails": is_heavy
@@ -315,11 +365,21 @@ def _of_model(
     found = _ModelEstimates(compiled, value, n, moments, levels, design.is_by_time)
     found.no_interval[:] = not has_interval(compiled)
     if chosen != "bootstrap":
-        found.in_closed_form(chosen, is_plain=method == "delong")
+        found.in_closed_form(chosen, is_plain=method != "auto")
     elif has_influence(compiled):
         found.standard_error = np.where(found.is_defined, np.sqrt(moments.variance), np.nan)
     if study.plan.has_units:
         found.small_sample |= n < FEW_UNITS
+    if (method, chosen) == ("auto", "influence"):
+        if (
+            isinstance(compiled.inputs, Marks)
+            and design.is_independent
+            and not study.plan.has_units
+        ):
+            found.as_shares()
+        tables = SmallTables.of(sample, compiled) if levels else None
+        if tables and tables.is_small.any():
+            found.by_tables(tables)
     if resampled == "none":
         return found
 
@@ -327,6 +387,7 @@ def _of_model(
     may_resample = sample.rows is not None and not (design.time or design.folds)
     if (method, chosen, resampled) == ("auto", "influence", "small") and may_resample:
         wanted = (moments.units < FEW_UNITS) & (design.cluster is not None or n < FEW_UNITS)
+        wanted &= ~found.holds
     if method == "auto" and sample.states is None:
         wanted |= moments.is_flat
         found.small_sample[moments.is_flat] = n[moments.is_flat] < FEW_UNITS

@@ -267,9 +267,9 @@ class Influence:
 
     @cached_property
     def passes(self) -> Array | None:
-        """Whether each row is right, where the metric is the share of those that are."""
+        """Each row's mark, where the metric is a mean of marks that may be passes."""
         x = self.compiled.inputs
-        if isinstance(x, Marks) and self.compiled.cases is not None:
+        if isinstance(x, Marks) and self.compiled.definition.listed:
             return self.column(x.predicted)
         if isinstance(x, Labels | LabelSets) and self.compiled.definition.counts_matches:
             return self.column(x.matches)

@@ -67,6 +67,35 @@ class InfluenceMoments:
         return replace(self, third=third, fourth=units.dot(squares, squares))
 
     @property
+    def unseen(self) -> Array:
+        """The influence of a large unit that the sample may have missed, in standard errors.
+
+        A long tail holds more than a sample shows, and one that lacks it looks steady as well. The
+        unit is half again as large as the typical large one, and on the side of the skew. It counts
+        in full from a skewness of 3, which is about that of the squares of normal errors.
+        """
+        large = np.minimum(self.fourth / np.abs(self.third), self.fourth**0.25)
+        skewness = self.third * np.sqrt(self.units)
+        return np.asarray(np.nan_to_num(1.5 * large * (skewness / 3).clip(-1, 1)))
+
+    def with_unseen(self) -> InfluenceMoments:
+        """With the skew and the tails that this unit would bring."""
+        unseen = self.unseen
+        third = (self.third + unseen**3) / (1 + unseen**2) ** 1.5
+        return replace(self, third=third, fourth=(self.fourth + unseen**4) / (1 + unseen**2) ** 2)
+
+    def is_of_passes(self, mean: Array) -> Array:
+        """Whether each value behind this `mean` is 0 or 1. Four moments are enough to tell."""
+        spread, n = mean * (1 - mean), self.units
+        expected = (
+            spread / np.maximum(n - 1, 1),
+            (1 - 2 * mean) / np.sqrt(n * spread),
+            (1 / spread - 3) / n,
+        )
+        agree = np.isclose([self.variance, self.third, self.fourth], expected, 1e-6, 1e-9)
+        return np.asarray(np.where(spread == 0, ~(self.variance > 0), agree.all(0)))
+
+    @property
     def is_flat(self) -> Array:
         """Where the sums vary and the formula has no slope in any, as when it is rounded."""
         if self.curve is None or self.curve.formula.compiled.definition.built_in:

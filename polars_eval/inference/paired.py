@@ -160,6 +160,8 @@ def _of_passes(models: Sequence[ModelSample]) -> Paired | None:
     if not is_whole or any(each.influence.passes is None for each in models):
         return None
     passes = np.array([each.own(each.influence.passes, each.influence.each_row) for each in models])  # type: ignore[arg-type]
+    if not ((passes == 0) | (passes == 1)).all():
+        return None
     both, cases = (
         (passes if rows.frequency is None else passes * frequency) @ passes.T,
         rows.cases[lead.group],
@@ -235,6 +237,9 @@ def _chosen_test(
     if design.cluster and units >= 2:
         most = min(each.influence.moments.satterthwaite_df[each.group] for each in models)
         found = replace(found, most_df=most)
+    if (rarest := lead.influence.rarest[lead.group]) < FEW_UNITS:
+        # The few cases of a rare class make up nearly all of the variance.
+        found = replace(found, most_df=min(found.most_df, rarest - 1))
     return found
 
 
