@@ -47,7 +47,7 @@ def forecasts(
 
 
 def outcomes(make, models):
-    """For each run: whether the two are told apart, with the second the worse; and any flag."""
+    """How often any two are told apart, the second is worse, and it is so on these dates."""
     runs = pl.concat(make(run).with_columns(run=run) for run in range(RUNS))
     runs = runs.select("run", "unique_id", "ds", "cutoff", "y", *models)
     board = pe.on(runs).backtest(
@@ -56,7 +56,7 @@ def outcomes(make, models):
     found = board.group_by("run").agg(
         apart=~pl.col("tied_with_best").all(),
         second=~pl.col("tied_with_best").filter(pl.col("model") == models[1]).all(),
-        flagged=pl.col("flags").list.contains("few_origins").any(),
+        here=~pl.col("tied_on_these_dates").filter(pl.col("model") == models[1]).all(),
     )
     return found.drop("run").mean().row(0, named=True)
 
@@ -67,8 +67,8 @@ def show(case, origins, **shape):
 
     more = shape.get("more", "")
     equal, worse = outcomes(make, ["a", "b", *more]), outcomes(make, ["a", "worse", *more])
-    flagged = "yes" if equal["flagged"] else "no"
-    print(f"| {case} | {origins} | {equal['apart']:.1%} | {worse['second']:.1%} | {flagged} |")
+    rates = equal["apart"], worse["second"], worse["here"]
+    print(f"| {case} | {origins} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
 
 
 def swapped(rows, run):
@@ -82,23 +82,21 @@ def swapped(rows, run):
 
 
 if __name__ == "__main__":
-    print("| Errors | Origins | Equal models told apart | 10% more error found | Flagged |")
-    print("| --- | ---: | ---: | ---: | --- |")
-    for count in (24, 12, 8, 6, 3, 1):
+    print("| Errors | Origins | Equal models told apart | 10% more error found | On these dates |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    for count in (24, 12, 8, 5, 3, 2, 1):
         show("Shared shocks", count)
-    for count in (24, 3):
+    for count in (24, 3, 1):
         show("Independent", count, shared=0)
-    for count in (24, 8, 3):
+    for count in (24, 5, 3, 1):
         show("Shared, and series that suit one model", count, lasting=0.3)
-    for count in (48, 12):
+    for count in (48, 12, 5, 3, 1):
         show("Shared and adding up, origins a step apart", count, apart=1, walk=True, series=50)
     crowded = {"apart": 2, "series": 50, "more": "cde", "bias": 3}
-    for count in (32, 5, 3):
+    for count in (32, 9, 5, 3, 1):
         show("Shared, five biased models, origins two steps apart", count, **crowded)
     show("One series", 24, series=1)
     if DATA.exists():
         m3 = pl.read_parquet(DATA / "m3_backtest.parquet")
         found = outcomes(lambda run: swapped(m3, run), ["a", "b"])
-        print(
-            f"| M3, with two models swapped in half the series | 6 | {found['apart']:.1%} | | yes |"
-        )
+        print(f"| M3, with two models swapped in half the series | 6 | {found['apart']:.1%} | | |")

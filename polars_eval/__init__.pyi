@@ -15,6 +15,7 @@ from polars_eval.core.errors import InputError
 from polars_eval.core.guard_errors import GuardError, GuardWarning
 from polars_eval.core.types import (
     Average,
+    Flags,
     IntoColumn,
     Label,
     Missing,
@@ -136,6 +137,7 @@ def accuracy(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of cases labelled rightly.
 
@@ -149,6 +151,7 @@ def actual_to_expected(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """What happened over what was predicted, in total. Above 1, the predictions are too low.
 
@@ -176,6 +179,7 @@ def average_precision(
     positive: Label | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Area under the precision-recall curve, as a sum of steps. Chance is the share of positives.
 
@@ -189,6 +193,7 @@ def average_precision_at(
     top: int | None = None,
     weight: IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The mean precision at a list's relevant items, where those past its `top` count as 0.
 
@@ -202,11 +207,12 @@ def balanced_accuracy(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The mean of each class's sensitivity.
 
     Choose it when rare classes matter as much as common ones. A class that is predicted but never
-    occurs counts as 0."""
+    occurs is left out."""
 
 def bias(
     actual: IntoColumn,
@@ -226,6 +232,7 @@ def brier(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Mean squared error of the probabilities.
 
@@ -237,16 +244,18 @@ def calibration_error(
     predicted: Prediction,
     *,
     bins: int | Sequence[float] = 10,
-    binning: Literal["uniform", "quantile"] = "uniform",
+    binning: Literal["auto", "uniform", "quantile"] = "auto",
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
-    `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
-    A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
-    alone makes it positive in a small group."""
+    `bins` is their number or their edges. They are of equal width, and finer where one would hold
+    most rows, as with rare events; "uniform" keeps them as they are, and "quantile" fills them
+    evenly. A model that always predicts the base rate scores well, so read it beside `roc_auc`.
+    Noise alone makes it positive in a small group."""
 
 def calibration_slope(
     actual: IntoColumn,
@@ -256,6 +265,7 @@ def calibration_slope(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The slope of the actuals on the predictions. Below 1, the predictions are too extreme.
 
@@ -284,6 +294,7 @@ def cohen_kappa(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Agreement beyond what the class frequencies would give by chance.
 
@@ -302,6 +313,7 @@ def cost(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
@@ -353,6 +365,7 @@ def f_score(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The harmonic mean of precision and sensitivity, with sensitivity `beta` times as important.
 
@@ -368,6 +381,7 @@ def false_negative_rate(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of positives that are missed.
 
@@ -382,6 +396,7 @@ def false_positive_rate(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of negatives that raise a false alarm.
 
@@ -395,6 +410,7 @@ def gini(
     positive: Label | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
@@ -408,10 +424,12 @@ def hamming_loss(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
 
-    For lists, the labels are those of their Enum or of the scores; or else those seen in the group."""
+    For lists, the labels are those of their Enum or of the scores; or else those seen in the group,
+    or with several models in the whole frame."""
 
 def hit_rate(
     actual: IntoColumn,
@@ -420,6 +438,7 @@ def hit_rate(
     top: int | None = None,
     weight: IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Whether any relevant item is among a list's `top`; over queries, how often one is."""
 
@@ -466,6 +485,7 @@ def jaccard(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The overlap of the positives and the positive calls, as a share of their union.
 
@@ -479,6 +499,7 @@ def ks(
     positive: Label | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Kolmogorov-Smirnov distance between the scores of positives and of negatives.
 
@@ -493,6 +514,7 @@ def lift(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """How many times more positives the highest scores hold than a random pick would.
 
@@ -505,6 +527,7 @@ def log_loss(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Mean negative logarithm of the probability given to what happened.
 
@@ -581,6 +604,7 @@ def mcc(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Matthews correlation between the actual and the predicted labels: 0 is chance.
 
@@ -631,6 +655,7 @@ def naive_accuracy(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The accuracy of always guessing the commonest class.
 
@@ -644,6 +669,7 @@ def ndcg(
     gain: Literal["linear", "exponential"] = "linear",
     weight: IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
@@ -659,6 +685,7 @@ def net_benefit(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """True positives per case, less the false alarms at the price that a `threshold` implies.
 
@@ -675,6 +702,7 @@ def npv(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Negative predictive value: the share of negative calls that are right.
 
@@ -702,6 +730,7 @@ def precision(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of positive calls that are right.
 
@@ -716,11 +745,13 @@ def precision_at(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of positives among the highest scores.
 
     `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-    at the edge each count in part. Choose it when only so many cases can be followed up."""
+    at the edge each count in part, and a list that is shorter than `top` gains nothing by that.
+    Choose it when only so many cases can be followed up."""
 
 def quantile_loss(
     actual: IntoColumn,
@@ -755,6 +786,7 @@ def recall(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of positives that are found; also called recall.
 
@@ -767,6 +799,7 @@ def recall_at(
     top: int | None = None,
     weight: IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of a list's relevant items that are among its `top`.
 
@@ -779,6 +812,7 @@ def reciprocal_rank(
     top: int | None = None,
     weight: IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """One over the place of a list's first relevant item, or 0 with none in its `top`.
 
@@ -830,6 +864,7 @@ def roc_auc(
     positive: Label | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Area under the ROC curve: the chance that a positive outscores a negative.
 
@@ -846,6 +881,7 @@ def selection_rate(
     positive: Label | None = None,
     cutoff: float | IntoColumn | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of cases that are called positive.
 
@@ -861,6 +897,7 @@ def sensitivity(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of positives that are found; also called recall.
 
@@ -886,6 +923,7 @@ def specificity(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of negatives that are left alone.
 
@@ -899,6 +937,7 @@ def top_k_accuracy(
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """The share of cases whose class is among their `top` highest scores.
 
@@ -950,6 +989,7 @@ def youden_j(
     cutoff: float | IntoColumn | None = None,
     average: Average | None = None,
     missing: Missing = "flag",
+    allow: Flags | None = None,
 ) -> pl.Expr:
     """Sensitivity minus the false-positive rate: 0 is chance.
 

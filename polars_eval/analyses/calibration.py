@@ -256,7 +256,11 @@ def calibration(
     >>> found.select(pl.col("actual_to_expected", "miscalibration").round(3)).rows()
     [(1.25, 0.03)]
     """
-    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
+    policy, level, source = (
+        Policy.of(guard, allow),
+        need_level(level),
+        Source(frame, by, allow=allow),
+    )
     options = {"weight": weight, "positive": positive, "missing": missing}
     amounts = expects_amounts(source, actual, predicted, task, options)
     metrics = _metrics(metric, amounts, design.weight_kind, options)

@@ -30,18 +30,21 @@ from polars_eval.inference.study import Study, need_level
 from polars_eval.inference.units import GROUP, numbered
 from polars_eval.metrics.catalog import unlisted
 from polars_eval.metrics.families.bins import (
+    CROWDED,
     CROWDED_BIN,
     Binning,
     Bins,
     bin_count,
+    finer_bin,
     fixed_bin,
+    is_refined,
     quantile_bin,
 )
 from polars_eval.metrics.families.expectations import isotonic
 from polars_eval.metrics.families.scores import Probabilities
 from polars_eval.metrics.formulas.family import Family
 from polars_eval.metrics.statistics.base import Groups
-from polars_eval.metrics.statistics.table import attach, side_by_side
+from polars_eval.metrics.statistics.table import aggregate, attach, side_by_side
 from polars_eval.scoring.guards import Policy
 from polars_eval.scoring.plan import MODEL_COLUMN, Plan
 from polars_eval.scoring.score import reported
@@ -58,6 +61,27 @@ def by_quantile(count: int, order: pl.Expr | None = None) -> Binner:
     def binner(groups: Groups, x: Family) -> pl.LazyFrame:
         index = quantile_bin(x.predicted if order is None else order, x.weight, count)
         return groups.rows.with_columns(bin=index.over(*groups.keys) if groups.keys else index)
+
+    return binner
+
+
+def _by_width(bins: Bins, *, refines: bool) -> Binner:
+    """The bins of `calibration_error`."""
+
+    def binner(groups: Groups, x: Any) -> pl.LazyFrame:
+        rows, keys = groups.rows.with_columns(bin=fixed_bin(x.score, bins)), list(groups.keys)
+        if not refines:
+            return rows
+        sizes = rows.group_by(*keys, "bin").agg(
+            size=pl.len() if x.weight is None else x.weight.sum()
+        )
+        crowded = aggregate(
+            sizes, keys, [(pl.max("size") / pl.sum("size") > CROWDED).alias("crowded")]
+        )
+        finer = finer_bin(x.score, bin_count(bins, "auto"))
+        return attach(rows, crowded, keys).with_columns(
+            bin=pl.when("crowded").then(finer).otherwise("bin")
+        )
 
     return binner
 
@@ -171,7 +195,10 @@ def binned_probabilities(
     flags: bool = True,
 ) -> Frame:
     """`options` has `bins` and `binning` too."""
-    source, count = Source(frame, by), bin_count(options["bins"], options["binning"])
+    source, count = (
+        Source(frame, by, allow=policy.allow),
+        bin_count(options["bins"], options["binning"]),
+    )
     guards = unlisted(
         "calibration_curve", Probabilities, _mean_error, {**options}, rules=[CROWDED_BIN]
     )
@@ -182,9 +209,8 @@ def binned_probabilities(
     plan, level = study.plan, need_level(level)
     plan.reserve(RESULT)
     binners: dict[str, Binner] = {
-        "uniform": lambda groups, x: groups.rows.with_columns(
-            bin=fixed_bin(x.score, options["bins"])
-        ),
+        "auto": _by_width(options["bins"], refines=is_refined(options["bins"], options["binning"])),
+        "uniform": _by_width(options["bins"], refines=False),
         "quantile": by_quantile(count),
         "isotonic": _by_blocks,
     }
@@ -217,7 +243,7 @@ def calibration_curve(
     *,
     by: Columns | None = None,
     bins: int | Sequence[float] = 10,
-    binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+    binning: Literal["auto", "uniform", "quantile", "isotonic"] = "auto",
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
     weight: IntoColumn | None = None,
@@ -229,8 +255,8 @@ def calibration_curve(
     """The groups, the mean `predicted` probability and the `observed` rate, for each bin.
 
     The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
-    number or a list of edges. "quantile" fills the bins evenly, and "isotonic" takes the steps of
-    an isotonic fit. An empty bin has no row, and a flagged group has one row of nulls.
+    number or a list of edges, as for `calibration_error`, and "isotonic" takes the steps of an
+    isotonic fit. An empty bin has no row, and a flagged group has one row of nulls.
 
     >>> df = pl.DataFrame({"actual": [0, 0, 1], "score": [0.25, 0.75, 0.75]})
     >>> df.eval.calibration_curve("actual", "score", bins=2)["predicted", "observed", "n"].rows()

@@ -57,6 +57,7 @@ from polars_eval.metrics.statistics.table import aggregate, attach
 from polars_eval.scoring.closed_forms import has_interval
 from polars_eval.scoring.defaults import choose_ranking
 from polars_eval.scoring.guards import Checks, Policy, flag_check
+from polars_eval.scoring.per import PerPlan
 from polars_eval.scoring.plan import is_wide
 
 RESULT: dict[str, Any] = {
@@ -247,7 +248,11 @@ def compare(
     >>> board.select("model", "tied_with_best", "beats_naive", "method").rows()
     [('a', True, True, 'mcnemar'), ('b', False, False, 'mcnemar')]
     """
-    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
+    policy, level, source = (
+        Policy.of(guard, allow),
+        need_level(level),
+        Source(frame, by, allow=allow),
+    )
     need_choice("method", method, ["auto", "influence", "bootstrap"])
     groups = list(source.keys)
     if is_wide(predicted):
@@ -266,6 +271,10 @@ def compare(
         id="id" if id is None else id,
         pools_models=model is None,
     )
+    if isinstance(study.plan, PerPlan):
+        study = replace(
+            study, plan=replace(study.plan, per=replace(study.plan.per, is_paired=True))
+        )
     method_of(study.sampled[0][0], method, study.design)
     replace(study.plan, keys=groups, model_column="model").reserve(list(RESULT))
     schema = {key.name: key.dtype for key in groups}

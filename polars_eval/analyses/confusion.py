@@ -131,7 +131,7 @@ def counted_pairs(
     flags: bool = True,
     most_classes: int = MOST_CLASSES,
 ) -> Frame:
-    source = Source(frame, by)
+    source = Source(frame, by, allow=policy.allow)
     plan = _plan(source, "confusion_matrix", actual, predicted, options)
     plan.reserve(["actual", "predicted", "count"])
     rows, dtype = source.rows(), _label_type(plan)
@@ -217,7 +217,7 @@ def class_report(
     >>> df.eval.class_report("actual", "predicted", metrics=["precision"]).rows()
     [('a', 2.0, 1.0, []), ('b', 1.0, 0.5, [])]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     shared = {k: options.pop(k, None) for k in ("weight", "positive", "cutoff", "missing")}
     every = resolve(metrics, options)
     ranking = [metric for metric in every if metric.definition.family is Scores]

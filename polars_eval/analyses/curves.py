@@ -63,7 +63,7 @@ def curve(
     policy: Policy,
     **options: Any,
 ) -> Frame:
-    source = Source(frame, by)
+    source = Source(frame, by, allow=policy.allow)
     path = path_of(source, shape, actual, predicted, max_points, options)
     path.plan.reserve(["cutoff", *SHAPES[shape]])
     groups = reported(frame, source, path.groups(source.rows()), path.plan.checks, policy)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from polars_eval.analyses.confusion import label_metrics
@@ -36,7 +37,9 @@ from polars_eval.scoring.score import reported
 #: Objectives this close, relatively, differ only by rounding.
 _EQUAL = 1e-12
 #: Numbers the folds within each group.
-_FOLD = "fold_place"
+_FOLD = "fold number"
+#: The folds that are dealt where none are given.
+_OWN_FOLDS = 5
 _ALWAYS = ("sensitivity", "specificity", "precision")
 
 
@@ -64,7 +67,7 @@ def cutoff_table(
     >>> df.eval.cutoff_table("actual", "score", cutoffs=[0.5], metrics=["precision"]).rows()
     [(0.5, 1.0, 1.0, 1.0, 0.0, 0.5)]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     chosen = label_metrics(metrics, options, "cutoff_table") if metrics or options else []
     given = None if cutoffs is None else as_list(cutoffs)
     if given is not None and not (given and all(map(is_number, given))):
@@ -134,25 +137,45 @@ class _Search:
                 progress.advance()
         return pl.concat(found)
 
-    def _held_out(self, rows: pl.DataFrame, fold: Column) -> pl.DataFrame:
+    def _dealt(self, rows: pl.DataFrame) -> pl.Expr:
+        """Random folds, each with its share of either class in every group."""
+        plan = self.path.plan
+        position = pl.int_range(pl.len()).over(plan.slots) if plan.keys else pl.int_range(pl.len())
+        draws = pl.Series(np.random.RandomState(0).random_sample(rows.height))
+        own = pl.lit(draws.gather(rows.select(position).to_series()))
+        return own.rank("ordinal").over(*plan.slots, plan.actual.slot) % _OWN_FOLDS
+
+    def _held_out(self, rows: pl.DataFrame, fold: Column | None) -> pl.DataFrame:
         plan, objective, parts = self.path.plan, self.path.metrics[0], []
-        index = fold.raw.rank("dense").fill_null(0).cast(pl.UInt32)
-        rows = rows.with_columns((index.over(plan.slots) if plan.keys else index).alias(_FOLD))
+        if fold is None:
+            index = self._dealt(rows)
+        else:
+            index = fold.raw.rank("dense").fill_null(0)
+            index = index.over(plan.slots) if plan.keys else index
+        rows = rows.with_columns(index.cast(pl.UInt32).alias(_FOLD))
         cutoffs = self._cutoffs_by_fold(rows).lazy()
-        keys = [*plan.keys, Column(fold.name, _FOLD, pl.UInt32(), pl.col(_FOLD))]
+        # Our own folds may each lack a rare class, so their calls are scored together.
+        keys = [
+            *plan.keys,
+            *([Column(fold.name, _FOLD, pl.UInt32(), pl.col(_FOLD))] if fold else []),
+        ]
         cutoff = Column("cutoff", "cutoff", pl.Float64(), pl.col("cutoff"))
         for model in plan.models:
             takes = objective.definition.shared
             options = {k: v for k, v in model.metrics[0].options.items() if k in takes}
-            applied = objective.changed(**options, cutoff=cutoff)
+            applied = objective.changed(**options, cutoff=cutoff).allowing(model.metrics[0].allowed)
             tested = Plan(keys, plan.actual, [Model(None, model.predicted, [applied])])
             own = (
                 cutoffs.filter(pl.col(MODEL_COLUMN) == model.label)
                 if plan.model_column
                 else cutoffs
             )
+            # A fold that got no cutoff leaves the figure null, even where nulls are dropped.
+            judged = attach(rows.lazy(), own, [*plan.slots, _FOLD])
+            is_whole = cutoff.raw.is_not_null().all()
+            judged = judged.filter(is_whole.over(plan.slots) if plan.keys else is_whole)
             each = tested.select(
-                tested.tabulate(attach(rows.lazy(), own, tested.slots)),
+                tested.tabulate(judged),
                 lambda compiled: {"value": compiled[0].value},
                 checked=False,
             )
@@ -163,7 +186,9 @@ class _Search:
         held_out = pl.concat(parts, how="vertical_relaxed").select(*plan.groups, "held_out")
         return held_out.cast(cutoffs.select(*plan.groups).collect_schema())
 
-    def held_out(self, rows: pl.LazyFrame, groups: pl.LazyFrame, fold: Column) -> pl.LazyFrame:
+    def held_out(
+        self, rows: pl.LazyFrame, groups: pl.LazyFrame, fold: Column | None
+    ) -> pl.LazyFrame:
         """For each group, the mean over folds of the objective at the others' best cutoff."""
         keys = groups.select(*self.path.plan.groups).collect_schema()
         schema = {**keys, "held_out": pl.Float64}
@@ -192,7 +217,7 @@ def best_cutoff(
     objective: IntoMetric = "cost",
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
-    fold: IntoColumn | None = None,
+    fold: IntoColumn | Literal[False] | None = None,
     by: Columns | None = None,
     weight: IntoColumn | None = None,
     positive: Label | None = None,
@@ -203,17 +228,18 @@ def best_cutoff(
 ) -> Frame:
     """The cutoff with the best `objective`, a label metric, among those that meet the limits.
 
-    It gives the groups, `cutoff`, the objective, `tp`, `fp`, `fn`, `tn`, `sensitivity`,
+    It gives the groups, `cutoff`, the objective, `held_out`, `tp`, `fp`, `fn`, `tn`, `sensitivity`,
     `specificity`, `precision`, any other limited metric, and `flags`. An infinite cutoff calls
-    nothing positive. Among equals the highest wins. With `fold` it adds `held_out`: the mean over
-    folds of the objective at the cutoff chosen on the other folds.
+    nothing positive. Among equals the highest wins. `held_out` is the objective to expect on new
+    rows: each fold is judged at the cutoff that the others choose. The folds are `fold`, or five
+    random ones; `fold=False` saves that work.
 
     >>> df = pl.DataFrame({"actual": [1, 0, 1, 0], "score": [0.9, 0.6, 0.3, 0.1]})
     >>> best = df.eval.best_cutoff("actual", "score", cost_fp=1, cost_fn=10)
     >>> best.select("cutoff", "cost", "sensitivity").rows()
     [(0.3, 0.25, 1.0)]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     limits = _limits(at_least, at_most)
     wanted: dict[str, MetricSpec] = {}
     for each in map(spec_of, [objective, *_ALWAYS, *(name for name, _, _ in limits)]):
@@ -223,9 +249,9 @@ def best_cutoff(
     shared = {"weight": weight, "positive": positive, "missing": missing}
     path = Path.of(source, "best_cutoff", actual, predicted, shared, metrics=chosen)
     plan, keys = path.plan, list(path.plan.groups)
-    held = [] if fold is None else ["held_out"]
+    held = [] if fold is False else ["held_out"]
     plan.reserve(["cutoff", *CELLS, *held, "flags", *names])
-    folds = None if fold is None else source.take(fold, "fold")
+    folds = None if fold is None or fold is False else source.take(fold, "fold")
     search = _Search(path, [(names.index(spec_of(k).name), low, high) for k, low, high in limits])
 
     rows = source.rows()
@@ -252,10 +278,12 @@ def best_cutoff(
             "The scores may be constant: check the model, or use an objective such as cost.",
         ),
     }
-    if folds is not None:
+    unheld = pl.col("cutoff").is_not_null() & pl.col("held_out").is_null()
+    if held:
         table = attach(table, search.held_out(rows, groups, folds), keys)
+    if folds is not None:
         found["undefined_fold"] = (
-            pl.col("cutoff").is_not_null() & pl.col("held_out").is_null(),
+            unheld,
             "has a fold with no cutoff from the others, or no value at it",
             "Use fewer folds, or stratify them.",
         )
@@ -269,7 +297,8 @@ def best_cutoff(
     values = [pl.col(f"value{i}").alias(name) for i, name in enumerate(names)]
     # The counts beside it show why, so a 0/0 in a side figure is listed but not warned of.
     side = pl.any_horizontal(value.is_null() for value in values) & pl.col("cutoff").is_not_null()
-    flags = checks.flags(also={"zero_denominator": side})
+    listed = {"zero_denominator": side, **({"undefined_fold": unheld} if held else {})}
+    flags = checks.flags(also=listed)
     table = reported(frame, source, table, checks, policy).select(
         *plan.named_groups(), "cutoff", values[0], *held, *CELLS, *values[1:], flags.alias("flags")
     )

@@ -322,7 +322,7 @@ def explain_change(
     """
     if is_wide(predicted):
         raise InputError("explain_change takes one model. Name one column in predicted.")
-    policy, periods = Policy.of(guard, allow), Periods.of(frame, reference, by)
+    policy, periods = Policy.of(guard, allow), Periods.of(frame, reference, by, allow)
     source = periods.source
     columns = take_features(source, features)
     chosen = choose_one(source, actual, predicted, metric, task, options)

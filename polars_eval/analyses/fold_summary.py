@@ -40,7 +40,7 @@ def fold_summary(
     >>> df.eval.fold_summary("actual", "predicted", metrics=["mae"]).rows()
     [('mae', 2.0, 1.0, 3, [])]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     folds = [source.add_key(each, "fold").slot for each in source.expand(fold, "fold")]
     units = Per.of(source, per, per_weight)
     chosen = choose(source, actual, predicted, metrics, task, options)

@@ -163,7 +163,11 @@ def gaps(
     >>> found.select("sex", "ratio", pl.col("ratio_upper").round(2)).rows()
     [('f', 0.4, 0.59), ('m', 1.0, 1.0)]
     """
-    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
+    policy, level, source = (
+        Policy.of(guard, allow),
+        need_level(level),
+        Source(frame, by, allow=allow),
+    )
     keys = list(source.keys)
     groups = [source.add_key(each, "across") for each in source.expand(across, "across")]
     if not groups:

@@ -90,7 +90,11 @@ def interval(
     >>> found.select(pl.col("estimate", "lower", "upper").round(3), "method").rows()
     [(0.8, 0.711, 0.867, 'wilson')]
     """
-    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
+    policy, level, source = (
+        Policy.of(guard, allow),
+        need_level(level),
+        Source(frame, by, allow=allow),
+    )
     groups, chosen = list(source.keys), choose(source, actual, predicted, metrics, task, options)
     study = Study.of(source, actual, predicted, chosen, design, draws_of(resamples, seed))
     schema = study.schema(RESULT)

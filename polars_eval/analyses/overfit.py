@@ -104,7 +104,11 @@ def overfit(
     >>> df.eval.overfit("y", "predicted", metrics=["accuracy"]).select("gap", "overfit").rows()
     [(0.5, True)]
     """
-    policy, level, source = Policy.of(guard, allow), need_level(level), Source(frame, by)
+    policy, level, source = (
+        Policy.of(guard, allow),
+        need_level(level),
+        Source(frame, by, allow=allow),
+    )
     groups, part = list(source.keys), source.add_key(split, "split")
     chosen = choose(source, actual, predicted, metrics, task, options)
     study = Study.of(source, actual, predicted, chosen, design, draws_of(resamples, seed))

@@ -11,7 +11,7 @@ import polars as pl
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, need_free_names
-from polars_eval.core.types import Columns
+from polars_eval.core.types import Columns, Flags
 from polars_eval.core.wording import either
 from polars_eval.inference.units import GROUP, numbered
 
@@ -47,12 +47,14 @@ class Periods:
     earlier: Source
 
     @classmethod
-    def of(cls, frame: Any, reference: Any, by: Columns | None) -> Periods:
+    def of(
+        cls, frame: Any, reference: Any, by: Columns | None, allow: Flags | None = None
+    ) -> Periods:
         if not isinstance(reference, pl.DataFrame | pl.LazyFrame):
             raise InputError(
                 f"reference must be the earlier rows, as a frame, not {type(reference).__name__}."
             )
-        found = cls(Source(frame, by), Source(reference))
+        found = cls(Source(frame, by, allow=allow), Source(reference))
         new, old = found.source.schema, found.earlier.schema
         found.source.comparable = [k for k in new if k in old and _are_alike(new[k], old[k])]
         found.catch_up()

@@ -144,7 +144,7 @@ def roc_band(
 ) -> pl.DataFrame:
     """The groups that have a curve, `fpr`, `tpr`, and its `standard_error`, `lower` and `upper`."""
     spec.need_pooled_rows("The band")
-    source, auc = Source(frame, by), built_in("roc_auc").with_shared(options)
+    source, auc = Source(frame, by, allow=policy.allow), built_in("roc_auc").with_shared(options)
     study = Study.of(
         source, actual, predicted, [auc], spec, means_over_folds=False, replanned=per_class
     )

@@ -269,7 +269,7 @@ def weak_segments(
     >>> df.eval.weak_segments("y", "p", features="hour", metric="mae").select("segment", "n").rows()
     [('hour >= 17', 300)]
     """
-    policy, source = Policy.of(guard, allow), Source(frame, by)
+    policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     columns = take_features(Source(frame), features)
     need_few_combinations(len(columns), need_count("depth", depth, 1, 3))
     chosen = choose_one(source, actual, predicted, metric, task, options)

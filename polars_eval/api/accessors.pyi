@@ -48,6 +48,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of cases labelled rightly.
 
@@ -60,6 +61,7 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """What happened over what was predicted, in total. Above 1, the predictions are too low.
 
@@ -85,6 +87,7 @@ class ExprEval:
         positive: Label | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Area under the precision-recall curve, as a sum of steps. Chance is the share of positives.
 
@@ -97,6 +100,7 @@ class ExprEval:
         top: int | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The mean precision at a list's relevant items, where those past its `top` count as 0.
 
@@ -109,11 +113,12 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The mean of each class's sensitivity.
 
         Choose it when rare classes matter as much as common ones. A class that is predicted but never
-        occurs counts as 0."""
+        occurs is left out."""
     def bias(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -127,6 +132,7 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Mean squared error of the probabilities.
 
@@ -137,16 +143,18 @@ class ExprEval:
         predicted: Prediction,
         *,
         bins: int | Sequence[float] = 10,
-        binning: Literal["uniform", "quantile"] = "uniform",
+        binning: Literal["auto", "uniform", "quantile"] = "auto",
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
-        `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
-        A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
-        alone makes it positive in a small group."""
+        `bins` is their number or their edges. They are of equal width, and finer where one would hold
+        most rows, as with rare events; "uniform" keeps them as they are, and "quantile" fills them
+        evenly. A model that always predicts the base rate scores well, so read it beside `roc_auc`.
+        Noise alone makes it positive in a small group."""
     def calibration_slope(
         self,
         predicted: Prediction,
@@ -155,6 +163,7 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The slope of the actuals on the predictions. Below 1, the predictions are too extreme.
 
@@ -177,6 +186,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Agreement beyond what the class frequencies would give by chance.
 
@@ -194,6 +204,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Mean cost per case, where a false alarm costs `cost_fp` and a miss `cost_fn`.
 
@@ -233,6 +244,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The harmonic mean of precision and sensitivity, with sensitivity `beta` times as important.
 
@@ -247,6 +259,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of positives that are missed.
 
@@ -260,6 +273,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of negatives that raise a false alarm.
 
@@ -272,6 +286,7 @@ class ExprEval:
         positive: Label | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """AUC rescaled so that 0 is chance, as is usual in credit scoring.
 
@@ -284,10 +299,12 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
 
-        For lists, the labels are those of their Enum or of the scores; or else those seen in the group."""
+        For lists, the labels are those of their Enum or of the scores; or else those seen in the group,
+        or with several models in the whole frame."""
     def hit_rate(
         self,
         predicted: Prediction,
@@ -295,6 +312,7 @@ class ExprEval:
         top: int | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Whether any relevant item is among a list's `top`; over queries, how often one is."""
     def huber_loss(
@@ -337,6 +355,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The overlap of the positives and the positive calls, as a share of their union.
 
@@ -349,6 +368,7 @@ class ExprEval:
         positive: Label | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Kolmogorov-Smirnov distance between the scores of positives and of negatives.
 
@@ -362,6 +382,7 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """How many times more positives the highest scores hold than a random pick would.
 
@@ -373,6 +394,7 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Mean negative logarithm of the probability given to what happened.
 
@@ -427,6 +449,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Matthews correlation between the actual and the predicted labels: 0 is chance.
 
@@ -460,6 +483,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The accuracy of always guessing the commonest class.
 
@@ -472,6 +496,7 @@ class ExprEval:
         gain: Literal["linear", "exponential"] = "linear",
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Normalised discounted cumulative gain of one ranked list, down to place `top`.
 
@@ -486,6 +511,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """True positives per case, less the false alarms at the price that a `threshold` implies.
 
@@ -501,6 +527,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Negative predictive value: the share of negative calls that are right.
 
@@ -526,6 +553,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of positive calls that are right.
 
@@ -539,11 +567,13 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of positives among the highest scores.
 
         `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-        at the edge each count in part. Choose it when only so many cases can be followed up."""
+        at the edge each count in part, and a list that is shorter than `top` gains nothing by that.
+        Choose it when only so many cases can be followed up."""
     def quantile_loss(
         self,
         predicted: Prediction,
@@ -571,6 +601,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of positives that are found; also called recall.
 
@@ -582,6 +613,7 @@ class ExprEval:
         top: int | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of a list's relevant items that are among its `top`.
 
@@ -593,6 +625,7 @@ class ExprEval:
         top: int | None = None,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """One over the place of a list's first relevant item, or 0 with none in its `top`.
 
@@ -632,6 +665,7 @@ class ExprEval:
         positive: Label | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Area under the ROC curve: the chance that a positive outscores a negative.
 
@@ -647,6 +681,7 @@ class ExprEval:
         positive: Label | None = None,
         cutoff: float | IntoColumn | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of cases that are called positive.
 
@@ -661,6 +696,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of positives that are found; also called recall.
 
@@ -680,6 +716,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of negatives that are left alone.
 
@@ -692,6 +729,7 @@ class ExprEval:
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """The share of cases whose class is among their `top` highest scores.
 
@@ -735,6 +773,7 @@ class ExprEval:
         cutoff: float | IntoColumn | None = None,
         average: Average | None = None,
         missing: Missing = "flag",
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """Sensitivity minus the false-positive rate: 0 is chance.
 
@@ -843,11 +882,11 @@ class FrameEval(Generic[Frame]):
         series: str | Sequence[str] | None = "unique_id",
         time: str = "ds",
         origin: str | None = "cutoff",
-        season: int = 1,
+        season: int | None = None,
         metrics: Metrics | None = None,
         by: Columns | None = None,
         reference: str | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -867,7 +906,9 @@ class FrameEval(Generic[Frame]):
         then averaged. The models are by default all other columns of numbers, with any ends such as
         "ets-lo-80"; or the values of a column "model". `history` has the columns of the series, the
         time and the actual. It gives the scales of `mase` and `rmsse`, and the naive rule, which
-        repeats the last `season`. `by="horizon"` takes the steps since the origin."""
+        repeats the last `season`: by default the calendar's, if history bears it out. `by="horizon"`
+        takes the steps since the origin. `tied_with_best` is about new dates, and
+        `tied_on_these_dates` about these alone."""
     def balanced_accuracy(
         self,
         actual: IntoColumn,
@@ -886,7 +927,7 @@ class FrameEval(Generic[Frame]):
         """The mean of each class's sensitivity.
 
         Choose it when rare classes matter as much as common ones. A class that is predicted but never
-        occurs counts as 0."""
+        occurs is left out."""
     def baseline(self, spec: IntoSpec) -> Baseline:
         """The `pe.Baseline` of these rows, for the metrics of `spec`: a gate file's path, or a dict."""
     def best_cutoff(
@@ -897,7 +938,7 @@ class FrameEval(Generic[Frame]):
         objective: IntoMetric = "cost",
         at_least: Mapping[str, float] | None = None,
         at_most: Mapping[str, float] | None = None,
-        fold: IntoColumn | None = None,
+        fold: IntoColumn | Literal[False] | None = None,
         by: Columns | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
@@ -908,10 +949,11 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The cutoff with the best `objective`, a label metric, among those that meet the limits.
 
-        It gives the groups, `cutoff`, the objective, `tp`, `fp`, `fn`, `tn`, `sensitivity`,
+        It gives the groups, `cutoff`, the objective, `held_out`, `tp`, `fp`, `fn`, `tn`, `sensitivity`,
         `specificity`, `precision`, any other limited metric, and `flags`. An infinite cutoff calls
-        nothing positive. Among equals the highest wins. With `fold` it adds `held_out`: the mean over
-        folds of the objective at the cutoff chosen on the other folds."""
+        nothing positive. Among equals the highest wins. `held_out` is the objective to expect on new
+        rows: each fold is judged at the cutoff that the others choose. The folds are `fold`, or five
+        random ones; `fold=False` saves that work."""
     def bias(
         self,
         actual: IntoColumn,
@@ -953,7 +995,7 @@ class FrameEval(Generic[Frame]):
         *,
         by: Columns | None = None,
         metric: IntoMetric | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -982,8 +1024,8 @@ class FrameEval(Generic[Frame]):
         *,
         by: Columns | None = None,
         bins: int | Sequence[float] = 10,
-        binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
-        cluster: IntoColumn | None = None,
+        binning: Literal["auto", "uniform", "quantile", "isotonic"] = "auto",
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -1000,7 +1042,7 @@ class FrameEval(Generic[Frame]):
         """The groups, the mean `predicted` probability and the `observed` rate, for each bin.
 
         The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
-        number or a list of edges. "quantile" fills the bins evenly, and "isotonic" takes the steps of an
+        number or a list of edges, as for `calibration_error`, and "isotonic" takes the steps of an
         isotonic fit. An empty bin has no row, and a flagged group has one row of nulls."""
     def calibration_error(
         self,
@@ -1011,7 +1053,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         bins: int | Sequence[float] = 10,
-        binning: Literal["uniform", "quantile"] = "uniform",
+        binning: Literal["auto", "uniform", "quantile"] = "auto",
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
@@ -1020,9 +1062,10 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
-        `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
-        A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
-        alone makes it positive in a small group."""
+        `bins` is their number or their edges. They are of equal width, and finer where one would hold
+        most rows, as with rare events; "uniform" keeps them as they are, and "quantile" fills them
+        evenly. A model that always predicts the base rate scores well, so read it beside `roc_auc`.
+        Noise alone makes it positive in a small group."""
     def calibration_slope(
         self,
         actual: IntoColumn,
@@ -1151,7 +1194,7 @@ class FrameEval(Generic[Frame]):
         id: Columns | None = None,
         by: Columns | None = None,
         reference: Label | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -1308,7 +1351,7 @@ class FrameEval(Generic[Frame]):
         columns: Columns | None = None,
         by: Columns | None = None,
         bins: int = 10,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -1322,9 +1365,9 @@ class FrameEval(Generic[Frame]):
         """Whether each of `columns` is distributed as in the frame `reference`. It needs no labels.
 
         It gives the groups, `column`, `psi`, `p_value`, `p_adjusted`, `drifted`, `ks` for numbers and
-        dates, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is a value.
-        By default it takes every column that both frames have. `cluster` and `order_by` allow for rows
-        that are alike within each frame. To hold one night against many, use a gate with `time`."""
+        dates, `unit`, `n` and `flags`. Numbers go in `bins` at the reference's quantiles, and null is
+        a value. By default it takes every column that both frames have. It allows for rows of one day
+        or id that are alike, as `interval` does, and holds one night to how the reference's days vary."""
     def explain_change(
         self,
         actual: IntoColumn | None = None,
@@ -1334,7 +1377,7 @@ class FrameEval(Generic[Frame]):
         features: Columns,
         metric: IntoMetric | None = None,
         by: Columns | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -1500,7 +1543,7 @@ class FrameEval(Generic[Frame]):
         metrics: Metrics | None = None,
         reference: Any = None,
         by: Columns | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -1567,7 +1610,8 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
 
-        For lists, the labels are those of their Enum or of the scores; or else those seen in the group."""
+        For lists, the labels are those of their Enum or of the scores; or else those seen in the group,
+        or with several models in the whole frame."""
     def hit_rate(
         self,
         actual: IntoColumn,
@@ -1607,7 +1651,7 @@ class FrameEval(Generic[Frame]):
         *,
         metrics: Metrics | None = None,
         by: Columns | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -1628,12 +1672,12 @@ class FrameEval(Generic[Frame]):
         missing: Missing = "flag",
         **options: Any,
     ) -> Frame:
-        """The groups, `metric`, `estimate`, `standard_error`, `lower`, `upper`, `method`, `n`, `flags`.
+        """An `estimate` of each metric, with its `standard_error`, `lower`, `upper` and `unit`.
 
-        "auto" takes Wilson's interval for shares, DeLong's for AUC, and otherwise each row's influence
-        on the metric. The bootstrap serves for rough metrics, such as a median, and small groups. What
-        was sampled is the row, unless `cluster`, `per`, `order_by` or `fold` says otherwise, as in
-        `compare`. `small_sample` and `heavy_tails` flag an interval that may cover too seldom."""
+        "auto" takes Wilson's interval for shares, DeLong's variance for AUC, and otherwise each row's
+        influence on the metric. The bootstrap serves for rough metrics, such as a median, and small
+        groups. `cluster`, `per`, `order_by` or `fold` names what was sampled. Without them, that is a
+        day or an id whose rows err together, or else the row; `cluster=False` says that it is the row."""
     def interval_score(
         self,
         actual: IntoColumn,
@@ -2008,7 +2052,7 @@ class FrameEval(Generic[Frame]):
         split: IntoColumn = "split",
         train: Label = "train",
         by: Columns | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -2113,7 +2157,8 @@ class FrameEval(Generic[Frame]):
         """The share of positives among the highest scores.
 
         `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-        at the edge each count in part. Choose it when only so many cases can be followed up."""
+        at the edge each count in part, and a list that is shorter than `top` gains nothing by that.
+        Choose it when only so many cases can be followed up."""
     def quantile_loss(
         self,
         actual: IntoColumn,
@@ -2158,6 +2203,7 @@ class FrameEval(Generic[Frame]):
         positive: Label | None = None,
         missing: Missing = "flag",
         task: Task | None = None,
+        allow: Flags | None = None,
     ) -> pl.Expr:
         """A plain Polars expression that calibrates the column `predicted`, in this frame or another.
 
@@ -2230,7 +2276,7 @@ class FrameEval(Generic[Frame]):
         by: Columns | None = None,
         id: Columns | None = None,
         reference: Any = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -2604,7 +2650,7 @@ class FrameEval(Generic[Frame]):
         max_segments: int = 10,
         reference: str | None = None,
         by: Columns | None = None,
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -2626,9 +2672,9 @@ class FrameEval(Generic[Frame]):
         """The segments, of up to `depth` conditions on `features`, where the metric is worse.
 
         It gives the groups, `segment` as SQL, its `n` and `share` of the rows, `estimate`,
-        `standard_error`, `lower`, `upper`, `rest`, `p_adjusted` and `flags`, the clearest first. No
-        rows means that nothing held up. One random half of the rows, clusters or blocks of time is
-        searched, and the figures come from the other.
+        `standard_error`, `lower`, `upper`, that of the `rest`, what is `expected` of its own rows,
+        `p_adjusted`, `unit` and `flags`, the worst first. No rows means that nothing held up. Half of
+        the rows, clusters or blocks of time is searched, and the figures come from the other half.
 
         With several models and one as `reference`, it finds where each other is worse than that one,
         and the figures are of their difference."""

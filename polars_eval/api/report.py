@@ -37,7 +37,9 @@ def _at_cheapest(
     rows: pl.DataFrame, actual: Any, predicted: Any, model: Any, cost: MetricSpec
 ) -> tuple[Any, dict[Any, float | None]]:
     """Each model's calls at its own best cutoff, as 1.0 and 0.0, and those cutoffs."""
-    found = best_cutoff(rows, actual, predicted, by=model, guard="quiet", **cost.options)
+    found = best_cutoff(
+        rows, actual, predicted, by=model, fold=False, guard="quiet", **cost.options
+    )
     # A model that cannot be scored has none, and its flags will say why.
     best = found["cutoff"].fill_null(0.5)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -68,7 +68,8 @@ class Summary:
         self, *, by: Columns | None = None, guard: Guard = "warn", allow: Flags | None = None
     ) -> pl.DataFrame:
         """What `df.eval.score` gives. A ranking metric is within its `<metric>_bound` of exact."""
-        return results.score(self._part.grouped(by), Policy.of(guard, allow))
+        policy = Policy.of(guard, allow)
+        return results.score(self._part.grouped(by).allowing(policy.allow), policy)
 
     def interval(
         self,
@@ -76,7 +77,7 @@ class Summary:
         by: Columns | None = None,
         level: float = 0.95,
         method: Method = "auto",
-        cluster: IntoColumn | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
@@ -97,7 +98,8 @@ class Summary:
             "cluster per per_weight order_by horizon fold",
             "that needs the rows. Use df.eval.interval.",
         )
-        part, policy = self._part.grouped(by), Policy.of(guard, allow)
+        policy = Policy.of(guard, allow)
+        part = self._part.grouped(by).allowing(policy.allow)
         study = Study(part.plan, Design(weight_kind=weight_kind), draws_of(resamples, seed))
         study.schema(RESULT)
         sample = replace(Sample.of_states(study, part.states), table=results.judged(part))
@@ -106,7 +108,9 @@ class Summary:
     def _curve(
         self, shape: str, by: Columns | None, max_points: int | None, policy: Policy
     ) -> pl.DataFrame:
-        return results.curve(self._part.grouped(by), shape, max_points, policy)
+        return results.curve(
+            self._part.grouped(by).allowing(policy.allow), shape, max_points, policy
+        )
 
     def roc_curve(
         self,

@@ -12,11 +12,12 @@ import polars as pl
 
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError, our_word, quote, suggest
+from polars_eval.core.flags import SLIPS
 from polars_eval.core.source import as_list
 from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored, spec_of
 from polars_eval.metrics.formulas.definition import SHARED, Definition, MetricSpec
 from polars_eval.scoring.expression import expression
-from polars_eval.scoring.guards import Policy
+from polars_eval.scoring.guards import Policy, allowed
 from polars_eval.scoring.score import one_metric
 
 
@@ -100,20 +101,31 @@ def _chosen(name: str, definition: Definition, options: dict[str, Any]) -> Metri
     return MetricSpec(find_stored(name, definition.built_in), name, options).with_shared({})
 
 
+def _of_expressions(definition: Definition) -> list[Parameter]:
+    """An expression never warns, so it takes `allow` only where a slip can make it null."""
+    has_slips = not SLIPS.isdisjoint(definition.flags)
+    return [*_options(definition), *[keyword("allow", "Flags | None")] * has_slips]
+
+
+def _allowing(name: str, definition: Definition, options: dict[str, Any]) -> MetricSpec:
+    allow = allowed(options.pop("allow", None))
+    return _chosen(name, definition, options).allowing(allow)
+
+
 def function(name: str, definition: Definition) -> Callable[..., pl.Expr]:
     def call(*columns: Any, **options: Any) -> pl.Expr:
-        return expression(_chosen(name, definition, options), columns[0], columns[-1])
+        return expression(_allowing(name, definition, options), columns[0], columns[-1])
 
-    parameters = [*_inputs(definition, "Prediction"), *_options(definition)]
+    parameters = [*_inputs(definition, "Prediction"), *_of_expressions(definition)]
     return _dress(call, name, definition, parameters, "pl.Expr")
 
 
 def expression_method(name: str, definition: Definition) -> Callable[..., pl.Expr]:
     def call(self: Any, predicted: Any = None, /, **options: Any) -> pl.Expr:
-        return expression(_chosen(name, definition, options), self._actual, predicted)
+        return expression(_allowing(name, definition, options), self._actual, predicted)
 
     inputs = [_positional("self"), *_inputs(definition, "Prediction")[1:]]
-    return _dress(call, name, definition, [*inputs, *_options(definition)], "pl.Expr")
+    return _dress(call, name, definition, [*inputs, *_of_expressions(definition)], "pl.Expr")
 
 
 def frame_method(name: str, definition: Definition) -> Callable[..., Any]:

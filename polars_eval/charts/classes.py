@@ -32,7 +32,7 @@ def calibration(
     by: Columns | None = None,
     facet: Columns | None = None,
     bins: int | Sequence[float] = 10,
-    binning: Literal["uniform", "quantile", "isotonic"] = "uniform",
+    binning: Literal["auto", "uniform", "quantile", "isotonic"] = "auto",
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
     guard: Guard = "warn",

@@ -129,7 +129,14 @@ def cutoffs(
     layout, chosen = ChartLayout.of(frame, predicted, by, facet, split=True), metric(objective)
     inputs = (frame, actual, predicted)
     best = eager(
-        best_cutoff(*inputs, objective=chosen, by=layout.by, guard=guard, allow=allow, **options)
+        best_cutoff(
+            *inputs,
+            objective=chosen,
+            by=layout.by,
+            guard=guard,
+            allow=allow,
+            **{"fold": False, **options},
+        )
     )
     best = layout.label(best, keys_of(best, "cutoff"))
     options = {k: v for k, v in options.items() if k not in ("at_least", "at_most", "fold")}

@@ -55,7 +55,7 @@ def _chart(name: str, title: str, y: str, note: str, doc: str) -> Any:
             ChartLayout.of(frame, predicted, by, facet, split=True),
             Policy.of(guard, allow),
         )
-        source = Source(frame, layout.by)
+        source = Source(frame, layout.by, allow=allow)
         plan = make_plan(source, actual, predicted, resolve(["rmse"], options))
         plan.reserve(["rmse", "place", "flags"])
         rows = source.collect(source.rows())

@@ -63,7 +63,7 @@ def backtest(
     series: str | Sequence[str] | None = "unique_id",
     time: str = "ds",
     origin: str | None = "cutoff",
-    season: int = 1,
+    season: int | None = None,
     by: Columns | None = None,
     reference: Any = None,
     design: DesignSpec = UNSTATED,

@@ -50,7 +50,7 @@ def lorenz(
     policy: Policy,
     options: dict[str, Any],
 ) -> Chart:
-    source = Source(frame, layout.by)
+    source = Source(frame, layout.by, allow=policy.allow)
     plan = make_plan(source, actual, predicted, [built_in("lorenz_gini").with_shared(options)])
     table = _bins(frame, source, plan, layout, policy, by_quantile(_POINTS))
     percent, of = (
@@ -114,7 +114,7 @@ def lift(
     It takes amounts or probabilities, and draws a panel for each group.
     """
     layout = ChartLayout.of(frame, predicted, by, facet, split=True)
-    source, binner = Source(frame, layout.by), by_quantile(bin_count(bins, "quantile"))
+    source, binner = Source(frame, layout.by, allow=allow), by_quantile(bin_count(bins, "quantile"))
     guards = unlisted("lift", Expectations, lambda x: x.total, options)
     plan = per_class(make_plan(source, actual, predicted, [guards]))
     table = _bins(frame, source, plan, layout, Policy.of(guard, allow), binner)
@@ -145,7 +145,7 @@ def double_lift(
     """
     layout = ChartLayout.of(frame, predicted, by, facet)
     layout = replace(layout, facets=[key.name for key in Source(frame, layout.by).keys])
-    source, count = Source(frame, layout.by), bin_count(bins, "quantile")
+    source, count = Source(frame, layout.by, allow=allow), bin_count(bins, "quantile")
     guards = unlisted(
         "double_lift", Expectations, lambda x: x.total, options, rules=[_NOT_POSITIVE]
     )

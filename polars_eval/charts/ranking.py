@@ -121,7 +121,7 @@ def trace(
 ) -> Traced:
     options = dict(options)
     policy = Policy.of(options.pop("guard"), options.pop("allow"))
-    source = Source(frame, [*layout.by, *folds])
+    source = Source(frame, [*layout.by, *folds], allow=policy.allow)
     path = curves.path_of(source, shape, actual, predicted, POINTS, options, SHAPES[shape][1])
     plan = path.plan
     table = policy.enforce(plan.checks, source.collect(path.groups(source.rows())))

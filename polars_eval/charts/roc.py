@@ -179,7 +179,15 @@ def roc(
         )
         found = eager(
             cutoffs.best_cutoff(
-                frame, actual, predicted, objective=objective, by=layout.by, guard="quiet", **limits
+                frame,
+                actual,
+                predicted,
+                objective=objective,
+                by=layout.by,
+                fold=False,
+                guard="quiet",
+                allow=allow,
+                **limits,
             )
         )
         operating = layout.label(found, keys_of(found, "cutoff"))

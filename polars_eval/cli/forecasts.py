@@ -47,7 +47,7 @@ _DETAIL = (
     options.column(
         "--origin", 'The last time seen; "" if there is one.', default="cutoff", show_default=True
     ),
-    click.option("--season", type=int, default=1, show_default=True, help="Steps in a season."),
+    click.option("--season", type=int, help="Steps in a season. By default, history shows it."),
     options.many_metrics,
     options.column("--by", 'A result for each value, or for each "horizon".', multiple=True),
     options.column("--per-weight", "Weights each series and origin."),

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-#: A null or a kept value fails `guard="raise"`, `validate` and a gate. Advice only warns.
-Kind: TypeAlias = Literal["null", "kept", "advice"]
+#: All but advice fail `guard="raise"`, `validate` and a gate. Advice only warns.
+Kind: TypeAlias = Literal["null", "null unless allowed", "kept", "advice"]
 #: An interval on fewer rows, clusters or units, or on fewer cases of a class, is rough.
 FEW_UNITS, FEW_OF_A_CLASS = 30, 20
 #: Fewer days are no sample of days.
 FEW_DAYS = 5
-#: Stretches of a backtest that share no forecast. With fewer, their spread is known too roughly.
-FEW_STRETCHES = 8
 
 
 @dataclass(frozen=True)
@@ -104,6 +102,80 @@ _FLAGS = (
         "Name another reference.",
     ),
     Flag(
+        "unjudged",
+        "null",
+        "Every actual of a ranked list is null",
+        "Fill them with 0, if nothing in it is relevant.",
+    ),
+    Flag(
+        "label_codes",
+        "null unless allowed",
+        "Each column often has a label that the other lacks, as 0 and 1 against 1 and 2; or the "
+        "actuals spell a class in two ways",
+        "Code both columns alike.",
+    ),
+    Flag(
+        "scores_as_labels",
+        "null unless allowed",
+        "Predictions with over six values meet two classes, and no cutoff",
+        "Give a cutoff.",
+    ),
+    Flag(
+        "misread_scores",
+        "null unless allowed",
+        "Predictions are ranks with the best lowest, or the confidence in whichever label was "
+        "predicted",
+        "Give scores that are higher for the positive class.",
+    ),
+    Flag(
+        "cutoff_scale",
+        "null unless allowed",
+        "A cutoff below 1 meets percentages, or one above 2 meets probabilities. Unless 95% of 30 "
+        "rows or more fall on one side, it is advice",
+        "Put both on one scale.",
+    ),
+    Flag(
+        "pooled_lists",
+        "null unless allowed",
+        "A metric of ranked lists would rank several clusters or queries as one list",
+        "For the mean over the lists, give their column as per.",
+    ),
+    Flag(
+        "pooled_models",
+        "null unless allowed",
+        'A column "model" varies within a group, and the call does not read it. Unless the models '
+        "have the same cases, it is advice",
+        "Add it to by.",
+    ),
+    Flag(
+        "shared_scale",
+        "null unless allowed",
+        "One scale serves both mase and rmsse",
+        "Give each its own.",
+    ),
+    Flag(
+        "history_differs",
+        "null unless allowed",
+        "A backtest's actuals are over a fifth away from those of its history, in most of its "
+        "first 1,000 rows that both have. That concerns scaled metrics and the naive rule",
+        "Check that history is in the same units, and is not logged or scaled. If it is meant, "
+        "pass {allow=history_differs}.",
+        "is far from history's own, for most of the series and times that both have",
+    ),
+    Flag(
+        "absent_class",
+        "kept",
+        "An average leaves out a class whose term is undefined, as one that is never predicted",
+        "Look at each class, with class_report.",
+    ),
+    Flag(
+        "few_origins",
+        "kept",
+        "A backtest has too few times or series to measure shared shocks by, so it has no verdict",
+        "Add origins or steps ahead. tied_on_these_dates says which model did better this once.",
+        "has too few times among {units} to tell a better model from a lucky stretch",
+    ),
+    Flag(
         "mixed_sign",
         "kept",
         "MAPE meets both signs, among the actuals or the predictions",
@@ -114,12 +186,6 @@ _FLAGS = (
         "kept",
         "Accuracy meets a class of over 90%",
         "Prefer balanced_accuracy or mcc.",
-    ),
-    Flag(
-        "absent_class",
-        "kept",
-        "An average has a class whose term is undefined",
-        "Look at each class, with class_report.",
     ),
     Flag(
         "clipped",
@@ -160,8 +226,8 @@ _FLAGS = (
         "undefined_units",
         "kept",
         "A mean over units leaves out those on which the metric is undefined",
-        "They have one class, nothing relevant, or no positive call, and each model may lose "
-        "others: by in place of per lists them. If that is expected, pass {allow=undefined_units}.",
+        "They have one class, nothing relevant or judged, or no positive call: "
+        "by in place of per lists them. If that is expected, pass {allow=undefined_units}.",
         "has {units} on which the metric is undefined, so the mean leaves them out",
     ),
     Flag(
@@ -187,27 +253,11 @@ _FLAGS = (
         "has gaps up to the origin, or between the forecasts, in {units}",
     ),
     Flag(
-        "few_origins",
-        "kept",
-        f"A backtest has under {FEW_STRETCHES} stretches of time that do not overlap",
-        "Shocks that the series share are then measured roughly or not at all, so a winner may "
-        f"hold for this period alone. Use {FEW_STRETCHES} origins or more, a horizon apart.",
-        "has too few origins whose forecasts do not overlap, among {units}",
-    ),
-    Flag(
         "undefined_naive",
         "kept",
         "History lacks the last season before some origins of a backtest",
         "naive, skill and beats_naive are of the others alone. Give history up to each origin.",
         "has {units} for which history lacks the last season",
-    ),
-    Flag(
-        "single_rows",
-        "kept",
-        "Each series and origin has one forecast, as by horizon, and the metric is no plain mean",
-        "There rmse equals mae, and wape equals mape without its zeros. Use mae or mase; or to "
-        "pool the rows, use df.eval.compare.",
-        "has one forecast in each of {units}, so this is a mean of single errors",
     ),
     Flag(
         "found_unit",
@@ -241,19 +291,6 @@ _FLAGS = (
         "has a value of its own in most of {rows}, as an id does, and was skipped",
     ),
     Flag(
-        "pooled_lists",
-        "advice",
-        "A metric of ranked lists has a cluster, and so ranks all rows as one list",
-        "For the mean over its lists, give it as per in place of cluster.",
-        "is given as cluster, so all {rows} are ranked as one list",
-    ),
-    Flag(
-        "pooled_models",
-        "advice",
-        'A column "model" varies within a group, and the call does not read it',
-        "Add it to by.",
-    ),
-    Flag(
         "unused_cutoff",
         "advice",
         "A comparison has a cutoff and no metric, and so ranks the scores themselves",
@@ -261,18 +298,10 @@ _FLAGS = (
         "is judged by how it ranks the cases, in which the cutoff plays no part",
     ),
     Flag(
-        "history_differs",
-        "advice",
-        "A backtest's actuals are over a fifth away from those of its history, in most of its "
-        "first 1,000 rows that both have",
-        "Check that history is in the same units, and is not logged or scaled.",
-        "is far from history's own, for most of the series and times that both have",
-    ),
-    Flag(
         "crowded_bin",
         "advice",
-        "Over three quarters of 100 or more rows fall in one bin of probabilities",
-        "Use quantile bins, or give their edges.",
+        "Over three quarters of 100 or more rows fall in one of the bins that were asked for",
+        "Leave bins and binning out, or give finer edges.",
     ),
     Flag(
         "fractional_weights",
@@ -286,31 +315,11 @@ _FLAGS = (
         "A top of 1.0 is a share, and so takes every row",
         "For the first row alone, write 1.",
     ),
-    Flag("shared_scale", "advice", "One scale serves both mase and rmsse", "Give each its own."),
     Flag(
         "binary_actuals",
         "advice",
         "Float actuals of 0 and 1 got the default metrics of amounts",
         "Name the task.",
-    ),
-    Flag(
-        "label_codes",
-        "advice",
-        "Each column often has a label that the other lacks, as 0 and 1 against 1 and 2; or the "
-        "actuals spell a class in two ways",
-        "Code both columns alike.",
-    ),
-    Flag(
-        "scores_as_labels",
-        "advice",
-        "Predictions with over six values meet two classes, and no cutoff",
-        "Give a cutoff.",
-    ),
-    Flag(
-        "cutoff_scale",
-        "advice",
-        "A cutoff below 1 meets percentages, or one above 2 meets probabilities",
-        "Put both on one scale.",
     ),
     Flag(
         "below_chance",
@@ -321,3 +330,4 @@ _FLAGS = (
 )
 FLAGS = {flag.name: flag for flag in _FLAGS}
 ADVICE = tuple(flag.name for flag in _FLAGS if flag.kind == "advice")
+SLIPS = frozenset(flag.name for flag in _FLAGS if flag.kind == "null unless allowed")

@@ -53,8 +53,11 @@ class Source:
         by: Columns | None = None,
         *,
         may_peek: bool = False,
+        allow: Collection[str] | None = None,
     ) -> None:
         self.frame = frame
+        #: The flags that the caller allows, some of which decide whether a value is kept.
+        self.allow = frozenset(as_list(allow))
         #: Whether values may be read to choose what to compute.
         self.may_peek = may_peek or isinstance(frame, pl.DataFrame)
         self.schema = frame.collect_schema()
@@ -64,6 +67,11 @@ class Source:
         self._by_name: dict[str, Column] = {}
         #: The columns that were taken as times to order by.
         self.ordered: set[Column] = set()
+        #: The names of those that only a guard reads.
+        self.incidental: set[str] = set()
+        #: The key that tells the models of a long frame apart, and whether any key is of `per`.
+        self.model: Column | None = None
+        self.has_units = False
         self.keys: list[Column] = []
         for key in self.expand(by, "by"):
             self.add_key(key, "by")
@@ -141,6 +149,10 @@ class Source:
         computed = (each for each in self._taken if isinstance(each[0], pl.Expr))
         return next((column for known, column, _ in computed if known.meta.eq(value)), None)
 
+    def take_for_guard(self, name: str) -> Column:
+        self.incidental |= {name} - set(self.read)
+        return self.take(name, "a column")
+
     def take_all(self, values: Any, role: str) -> list[Column]:
         return [self.take(each, role) for each in self.expand(values, role)]
 
@@ -157,6 +169,8 @@ class Source:
                 "Name it once, or give an expression a new name with alias."
             )
         self.keys.append(key)
+        self.model = key if role == "model" or (role, key.name) == ("by", "model") else self.model
+        self.has_units |= role == "per"
         return key
 
     @property

@@ -135,7 +135,7 @@ class Batch:
 def study_of(
     frame: pl.DataFrame | pl.LazyFrame, spec: Spec, keys: Sequence[str]
 ) -> tuple[Source, Study]:
-    source = Source(frame, keys)
+    source = Source(frame, keys, allow=spec.allowed)
     draws = draws_of(RESAMPLES, spec.seed)
     return source, Study.of(source, spec.actual, spec.predicted, spec.metrics, spec.design, draws)
 

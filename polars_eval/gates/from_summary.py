@@ -121,7 +121,7 @@ class SummaryBatch(Batch):
         _need_no_rows(self.spec)
         stored = self.parts.get(_part_of(within), self.parts[MAIN])
         whole, keys = self._keys(stored, pooled=pooled, within=within)
-        part = whole.regrouped(keys)
+        part = whole.regrouped(keys).allowing(self.spec.allowed)
         count = part.states.table.height * len(part.plan.models)
         need_few_groups(count, windowed=WINDOW in keys, within=within)
         study = Study(

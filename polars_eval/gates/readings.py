@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses.compare import Leaderboards
-from polars_eval.core.errors import quote
 from polars_eval.gates.batch import COUNT, Batch, BatchScores, need_few_groups
 from polars_eval.gates.keys import Key, keys_of
 from polars_eval.gates.spec import Spec
@@ -238,12 +237,6 @@ def _cells(scores: BatchScores, spec: Spec) -> Iterator[Cell]:
     metrics = {index: GatedMetric(sample, index, levels, scores.rows, scores) for index in indices}
     counted = {s.name for each in plan.every_metric for s in missing_counts(each).statistics}
     census = scores.census.select(counted & set(scores.census.columns)).cast(pl.Int64).to_dicts()
-    for index in indices:
-        if pooled := sample.study.pooled_lists(plan.compiled[0][index]):
-            cause = pooled.cause.replace("{rows}", "rows")
-            message = f"column {quote(pooled.column)} {cause}. {pooled.fix}"
-            for row in range(table.height):
-                said.setdefault((row, pooled.metric, True), {})[pooled.flag] = message
 
     def cell(row: int, group: int, model: int, values: dict[str, Any]) -> Cell:
         counts, estimates, missing = census[group], [], {}

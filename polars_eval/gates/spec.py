@@ -89,6 +89,11 @@ class Spec:
     origin: Mapping[str, Any]
 
     @property
+    def allowed(self) -> frozenset[str]:
+        """The flags that any gate allows. A gate that does not still fails on them."""
+        return frozenset().union(*(gate.allow for gate in self.gates))
+
+    @property
     def drifting(self) -> list[str]:
         return list(dict.fromkeys(gate.column for gate in self.gates if gate.column))
 

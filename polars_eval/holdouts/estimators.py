@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_eval.core import labels
-from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.types import Label
 from polars_eval.holdouts.splits import FOLDS
 
@@ -174,11 +174,19 @@ def fold_rows(
 
 
 def sklearn_cv(folds: pl.DataFrame | pl.LazyFrame) -> list[tuple[NDArray[Any], NDArray[Any]]]:
-    """The result of `kfold` or `folds`, as scikit-learn's `cv=`. A row without a fold is not used.
+    """The result of `kfold` or `folds`, as scikit-learn's `cv=`.
 
-    >>> cv = pe.sklearn_cv(pl.DataFrame({"fold": [0, 1, None, 1]}))
+    Give it the training rows alone, since a search refits its best model on all that it is given.
+
+    >>> cv = pe.sklearn_cv(pl.DataFrame({"fold": [0, 1, 1]}))
     >>> [(train.tolist(), test.tolist()) for train, test in cv]
-    [([1, 3], [0]), ([0], [1, 3])]
+    [([1, 2], [0]), ([0], [1, 2])]
     """
     table = folds.lazy().select(pl.selectors.by_name(FOLDS, require_all=False)).collect()
+    if "fold" in table and (held := table["fold"].null_count()):
+        raise InputError(
+            f'Column "fold" is null in {counted(held, "row")}, which are held out. A search would '
+            "refit its best model on those too. Give sklearn_cv and fit only the rows of "
+            'df.drop_nulls("fold").'
+        )
     return [(train.to_numpy(), test.to_numpy()) for _, train, test in fold_rows(table)]

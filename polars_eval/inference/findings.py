@@ -59,8 +59,6 @@ def flagged(
             for flag in RELIABILITY
             if estimates[flag].any()
         }
-        if pooled := study.pooled_lists(study.sampled[0][estimates.metric]):
-            raised[pooled] = pl.lit(True)
         for check, where in raised.items():
             checks[key := f"{check.flag} {name}"] = check
             counts.append(table.select(pl.when(where).then("n").alias(key)).to_series())

@@ -330,12 +330,10 @@ class Influence:
     @cached_property
     def bias(self) -> Array:
         binned = [s for s in self.compiled.reads if isinstance(s, BinnedSums)]
-        if not binned:
-            return np.zeros(self.groups)
-        weights = self.weights(self.units)
-        return kink_bias(
-            binned[0], self._applied, np.ones(1) if weights is None else weights, self.units
-        )
+        weights = self.weights(self.units) if binned else None
+        weights = np.ones(1) if weights is None else weights
+        parts = (kink_bias(each, self._applied, weights, self.units) for each in binned)
+        return sum(parts, np.zeros(self.groups))
 
     def _with_shape(self, found: InfluenceMoments) -> InfluenceMoments:
         found = found.with_shape(self.units, self.influence(self.units))

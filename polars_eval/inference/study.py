@@ -16,12 +16,11 @@ from polars_eval.core.source import Source
 from polars_eval.core.types import Columns
 from polars_eval.inference.bootstrap import Draws
 from polars_eval.inference.design import Design
-from polars_eval.metrics.families.relevance import RankedLists
-from polars_eval.metrics.formulas.compile import Check, CompiledMetric
+from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.scoring.guards import flag_check
 from polars_eval.scoring.per import PerPlan
 from polars_eval.scoring.plan import Compiled, Plan, make_plan, reuse
+from polars_eval.scoring.slips import pooled_lists
 
 RESAMPLES = 2000
 
@@ -78,9 +77,14 @@ class Study:
         design = Design.of(
             source, spec, id=id, means_over_folds=means_over_folds, orders_units=orders_units
         )
+        if design.cluster and not design.per.keys:
+            lists = pooled_lists(design.cluster)
+            metrics = [m.with_rule(lists) if m.definition.ranks_list else m for m in metrics]
         plan = replanned(make_plan(source, actual, predicted, metrics, pools=pools_models))
         design = (
-            design.searching(source, [*source.read, *features]) if spec.names_no_unit else design
+            design.searching(source, [*set(source.read) - source.incidental, *features])
+            if spec.names_no_unit
+            else design
         )
         return cls(design.per.applied(plan).checked(), design, draws or draws_of())
 
@@ -137,12 +141,3 @@ class Study:
         weight = compiled.inputs.columns.get("weight")
         counts = self.design.weight_kind == "frequency" and not isinstance(self.plan, PerPlan)
         return self.frequency or (weight.slot if weight and counts else None)
-
-    def pooled_lists(self, compiled: CompiledMetric) -> Check | None:
-        """Advice, where clusters look like lists that were meant to be ranked each on its own."""
-        is_one_list = compiled.definition.ranks_list and not isinstance(
-            compiled.inputs, RankedLists
-        )
-        if not (self.design.cluster and is_one_list) or self.design.is_found:
-            return None
-        return flag_check("pooled_lists", compiled.metric.name, self.design.cluster.name)

@@ -190,6 +190,40 @@ def larger(first: Covariance, second: Covariance) -> Covariance:
     return _Larger(lead.method, lead.matrix, first.df, tested, second_df=second.df)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Inflated(Covariance):
+    """Each variance is multiplied by that of `together` over that of `alone`, or by `least`."""
+
+    together: Array
+    alone: Array
+    least: float
+
+    def variances(self, combine: Combine = diagonal) -> Array:
+        together, alone = combine(self.together), combine(self.alone)
+        # Losses that do not vary within a series show no shock.
+        factor = np.where(alone > 1e-12 * diagonal(self.alone).max(), together / alone, 1)
+        return np.asarray(combine(self.matrix).clip(0) * np.maximum(factor, self.least))
+
+
+def with_shared_shocks(by_series: Covariance, cycles: Array, level: float) -> Covariance:
+    """For many series over a few origins, which cannot show how much whole stretches differ.
+
+    `cycles` has the slowest cycles of each series' losses, by model, cycle and series. They show
+    how much more the series move together than independent ones would, and the variance over
+    series is multiplied by that. At `level`, it never gives a narrower interval than that one.
+    """
+    count, terms = cycles.shape[-1], cycles.shape[-2]
+    together = products(cycles.sum(-1), cycles.sum(-1))
+    centred = _centred(cycles).reshape(len(cycles), -1)
+    alone = products(centred, centred) * count / (count - 1)
+    ratio = scipy.special.stdtrit(by_series.df, (1 + level) / 2) / scipy.special.stdtrit(
+        terms, (1 + level) / 2
+    )
+    return _Inflated(
+        "shared_shocks", by_series.matrix, terms, together=together, alone=alone, least=ratio**2
+    )
+
+
 def effective_count(weights: Array) -> float:
     """Kish's number of equal units that would vary as much."""
     return float(weights.sum() ** 2 / (weights**2).sum())

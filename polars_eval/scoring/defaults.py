@@ -199,7 +199,7 @@ def choose(
         names = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults
         if not (classes or task):
             return [
-                each.advised(BINARY_ACTUALS) for each in resolve([*map(built_in, names)], options)
+                each.with_rule(BINARY_ACTUALS) for each in resolve([*map(built_in, names)], options)
             ]
     return [each.for_models(predicted) for each in resolve([*map(built_in, names)], options)]
 

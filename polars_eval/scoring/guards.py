@@ -67,7 +67,7 @@ def flag_check(flag: str, subject: str, column: str, **own: Any) -> Check:
     `own` has any `message`, `fix` or `kind` that differs here from the flag's usual one.
     """
     entry = replace(FLAGS[flag], **own)
-    is_kept, is_advice = entry.kind != "null", entry.kind == "advice"
+    is_kept, is_advice = entry.kind in ("kept", "advice"), entry.kind == "advice"
     count = pl.lit(None)
     return Check(
         subject, flag, "", column, entry.message, entry.fix, is_kept, count, advice=is_advice

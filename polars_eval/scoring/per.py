@@ -22,7 +22,7 @@ from polars_eval.scoring.guards import Checks, flag_check
 from polars_eval.scoring.plan import MODEL_COLUMN, Compiled, Plan, reuse
 
 #: What leaves a metric undefined on a unit whose data is sound.
-_BY_NATURE = ("one_class", "zero_denominator", "constant_actuals", "no_fit", "no_rows")
+_BY_NATURE = ("one_class", "zero_denominator", "constant_actuals", "no_fit", "no_rows", "unjudged")
 #: True of some small unit in any data, and so reported only where it is true of most.
 _OF_MOST = ("class_imbalance",)
 UNIT_WEIGHT = "unit weight"
@@ -34,17 +34,21 @@ class Per:
 
     keys: Sequence[Column]
     weight: Column | None
+    #: The key that tells the models of a long frame apart.
+    model: Column | None = None
+    #: Whether every model's mean is over the same units.
+    is_paired: bool = False
 
     @classmethod
     def of(cls, source: Source, per: Columns | None, per_weight: IntoColumn | None) -> Per:
         keys = [source.add_key(each, "per") for each in source.expand(per, "per")]
         if per_weight is None:
-            return cls(keys, None)
+            return cls(keys, None, source.model)
         if not keys:
             raise InputError("per_weight weights the units of per. Name them, or use weight.")
         weight = source.take(per_weight, "per_weight")
         weight.need_numbers("per_weight")
-        return cls(keys, weight)
+        return cls(keys, weight, source.model)
 
     def applied(self, plan: Plan) -> Plan:
         """From a plan that has the units among its keys."""
@@ -113,9 +117,34 @@ class PerPlan(Plan):
             checks[f"empty{i}"] = flag_check("no_rows", metric.name, unit)
         return replace(self.of_units.checks, by_column=checks, keys=self.groups)
 
+    def _across_models(self, table: pl.LazyFrame) -> pl.LazyFrame:
+        """So that no model gains by the units on which its own metric is undefined."""
+        model, values = self.per.model if self.per.model in self.keys else None, []
+        if model is None and not (self.model_column and self.per.is_paired):
+            return table
+        unit = [key.slot for key in self.of_units.keys if key != model]
+        for i, metric in enumerate(self.metrics):
+            value, checks = pl.col(f"value{i}"), self.of_units.checks.by_column.items()
+            natural = (k for k, c in checks if c.metric == metric.name and c.flag in _BY_NATURE)
+            is_undefined = value.is_null() & pl.any_horizontal(
+                pl.col(k).is_not_null() for k in natural
+            )
+            if metric.definition.ranks_list and model:
+                # Another run shows that there was something to find.
+                values.append(
+                    pl.when(is_undefined & (value.count().over(unit) > 0))
+                    .then(0.0)
+                    .otherwise(value)
+                    .alias(f"value{i}")
+                )
+            elif self.per.is_paired:
+                has_any = value.count().over(list(self.groups)) > 0
+                values.append(pl.when(~(is_undefined & has_any).any().over(unit)).then(value))
+        return table.with_columns(values)
+
     def unit_scores(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """A row for each unit and model."""
-        table, slots = self.of_units.scores(rows), self.of_units.slots
+        table, slots = self._across_models(self.of_units.scores(rows)), self.of_units.slots
         counts = {f"per{j}": count for j, (_, count) in enumerate(self._unit_faults())}
         if self.per.weight:
             units = rows.group_by(slots).agg(

@@ -20,7 +20,7 @@ from polars_eval.metrics.statistics.base import Groups, Statistic
 from polars_eval.metrics.statistics.registry import Registry, Window, union, with_windows
 from polars_eval.metrics.statistics.table import tabulate
 from polars_eval.scoring.guards import Checks
-from polars_eval.scoring.slips import pooled_models, with_one_scale
+from polars_eval.scoring.slips import with_call_rules, with_one_label_set, with_one_scale
 from polars_eval.scoring.stacking import PLACE, stack, within_model
 
 #: The key that tells the models of a wide frame apart.
@@ -289,11 +289,12 @@ def make_plan(
     column = None if actual is None else source.take(actual, "actual")
     models = take_models(source, actual if predicted is None else predicted)
     bound = with_one_scale([m.for_models(predicted).bound(source.take) for m in metrics])
-    if not pools and None in models and (pooled := pooled_models(source)):
-        bound = tuple(metric.advised(pooled) for metric in bound)
-    each = tuple(Model(label, predictions, bound) for label, predictions in models.items())
     # Where no metric reads an actual, any column will do.
-    column = column or each[0].columns[0]
+    column = column or Model(None, next(iter(models.values())), ()).columns[0]
+    bound = with_one_label_set(source, column, models, [m.allowing(source.allow) for m in bound])
+    if not pools:
+        bound = with_call_rules(source, column, bound, is_wide=None not in models)
+    each = tuple(Model(label, predictions, bound) for label, predictions in models.items())
     return reuse(Plan(tuple(source.keys), column, each, None if None in models else "model"))
 
 
@@ -326,7 +327,8 @@ def reuse(plan: Plan) -> Plan:
 
     def of_metric(metric: MetricSpec) -> Any:
         options = tuple((name, type(value), value) for name, value in metric.options.items())
-        return metric.definition, metric.name, options, metric.advice
+        of_call = metric.call_rules, metric.allowed, metric.label_count
+        return metric.definition, metric.name, options, of_call
 
     # 1 and True are equal, but not as labels.
     models = tuple(

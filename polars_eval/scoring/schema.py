@@ -51,7 +51,12 @@ def polars_eval_guard(data: Any, *, flag: str, arguments: dict[str, Any]) -> boo
     """
     source, metrics = Source(data.lazyframe, arguments["by"]), map(_metric, arguments["metrics"])
     plan = make_plan(source, arguments["actual"], arguments["predicted"], [*metrics], pools=True)
-    checks = [c for compiled in plan.every_metric for c in compiled.checks if c.flag == flag]
+    checks = [
+        c
+        for compiled in plan.every_metric
+        for c in compiled.checks
+        if c.flag == flag and not c.advice
+    ]
     if not checks:
         return True
     fired = {f"fired{i}": check.count.is_not_null() for i, check in enumerate(checks)}

@@ -29,8 +29,9 @@ def prepare(
     per_weight: IntoColumn | None = None,
     *,
     pools: bool = False,
+    allow: Flags | None = None,
 ) -> tuple[Source, Plan]:
-    source = Source(frame, by)
+    source = Source(frame, by, allow=allow)
     units = Per.of(source, per, per_weight)
     chosen = choose(source, actual, predicted, metrics, task, options)
     return source, units.applied(make_plan(source, actual, predicted, chosen, pools=pools))
@@ -85,7 +86,7 @@ def one_metric(
     per: Columns | None = None,
     per_weight: IntoColumn | None = None,
 ) -> Frame:
-    source = Source(frame, by)
+    source = Source(frame, by, allow=policy.allow)
     units = Per.of(source, per, per_weight)
     plan = units.applied(make_plan(source, actual, predicted, [metric]))
     return scored(frame, source, plan, policy, full=False)
@@ -116,7 +117,9 @@ def score(
     [('a', 2, 0.5, -0.5, []), ('b', 2, 1.0, -1.0, [])]
     """
     policy = Policy.of(guard, allow)
-    source, plan = prepare(frame, actual, predicted, metrics, by, task, options, per, per_weight)
+    source, plan = prepare(
+        frame, actual, predicted, metrics, by, task, options, per, per_weight, allow=allow
+    )
     return scored(frame, source, plan, policy, full=True)
 
 
@@ -144,7 +147,9 @@ def check(
     [('mape', 'zero_actuals', 'sales', 1)]
     """
     policy = Policy.of(guard, allow)
-    source, plan = prepare(frame, actual, predicted, metrics, by, task, options, per, per_weight)
+    source, plan = prepare(
+        frame, actual, predicted, metrics, by, task, options, per, per_weight, allow=allow
+    )
     plan.reserve(list(FINDING))
     checks = plan.checks.without(policy.allow)
     table = plan.scores(source.rows()).drop("^(value|n)[0-9]*$")
@@ -181,7 +186,7 @@ def validate(
     chosen = choose(Source(frame, by), actual, predicted, metrics, task, options)
 
     def planned(rows: pl.DataFrame | pl.LazyFrame) -> tuple[Source, Plan]:
-        source = Source(rows, by)
+        source = Source(rows, by, allow=allow)
         units = Per.of(source, per, per_weight)
         return source, units.applied(make_plan(source, actual, predicted, chosen)).checked()
 

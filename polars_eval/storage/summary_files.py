@@ -14,10 +14,11 @@ import polars as pl
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.files import IntoPath, need_version, write_atomically
 from polars_eval.storage.migrations import summaries_v1 as version1
+from polars_eval.storage.migrations import summaries_v2
 from polars_eval.storage.summaries.spec import SummarySpec
 from polars_eval.storage.summaries.state import MAIN, Parts, SummaryState
 
-VERSION = 2
+VERSION = 3
 _KEY = "polars_eval.summary"
 #: Empty columns by these names record the types of the inputs.
 _TYPE = "type of "
@@ -63,8 +64,11 @@ def _read(content: bytes, path: IntoPath) -> Parts:
             raise ValueError("the checksum differs")
         return {MAIN: version1.migrated(settings, types, table)}
     others = header.get("parts", {}).items()
+    spec, keys = SummarySpec(settings, types), header["keys"]
+    if header["version"] == 2:
+        table, keys = summaries_v2.migrated(spec.layout.needed, table, keys)
     return {
-        MAIN: SummaryState.adopting(SummarySpec(settings, types), table, header["keys"]),
+        MAIN: SummaryState.adopting(spec, table, keys),
         **{name: _read(base64.b64decode(text), path)[MAIN] for name, text in others},
     }
 

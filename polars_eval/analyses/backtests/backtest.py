@@ -69,7 +69,7 @@ def backtest(
     series: str | Sequence[str] | None = "unique_id",
     time: str = "ds",
     origin: str | None = "cutoff",
-    season: int = 1,
+    season: int | None = None,
     metrics: Metrics | None = None,
     by: Columns | None = None,
     reference: str | None = None,
@@ -85,7 +85,9 @@ def backtest(
     then averaged. The models are by default all other columns of numbers, with any ends such as
     "ets-lo-80"; or the values of a column "model". `history` has the columns of the series, the
     time and the actual. It gives the scales of `mase` and `rmsse`, and the naive rule, which
-    repeats the last `season`. `by="horizon"` takes the steps since the origin.
+    repeats the last `season`: by default the calendar's, if history bears it out. `by="horizon"`
+    takes the steps since the origin. `tied_with_best` is about new dates, and
+    `tied_on_these_dates` about these alone.
 
     >>> history = pl.DataFrame({"unique_id": "a", "ds": [1, 2, 3], "y": [2.0, 4.0, 2.0]})
     >>> df = pl.DataFrame({"unique_id": "a", "ds": [4, 5], "cutoff": 3, "y": 4.0, "ets": 3.0})
@@ -123,12 +125,13 @@ def backtest(
         is_long,
         _history(history, names, actual) if has_history else None,
         names,
-        need_count("season", season),
+        None if season is None else need_count("season", season),
         [settled(metric, models, has_history) for metric in chosen],
         groups,
         per_weight,
         None if reference is None else str(reference),
         need_level(level),
+        policy.allow,
     )
     schema = job.schema(source.schema)
     if isinstance(frame, pl.DataFrame):

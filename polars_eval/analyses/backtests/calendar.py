@@ -16,6 +16,8 @@ from polars_eval.inference.units import Array
 _DAY = 86_400_000_000
 #: Days of the week that so long a stretch never has are no part of its calendar.
 _FORTNIGHT = 14
+#: A day of minutes. The naive rule holds a whole season for each series and origin.
+_LONGEST_SEASON = 1440
 
 
 def as_times(values: pl.Series, role: str) -> pl.Series:
@@ -59,6 +61,8 @@ class Calendar:
     #: The distinct times that it was made for, in order, and what gives their ticks.
     known: pl.Series | None = None
     count: Callable[[pl.Series], Array] | None = None
+    #: The days of its week.
+    week: int = 7
 
     @classmethod
     def of(cls, columns: Sequence[pl.Series]) -> Calendar:
@@ -91,7 +95,7 @@ class Calendar:
             weeks, rest = np.divmod(days(values), 7)
             return np.asarray(weeks * len(weekdays) + np.searchsorted(weekdays, rest, "right"))
 
-        return cls(f"day of the {len(weekdays)} a week", known, working_days)
+        return cls(f"day of the {len(weekdays)} a week", known, working_days, len(weekdays))
 
     def ticks(self, values: pl.Series) -> Array:
         """A time between two of its own, as an origin may be, has the tick of the earlier."""
@@ -105,6 +109,17 @@ class Calendar:
         return np.asarray(
             (ticks - is_early)[np.searchsorted(distinct.to_physical().to_numpy(), given)]
         )
+
+    def seasons(self, step: int) -> list[int]:
+        """The numbers of steps in which this calendar comes round. Numbered times have none."""
+        cycles = {"unit": [], "month": [12], "day": [7], "microsecond": [_DAY, 7 * _DAY]}
+        if (self.tick, step) in [("day", 7), ("microsecond", 7 * _DAY)]:
+            return [52]
+        return [
+            c // step
+            for c in cycles.get(self.tick, [self.week])
+            if c % step == 0 and 1 < c // step <= _LONGEST_SEASON
+        ]
 
     def in_words(self, step: int) -> str:
         if self.tick == "microsecond":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,10 @@ import polars as pl
 
 from polars_eval.core.errors import InputError, counted
 from polars_eval.inference.units import Array
+
+#: About so many values of history are tried, to choose a season. The step between them is
+#: irrational, so that it cannot fall in with any season.
+_TRIED, _GOLDEN = 20_000, (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,34 @@ class History:
             return np.full(len(indices), np.nan)
         found = np.searchsorted(self.indices, indices).clip(0, len(self.indices) - 1)
         return np.where(self.indices[found] == indices, self.values[found], np.nan)
+
+    def best_season(self, seasons: Sequence[int], horizon: int) -> int:
+        """Of some rising seasons, the one whose naive rule has forecast this history best.
+
+        A longer one must be clearly better than a shorter, by a twentieth and beyond noise.
+        """
+        every = max(len(self.indices) // _TRIED, 1)
+        tried = np.flatnonzero(np.arange(len(self.indices)) * _GOLDEN % 1 * every < 1)
+        indices, values = self.indices[tried], self.values[tried]
+        steps = np.unique(np.linspace(1, horizon, 12).round().astype(int))
+
+        def errors(season: int) -> Array:
+            lags, counts = np.unique(-(-steps // season) * season, return_counts=True)
+            sizes = [np.abs(values - self.at(indices - lag)) for lag in lags]
+            in_series = indices % self.span >= lags.max()
+            return np.where(in_series, np.average(sizes, 0, counts), np.nan)
+
+        best = seasons[0]
+        for season in seasons[1:]:
+            old, new = errors(best), errors(season)
+            is_known = old + new > 0
+            series = np.unique(indices[is_known] // self.span, return_inverse=True)[1]
+            # Each series counts by its own size of error.
+            usual = np.bincount(series, (old + new)[is_known] / 2) / np.bincount(series)
+            gains = (old - new)[is_known] / usual[series]
+            if len(gains) > 1 and gains.mean() > max(0.05, 3 * gains.std() / len(gains) ** 0.5):
+                best = season
+        return best
 
     def _changes(self) -> tuple[Array, Array]:
         """How far each value is from that a season earlier, and which values have none.

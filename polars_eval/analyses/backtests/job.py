@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.backtests.boards import NAIVE_RULE, BacktestBoards
+from polars_eval.analyses.backtests.boards import NAIVE_RULE, ON_THESE_DATES, BacktestBoards
 from polars_eval.analyses.backtests.forecasts import Forecaster, side_by_side
 from polars_eval.analyses.backtests.metrics import is_spread, naive_spread
 from polars_eval.analyses.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, SeriesOrigins
@@ -30,10 +30,14 @@ RESULT: dict[str, Any] = {
     **OWN,
     **STANDINGS,
     "skill": pl.Float64,
+    "season": pl.Int64,
+    "p_on_these_dates": pl.Float64,
+    "tied_on_these_dates": pl.Boolean,
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
 MOST_BOARDS = 10_000
+_DIFFERS = "history_differs"
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,17 @@ class Backtest:
     is_long: bool
     history: pl.LazyFrame | None
     names: Names
-    season: int
+    #: None leaves it to the calendar and the history.
+    season: int | None
     metrics: Sequence[MetricSpec]
     by: Sequence[Any]
     per_weight: IntoColumn | None
     reference: str | None
     level: float
+    allow: frozenset[str]
 
     def _plans(
-        self, rows: pl.DataFrame, models: Sequence[Forecaster]
+        self, rows: pl.DataFrame, models: Sequence[Forecaster], season: int = 1
     ) -> Iterator[tuple[Source, PerPlan]]:
         """One for each kind of metric, since not every model has every kind of forecast."""
 
@@ -65,8 +71,8 @@ class Backtest:
             if which == "points":
                 given = [m.point for m in models]
             if self.history is not None and which != "draws":
-                given.append(NAIVE if which == "points" else naive_spread(metrics, self.season))
-            source = Source(rows, self.by)
+                given.append(NAIVE if which == "points" else naive_spread(metrics, season))
+            source = Source(rows, self.by, allow=self.allow)
             units = Per.of(source, UNIT, self.per_weight)
             name = ", ".join(self.names.series) or self.names.time
             source.keys[-1] = replace(units.keys[0], name=name)
@@ -126,7 +132,7 @@ class Backtest:
                 rows = rows.filter(~lacks_any)
                 reports.append(_dropped(dropped, [each.name for each in absent if each.any()]))
         parts = []
-        for source, plan in self._plans(rows, models):
+        for source, plan in self._plans(rows, models, units.season):
             own = source.collect(source.rows())
             if own.height > MOST_BOARDS and plan.slots and own.n_unique(plan.slots) > MOST_BOARDS:
                 raise InputError(f"by makes over {MOST_BOARDS:,} leaderboards. Use coarser groups.")
@@ -144,11 +150,22 @@ class Backtest:
         policy.report(*reports)
         order = pl.col("metric").cast(pl.Enum([metric.name for metric in self.metrics]))
         result = pl.concat(parts).sort("\0", order, maintain_order=True).drop("\0")
-        of_all = {"dropped_forecasts": dropped, "history_differs": differs}
+        of_all = {"dropped_forecasts": dropped, _DIFFERS: differs}
         raised = pl.lit([flag for flag in of_all if of_all[flag]], pl.List(pl.String))
         flags = pl.col("flags").list.concat(raised)
         figures = pl.col("standard_error", "lower", "upper", "skill")
-        return result.with_columns(flags, pl.when(figures.is_finite()).then(figures))
+        season = pl.lit(None if history is None else units.season, pl.Int64).alias("season")
+        result = result.with_columns(flags, season, pl.when(figures.is_finite()).then(figures))
+        return self._without_history(result) if differs and _DIFFERS not in self.allow else result
+
+    def _without_history(self, result: pl.DataFrame) -> pl.DataFrame:
+        """With null for all that rests on it."""
+        scaled = [m.name for m in self.metrics if str(m.options.get("scale")) in SCALES.values()]
+        figures = pl.col(*OWN, *STANDINGS, *ON_THESE_DATES)
+        result = result.with_columns(pl.when(~pl.col("metric").is_in(scaled)).then(figures))
+        return result.with_columns(
+            pl.lit(None, RESULT[k]).alias(k) for k in ("beats_naive", "naive", "skill")
+        )
 
 
 def _is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:
@@ -161,7 +178,7 @@ def _is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:
 
 
 def _contradicted(column: str) -> tuple[Checks, pl.DataFrame]:
-    check = flag_check("history_differs", "backtest", column)
+    check = flag_check(_DIFFERS, "what rests on history", column)
     return Checks({"differs": check}, {}), pl.DataFrame({"differs": [1]})
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -92,10 +92,11 @@ class SeriesOrigins:
     step: str
     #: What history says happened in the first rows; NaN where it does not say.
     recorded: Array
+    season: int
 
     @classmethod
     def of(
-        cls, rows: pl.DataFrame, history: pl.DataFrame | None, names: Names, season: int
+        cls, rows: pl.DataFrame, history: pl.DataFrame | None, names: Names, season: int | None
     ) -> SeriesOrigins:
         """`history` has the columns of the series and the time, and then the actuals."""
         frames = [rows] if history is None else [rows, history]
@@ -147,7 +148,8 @@ class SeriesOrigins:
             step = int(np.gcd.reduce(apart, initial=step))
         leads = (-(-leads // step)).clip(1)
         first = ticks.min() if history is None else past[1].min(initial=ticks.min())
-        line = Timeline.of(int(first), int(ticks.max()), step, season + int(leads.max()))
+        seasons = [season] if season else [1, *calendar.seasons(step)]
+        line = Timeline.of(int(first), int(ticks.max()), step, max(seasons) + int(leads.max()))
         at = line.indices(series, ticks[starts]) - leads
         horizons = (ticks - np.repeat(ticks[starts], sizes)) // step + np.repeat(leads, sizes)
         order = np.argsort(at)
@@ -156,14 +158,17 @@ class SeriesOrigins:
         added = {UNIT: unit, HORIZON: horizons.astype(np.int64, copy=False)}
         recorded = np.empty(0)
         if history is not None:
-            known = History.of(line, *past, season=season)
+            known = History.of(line, *past, season=1)
+            season = season or known.best_season(seasons, int(horizons.max()))
+            known = replace(known, season=season)
             scales = known.scales(at)
             gaps |= scales["gaps"].to_numpy()
             added |= {name: scales[name[1:]].to_numpy()[unit] for name in SCALES.values()}
             added[NAIVE] = known.naive(at, unit, horizons)
             recorded = known.at(at[unit[:_CHECKED]] + horizons[:_CHECKED])
         rows = rows.with_columns(pl.Series(name, each) for name, each in added.items())
-        return cls(rows, at // line.span, at % line.span, gaps, calendar.in_words(step), recorded)
+        words = calendar.in_words(step)
+        return cls(rows, at // line.span, at % line.span, gaps, words, recorded, season or 1)
 
     def periods(self, units: Array, horizon: int) -> tuple[Array, int]:
         """For the units of one test, `Panel.period` and its `overlap`.

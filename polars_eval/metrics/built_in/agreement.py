@@ -68,7 +68,7 @@ def balanced_accuracy(c: Confusion) -> pl.Expr:
     """The mean of each class's sensitivity.
 
     Choose it when rare classes matter as much as common ones. A class that is predicted but never
-    occurs counts as 0.
+    occurs is left out.
     """
     return c.mean_classes(sensitivity)
 

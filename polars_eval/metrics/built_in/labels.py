@@ -52,7 +52,8 @@ def _wrong_labels(x: LabelSets) -> pl.Expr:
 def hamming_loss(c: Confusion) -> pl.Expr:
     """The share of labels that are wrong. With one label a row, it is one minus `accuracy`.
 
-    For lists, the labels are those of their Enum or of the scores; or else those seen in the group.
+    For lists, the labels are those of their Enum or of the scores; or else those seen in the group,
+    or with several models in the whole frame.
     """
     return c.proportion(c.sum_classes(lambda k: k.fn), c.sum_classes(lambda k: k.tp))
 

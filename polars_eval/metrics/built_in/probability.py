@@ -10,7 +10,16 @@ import polars as pl
 
 from polars_eval.core.errors import InputError, need_count
 from polars_eval.metrics.catalog import define
-from polars_eval.metrics.families.bins import CROWDED_BIN, bin_count, fixed_bin, quantile_bin
+from polars_eval.metrics.families.bins import (
+    CROWDED_BIN,
+    PARTS,
+    bin_count,
+    finer_bin,
+    fixed_bin,
+    is_crowded,
+    is_refined,
+    quantile_bin,
+)
 from polars_eval.metrics.families.scores import CLIPPED, EPSILON, Probabilities
 
 
@@ -65,16 +74,17 @@ def calibration_error(
     x: Probabilities,
     *,
     bins: int | Sequence[float] = 10,
-    binning: Literal["uniform", "quantile"] = "uniform",
+    binning: Literal["auto", "uniform", "quantile"] = "auto",
 ) -> pl.Expr:
     """How far predicted probabilities lie from observed rates, over right-closed `bins`.
 
-    `bins` is their number or their edges; for rare events, `binning="quantile"` fills them evenly.
-    A model that always predicts the base rate scores well, so read it beside `roc_auc`. Noise
-    alone makes it positive in a small group.
+    `bins` is their number or their edges. They are of equal width, and finer where one would hold
+    most rows, as with rare events; "uniform" keeps them as they are, and "quantile" fills them
+    evenly. A model that always predicts the base rate scores well, so read it beside `roc_auc`.
+    Noise alone makes it positive in a small group.
     """
     count = bin_count(bins, binning)
-    if binning == "uniform":
+    if binning in ("auto", "uniform"):
         index = fixed_bin(x.score, bins)
     elif binning == "quantile":
         index = x.requests.per_row(quantile_bin(x.mask(x.predicted), x.weight, count), "constant")
@@ -83,8 +93,12 @@ def calibration_error(
             'Isotonic bins follow the noise, so calibration_error takes "uniform" or "quantile". '
             "For an isotonic figure, see miscalibration in df.eval.calibration."
         )
-    gaps = x.binned_sums(x.error, index, count, "error")
-    return gaps.list.agg(pl.element().abs().sum()) / x.total
+    size = pl.element().abs().sum()
+    gaps = x.binned_sums(x.error, index, count, "error").list.agg(size)
+    if is_refined(bins, binning):
+        finer = x.binned_sums(x.error, finer_bin(x.score, count), count * PARTS, "finer error")
+        gaps = pl.when(is_crowded(x)).then(finer.list.agg(size)).otherwise(gaps)
+    return gaps / x.total
 
 
 @define(

@@ -110,6 +110,17 @@ def ks(x: Scores) -> pl.Expr:
     return x.measure("gap")
 
 
+def _share(top: float) -> float:
+    return need_number("top, as a share,", top, 0, 1, ends="(]")
+
+
+def _among_top(x: Scores, top: float) -> pl.Expr:
+    """The share of positives in the top, or in all the cases if they are fewer."""
+    if isinstance(top, numbers.Integral):
+        return x.measure("top_count", float(need_count("top", top)))
+    return x.measure("top_share", _share(top))
+
+
 @define(
     "scores",
     "higher",
@@ -117,26 +128,24 @@ def ks(x: Scores) -> pl.Expr:
     ranks_list=True,
     rules=[_WHOLE_LIST],
     waives=["one_class"],
-    notation="positives in the top / cases in the top",
+    notation="positives in the top / top",
     example=(0.5, {"top": 2}),
 )
 def precision_at(x: Scores | Relevance, *, top: float = 0.1) -> pl.Expr:
     """The share of positives among the highest scores.
 
     `top` is a number of cases if it is an integer, and a share of them if it is a float. Rows tied
-    at the edge each count in part. Choose it when only so many cases can be followed up.
+    at the edge each count in part, and a list that is shorter than `top` gains nothing by that.
+    Choose it when only so many cases can be followed up.
     """
     if isinstance(top, numbers.Integral):
         count = float(need_count("top", top))
-        return (
-            x.measure("top_count", count) if isinstance(x, Scores) else x.ranked("precision", count)
-        )
-    share = need_number("top, as a share,", top, 0, 1, ends="(]")
-    return (
-        x.measure("top_share", share)
-        if isinstance(x, Scores)
-        else x.ranked("share_precision", share)
-    )
+        if not isinstance(x, Scores):
+            return x.ranked("precision", count)
+        totals = x.totals().struct
+        length = totals.field("positives") + totals.field("negatives")
+        return _among_top(x, top) * (length / count).clip(0, 1)
+    return _among_top(x, top) if isinstance(x, Scores) else x.ranked("share_precision", _share(top))
 
 
 @define(
@@ -152,5 +161,5 @@ def lift(x: Scores, *, top: float = 0.1) -> pl.Expr:
 
     `top` is as for `precision_at`. It is undefined with one class.
     """
-    found, totals = precision_at(x, top=top), x.totals().struct
+    found, totals = _among_top(x, top), x.totals().struct
     return found * (1 + totals.field("negatives") / totals.field("positives"))

@@ -13,8 +13,10 @@ from polars_eval.core.errors import InputError, is_number, need_choice, need_cou
 from polars_eval.metrics.formulas.rules import advice
 
 MOST_BINS = 200
+#: Bins are crowded where one holds over this share of the weight. Each is then cut into parts.
+CROWDED, PARTS = 0.75, 8
 Bins: TypeAlias = int | Sequence[float]
-Binning: TypeAlias = Literal["uniform", "quantile", "isotonic"]
+Binning: TypeAlias = Literal["auto", "uniform", "quantile", "isotonic"]
 
 
 def _inner_edges(bins: Any) -> list[float]:
@@ -33,10 +35,10 @@ def _are_edges(bins: Any) -> bool:
 
 
 def bin_count(bins: Bins, binning: Binning) -> int:
-    need_choice("binning", binning, ["uniform", "quantile", "isotonic"])
+    need_choice("binning", binning, ["auto", "uniform", "quantile", "isotonic"])
     if not _are_edges(bins):
         return need_count("bins", bins, 1, MOST_BINS)
-    if binning != "uniform":
+    if binning not in ("auto", "uniform"):
         raise InputError(f"bins is a list of edges, which binning={quote(binning)} would choose.")
     return len(_inner_edges(bins)) + 1
 
@@ -65,25 +67,55 @@ def quantile_bin(values: pl.Expr, weight: pl.Expr | None, count: int) -> pl.Expr
     return middle.floor().clip(0, count - 1)
 
 
-def _fullest(x: Any) -> pl.Expr:
+def is_refined(bins: Bins, binning: Binning) -> bool:
+    """Whether crowded bins give way to finer ones. Edges and many bins were chosen with care."""
+    return (
+        binning == "auto"
+        and not _are_edges(bins)
+        and 3 <= bin_count(bins, binning) <= MOST_BINS // PARTS
+    )
+
+
+def finer_bin(score: Column, count: int) -> pl.Expr:
+    """Among the parts of so many equal bins. In the first and last, they halve toward 0 and 1."""
+    coarse, stretched = fixed_bin(score, count), score.number * count
+
+    def halvings(distance: pl.Expr) -> pl.Expr:
+        return (-distance.log(2)).floor().clip(0, PARTS - 1)
+
+    part = (
+        pl.when(coarse == 0)
+        .then(PARTS - 1 - halvings(stretched))
+        .when(coarse == count - 1)
+        .then(halvings(count - stretched))
+        .otherwise(((stretched - coarse) * PARTS).floor().clip(0, PARTS - 1))
+    )
+    return coarse * PARTS + part
+
+
+def is_crowded(x: Any) -> pl.Expr:
     bins = x.options["bins"]
     ones = pl.when(x.predicted.is_not_null()).then(1.0)
     sizes = x.binned_sums(ones, fixed_bin(x.score, bins), bin_count(bins, "uniform"), "cases")
     share: pl.Expr = sizes.list.max() / sizes.list.sum()
-    return share
+    return share.fill_nan(0) > CROWDED
 
 
-def _is_crowded(x: Any) -> pl.Expr | None:
-    if x.options["binning"] != "uniform" or bin_count(x.options["bins"], "uniform") < 3:
+def _stays_crowded(x: Any) -> pl.Expr | None:
+    bins, binning = x.options["bins"], x.options["binning"]
+    if (
+        binning not in ("auto", "uniform")
+        or is_refined(bins, binning)
+        or bin_count(bins, binning) < 3
+    ):
         return None
-    is_crowded: pl.Expr = (_fullest(x).fill_nan(0) > 0.75) & (x.n >= 100)
-    return is_crowded
+    return is_crowded(x) & (x.n >= 100)  # type: ignore[no-any-return]
 
 
 CROWDED_BIN = advice(
     "crowded_bin",
-    _is_crowded,
+    _stays_crowded,
     column="predicted",
     cause="puts over three quarters of {rows} in one bin, where errors cancel unseen",
-    fix='Pass binning="quantile", or a list of edges as bins.',
+    fix='Leave bins and binning out, pass binning="quantile", or give finer edges.',
 )

@@ -10,7 +10,7 @@ import polars as pl
 from polars_eval.core import labels
 from polars_eval.core.columns import Column, ColumnSet, Fault
 from polars_eval.core.errors import InputError, listing, quote
-from polars_eval.metrics.families.codings import RESPELT_POSITIVE
+from polars_eval.metrics.families.codings import CONFIDENCE, RESPELT_POSITIVE
 from polars_eval.metrics.formulas.family import Family
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule, out_of_domain
 from polars_eval.metrics.statistics.faults import SeenLabels
@@ -23,7 +23,10 @@ class Classified(Family):
     """`predicted` may be a column of probabilities for each class."""
 
     task = "classification"
-    flags = ("not_labels", "not_binary", "unknown_positive", "not_probabilities")
+    flags = (
+        *("not_labels", "not_binary", "unknown_positive", "not_probabilities"),
+        *("label_codes", "misread_scores"),
+    )
 
     #: The columns read as labels, by role.
     labels: dict[str, Column]
@@ -97,6 +100,8 @@ class Classified(Family):
                 yield unlike_labels(role)
             if self.two_class and self.positive is None:
                 yield not_binary(role, self.all_classes)
+        if self.two_class and "predicted" not in self.labels:
+            yield CONFIDENCE
         if self.positive is not None:
             yield UNKNOWN_POSITIVE
             if "predicted" not in self.labels:

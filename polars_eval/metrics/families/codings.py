@@ -6,18 +6,22 @@ They look at the whole frame, since a small group lacks classes by chance.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
 
 from polars_eval.core.columns import Fault
-from polars_eval.metrics.formulas.rules import BuiltIn, Rule, advice
+from polars_eval.core.flags import FEW_UNITS
+from polars_eval.metrics.formulas.counts import ClassConfusion
+from polars_eval.metrics.formulas.rules import BuiltIn, Rule, advice, slip
 
 #: More values than this, against two classes, are scores.
 FEW_LABELS = 6
 #: A label that one column lacks is no accident once the other has it this often.
 _OFTEN = 5
+_NEARLY_ALL = 0.95
 
 
 class _Seen:
@@ -124,7 +128,7 @@ MISMATCHED = BuiltIn(
     fix="Spell both columns alike, as with str.strip_chars and str.to_lowercase. If these are "
     "two classes, cast both columns to one Enum.",
 )
-_STRAYS = advice(
+_STRAYS = slip(
     "label_codes",
     _has_strays,
     cheaper=_is_uneven,
@@ -132,7 +136,7 @@ _STRAYS = advice(
     cause="has labels that differ only in case or spaces, and one is never predicted: {detail}",
     fix="If they are one class, spell them alike.",
 )
-_RECODED = advice(
+_RECODED = slip(
     "label_codes",
     _is_recoded,
     cheaper=_is_uneven,
@@ -141,7 +145,7 @@ _RECODED = advice(
     cause="has labels that never occur ({detail}), and lacks some that do",
     fix="If the two columns code the classes differently, recode one with replace_strict.",
 )
-_SCORES = advice(
+_SCORES = slip(
     "scores_as_labels",
     lambda x: _seen(x, _are_scores),
     cheaper=_is_uneven,
@@ -169,7 +173,7 @@ def _respells_positive(x: Any) -> pl.Expr | None:
     return x.violation_count(Fault(rows), "respelt positive") > 0  # type: ignore[no-any-return]
 
 
-RESPELT_POSITIVE = advice(
+RESPELT_POSITIVE = slip(
     "label_codes",
     _respells_positive,
     cause="also has {positive} in another case or with spaces, which counts as negative",
@@ -186,30 +190,68 @@ def _in_percent(x: Any) -> pl.Expr:
     return (below == 0) & (above > x.overall(x.n) / 4)  # type: ignore[no-any-return]
 
 
+def _calls_nearly_all(x: Any) -> pl.Expr:
+    """Laboratory values also lie above 1 beside a small cutoff, but on both sides of it."""
+    counts = x.counts
+    if isinstance(counts, ClassConfusion):
+        return pl.lit(value=False)
+    share = x.overall(counts.tp + counts.fp) / x.overall(counts.total)
+    return _in_percent(x) & (share.fill_nan(0) > _NEARLY_ALL) & (x.overall(x.n) >= FEW_UNITS)  # type: ignore[no-any-return]
+
+
 def _in_shares(x: Any) -> pl.Expr:
     return x.max(x.columns["predicted"].number, "score").max() <= 1  # type: ignore[no-any-return]
 
 
-_SCALE_FIX = "Give the cutoff on the scale of the scores."
-_LOW_CUTOFF = advice(
-    "cutoff_scale",
-    _in_percent,
-    column="predicted",
-    cause="is often above 1 and never below 0, while the cutoff is that of a probability",
-    fix=_SCALE_FIX,
+_OF_SCALE: dict[str, Any] = {
+    "column": "predicted",
+    "fix": "Give the cutoff on the scale of the scores.",
+}
+_LOW = "is often above 1 and never below 0, while the cutoff is that of a probability"
+_HIGH = "is never above 1 and the cutoff is, so nothing is called positive"
+_LOW_CUTOFF = (
+    slip(
+        "cutoff_scale",
+        _calls_nearly_all,
+        cause=f"{_LOW}, so nearly all is called positive",
+        **_OF_SCALE,
+    ),
+    advice("cutoff_scale", _in_percent, cause=_LOW, **_OF_SCALE),
 )
-_HIGH_CUTOFF = advice(
-    "cutoff_scale",
-    _in_shares,
-    column="predicted",
-    cause="is never above 1 and the cutoff is, so nothing is called positive",
-    fix=_SCALE_FIX,
+_HIGH_CUTOFF = (
+    slip(
+        "cutoff_scale",
+        lambda x: _in_shares(x) & (x.overall(x.n) >= FEW_UNITS),
+        cause=_HIGH,
+        **_OF_SCALE,
+    ),
+    advice("cutoff_scale", _in_shares, cause=_HIGH, **_OF_SCALE),
 )
 
 
 def cutoff_rules(cutoff: float) -> Iterator[Rule]:
     if 0 < cutoff < 1:
-        yield _LOW_CUTOFF
+        yield from _LOW_CUTOFF
     # Just above 1 is a usual way to call nothing positive.
     elif 2 < cutoff < math.inf:
-        yield _HIGH_CUTOFF
+        yield from _HIGH_CUTOFF
+
+
+def _is_confidence(x: Any) -> pl.Expr | None:
+    """Only a column that is named so is looked at, which spares all others a pass."""
+    score = x.columns["predicted"]
+    if x.column_set or not re.search(r"(?i)confidence|prediction.?score|max.?prob", score.name):
+        return None
+    least, positives = x.min(score.number, "score"), x.count(x.is_positive("actual"), "positives")
+    is_high = (least.min() >= 0.5) & (x.max(score.number, "score").max() <= 1)
+    rate = x.overall(positives) / x.overall(x.total)
+    return is_high & (rate < 0.8) & (x.overall(x.n) >= FEW_UNITS)  # type: ignore[no-any-return]
+
+
+CONFIDENCE = slip(
+    "misread_scores",
+    _is_confidence,
+    column="predicted",
+    cause="is never under 0.5 in {rows}, as is the probability of whichever label was predicted",
+    fix="Give the probability of the positive class: 1 minus this, where the other was predicted.",
+)

@@ -61,7 +61,7 @@ class Labels(Classified):
     @classmethod
     def possible_flags(cls, definition: Definition) -> Sequence[str]:
         averaged = ["absent_class"] if definition.multiclass == "average" else []
-        return [*cls.flags, "mismatched_labels", *averaged]
+        return [*cls.flags, "mismatched_labels", "scores_as_labels", "cutoff_scale", *averaged]
 
     @classmethod
     def settled(cls, metric: MetricSpec, models: Sequence[Any]) -> MetricSpec:
@@ -235,7 +235,7 @@ def absent_class(term: Term) -> Rule:
         group=lambda x: x.counts.has_undefined(term),
         derived=True,
         keeps_value=True,
-        cause="has a class that is never predicted or never occurs, whose term counts as 0",
+        cause="has a class whose term is undefined, so the mean leaves it out",
         fix="See class_report for the class, or use larger groups.",
     )
 

@@ -182,6 +182,8 @@ class LabelSets(Family):
     def label_count(self) -> pl.Expr:
         if self._known is not None:
             return pl.lit(self._known)
+        if self.metric.label_count:
+            return self.mean(self.metric.label_count.number, "labels")
         return self._of_labels.classes.list.len()
 
     @cached_property
@@ -254,7 +256,7 @@ class LabelSets(Family):
             yield MISMATCHED
         if self.positive is not None:
             yield _UNKNOWN_LABEL
-        elif "label_count" in vars(self) and not self.column_set:
+        elif "label_count" in vars(self) and not (self.column_set or self.metric.label_count):
             yield _INVENTED if self._known is None else _BEYOND_ENUM
         if self.positive is None and self.options.get("average") == "samples":
             yield _EMPTY_ROWS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -124,13 +124,22 @@ def is_sound(reads: tuple[Statistic, ...], registry: Registry) -> pl.Expr:
     return pl.all_horizontal(True, *floats).fill_null(False)
 
 
+def _as_allowed(rule: Rule, allowed: Collection[str]) -> Rule:
+    if not (isinstance(rule, BuiltIn) and rule.is_slip):
+        return rule
+    if rule.flag in allowed:
+        return replace(rule, keeps_value=True)
+    return replace(rule, fix=f"{rule.fix} If it is meant, pass {{allow={rule.flag}}}.")
+
+
 def conditions(x: Family, *, nulling_only: bool = False) -> Iterator[tuple[Rule, Fault | pl.Expr]]:
     """Each rule that applies, with its fault of rows or its condition on the group.
 
     Those that null the value come first, and among them those that others follow from.
     """
     definition = x.metric.definition
-    every = [*x.standard_rules(), *x.own_rules(), *x.metric.advice]
+    every = [*x.standard_rules(), *x.own_rules(), *x.metric.call_rules]
+    every = [_as_allowed(rule, x.metric.allowed) for rule in every]
     for rule in sorted(every, key=lambda rule: (rule.keeps_value, is_derived(rule))):
         if rule.flag in definition.waives or (nulling_only and rule.keeps_value):
             continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -84,14 +83,29 @@ class Confusion(Counts):
     def max_classes(self, term: Term) -> pl.Expr:
         return pl.max_horizontal(term(self), term(self.flipped))
 
-    def mean_classes(self, term: Term) -> pl.Expr:
-        """The mean over the classes seen. An undefined term counts as 0."""
-        total = self.sum_classes(lambda c: term(c).fill_nan(0.0) * c.is_seen.cast(pl.Float64))
-        return total / self.sum_classes(lambda c: c.is_seen.cast(pl.Float64))
+    def mean_classes(self, term: Term, weight: Term | None = None) -> pl.Expr:
+        """The mean over the classes seen whose term is defined."""
+
+        def share(c: Confusion) -> pl.Expr:
+            counts = (c.is_seen & term(c).is_not_nan()).cast(pl.Float64)
+            return counts if weight is None else counts * weight(c)
+
+        return self.sum_classes(lambda c: term(c).fill_nan(0.0) * share(c)) / self.sum_classes(
+            share
+        )
 
     def has_undefined(self, term: Term) -> pl.Expr:
-        """Whether `mean_classes` counts any term as 0."""
-        return self.sum_classes(lambda c: (term(c).is_nan() & c.is_seen).cast(pl.Float64)) > 0
+        """Whether `mean_classes` leaves out a class that occurs, or has only one that does.
+
+        A label that is predicted and never occurs is no class, and only takes from the others.
+        """
+
+        def count(condition: Term) -> pl.Expr:
+            return self.sum_classes(lambda c: condition(c).cast(pl.Float64))
+
+        lacking = count(lambda c: term(c).is_nan() & (c.tp + c.fn > 0))
+        is_alone = count(lambda c: c.tp + c.fn > 0) < 2
+        return (lacking > 0) | (is_alone & (count(lambda c: term(c).is_nan() & c.is_seen) > 0))
 
 
 Term = Callable[[Confusion], pl.Expr]
@@ -132,12 +146,7 @@ def of_one_class(metric: MetricSpec) -> Term:
 
 def averaged_term(metric: MetricSpec) -> Term | None:
     """What each class adds to a macro or weighted average."""
-    term = of_one_class(metric)
-
-    def weighed(c: Confusion) -> pl.Expr:
-        return pl.when(c.tp + c.fn > 0).then(term(c) * (c.tp + c.fn)).otherwise(0.0)
-
-    return {"macro": term, "weighted": weighed}.get(metric.options.get("average", ""))
+    return of_one_class(metric) if metric.options.get("average") in ("macro", "weighted") else None
 
 
 def from_counts(metric: MetricSpec, counts: Confusion) -> pl.Expr:
@@ -145,13 +154,7 @@ def from_counts(metric: MetricSpec, counts: Confusion) -> pl.Expr:
     term, average = of_one_class(metric), metric.options.get("average")
     if average is None:
         return term(counts)
-    if (added := averaged_term(metric)) is None:
+    if averaged_term(metric) is None:
         # A case is counted once per class in a micro average, so this is no share of cases.
         return term(Confusion(counts.tp, counts.fp, counts.fn, counts.tn)).alias(metric.name)
-    if average == "macro":
-        mean = counts.mean_classes(added)
-    else:
-        total = counts.sum_classes(lambda c: added(c).fill_nan(0.0))
-        mean = total / counts.sum_classes(lambda c: c.tp + c.fn)
-    defined = counts.sum_classes(lambda c: term(c).is_not_nan()) > 0
-    return pl.when(defined).then(mean).otherwise(math.nan)
+    return counts.mean_classes(term, None if average == "macro" else lambda c: c.tp + c.fn)

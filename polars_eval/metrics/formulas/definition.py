@@ -14,6 +14,7 @@ import polars as pl
 from polars_eval.core import wording
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, quote, suggest
+from polars_eval.core.flags import SLIPS
 from polars_eval.core.labels import as_text, plain
 from polars_eval.core.scale import Direction, Scale
 from polars_eval.core.types import Task
@@ -180,7 +181,11 @@ class MetricSpec:
     name: str
     options: Mapping[str, Any]
     #: Rules on the call, and not on the metric.
-    advice: tuple[Rule, ...] = ()
+    call_rules: tuple[Rule, ...] = ()
+    #: The slips that the caller means, beside which the value is kept.
+    allowed: frozenset[str] = frozenset()
+    #: For lists of labels: a column with the number of labels among all the models of a call.
+    label_count: Column | None = None
 
     def __post_init__(self) -> None:
         known = self.definition.options
@@ -246,8 +251,12 @@ class MetricSpec:
         models = predicted if isinstance(predicted, list | tuple) else [predicted]
         return self.definition.family.settled(self, models)
 
-    def advised(self, rule: Rule) -> MetricSpec:
-        return replace(self, advice=(*self.advice, rule))
+    def with_rule(self, rule: Rule) -> MetricSpec:
+        return replace(self, call_rules=(*self.call_rules, rule))
+
+    def allowing(self, flags: Iterable[str]) -> MetricSpec:
+        slips = SLIPS.intersection(flags)
+        return replace(self, allowed=self.allowed | slips) if slips else self
 
     def bound(self, take: Callable[[Any, str], Column]) -> MetricSpec:
         """With each option that names a column as that column."""

@@ -253,7 +253,7 @@ class Family:
         if self.used is not None and not self.requests.registry.sees_frame:
             return self.requests.add(Count((self.used,)))
         n, earlier = self.row_count, None
-        for label, fault in self._absences.items():
+        for label, fault in self.absences.items():
             rows = fault.rows if earlier is None else fault.rows & ~earlier
             n = n - self.requests.add(ViolationCount((rows,), label=label, suspect=fault))
             earlier = fault.rows if earlier is None else earlier | fault.rows
@@ -287,7 +287,7 @@ class Family:
         return self.options.get("missing") == "drop"
 
     @cached_property
-    def _absences(self) -> dict[str, Fault]:
+    def absences(self) -> dict[str, Fault]:
         """The reasons for which a row may be left out."""
         dropped = self.columns if self.drops else {}
         faults = {f"dropped {role}": column.missing for role, column in dropped.items()}
@@ -299,7 +299,7 @@ class Family:
     @cached_property
     def used(self) -> pl.Expr | None:
         """Whether each row counts; None where all do."""
-        absent = [fault.rows for fault in self._absences.values()]
+        absent = [fault.rows for fault in self.absences.values()]
         return ~pl.any_horizontal(absent) if absent else None
 
     @cached_property

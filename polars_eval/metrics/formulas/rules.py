@@ -62,6 +62,8 @@ class BuiltIn(Rule):
     label: str | None = field(default=None, kw_only=True)
     #: It warns, and never fails anything.
     advice: bool = field(default=False, kw_only=True)
+    #: It makes the value null unless the caller allows it.
+    is_slip: bool = False
     #: The column that its message names, where that is none of the metric's.
     about: str | None = field(default=None, kw_only=True)
     #: A cheaper condition on groups, which holds for some group whenever `group` does.
@@ -69,8 +71,13 @@ class BuiltIn(Rule):
 
 
 def advice(flag: str, group: Callable[[Any], pl.Expr | None], **more: Any) -> Rule:
-    """For input that looks like a slip, but may be meant."""
+    """For a value that is right, with something that we assumed or noticed."""
     return BuiltIn(flag, group=group, keeps_value=True, derived=True, advice=True, **more)
+
+
+def slip(flag: str, group: Callable[[Any], pl.Expr | None], **more: Any) -> Rule:
+    """For input that is almost surely a mistake, and that someone may yet mean."""
+    return BuiltIn(flag, group=group, derived=True, is_slip=True, **more)
 
 
 def scope_of(rule: Rule) -> str:

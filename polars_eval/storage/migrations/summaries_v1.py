@@ -25,6 +25,7 @@ from polars_eval.metrics.statistics.registry import Request
 from polars_eval.metrics.statistics.sums import Extreme, RowCount, Sum, Total, Variance
 from polars_eval.scoring.closed_forms import moments_of, smooth_reads
 from polars_eval.scoring.plan import Plan
+from polars_eval.storage.migrations import summaries_v2
 from polars_eval.storage.migrations.version1 import METRICS, RULES
 from polars_eval.storage.summaries.spec import SummarySpec
 from polars_eval.storage.summaries.state import SummaryState
@@ -103,6 +104,8 @@ def _was_asked(compiled: CompiledMetric, request: Request) -> bool:
     """Whether version 1 had the formula or the rule that asks for it."""
     if any(request is own for own in compiled.own_requests) and not compiled.definition.built_in:
         return True
+    if compiled.definition.built_in and request.statistic.label in summaries_v2.ADDED:
+        return False
     flag = request.scope.partition("/")[0]
     return flag in ("formula", *RULES) and request.scope != "out_of_domain/weight"
 
@@ -234,6 +237,9 @@ def migrated(
             if is_lost and _was_asked(compiled, request):
                 raise KeyError(own.name)
     columns = {key: name for key, name in spec.layout.columns.items() if name in states}
-    adopted = SummaryState.adopting(spec, table.select(*plan.slots, **states), columns)
+    table = table.select(*plan.slots, **states)
+    adopted = SummaryState.adopting(
+        spec, *summaries_v2.migrated(spec.layout.needed, table, columns)
+    )
     current = spec.with_current_formulas()
     return SummaryState(current, adopted.states.as_in(current.layout))

@@ -46,6 +46,8 @@ class SummarySpec:
     settings: Mapping[str, Any]
     #: By slot.
     types: Mapping[str, pl.DataType]
+    #: The slips that whoever reads it allows. They are no part of the file.
+    allowed: frozenset[str] = frozenset()
 
     def __reduce__(self) -> Any:
         return SummarySpec, (self.settings, self.types)
@@ -106,7 +108,7 @@ class SummarySpec:
 
     @cached_property
     def plan(self) -> Plan:
-        metrics = [self._metric(record) for record in self.settings["metrics"]]
+        metrics = [self._metric(each).allowing(self.allowed) for each in self.settings["metrics"]]
         models = [Model(m["model"], self._predicted(m), metrics) for m in self.settings["models"]]
         keys = [self.column(slot) for slot in self.settings["by"]]
         model_column = None if models[0].label is None else "model"

@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_eval.core.columns import as_expr
 from polars_eval.core.errors import InputError, listing, quote
+from polars_eval.core.flags import SLIPS
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns
 from polars_eval.scoring.plan import Plan
@@ -51,6 +52,12 @@ class SummaryState:
     def groups(self) -> pl.DataFrame:
         """Its group columns, under their names."""
         return pl.DataFrame([self.states.table[key.slot].alias(key.name) for key in self.plan.keys])
+
+    def allowing(self, flags: Iterable[str]) -> SummaryState:
+        if not (slips := SLIPS.intersection(flags)):
+            return self
+        spec = replace(self.spec, allowed=slips)
+        return SummaryState(spec, self.states.as_in(spec.layout))
 
     def need_keys(self, names: Iterable[str]) -> None:
         known = [key.name for key in self.plan.keys]
