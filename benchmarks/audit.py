@@ -121,7 +121,7 @@ def cell(case, design, frame, truth, units, runs):
         truth = found["estimate"].mean()  # One list's value depends on its length.
     flagged = pl.col("flags").list.eval(pl.element().is_in(DOUBTS)).list.any()
     covers = pl.lit(truth).is_between("lower", "upper").fill_null(False)
-    tests = board.group_by("run").agg(apart=~pl.col("tied_with_best").all(), flagged=flagged.any())
+    tests = board.group_by("run").agg(apart=~pl.col("tied_with_best").all())
     return {
         "case": case.name,
         "design": design,
@@ -131,13 +131,8 @@ def cell(case, design, frame, truth, units, runs):
             runs=pl.len(),
             covers=covers.sum(),
             flagged=flagged.sum(),
-            flagged_misses=(flagged & ~covers).sum(),
         ).row(0, named=True),
-        **tests.select(
-            tests=pl.len(),
-            apart=pl.sum("apart"),
-            flagged_apart=(pl.col("flagged") & pl.col("apart")).sum(),
-        ).row(0, named=True),
+        **tests.select(tests=pl.len(), apart=pl.sum("apart")).row(0, named=True),
     }
 
 
@@ -147,7 +142,7 @@ def audit(case, design, runs=RUNS, population=1_000_000):
     frame, given = sample(case, design, population, rng), {**case.options, **DESIGNS[design]}
     a = model(case, "a")
     trial = pe.on(frame[:5000]).interval("y", a, metrics=case.metric, guard="quiet", **given)
-    if "no_interval" in trial["flags"][0]:
+    if {"no_interval", "pooled_lists"} & set(trial["flags"][0]):
         return []
     if trial["method"][0] == "bootstrap":
         runs = {
@@ -174,15 +169,12 @@ def announced(job):
 def shortfalls(found):
     """Beyond the simulation's own error: each could arise by chance less than once in 200."""
     runs, covers, apart = found["runs"], found["covers"], found["apart"]
-    if stats.binom.cdf(covers, runs, 0.93) < 0.005 and 2 * found["flagged_misses"] <= runs - covers:
+    if stats.binom.cdf(covers, runs, 0.93) < 0.005:
         yield "covers too seldom"
     is_smooth = found["method"] != "bootstrap" and not found["case"].startswith("calibration")
     if is_smooth and 2 * found["flagged"] < runs and stats.binom.sf(covers - 1, runs, 0.97) < 0.005:
         yield "covers too often"
-    if (
-        stats.binom.sf(apart - 1, found["tests"], 0.07) < 0.005
-        and 2 * found["flagged_apart"] <= apart
-    ):
+    if stats.binom.sf(apart - 1, found["tests"], 0.07) < 0.005:
         yield "tells equal models apart"
     is_plain = (found["design"], found["units"]) == ("plain", 2000) and "%" not in found["case"]
     if is_plain and stats.binom.sf(found["flagged"] - 1, runs, 0.05) < 0.005:

@@ -39,7 +39,6 @@ def real_data():
     flights = pl.read_parquet(DATA / "flights.parquet").filter(origin="LGA").drop_nulls("late")
     days = flights.select("date", "late", "score"), "date", 60, ("late", "score")
     coverage("60 days of flights, `cluster`", *days, ["roc_auc", "log_loss"], cluster="unit")
-    coverage("The same, without `cluster`", *days, ["roc_auc", "log_loss"])
     loans = pl.read_csv(DATA / "lending_club_oof.csv").filter(model="logistic")
     metrics = ["roc_auc", "average_precision", "log_loss"]
     coverage("2,000 loans, 5% bad", loans, "id", 2000, ("actual", "score"), metrics)

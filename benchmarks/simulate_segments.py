@@ -118,4 +118,4 @@ if __name__ == "__main__":
         show(f"{metric}, groups of 3 to 1,000 rows", uneven(metric))
     if FLIGHTS.exists():
         show('Flights, `cluster="date"`', real("date"))
-        show("Flights, without `cluster`", real(None))
+        show("Flights, with no unit named", real(None))

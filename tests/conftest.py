@@ -115,3 +115,13 @@ def browse():
             return page, faults
 
         yield open_page
+
+
+def cosine_p_value(values, terms):
+    """The equal-weighted cosine test that a series has a mean of 0, from its definition."""
+    from scipy import stats
+
+    times = (np.arange(len(values)) + 0.5) / len(values)
+    waves = np.sqrt(2 / len(values)) * np.cos(np.pi * np.arange(1, terms + 1)[:, None] * times)
+    variance = np.mean((waves @ values) ** 2) / len(values)
+    return 2 * stats.t.sf(abs(np.mean(values)) / np.sqrt(variance), terms)

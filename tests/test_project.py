@@ -45,7 +45,7 @@ COUNTS = "tp fp fn tn"
         ("roc_curve", {}, "cutoff fpr tpr"),
         ("pr_curve", {}, "cutoff recall precision"),
         ("gains_curve", {}, "cutoff share gain lift"),
-        ("calibration_curve", {}, "predicted observed standard_error lower upper n"),
+        ("calibration_curve", {}, "predicted observed standard_error lower upper unit n"),
         ("cutoff_table", {}, f"cutoff {COUNTS}"),
         (
             "best_cutoff",
@@ -55,20 +55,20 @@ COUNTS = "tp fp fn tn"
         (
             "interval",
             {"metrics": "roc_auc"},
-            "metric estimate standard_error lower upper method n flags",
+            "metric estimate standard_error lower upper method unit n flags",
         ),
         ("fold_summary", {}, "metric mean sd folds flags"),
         (
             "overfit",
             {"metrics": "roc_auc"},
-            "split metric train holdout gap standard_error gap_lower gap_upper overfit flags",
+            "split metric train holdout gap standard_error gap_lower gap_upper overfit unit flags",
         ),
         (
             "compare",
             {"model": None},
             "model estimate standard_error lower upper difference difference_standard_error "
             "difference_lower difference_upper p_value "
-            "p_adjusted tied_with_best beats_naive method selection_corrected naive n flags",
+            "p_adjusted tied_with_best beats_naive method selection_corrected naive unit n flags",
         ),
     ],
 )
@@ -88,38 +88,39 @@ def test_result_columns_of_analyses():
             "actual_to_expected actual_to_expected_standard_error actual_to_expected_lower "
             "actual_to_expected_upper slope slope_standard_error slope_lower slope_upper "
             "intercept intercept_standard_error intercept_lower intercept_upper score "
-            "miscalibration discrimination uncertainty p_value n flags",
+            "miscalibration discrimination uncertainty p_value unit n flags",
         ),
         (
             frame.eval.drift(reference=frame, columns="score"),
-            "column psi p_value p_adjusted drifted ks n flags",
+            "column psi p_value p_adjusted drifted ks unit n flags",
         ),
         (
             frame.eval.weak_segments(*given, features="g"),
-            "segment n share estimate standard_error lower upper rest p_adjusted flags",
+            "segment n share estimate standard_error lower upper rest expected "
+            "p_adjusted unit flags",
         ),
         (
             frame.eval.explain_change(*given, reference=frame, features="g"),
             "feature segment share_before share before estimate standard_error "
             "mix within p_adjusted cause "
-            "n flags",
+            "unit n flags",
         ),
         (
             frame.eval.gaps(*given, across="g"),
             "g metric estimate standard_error lower upper difference difference_standard_error "
             "difference_lower difference_upper ratio "
-            "ratio_lower ratio_upper p_adjusted n flags",
+            "ratio_lower ratio_upper p_adjusted unit n flags",
         ),
         (
             frame.eval.backtest(*given, origin=None, guard="quiet"),
             "metric model estimate standard_error lower upper difference difference_standard_error "
             "difference_lower difference_upper "
             "p_value p_adjusted tied_with_best beats_naive method selection_corrected naive "
-            "skill n flags",
+            "skill season p_on_these_dates tied_on_these_dates n flags",
         ),
         (
             frame.eval.summarize(*given).interval(),
-            "metric estimate standard_error lower upper method n flags",
+            "metric estimate standard_error lower upper method unit n flags",
         ),
     ]:
         assert table.columns == columns.split()

@@ -137,18 +137,19 @@ class _Search:
                 progress.advance()
         return pl.concat(found)
 
-    def _dealt(self, rows: pl.DataFrame) -> pl.Expr:
+    def _dealt(self, rows: pl.DataFrame) -> pl.Series:
         """Random folds, each with its share of either class in every group."""
         plan = self.path.plan
         position = pl.int_range(pl.len()).over(plan.slots) if plan.keys else pl.int_range(pl.len())
         draws = pl.Series(np.random.RandomState(0).random_sample(rows.height))
-        own = pl.lit(draws.gather(rows.select(position).to_series()))
-        return own.rank("ordinal").over(*plan.slots, plan.actual.slot) % _OWN_FOLDS
+        drawn = rows.with_columns(draws.gather(rows.select(position).to_series()).alias(_FOLD))
+        rank = pl.col(_FOLD).rank("ordinal").over(*plan.slots, plan.actual.slot)
+        return drawn.select(rank % _OWN_FOLDS).to_series()
 
     def _held_out(self, rows: pl.DataFrame, fold: Column | None) -> pl.DataFrame:
         plan, objective, parts = self.path.plan, self.path.metrics[0], []
         if fold is None:
-            index = self._dealt(rows)
+            index = pl.lit(self._dealt(rows))
         else:
             index = fold.raw.rank("dense").fill_null(0)
             index = index.over(plan.slots) if plan.keys else index

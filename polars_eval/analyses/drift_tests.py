@@ -13,11 +13,10 @@ import polars as pl
 from polars_eval.analyses import stability
 from polars_eval.core.bins import bin_among
 from polars_eval.core.columns import Column
-from polars_eval.core.flags import FEW_DAYS
 from polars_eval.inference.dependence import TESTED, WHOLE, Choice, chosen, labels_to_test
 from polars_eval.inference.design import Candidate, Design
 from polars_eval.inference.units import GROUP, Array, indices_by
-from polars_eval.inference.variance import Covariance, Sampling
+from polars_eval.inference.variance import Covariance, Sampling, borrows
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class RelatedRows:
             self._samplings[group, unit] = [design.sampling(s.with_columns(labels)) for s in sides]
         samplings, ones = self._samplings[group, unit], [np.ones(len(each)) for each in bins]
         days = [each.cells.count for each in samplings]
-        if design.is_by_time and min(days) < FEW_DAYS <= max(days):
+        if design.is_by_time and borrows(min(days), max(days)):
             many = int(np.argmax(days))
             by_day = samplings[many].split(ones[many], bins[many], count)
             return stability.against_days(by_day, len(bins[1 - many]), min(days))
@@ -126,6 +125,9 @@ class RelatedRows:
             for group, both in enumerate(self._rows)
         ]
         choices, effects = self._choices(bins, count), np.full((3, self.groups), np.nan)
+        choices = [
+            Choice() if np.isnan(p) else each for each, p in zip(choices, plain, strict=True)
+        ]
         is_related = np.array([bool(each.unit or self.design.unit) for each in choices], bool)
         for group in np.flatnonzero(is_related & ~np.isnan(plain)).tolist():
             covariances = self._covariances(group, choices[group].unit, bins[group], count)

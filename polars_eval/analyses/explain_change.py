@@ -16,7 +16,6 @@ from polars_eval.analyses.periods import Periods
 from polars_eval.core.columns import Column
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
-from polars_eval.core.flags import FEW_DAYS
 from polars_eval.core.source import on_rows
 from polars_eval.core.types import (
     Columns,
@@ -34,7 +33,7 @@ from polars_eval.inference.influence import Influence
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study, need_level
 from polars_eval.inference.units import GROUP, Array, partition
-from polars_eval.inference.variance import Sampling, of_other_days
+from polars_eval.inference.variance import Sampling, borrows, of_other_days, satterthwaite
 from polars_eval.metrics.catalog import IntoMetric
 from polars_eval.metrics.formulas.compile import Check
 from polars_eval.scoring.closed_forms import has_influence
@@ -80,8 +79,8 @@ def _shares(influence: Influence) -> tuple[Array, Array]:
     return np.bincount(rows.group, weights, rows.groups) / weights.sum(), np.sqrt(variances)
 
 
-def _added_by_days(estimates: Estimates, others: int) -> tuple[Array, Array]:
-    """By group, what a few `others` would add to the variance of its value, and of its share."""
+def _added_by_days(estimates: Estimates, others: int) -> list[Array]:
+    """By group, what a few `others` add to the variance of its value and its share; and the df."""
     influence, lasting = estimates.sample.influence(), estimates["standard_error"] ** 2
     apart, of_rows = lasting, np.zeros_like(lasting)
     if has_influence(influence.compiled):
@@ -92,11 +91,13 @@ def _added_by_days(estimates: Estimates, others: int) -> tuple[Array, Array]:
     samplings = whole.apart, whole, _whole_sampling(influence, influence.design.unrelated)
     shares = [_share_variances(influence, each) for each in samplings]
 
-    def added(apart: Array, lasting: Array, of_rows: Array, days: Array) -> Array:
-        excess = (np.nan_to_num(each - of_rows).clip(0) for each in (apart, lasting))
-        return np.asarray(of_other_days(*excess, days, others))  # type: ignore[call-arg]
+    def added(variances: Sequence[Array], days: Array) -> list[tuple[Array, Array]]:
+        apart, lasting = (np.nan_to_num(each - variances[2]).clip(0) for each in variances[:2])
+        return of_other_days(apart, lasting, days, others)
 
-    return added(apart, lasting, of_rows, estimates["units"]), added(*shares, whole.cells.cases)  # type: ignore[call-arg]
+    of_value = added([apart, lasting, of_rows], estimates["units"])
+    both = of_value, added(shares, whole.cells.cases)
+    return [*(first + second for (first, _), (second, _) in both), satterthwaite(*of_value)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,12 +138,13 @@ class _Segments:
     def varying_as(self, other: _Segments, days: int) -> Period:
         """For so few days: the noise of their rows, and what days add in the other period."""
         own, units = self.period, other.period.units
-        of_value, of_share = map(other.in_bins, _added_by_days(other.estimates, days))
+        of_value, of_share, df = map(other.in_bins, _added_by_days(other.estimates, days))
         return replace(
             own,
             standard_error=np.sqrt(own.standard_error**2 + of_value),
             share_error=np.sqrt(own.share_error**2 + of_share),
             units=np.where(units > 0, units, own.units),
+            design_df=np.where(units > 0, df.clip(1), math.inf),
         )
 
 
@@ -171,10 +173,10 @@ class _ChangeExplainer:
             side[design.time.slot].n_unique() if design.time and design.is_by_time else 0
             for side in sides
         ]
-        is_night = [own < FEW_DAYS <= max(days) for own in days]
-        for rows, whole, borrows in zip(sides, wholes, is_night, strict=True):
+        is_night = [borrows(own, max(days)) for own in days]
+        for rows, whole, is_short in zip(sides, wholes, is_night, strict=True):
             study = replace(
-                self.study.keyed_by(_BIN), design=design.unrelated if borrows else design
+                self.study.keyed_by(_BIN), design=design.unrelated if is_short else design
             )
             sample = Sample.of_rows(study, rows.with_columns(bin=f"bin of {slot}"))
             both.append(_Segments(estimate(sample, resampled="rough"), bins, whole))

@@ -79,10 +79,11 @@ def against_days(by_day: Array, rows: float, days: float) -> list[Covariance]:
     influence = (by_day - np.outer(shares, by_day.sum(0))) / total
     apart, lasting = clustered(influence), long_run(influence, 1)
     sizes = [np.nansum(each.variances() / shares) for each in (apart, lasting)]
-    factor = of_other_days(1, np.nan_to_num(sizes[1] / sizes[0]), by_day.shape[1], days)
+    parts = of_other_days(1, np.nan_to_num(sizes[1] / sizes[0]), by_day.shape[1], days)
+    factor = sum(variance for variance, _ in parts)
     # Days that are smaller than usual have more noise of their own.
     more = max(1 / rows - factor / total, 0) * (np.diag(shares) - np.outer(shares, shares))
-    return [lasting, replace(apart, matrix=apart.matrix * factor + more)]
+    return [lasting, replace(apart, matrix=apart.matrix * factor + more, df=satterthwaite(*parts))]
 
 
 def sums_of_counts(counts: Array, labels: Array) -> pl.DataFrame:

@@ -12,7 +12,6 @@ from polars_eval.analyses.conclusions import conclusions
 from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
 from polars_eval.cli.output import FORMATS, echo, print_table
-from polars_eval.core.flags import ADVICE
 from polars_eval.core.source import Source
 from polars_eval.scoring.defaults import choose_ranking, metric_options
 
@@ -58,12 +57,18 @@ def check(form: str, advice: bool, **given: Any) -> None:
     Example:
       polars-eval check sales.xlsx --actual sold --predicted forecast --metric mape
     """
-    findings = _run(Call.of({**given, "advice": advice or None}), "check", "model")[0]
+    call = Call.of(given)
+    faults, frame, keywords = _run(call, "check", "model")
+    findings = faults
+    if advice:
+        findings = (
+            pe.on(frame).check(call.actual, call.predicted, advice=True, **keywords).collect()
+        )
     if findings.height or form != "table":
         print_table(findings, form)
     else:
         echo("The guards found nothing.")
-    raise click.exceptions.Exit(int(not findings["flag"].is_in(ADVICE).all()))
+    raise click.exceptions.Exit(int(faults.height > 0))
 
 
 @click.command()

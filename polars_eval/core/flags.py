@@ -329,5 +329,4 @@ _FLAGS = (
     ),
 )
 FLAGS = {flag.name: flag for flag in _FLAGS}
-ADVICE = tuple(flag.name for flag in _FLAGS if flag.kind == "advice")
 SLIPS = frozenset(flag.name for flag in _FLAGS if flag.kind == "null unless allowed")

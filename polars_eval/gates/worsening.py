@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from polars_eval.core.flags import FEW_DAYS
 from polars_eval.inference.bounds import critical
 from polars_eval.inference.contrasts import difference_error
 from polars_eval.inference.estimates import Estimate
@@ -35,9 +34,10 @@ class SharedNoise(NamedTuple):
         """That of other rows, which are `size` times as many and of so many `days`; and its df."""
         if self.days is None:
             return self.variance / size, self.df
-        others = days or max(self.days * size, 1)
-        df = self.days - 1 if others < FEW_DAYS else self.df
-        return float(of_other_days(self.apart, self.variance, self.days, others)), df
+        parts = of_other_days(
+            self.apart, self.variance, self.days, days or max(self.days * size, 1)
+        )
+        return float(sum(variance for variance, _ in parts)), float(satterthwaite(*parts))
 
 
 def shared_variances(

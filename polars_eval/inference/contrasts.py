@@ -25,8 +25,8 @@ _BORROWED = 10
 def for_contrasts(
     sample: Sample, metric: int = 0, method: Method = "auto", resampled: Resampled = "rough"
 ) -> Estimates:
-    """Estimates with the intervals that a `Contrast` reads."""
-    return estimate(sample, metric, _LEVELS, method, resampled)
+    """Estimates with the intervals that a `Contrast` reads. It has its own rule for long tails."""
+    return estimate(sample, metric, _LEVELS, method, resampled, unseen=False)
 
 
 def mover(one: Any, other: Any, correlation: Any = 0.0) -> Any:

@@ -170,6 +170,7 @@ class _ModelEstimates:
     moments: InfluenceMoments
     levels: Sequence[float]
     is_over_times: bool = False
+    unseen: bool = True
 
     def __post_init__(self) -> None:
         moments, count = self.moments, len(self.value)
@@ -208,7 +209,9 @@ class _ModelEstimates:
         if is_counted(self.compiled):
             ends = bounds.on_link(value, self.standard_error, self.df, level, scale)
         else:
-            ends = bounds.abc(value, moments, level, None if is_plain else scale)
+            ends = bounds.abc(
+                value, moments, level, scale if self.unseen and not is_plain else None
+            )
             ends = ends - (SIDES < 0) * moments.bias
         is_perfect = bounds.at_an_end(value, scale) & self._can_be_lucky
         return np.where(is_perfect, bounds.from_an_end(value, moments, scale, level), ends)
@@ -347,6 +350,8 @@ def _of_model(
     levels: Sequence[float],
     method: Method,
     resampled: Resampled,
+    *,
+    unseen: bool,
 ) -> _ModelEstimates:
     study = sample.study
     design, compiled = study.design, study.sampled[model][metric]
@@ -362,7 +367,7 @@ def _of_model(
         return found
 
     moments = sample.moments(model, metric)
-    found = _ModelEstimates(compiled, value, n, moments, levels, design.is_by_time)
+    found = _ModelEstimates(compiled, value, n, moments, levels, design.is_by_time, unseen)
     found.no_interval[:] = not has_interval(compiled)
     if chosen != "bootstrap":
         found.in_closed_form(chosen, is_plain=method != "auto")
@@ -409,9 +414,17 @@ def estimate(
     levels: Sequence[float] = (),
     method: Method = "auto",
     resampled: Resampled = "small",
+    *,
+    unseen: bool = True,
 ) -> Estimates:
-    """One metric of every model in every group, with an interval at each of `levels`."""
-    models = [_of_model(sample, i, metric, levels, method, resampled) for i in range(sample.models)]
+    """One metric of every model in every group, with an interval at each of `levels`.
+
+    `unseen` allows for a larger unit than any in the sample, where the tail is long.
+    """
+    models = [
+        _of_model(sample, i, metric, levels, method, resampled, unseen=unseen)
+        for i in range(sample.models)
+    ]
     own = [each.columns() for each in models]
     columns = {name: np.stack([each[name] for each in own], 1).ravel() for name in own[0]}
     methods = pl.Series("method", columns.pop("method").tolist(), pl.String)

@@ -53,6 +53,21 @@ def _gammas(cases: Array) -> Array:
     return np.asarray(found)
 
 
+def _with_unseen_cases(cases: Array, totals: Array) -> tuple[Array, Array]:
+    """By group and cell: whole cases, and the weight of one.
+
+    The prior's half case may be as heavy as any of its class. Each cell becomes the count of equal
+    cases whose posterior has the mean and the variance of that mixture.
+    """
+    squares = np.nan_to_num(totals**2 / cases)
+    of_class = (squares.reshape(-1, 2).sum(1) / totals.reshape(-1, 2).sum(1)).repeat(2)
+    unseen = of_class.reshape(-1, 4)
+    unseen = np.where(np.isnan(unseen), (squares.sum(1) / totals.sum(1))[:, None], unseen)
+    mean, variance = totals + unseen / 2, squares + unseen**2 / 2
+    whole = np.nan_to_num(mean**2 / variance - 0.5).round().clip(0)
+    return whole, mean / (whole + 0.5)
+
+
 @dataclass(frozen=True, eq=False)
 class SmallTables:
     compiled: CompiledMetric
@@ -73,17 +88,15 @@ class SmallTables:
         cell = rows.select(2 * x.actual.cast(pl.Int8) + x.predicted.cast(pl.Int8)).to_series()
         at = rows[GROUP].to_numpy(), cell.to_numpy()
         cases[at], totals[at] = rows[CASES], rows[x.columns["weight"].slot]
-        # A case that was not seen would weigh what the others of its class do.
-        of_class = (totals.reshape(-1, 2).sum(1) / cases.reshape(-1, 2).sum(1)).repeat(2)
-        weights = np.where(cases > 0, totals / cases, of_class.reshape(-1, 4))
-        weights = np.where(np.isnan(weights), (totals.sum(1) / cases.sum(1))[:, None], weights)
-        is_small = np.asarray((cases.round() < _FEW).any(1) & cases.any(1))
-        return cls(own, is_small, cases.round(), weights)
+        is_seen = cases.any(1)
+        cases, weights = _with_unseen_cases(cases, totals)
+        return cls(own, np.asarray((cases < _FEW).any(1) & is_seen), cases, weights)
 
     def _values(self, tables: Array) -> Array:
         """From rows of four cases and four weights: by table and draw, the metric."""
         drawn = _gammas(tables[:, :4]) * tables[:, 4:, None]
-        drawn *= (tables[:, :4] * tables[:, 4:]).sum(1)[:, None, None] / drawn.sum(1, keepdims=True)
+        seen = (tables[:, :4].clip(1e-9) * tables[:, 4:]).sum(1)
+        drawn *= seen[:, None, None] / drawn.sum(1, keepdims=True)
         counts = {s.name: drawn[:, _CELLS.index(str(s.label))].ravel() for s in self.compiled.reads}
         return evaluated(self.compiled.formula, pl.DataFrame(counts)).reshape(-1, _DRAWS)
 

@@ -92,7 +92,9 @@ def divided_stream(sample: Sample, rows: pl.LazyFrame) -> list[Part[pl.LazyFrame
             errors += with_differences(sample, metric, group, own)
         for candidate, label in labels.items() if errors else ():
             new = unit_sums(group, batch.select(label).to_series(), errors)
-            sums[candidate] = added(pl.concat([sums.get(candidate, new.clear()), new]))
+            sums[candidate] = added(
+                pl.concat([sums.get(candidate, new.clear()), new], how="diagonal")
+            )
     return parts_of(design, rows, *choices_of(sample, sums, sample.study.plan.keys, None))
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 import scipy
 
+from polars_eval.core.flags import FEW_DAYS
 from polars_eval.inference.units import GROUP, Array, Units, numbered
 
 #: From a covariance matrix, the variances of whatever is tested.
@@ -104,9 +105,9 @@ def over_folds(sums: Array, repeats: Array | float) -> Covariance:
     return replace(plain, method="corrected_t", tested=[tested], is_conservative=True)
 
 
-def cosine_terms(times: float) -> int:
+def cosine_terms(times: Any) -> Any:
     """How many cycles `long_run` reads. More are steadier, and allow less for errors that last."""
-    return max(2, int(0.4 * times ** (2 / 3)))
+    return np.maximum(2, np.floor(0.4 * times ** (2 / 3)).astype(int))
 
 
 def long_run(sums: Array, horizon: int, steps: float = 1) -> Covariance:
@@ -128,13 +129,19 @@ def long_run(sums: Array, horizon: int, steps: float = 1) -> Covariance:
     return Covariance("diebold_mariano", matrix, terms)
 
 
-def of_other_days(apart: Any, lasting: Any, days: Any, others: Any) -> Any:
-    """The variance that days would give an estimate from some `others`, as one night.
+def borrows(days: int, others: int) -> bool:
+    """Whether so few days are better judged by how some `others` vary than by themselves."""
+    return others >= FEW_DAYS and (days < FEW_DAYS or 3 * days <= others)
+
+
+def of_other_days(apart: Any, lasting: Any, days: Any, others: Any) -> list[tuple[Any, Any]]:
+    """What days would add to an estimate from some `others`, such as one night: variances and df.
 
     It is learnt from an estimate on `days` of them, to which they add a variance of `apart` if each
     is taken alone, and of `lasting` in the long run. One day shows the first, and many the second.
     """
-    return (apart + np.maximum(lasting - apart, 0) * (1 - 1 / others)) * days / others
+    more = np.maximum(lasting - apart, 0) * (1 - 1 / others)
+    return [(apart * days / others, days - 1), (more * days / others, cosine_terms(days))]
 
 
 def satterthwaite(*parts: tuple[Any, Any]) -> Any:

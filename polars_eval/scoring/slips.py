@@ -94,9 +94,7 @@ def _pooled_models(model: Column, case: tuple[Column, ...], *, is_known: bool) -
 
 def _repeats_cases(source: Source, model: Column, keys: Sequence[Column], actual: Column) -> bool:
     """For rows in memory: whether most cases come back under another model."""
-    rows = source.collect(
-        source.rows().select(dict.fromkeys(c.slot for c in (model, *keys, actual)))
-    )
+    rows = source.collect(source.rows().select(*{c.slot for c in (model, *keys, actual)}))
     if any(key.name == "id" for key in keys):
         return rows.drop(model.slot).n_unique() <= 0.75 * rows.n_unique()
     in_order = rows.group_by(model.slot).agg(actual.slot)[actual.slot]

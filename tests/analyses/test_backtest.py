@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 import pytest
-from conftest import REFERENCE, needs_reference
+from conftest import REFERENCE, cosine_p_value, needs_reference
 from polars.testing import assert_frame_equal
 from scipy import stats
 from utilsforecast import losses
@@ -47,8 +47,7 @@ def test_m3_agrees_with_utilsforecast():
     rows, history = (
         pl.read_parquet(REFERENCE / f"data/m3_{n}.parquet") for n in ("backtest", "history")
     )
-    with pytest.warns(pe.GuardWarning, match="few_origins"):
-        board = rows.eval.backtest("y", history=history, season=12)
+    board = rows.eval.backtest("y", history=history, season=12)
     scaled = [partial(each, seasonality=12) for each in (losses.mase, losses.rmsse)]
     theirs = evaluate(
         rows, [*scaled, losses.mae, losses.mqloss, losses.coverage], train_df=history, level=[80]
@@ -105,7 +104,7 @@ def test_gaps_and_flat_histories_are_counted():
 
 def test_the_future_changes_nothing():
     later = HISTORY.with_columns(y=pl.when(pl.col("ds") > 31).then(1e300).otherwise("y"))
-    given = {"by": "cutoff", "guard": "quiet"}
+    given = {"by": "cutoff", "guard": "quiet", "allow": "history_differs"}
     boards = [
         backtest(history=h, **given).filter(pl.col("cutoff") <= 31).drop("flags")
         for h in (HISTORY, later, later.filter(pl.col("ds") <= 31))
@@ -184,27 +183,88 @@ def test_missing_forecasts_are_never_skipped_silently():
     assert board["flags"].to_list() == [["dropped_forecasts"]] * 2
 
 
-def test_one_series_gets_the_t_test_over_origins():
+def test_one_series_gets_the_cosine_test_over_origins():
     rows, _ = competition(series=1, origins=40)
     board = rows.eval.backtest("y", metrics="mae", series=None, reference="b")
     means = rows.group_by("cutoff").agg((pl.col("a", "b") - pl.col("y")).abs().mean())
-    expected = stats.ttest_rel(means["a"], means["b"]).pvalue
+    differences = means.sort("cutoff").select(pl.col("a") - pl.col("b")).to_series().to_numpy()
+    expected = cosine_p_value(differences, int(0.4 * rows.height ** (2 / 3)))
     assert board.filter(model="a").select("p_value", "method").row(0) == (
         pytest.approx(expected),
         "diebold_mariano",
     )
 
 
-def test_one_origin_gets_the_t_test_over_series_and_a_flag():
+def test_the_test_on_these_dates_is_the_t_test_over_series():
     rows, history = competition(series=40, origins=1)
-    with pytest.warns(pe.GuardWarning, match="few_origins"):
-        board = backtest(rows.drop("cutoff"), history, origin=None, metrics="mae", reference="b")
+    board = backtest(rows.drop("cutoff"), history, origin=None, metrics="mae", reference="b")
     means = rows.group_by("unique_id").agg((pl.col("a", "b") - pl.col("y")).abs().mean())
     expected = stats.ttest_rel(means["a"], means["b"]).pvalue
-    assert board.filter(model="a").select("p_value", "method").row(0) == (
+    found = board.filter(model="a").row(0, named=True)
+    assert (found["p_on_these_dates"], found["method"]) == (
         pytest.approx(expected),
-        "paired_t",
+        "shared_shocks",
     )
+
+
+def test_two_times_give_no_verdict_on_new_dates():
+    rows, _ = competition(series=40, origins=1)
+    with pytest.warns(pe.GuardWarning, match="few_origins"):
+        board = rows.filter(pl.col("ds") - pl.col("cutoff") <= 2).eval.backtest("y", metrics="mae")
+    assert board["tied_with_best", "lower", "p_value"].null_count().row(0) == (2, 2, 2)
+    assert board["estimate", "tied_on_these_dates"].null_count().row(0) == (0, 0)
+
+
+@pytest.mark.parametrize("origins", [1, 3, 5])
+def test_shared_shocks_name_no_winner_between_equal_models(origins):
+    rng, runs, series = np.random.default_rng(origins), 200, 30
+    times = np.arange(origins)[:, None] * 2 + np.arange(1, 7)
+    shocks = 0.45 * rng.normal(size=(2, runs, 1, 15)) + 0.9 * rng.normal(size=(2, runs, series, 15))
+    a, b = 3 + shocks[..., times]
+    run, unit, origin, step = np.indices(a.shape).reshape(4, -1)
+    keys = {"run": run, "unique_id": unit, "cutoff": 2 * origin, "ds": 2 * origin + step + 1}
+    rows = pl.DataFrame({**keys, "y": 0.0, "a": a.ravel(), "b": b.ravel()})
+    board = rows.eval.backtest("y", series=["run", "unique_id"], by="run", metrics="mae")
+    assert (~board["tied_with_best"]).sum() <= 0.09 * runs < (~board["tied_on_these_dates"]).sum()
+
+
+def daily(swing, times=lambda day: np.datetime64("2024-01-01") + day):
+    """The history of 40 series with a weekly pattern, and forecasts of their last six weeks."""
+    rng, day = np.random.default_rng(0), np.tile(np.arange(140), 40)
+    mean = 100 + swing * np.sin(2 * np.pi * day / 7)
+    rows = pl.DataFrame(
+        {
+            "unique_id": np.repeat(np.arange(40), 140),
+            "ds": times(day),
+            "cutoff": times(day // 7 * 7 - 1),
+            "y": mean + 5 * rng.normal(size=len(day)),
+            "poor": mean + 13 * rng.normal(size=len(day)),
+        }
+    )
+    return rows.filter(day >= 98), rows["unique_id", "ds", "y"]
+
+
+def test_the_calendar_proposes_a_season_and_history_confirms_it():
+    rows, history = daily(40)
+    board = rows.eval.backtest("y", history=history)
+    assert board.equals(rows.eval.backtest("y", history=history, season=7))
+    assert not board["beats_naive"].any()
+    for rows, history in (daily(0), daily(40, lambda day: day)):
+        assert rows.eval.backtest("y", history=history)["season"].to_list() == [1] * 3
+
+
+def test_history_on_another_scale_makes_null_what_rests_on_it():
+    rows, history = daily(0)
+    given = {"history": history.with_columns(pl.col("y").log()), "metrics": ["mase", "mae"]}
+    with pytest.warns(pe.GuardWarning, match="history_differs"):
+        board = rows.eval.backtest("y", **given)
+    assert board["estimate"].is_null().to_list() == [True, False]
+    assert board["beats_naive", "naive", "skill"].null_count().row(0) == (2, 2, 2)
+    assert rows.eval.backtest("y", **given, allow="history_differs")["estimate"].count() == 2
+
+
+def test_a_backtest_repeats_to_the_last_digit():
+    assert len({backtest(guard="quiet").write_json() for _ in range(10)}) == 1
 
 
 def test_shared_shocks_do_not_make_winners():
@@ -217,8 +277,12 @@ def test_shared_shocks_do_not_make_winners():
 
 
 def test_overlapping_origins_count_for_less():
-    rows = pl.concat(ROWS.with_columns(pl.col("cutoff") - back) for back in (0, 1, 2))
-    assert backtest(rows, metrics="mae", guard="quiet")["flags"].to_list() == [["few_origins"]] * 2
+    def method(*steps):
+        one = ROWS.filter(cutoff=19)
+        rows = pl.concat(one.with_columns(pl.col("cutoff", "ds") + later) for later in steps)
+        return backtest(rows, history=None, metrics="mae", guard="quiet")["method"][0]
+
+    assert (method(0, 4, 8, 12), method(0, 1, 2, 3)) == ("two_way", "shared_shocks")
 
 
 def test_distributions_in_a_backtest():
@@ -329,12 +393,13 @@ def test_a_series_that_is_flat_but_for_rounding_is_left_out():
     assert backtest(history=history, metrics="mase", guard="quiet")["n"].to_list() == [99, 99]
 
 
-def test_single_rows_are_flagged_unless_the_metric_is_a_mean():
-    board = backtest(
-        by="horizon", metrics=["mase", "smape", "wis", "coverage", "rmse", "wape"], guard="quiet"
-    )
-    flagged = board.filter(pl.col("flags").list.contains("single_rows"))
-    assert set(flagged["metric"]) == {"rmse", "wape"}
+@pytest.mark.parametrize("metric", ["rmse", "wape"])
+def test_units_of_one_row_are_pooled(metric):
+    board = backtest(by="horizon", metrics=metric).sort("horizon", "model")
+    steps = (pl.col("ds") - pl.col("cutoff")).alias("horizon")
+    pooled = ROWS.eval.score("y", ["a", "b"], metrics=metric, by=steps)
+    assert board["estimate"].to_list() == pytest.approx(pooled[metric].to_list())
+    assert board["p_value"].count() == board.height
 
 
 def test_the_ends_of_intervals_are_never_models():

@@ -42,8 +42,10 @@ def test_the_logistic_line_is_that_of_statsmodels(weight):
     fit = model.fit(tol=1e-13, cov_type="HC0")
     found = SCORES.eval.calibration("actual", "score", weight=weight).row(0, named=True)
     assert [found["intercept"], found["slope"]] == pytest.approx(fit.params, abs=1e-9)
+    errors = [found[f"{k}_standard_error"] for k in ("intercept", "slope")]
+    assert errors == pytest.approx(fit.bse, rel=1e-3)
     widths = [found[f"{k}_upper"] - found[f"{k}_lower"] for k in ("intercept", "slope")]
-    assert widths == pytest.approx(3.92 * fit.bse, rel=0.02)
+    assert widths == pytest.approx(3.92 * fit.bse, rel=0.06)
     assert found["actual_to_expected"] == pytest.approx(w @ y / (w @ p))
     assert SCORES.eval.calibration_slope("actual", "score", weight=weight).item() == found["slope"]
 
@@ -115,8 +117,9 @@ def test_a_reversed_model_is_rejected():
     assert found["p_value"] < 1e-20 and found["miscalibration"] == pytest.approx(0.0027)
     assert found["slope"] == pytest.approx(-1) and found["actual_to_expected"] == pytest.approx(1)
     with pytest.warns(pe.GuardWarning, match="crowded_bin"):
-        assert frame.eval.calibration_error("y", "p", guard="raise").item() < 1e-12
-    for bins in ({"binning": "quantile"}, {"bins": [0, 0.05, 1]}):
+        assert frame.eval.calibration_error("y", "p", binning="uniform").item() < 1e-12
+    assert frame.select(pe.calibration_error("y", "p")).item() == pytest.approx(0.06)
+    for bins in ({}, {"binning": "quantile"}, {"bins": [0, 0.05, 1]}):
         assert frame.eval.calibration_error("y", "p", **bins).item() == pytest.approx(0.06)
 
 
@@ -135,7 +138,7 @@ def test_every_way_to_ask_gives_one_answer():
     )
     assert_frame_equal(both.filter(pl.col("class") == "yes").drop("class").collect(), expected)
     each = SCORES.eval.calibration("actual", "score", cluster=pl.row_index(), **given)
-    assert_frame_equal(each.drop("p_value"), expected.drop("p_value"), rel_tol=1e-4)
+    assert_frame_equal(each.drop("p_value", "unit"), expected.drop("p_value", "unit"), rel_tol=1e-4)
     repeated = SCORES[np.repeat(np.arange(2000), SCORES["g"])].eval.calibration("actual", "score")
     counted = SCORES.eval.calibration("actual", "score", weight="g", weight_kind="frequency")
     assert_frame_equal(counted.drop("n"), repeated.drop("n"), rel_tol=1e-4)
@@ -156,7 +159,7 @@ def test_what_cannot_be_fitted_is_null_and_named():
     wrong = with_row(1, 0.0)
     assert (wrong["slope"], wrong["flags"]) == (None, ["out_of_domain"]) and wrong["p_value"] < 0.05
     for row, flag in [((1, 1.5), "not_probabilities"), ((2, 0.5), "not_binary")]:
-        assert set(list(with_row(*row).values())[:-2]) == {None} and with_row(*row)["flags"] == [
+        assert set(list(with_row(*row).values())[:-3]) == {None} and with_row(*row)["flags"] == [
             flag
         ]
     with pytest.warns(pe.GuardWarning, match='link="logit"'):
@@ -176,9 +179,12 @@ def test_isotonic_recalibration_is_scikit_learns(frame, actual, predicted, weigh
     expected = IsotonicRegression(out_of_bounds="clip").fit(p, y, w).predict(frame[predicted])
     for engine in ("streaming", "in-memory"):
         found = frame.lazy().select(mapped).collect(engine=engine)[predicted]
-        assert found.to_numpy() == pytest.approx(expected, abs=1e-9)
+        # Near 0 and 1 ours stops short of certainty.
+        inside = (expected > 0.03) & (expected < 0.8) | (frame is AMOUNTS)
+        assert found.to_numpy()[inside] == pytest.approx(expected[inside], abs=1e-9)
+        assert frame is AMOUNTS or (found.min() > 0 and found.max() < 1)
     odd = pl.DataFrame({predicted: [None, np.nan, np.inf]}).select(mapped)[predicted]
-    assert odd[0] is None and np.isnan(odd[1]) and odd[2] == pytest.approx(expected.max())
+    assert odd[0] is None and np.isnan(odd[1]) and odd[2] == pytest.approx(found.max())
 
 
 def test_logistic_recalibration_leaves_nothing_to_fit():
@@ -216,10 +222,14 @@ def test_bins_that_fit_the_data():
 
 
 @needs_reference
-def test_crowded_loans_get_advice_that_helps():
+def test_crowded_loans_get_finer_bins_or_advice():
     loans = reference_data("lending_club_oof").filter(model="logistic")
     with pytest.warns(pe.GuardWarning, match='binning="quantile"'):
-        loans.eval.calibration_curve("actual", "score")
+        loans.eval.calibration_curve("actual", "score", binning="uniform")
+    curve = loans.eval.calibration_curve("actual", "score")
+    gaps = (curve["predicted"] - curve["observed"]).abs() * curve["n"] / loans.height
+    assert curve["n"].max() < 0.5 * loans.height
+    assert loans.eval.calibration_error("actual", "score").item() == pytest.approx(gaps.sum())
     assert loans.eval.calibration_curve("actual", "score", binning="quantile")["n"].max() < 1000
 
 

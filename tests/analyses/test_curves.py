@@ -178,3 +178,16 @@ def test_held_out_uses_the_cutoff_of_the_other_folds():
         assert held_out == pytest.approx(np.mean(costs))
     with pytest.warns(pe.GuardWarning, match="undefined_fold"):
         FRAME.eval.best_cutoff("actual", "score", fold=pl.lit(1))
+
+
+def test_held_out_shows_that_a_cutoff_of_noise_gains_nothing():
+    rng, run = np.random.default_rng(0), np.arange(30_000) // 300
+    frame = pl.DataFrame({"run": run, "y": rng.random(len(run)) < 0.1, "s": rng.random(len(run))})
+    for rows in (frame, frame.sort("s").lazy()):
+        best = rows.eval.best_cutoff("y", "s", objective="youden_j", by="run").lazy().collect()
+        assert abs(best["held_out"].mean()) < 0.04 < 0.1 < best["youden_j"].mean()
+    alone = frame.filter(run=3).eval.best_cutoff("y", "s", objective="youden_j")
+    assert (
+        alone["held_out"][0]
+        == frame.eval.best_cutoff("y", "s", objective="youden_j", by="run")["held_out"][3]
+    )

@@ -90,7 +90,7 @@ def test_groups_nulls_dates_and_types():
         old.cast({"x": pl.String}).eval.drift(reference=old)
     with pytest.raises(pe.InputError, match='In reference: There is no column "x"'):
         old.eval.drift(reference=old.drop("x"), columns="x")
-    drawn = new.eval.plot.drift(reference=old, columns=["x", "g", "d"]).to_json()
+    drawn = new.eval.plot.drift(reference=old, columns=["x", "g", "d"], guard="quiet").to_json()
     assert '"bin": "null"' in drawn and "2024-01-07" in drawn
 
 

@@ -245,7 +245,7 @@ def test_newer_and_damaged_baselines_are_named(tmp_path):
     text = path.read_text()
     estimate = str(json.loads(text)["metrics"][0]["groups"][0]["estimate"])
     for spoilt, words in [
-        (text.replace('"version": 2', '"version": 3'), "version 3"),
+        (text.replace('"version": 3', '"version": 4'), "version 4"),
         (text[:200], "damaged"),
         (text.replace(estimate, "NaN"), "damaged"),
         (text.replace('"standard_error"', '"se"'), "damaged"),

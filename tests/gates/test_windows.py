@@ -265,7 +265,7 @@ def test_no_gate_passes_for_want_of_a_standard_error(time):
 
 
 def test_advice_and_weakness_are_said_once():
-    with pytest.warns(pe.GuardWarning, match='40 days of column "date".*\n.*time = "date"'):
+    with pytest.warns(pe.GuardWarning, match='together by column "date".*\n.*time = "date"'):
         OLD.eval.baseline(spec(time=None))
     with pytest.warns(pe.GuardWarning, match="weak in 2 of 2 groups"):
         baseline = nights(10, rows=30).eval.baseline(spec())

@@ -369,3 +369,10 @@ def test_our_metrics_as_scoring(ours, theirs, binarize):
         for s in (ours, theirs)
     ]
     np.testing.assert_allclose(*scores, rtol=1e-9)
+
+
+def test_a_holdout_never_reaches_a_search_of_scikit_learn():
+    frame = pl.DataFrame({"y": [0, 1] * 50}).eval.split((80, 20)).eval.kfold(4)
+    with pytest.raises(pe.InputError, match="20 rows, which are held out"):
+        pe.sklearn_cv(frame)
+    assert len(pe.sklearn_cv(frame.drop_nulls("fold"))) == 4

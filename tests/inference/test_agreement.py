@@ -20,7 +20,12 @@ def test_calibration_sees_a_wrong_shape_under_any_design():
     rows = [(said, i < hits) for said, hits in cells for i in range(1000)]
     frame = pl.DataFrame(rows, ["p", "y"], orient="row").sample(fraction=1, shuffle=True, seed=0)
     frame = frame.with_columns(row=pl.row_index(), shop=pl.row_index() // 40)
-    for design in [{}, {"cluster": "row"}, {"cluster": "shop"}, {"order_by": "shop"}]:
+    for design in [
+        {"cluster": False},
+        {"cluster": "row"},
+        {"cluster": "shop"},
+        {"order_by": "shop"},
+    ]:
         assert frame.eval.calibration("y", "p", **design)["p_value"].item() < 1e-4
 
 

@@ -73,7 +73,8 @@ def test_a_users_own_metric_has_influence_values():
     given = {"metrics": "relative_spread", "resamples": 20_000, **QUIET}
     frame = sample(3000)
     ours, drawn = (
-        frame.eval.interval("amount", "forecast", method=m, **given) for m in ("auto", "bootstrap")
+        frame.eval.interval("amount", "forecast", method=m, **given)
+        for m in ("influence", "bootstrap")
     )
     assert ours["method"][0] == "influence"
     assert ours["lower", "upper"].row(0) == pytest.approx(drawn["lower", "upper"].row(0), rel=0.01)
@@ -85,9 +86,7 @@ def test_a_quick_audit(name, design):
     case = next(case for case in audit.cases() if case.name == name)
     (cell,) = audit.audit(case, design, {200: 250}, population=50_000)
     assert list(audit.shortfalls(cell)) == []
-    assert list(audit.shortfalls(cell | {"covers": 210, "flagged_misses": 0})) == [
-        "covers too seldom"
-    ]
+    assert list(audit.shortfalls(cell | {"covers": 210, "flagged": 250})) == ["covers too seldom"]
 
 
 def queries(count=1000, seed=0):
@@ -107,10 +106,8 @@ def test_rankers_are_compared_by_their_means_over_queries():
     assert board["p_value"][1] == pytest.approx(stats.ttest_rel(a, b).pvalue, rel=1e-5)
     assert board["n"].to_list() == [1000, 1000] and board["p_value"][1] < 1e-6
     with pytest.warns(pe.GuardWarning, match="give it as per"):
-        pooled = frame[:2000].eval.compare(
-            "grade", ["a", "b"], cluster="query", guard="raise", resamples=100, **given
-        )
-    assert "pooled_lists" in pooled["flags"][0]
+        pooled = frame[:2000].eval.compare("grade", ["a", "b"], cluster="query", **given)
+    assert "pooled_lists" in pooled["flags"][0] and pooled["estimate"].count() == 0
 
 
 def winners(board):
@@ -291,12 +288,12 @@ def test_a_perfect_share_is_not_certain():
     assert found["lower"].to_list() == pytest.approx([wilson] * 2)
 
 
-def test_a_few_heavy_rows_make_a_small_sample():
+def test_a_few_heavy_rows_are_as_few_cases():
     frame = binary(400).with_columns(w=pl.when(pl.row_index() < 3).then(1e4).otherwise(1.0))
     found = frame.eval.interval(
         "actual", "score", metrics=["f_score", "roc_auc"], cutoff=0.4, weight="w", guard="quiet"
     )
-    assert found["flags"].to_list() == [["small_sample"]] * 2
+    assert (found["upper"] - found["lower"] > 0.4).all()
 
 
 def test_a_test_of_a_share_of_few_cases_is_flagged():

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_eval as pe
-from polars_eval.core.flags import ADVICE
+from polars_eval.core.flags import FLAGS
 
 CATALOG = {row["name"]: row for row in pe.catalog().iter_rows(named=True)}
 NEEDS = {"adjusted_r2": {"predictors": 2}, "mase": {"scale": "size"}, "rmsse": {"scale": "size"}}
@@ -214,7 +214,7 @@ def test_null_comes_exactly_with_a_nulling_flag(form, weight):
     )
     row = CATALOG[name]
     for value, flags in found.select(name, "flags").iter_rows():
-        flags = set(flags) - set(ADVICE)
+        flags = {flag for flag in flags if flag not in FLAGS or FLAGS[flag].kind != "advice"}
         assert set(flags) <= {*row["flags"], *(KEEPING if actual == "tags" else ())}
         assert (value is None) == bool(set(flags) - KEEPING), (value, flags)
         assert value is None or (math.isfinite(value) and row["low"] <= value <= row["high"])

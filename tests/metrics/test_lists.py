@@ -129,7 +129,7 @@ def test_a_list_without_a_relevant_item_is_a_miss():
 
 
 def test_ndcg_of_one_list_agrees_with_scikit_learn():
-    rows = JOINED.drop_nulls().with_columns(pl.col("score").round(1))
+    rows = JOINED.drop_nulls().select("grade", pl.col("score").round(1))
     expected = sk.ndcg_score([rows["grade"]], [rows["score"]], k=40)
     assert rows.eval.ndcg("grade", "score", top=40).item() == pytest.approx(expected, rel=1e-12)
 
@@ -161,7 +161,9 @@ def test_list_columns_agree_with_rows(dtype):
         {"metrics": METRICS, "top": 5, "guard": "quiet"},
     )
     expected = rows.eval.interval("grade", "score", per="query", missing="unranked", **given)
-    assert_frame_equal(lists.eval.interval("liked", "offered", **given), expected)
+    assert_frame_equal(
+        lists.eval.interval("liked", "offered", **given).drop("unit"), expected.drop("unit")
+    )
 
 
 def test_odd_lists_are_flagged():
@@ -180,7 +182,7 @@ def test_odd_lists_are_flagged():
         (None, "out_of_domain"),
         (0, ""),
     ]
-    with pytest.warns(pe.GuardWarning, match="lists nothing relevant in 2 rows"):
+    with pytest.warns(pe.GuardWarning, match="(?s)nothing relevant in 1 row.*never judged"):
         assert frame[:4].eval.recall_at("liked", "offered", top=2, missing="unranked").item() == 0.5
 
 
@@ -229,3 +231,48 @@ def test_fractional_weights_of_items_get_advice():
     frame = pl.DataFrame({"grade": [0, 0, 1], "run": [3, 2, 1], "w": 0.5})
     with pytest.warns(pe.GuardWarning, match="per_weight"):
         frame.eval.hit_rate("grade", "run", top=2, weight="w")
+
+
+def test_a_short_list_gains_no_precision():
+    rows = pl.DataFrame({"query": range(5), "y": True, "s": 1.0})
+    assert rows.eval.precision_at("y", "s", top=10, per="query").item() == pytest.approx(0.1)
+
+
+def test_a_query_that_was_never_judged_is_left_out():
+    grades = {"judged": [1, 0], "nothing relevant": [0, None], "unjudged": [None, None]}
+    rows = pl.DataFrame({"query": list(grades), "grade": list(grades.values())})
+    rows = rows.with_columns(score=[2.0, 1.0]).explode("grade", "score")
+    given = {"metrics": ["reciprocal_rank", "precision_at"], "top": 2, "missing": "unranked"}
+    with pytest.warns(pe.GuardWarning, match="1 unit"):
+        found = rows.eval.score("grade", "score", per="query", **given)
+    assert found.row(0) == (2, 0.5, 0.25, ["undefined_units"])
+    each = rows.eval.score("grade", "score", by="query", guard="quiet", **given)
+    assert each["flags"].to_list() == [[], [], ["unjudged"]]
+    users = pl.DataFrame({"liked": [[1], [], None], "offered": [[1, 2]] * 3})
+    found = users.eval.score("liked", "offered", guard="quiet", **given)
+    assert found.row(0) == (2, 0.5, 0.25, ["undefined_units"])
+
+
+def test_a_negative_grade_is_not_relevant():
+    rows = pl.DataFrame({"grade": [0, 1, -2], "score": [3.0, 2.0, 1.0]})
+    assert rows.eval.reciprocal_rank("grade", "score").item() == 0.5
+    assert rows.eval.ndcg("grade", "score").item() == pytest.approx(1 / np.log2(3))
+
+
+def test_a_run_that_finds_nothing_scores_0_where_another_finds_something():
+    rows = [
+        (model, query, int(rank == 0 and (model == "good" or query < 30)), -rank / 2)
+        for model in ("good", "gives up")
+        for query in range(60)
+        for rank in range(3)
+    ]
+    frame = pl.DataFrame(rows, ["model", "query", "grade", "score"], orient="row")
+    board = frame.eval.compare("grade", "score", metric="ndcg", per="query", guard="quiet")
+    assert board["model", "estimate", "n"].rows() == [("good", 1.0, 60), ("gives up", 0.5, 60)]
+    assert frame.eval.ndcg("grade", "score", per="query", by="model")["ndcg"].to_list() == [0.5, 1]
+
+
+def test_an_item_that_comes_twice_is_refused():
+    rows = pl.DataFrame({"query": 1, "doc": ["a", "a"], "y": 1, "one": 1.0, "two": 2.0})
+    with pytest.raises(pe.InputError, match="repeat an item"):
+        rows.eval.compare("y", ["one", "two"], metric="ndcg", per="query", id="doc")

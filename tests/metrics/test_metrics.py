@@ -72,7 +72,9 @@ def test_averages_over_classes(name, theirs, average):
         rng = np.random.default_rng(seed)
         a, p, w = rng.integers(0, 9, 25), rng.integers(1, 11, 25), rng.random(25)
         frame = pl.DataFrame({"actual": a, "predicted": p, "w": w})
-        expected = theirs(a, p, average=average, sample_weight=w, zero_division=0)
+        expected = theirs(
+            a, p, average=average, sample_weight=w, zero_division=0 if name == "jaccard" else np.nan
+        )
         assert ours(frame, name, average=average, weight="w") == pytest.approx(expected)
 
 
@@ -267,3 +269,9 @@ def test_probabilities_of_a_thousand_classes():
     assert found["log_loss"].item() == pytest.approx(sk.log_loss(a, p))
     ranks = stats.rankdata(p, axis=0)[np.arange(2000), a]
     assert found["roc_auc"].item() == pytest.approx((ranks.mean() - 1.5) / 1998)
+
+
+def test_a_stray_predicted_label_is_no_class_of_balanced_accuracy():
+    actual = ["a", "b"] * 500
+    frame = pl.DataFrame({"y": actual, "p": ["c", *actual[1:]]})
+    assert frame.eval.balanced_accuracy("y", "p").item() == pytest.approx(0.999)

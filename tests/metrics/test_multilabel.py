@@ -242,3 +242,15 @@ def test_each_labels_auc_needs_no_cutoff():
     frame = pl.DataFrame({"a": [["x"], ["y"]], "x": [0.9, 0.1], "y": [0.9, 0.1]})
     report = frame.eval.class_report("a", {"x": "x", "y": "y"}, metrics="roc_auc")
     assert report["class", "support", "roc_auc"].rows() == [("x", 1, 1), ("y", 1, 0)]
+
+
+def test_the_models_of_a_call_share_the_labels_of_hamming_loss():
+    wide = pl.DataFrame(
+        {"y": [["a"], ["b"]], "fair": [["a"], ["a"]], "junk": [["a", "c"], ["a", "d"]]}
+    )
+    long = wide.unpivot(index="y", variable_name="model")
+    assert wide.eval.hamming_loss("y", ["fair", "junk"]).rows() == [("fair", 0.25), ("junk", 0.5)]
+    assert long.eval.hamming_loss("y", "value", by="model").rows() == [
+        ("fair", 0.25),
+        ("junk", 0.5),
+    ]

@@ -4,9 +4,10 @@ import json
 import math
 from functools import cache
 
+import numpy as np
 import polars as pl
 import pytest
-from conftest import REFERENCE, needs_reference, reference_data
+from conftest import REFERENCE, cosine_p_value, needs_reference, reference_data
 from scipy import stats
 
 import polars_eval as pe
@@ -188,13 +189,15 @@ def test_mcnemar_tests_agree_with_r():
         assert compared(row, "accuracy")["p_value"] == pytest.approx(row["value"], rel=1e-8), row
 
 
-def test_diebold_mariano_tests_agree_with_r():
-    rows = rows_of("dm_p", varestimator="acf", alternative="two.sided")
-    assert rows
-    for row in rows:
-        for metric in {"1": ["mae", "wape"], "2": ["mse", "rmse", "r2"]}[row["options"]["power"]]:
-            found = compared(row, metric, order_by="month", horizon=int(row["options"]["h"]))
-            assert found["p_value"] == pytest.approx(row["value"], rel=1e-8), row
+def test_diebold_mariano_tests_read_the_slowest_cosines_of_the_loss():
+    frame = reference_data("airpassengers_forecasts").filter(horizon=1).sort("month")
+    errors = np.abs(frame["ets", "arima"].to_numpy().T - frame["actual"].to_numpy())
+    for power, metrics in {1: ["mae", "wape"], 2: ["mse", "rmse", "r2"]}.items():
+        expected = cosine_p_value(errors[0] ** power - errors[1] ** power, 6)
+        for metric in metrics:
+            given = {"metric": metric, "order_by": "month", "guard": "quiet"}
+            board = frame.eval.compare("actual", ["ets", "arima"], **given)
+            assert board["p_value"][1] == pytest.approx(expected, rel=1e-8)
 
 
 def test_delong_variance_agrees_with_r():

@@ -42,8 +42,8 @@ def test_bad_data_in_a_unit_makes_its_groups_mean_null():
 def test_the_units_are_the_sample():
     each = USERS.eval.brier("actual", "score", by="user")
     ours = USERS.eval.interval("actual", "score", metrics="brier", per="user")
-    marks = each.eval.interval(None, "brier", metrics="mean_loss")
-    assert_frame_equal(ours.drop("metric"), marks.drop("metric"))
+    marks = each.eval.interval(None, "brier", metrics="mean_loss", method="influence")
+    assert_frame_equal(ours.drop("metric", "unit"), marks.drop("metric", "unit"))
     t = stats.t.interval(0.95, 199, each["brier"].mean(), stats.sem(each["brier"]))
     assert ours["lower", "upper"].row(0) == pytest.approx(t, rel=0.02)
 

@@ -153,8 +153,11 @@ def test_metrics_share_their_work():
         return query.explain()
 
     assert plan(["roc_auc", "average_precision", "gini", "ks"]).count(":ranks(") == 1
-    one = plan(["mcc"], cutoff=0.5).count(".sum()")
-    assert plan(["sensitivity", "precision", "mcc", "f_score"], cutoff=0.5).count(".sum()") == one
+
+    def passes(metrics):
+        return plan(metrics, cutoff=0.5).partition("AGGREGATE")[2].count(".sum()")
+
+    assert passes(["sensitivity", "precision", "mcc", "f_score"]) == passes(["mcc"]) > 0
 
 
 def test_confusion_matrix_has_every_cell():

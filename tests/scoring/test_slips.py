@@ -12,7 +12,7 @@ from pandera.errors import SchemaError
 from sklearn.metrics import f1_score, roc_auc_score
 
 import polars_eval as pe
-from polars_eval.core.flags import ADVICE
+from polars_eval.core import flags
 
 ACTUAL = pl.Series("a", ["Spam"] * 50 + ["Ham"] * 50)
 CALLED = pl.Series("p", ["Spam"] * 40 + ["Ham"] * 10 + ["Spam"] * 10 + ["Ham"] * 40)
@@ -51,7 +51,8 @@ def test_one_padded_label_is_enough_unless_it_cannot_matter():
 
 def test_classes_that_differ_in_case_are_still_scored():
     letters = pl.DataFrame({"a": list("cCoO"), "p": list("CCoc"), "g": [1, 2, 3, 4]})
-    assert letters.eval.accuracy("a", "p", by="g", guard="quiet")["accuracy"].sum() == 2
+    found = letters.eval.accuracy("a", "p", by="g", allow="label_codes", guard="quiet")
+    assert found["accuracy"].sum() == 2
     declared = pl.DataFrame({"a": ["c", "c"], "p": ["C", "c"]}).cast(pl.Enum(["c", "C"]))
     assert scored(declared, metrics="accuracy")["accuracy"] == 0.5
 
@@ -66,6 +67,19 @@ SLIPS = [
     ("scores_as_labels", PERCENT, {"metrics": "accuracy"}),
     ("cutoff_scale", PERCENT, {"metrics": "sensitivity", "cutoff": 0.5}),
     ("cutoff_scale", SCORES, {"metrics": "sensitivity", "cutoff": 50}),
+    (
+        "misread_scores",
+        SCORES.with_columns(confidence=pl.max_horizontal(P, 1 - P)),
+        {"metrics": "brier"},
+    ),
+    (
+        "label_codes",
+        SPAM.with_columns(ACTUAL.clone().scatter(0, "spam"), p=pl.row_index() / -9),
+        {"metrics": "roc_auc", "positive": "Spam"},
+    ),
+]
+ADVISED = [
+    ("cutoff_scale", SCORES.with_columns(P * 4), {"metrics": "sensitivity", "cutoff": 0.5}),
     ("below_chance", SCORES.with_columns(p=1 - P), {"metrics": "roc_auc"}),
     ("below_chance", SCORES.with_columns(-P, w=1e-9), {"metrics": "gini", "weight": "w"}),
     ("binary_actuals", SCORES.cast(float), {}),
@@ -74,6 +88,61 @@ SLIPS = [
 
 
 @pytest.mark.parametrize(("flag", "frame", "given"), SLIPS)
+def test_a_slip_is_null_on_every_surface_unless_it_is_allowed(flag, frame, given):
+    columns, name = ("a", "confidence" if "confidence" in frame else "p"), given["metrics"]
+    own = {k: v for k, v in given.items() if k != "metrics"}
+    summary = frame.eval.summarize(*columns, **given)
+    for allow in (None, flag):
+        row = scored(frame, *columns, **given, allow=allow)
+        values = [
+            row[name],
+            frame.select(getattr(pe, name)(*columns, **own, allow=allow)).item(),
+            frame.eval.interval(*columns, **given, allow=allow, guard="quiet")["estimate"].item(),
+            summary.score(allow=allow, guard="quiet")[name].item(),
+        ]
+        assert flag in row["flags"]
+        assert [value is None for value in values] == [allow is None] * 4
+        gate = {"metric": name, "max": 1, "allow": row["flags"] if allow else [], **own}
+        spec = {"actual": "a", "predicted": columns[1], "gate": [gate]}
+        assert frame.eval.gate(spec).passed == summary.gate(spec).passed == bool(allow)
+    with pytest.raises(SchemaError, match=flag):
+        pe.schema(*columns, **given).validate(frame)
+
+
+@pytest.mark.parametrize("case", [["id"], ["amount"], ["id", "amount"]])
+def test_models_on_the_same_cases_are_not_pooled(case):
+    once = binary().select(id=pl.row_index(), amount=pl.col("score") * 9, y="actual", p="score")
+    long = pl.concat(once.with_columns(model=pl.lit(name)) for name in "abc")
+    long = long.select("model", "y", "p", *case).sample(fraction=1, shuffle=True, seed=0)
+    columns = ("amount" if "amount" in case else "y", "p")
+    assert scored(long, *columns, metrics="mae") == {
+        "n": 1200,
+        "mae": None,
+        "flags": ["pooled_models"],
+    }
+    assert scored(long, *columns, metrics="mae", allow="pooled_models")["mae"] > 0
+
+
+def test_ranks_are_not_read_as_scores():
+    rows = [(user, rank, rank <= 2) for user in range(50) for rank in range(1, 21)]
+    frame = pl.DataFrame(rows, ["user", "p", "a"], orient="row")
+    assert scored(frame, metrics="ndcg", per="user")["flags"] == ["misread_scores"]
+    assert frame.eval.ndcg("a", -P, per="user").item() == 1
+    assert frame.eval.ndcg("a", "p", per="user", allow="misread_scores").item() < 0.5
+
+
+def test_queries_are_not_ranked_as_one_list():
+    frame = binary().rename({"g": "query"})
+    assert scored(frame, "actual", "score", metrics="ndcg")["flags"] == ["pooled_lists"]
+    assert scored(frame, "actual", "score", metrics="precision_at")["flags"] == []
+
+
+def test_one_scale_cannot_serve_both_scaled_errors():
+    row = scored(binary(), "actual", "score", metrics=["mase", "rmsse"], scale="w")
+    assert (row["mase"], row["rmsse"], row["flags"]) == (None, None, ["shared_scale"])
+
+
+@pytest.mark.parametrize(("flag", "frame", "given"), ADVISED)
 def test_advice_warns_and_fails_nothing(flag, frame, given):
     row = scored(frame, **given)
     assert row["flags"] == [flag] and None not in row.values()
@@ -91,7 +160,7 @@ def test_advice_warns_and_fails_nothing(flag, frame, given):
 
 
 def test_advice_changes_no_exit_status(run):
-    SLIPS[-1][1].write_csv("a.csv")
+    ADVISED[-1][1].write_csv("a.csv")
     words = ["a.csv", "--actual", "a", "--predicted", "p"]
     assert "found nothing" in run("check", *words).stdout
     listed = run("check", *words, "--advice")
@@ -127,12 +196,36 @@ def clean_call(seed):
     return pl.DataFrame({"a": actual, "p": predicted, "g": groups}), given
 
 
-def test_advice_is_rare_on_clean_frames():
-    advised = 0
-    for frame, given in map(clean_call, range(1000)):
-        flags = frame.eval.score("a", "p", by="g", guard="quiet", **given)["flags"]
-        advised += flags.explode().is_in(ADVICE).any()
-    assert advised <= 5
+def awkward_clean_call(seed):
+    """Honest data that looks a little like a slip."""
+    random = np.random.default_rng(seed)
+    n = int(np.exp(random.uniform(4, 9)))
+    risk = 1 / (1 + np.exp(6 - 1.5 * random.normal(size=n)))
+    rare = (random.random(n) < risk).astype(int)
+    event = (random.random(n) < 0.3).astype(int)
+    troponin = random.lognormal(-4 + 3 * event, 1.5).round(3)
+    versions = {"model": np.sort(random.choice(["v1", "v2", "v3"], n)), "id": np.arange(n)}
+    columns, given = [
+        ({"a": rare, "p": risk}, {"cutoff": 0.5, "metrics": ["accuracy", "brier"]}),
+        ({"a": rare, "p": rare * 0}, {"metrics": "accuracy"}),
+        ({"a": event, "p": np.full(n, 0.3)}, {"cutoff": 0.5, "metrics": ["accuracy", "brier"]}),
+        ({"a": event, "p": troponin}, {"cutoff": 0.04, "metrics": ["sensitivity", "roc_auc"]}),
+        ({"a": event, "p": (event + 2 * random.random(n)) / 3, **versions}, {}),
+    ][seed % 5]
+    return pl.DataFrame(columns).with_columns(g=0), given
+
+
+def test_slips_and_advice_are_rare_on_clean_frames():
+    calls = [*map(clean_call, range(750)), *map(awkward_clean_call, range(250))]
+    nulled = advised = 0
+    for frame, given in calls:
+        given = {**given, "by": "g", "guard": "quiet"}
+        found = frame.eval.score("a", "p", **given)
+        raised = {name for names in found["flags"].to_list() for name in names}
+        advised += any(flags.FLAGS[name].kind == "advice" for name in raised)
+        if raised & flags.SLIPS:
+            nulled += not found.equals(frame.eval.score("a", "p", allow=[*flags.SLIPS], **given))
+    assert nulled <= 5 and advised <= 5
 
 
 X, Y = 10**17 + 1, 10**17 + 2
@@ -221,15 +314,16 @@ def test_repeated_ids_in_a_wide_frame():
     once = binary().with_columns(id=pl.row_index(), other=pl.col("score") + pl.col("w"))
     twice = pl.concat(once.with_columns(copy=i) for i in (0, 1))
 
-    def flags(**given):
-        board = twice.eval.compare("actual", ["score", "other"], guard="quiet", **given)
-        return board["flags"][0].to_list()
+    def board(frame, **given):
+        return frame.eval.compare("actual", ["score", "other"], guard="quiet", **given)
 
-    with pytest.raises(pe.InputError, match="400 duplicate ids"):
-        flags(id="id")
-    assert flags() == ["repeated_ids"]
+    for few in (400, 25):
+        rows = twice.filter(pl.col("id") < few)
+        expected = board(rows, cluster="id")["p_value", "unit"]
+        assert board(rows)["p_value", "unit"].equals(expected)
+        assert board(rows, id="id")["p_value", "unit"].equals(expected)
     for given in ({"by": "copy"}, {"fold": "copy"}, {"cluster": "id"}, {"order_by": "copy"}):
-        assert "repeated_ids" not in flags(id="id", **given)
+        assert "found_unit" not in board(twice, id="id", **given)["flags"][0]
 
 
 def test_a_file_for_each_model(run):

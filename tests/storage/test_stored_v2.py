@@ -23,7 +23,13 @@ def then(key):
 @pytest.mark.parametrize("name", SUMMARIES)
 def test_a_summary_gives_its_intervals_and_merges_with_a_new_one(name):
     summary = pe.load_summary(FIXTURES / f"summary_v2_{name}.parquet")
-    assert stored_v2.figures_of(summary) == then(f"summary {name}")
+    found, figures = stored_v2.figures_of(summary), FIGURES[f"summary {name}"]
+    assert [row[:3] + row[5:] for row in found] == [
+        pytest.approx((*r[:3], *r[5:])) for r in figures
+    ]
+    # Intervals are worked out anew, so they are held to those of a new summary of the same rows.
+    anew = stored_v2.apply(ROWS[: STORED // 2].eval.summarize, name)
+    assert found == [pytest.approx(row) for row in stored_v2.figures_of(anew)]
     both = pe.merge([summary, stored_v2.apply(ROWS[STORED // 2 :].eval.summarize, name)])
     assert_frame_equal(both.score(), stored_v2.apply(ROWS.eval.score, name), rel_tol=1e-11)
 

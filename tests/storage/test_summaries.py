@@ -227,9 +227,9 @@ def test_newer_and_damaged_files_are_named(tmp_path):
     table, header = pl.read_parquet(path), pl.read_parquet_metadata(path)["polars_eval.summary"]
     whole = path.read_bytes()
     table.write_parquet(
-        path, metadata={"polars_eval.summary": header.replace('"version": 2', '"version": 3')}
+        path, metadata={"polars_eval.summary": header.replace('"version": 3', '"version": 4')}
     )
-    with pytest.raises(pe.InputError, match=r"version 3.*Upgrade"):
+    with pytest.raises(pe.InputError, match=r"version 4.*Upgrade"):
         pe.load_summary(path)
     changed = table.with_columns(pl.col(pl.Float64) + 1)
     for spoil in (

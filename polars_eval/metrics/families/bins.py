@@ -78,19 +78,16 @@ def is_refined(bins: Bins, binning: Binning) -> bool:
 
 def finer_bin(score: Column, count: int) -> pl.Expr:
     """Among the parts of so many equal bins. In the first and last, they halve toward 0 and 1."""
-    coarse, stretched = fixed_bin(score, count), score.number * count
-
-    def halvings(distance: pl.Expr) -> pl.Expr:
-        return (-distance.log(2)).floor().clip(0, PARTS - 1)
-
+    stretched = score.number * count
+    halvings = (-pl.min_horizontal(stretched, count - stretched).log(2)).floor()
     part = (
-        pl.when(coarse == 0)
-        .then(PARTS - 1 - halvings(stretched))
-        .when(coarse == count - 1)
-        .then(halvings(count - stretched))
-        .otherwise(((stretched - coarse) * PARTS).floor().clip(0, PARTS - 1))
+        pl.when(stretched <= 1)
+        .then(PARTS - 1 - halvings)
+        .when(stretched > count - 1)
+        .then(halvings)
+        .otherwise(((stretched * PARTS).ceil() - 1) % PARTS)
     )
-    return coarse * PARTS + part
+    return fixed_bin(score, count) * PARTS + part.clip(0, PARTS - 1)
 
 
 def is_crowded(x: Any) -> pl.Expr:

@@ -27,25 +27,35 @@ _NEARLY_ALL = 0.95
 class _Seen:
     """The labels of each column. `classes` has a struct for each class, of one group or of all."""
 
-    def __init__(self, classes: pl.Expr) -> None:
+    def __init__(self, classes: pl.Expr, *, is_one_group: bool = False) -> None:
         field = classes.struct.field
+        #: Each label then comes once, which spares a search for it.
+        self._is_one_group = is_one_group
         self.label = field("label")
         self.weights = {"actual": field("tp") + field("fn"), "predicted": field("tp") + field("fp")}
 
     def of(self, role: str) -> pl.Expr:
         return self.label.filter(self.weights[role] > 0).unique()
 
+    def _count(self, holds: pl.Expr) -> pl.Expr:
+        return holds.sum() if self._is_one_group else self.label.filter(holds).n_unique()
+
+    def count(self, role: str) -> pl.Expr:
+        return self._count(self.weights[role] > 0)
+
     def _is_only(self, role: str) -> pl.Expr:
-        other = self.of("predicted" if role == "actual" else "actual")
-        return (self.weights[role] > 0) & ~self.label.is_in(other.implode())
+        other = "predicted" if role == "actual" else "actual"
+        if self._is_one_group:
+            return (self.weights[role] > 0) & (self.weights[other] == 0)
+        return (self.weights[role] > 0) & ~self.label.is_in(self.of(other).implode())
 
     def only(self, role: str) -> pl.Expr:
         return self.label.filter(self._is_only(role)).unique().sort()
 
     def share_of_each(self, role: str) -> pl.Expr:
         """The mean share of the cases that a label has which only this column has."""
-        weights = self.weights[role]
-        return weights.filter(self._is_only(role)).sum() / weights.sum() / self.only(role).len()
+        weights, is_only = self.weights[role], self._is_only(role)
+        return (weights * is_only).sum() / weights.sum() / self._count(is_only)
 
     def _has_twin(self, labels: pl.Expr) -> pl.Expr:
         """Whether the actuals themselves spell it in several ways."""
@@ -74,7 +84,7 @@ def _folded(labels: pl.Expr) -> pl.Expr:
 
 def _seen(x: Any, figure: Callable[[_Seen], pl.Expr]) -> pl.Expr:
     classes: pl.Expr = x.classes
-    found = figure(_Seen(pl.element()))
+    found = figure(_Seen(pl.element(), is_one_group=not x.requests.registry.sees_frame))
     if not x.requests.registry.sees_frame:
         return classes.list.agg(found)
     of_all = classes.explode(empty_as_null=False, keep_nulls=False).implode()
@@ -105,7 +115,7 @@ def _has_strays(x: Any) -> pl.Expr:
 
 
 def _are_scores(seen: _Seen) -> pl.Expr:
-    return (seen.of("actual").len() == 2) & (seen.of("predicted").len() > FEW_LABELS)
+    return (seen.count("actual") == 2) & (seen.count("predicted") > FEW_LABELS)
 
 
 def _is_recoded(x: Any) -> pl.Expr:
