@@ -268,6 +268,20 @@ _FLAGS = (
         "ties together rows that err alike, so it is taken as what was sampled",
     ),
     Flag(
+        "repeated_ids",
+        "advice",
+        "The unit that was found is the column id, which should name one case",
+        "Intervals and tests count each id once. Look for a join that doubled the rows.",
+        "repeats, in rows that err alike, so it is taken as what was sampled",
+    ),
+    Flag(
+        "single_rows",
+        "advice",
+        "Each series and origin of a backtest has one forecast, and the metric is no plain mean",
+        "Large series weigh more in it. For a mean over series, use mase or mae.",
+        "has one forecast in each of {units}, so the metric is that of their rows together",
+    ),
+    Flag(
         "few_days",
         "advice",
         f"No unit was named, and the rows are of under {FEW_DAYS} days",

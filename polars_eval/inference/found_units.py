@@ -177,7 +177,11 @@ def divided(
 
 
 def advice_of(choice: Choice) -> str | None:
-    return None if choice.candidate is None else "few_days" if choice.few_days else "found_unit"
+    if choice.candidate is None:
+        return None
+    if choice.few_days:
+        return "few_days"
+    return "repeated_ids" if choice.candidate.column.name == "id" else "found_unit"
 
 
 def advised(subject: str, parts: Sequence[Part[Frame]], by: Sequence[Column]) -> Findings:

@@ -395,7 +395,7 @@ def test_a_series_that_is_flat_but_for_rounding_is_left_out():
 
 @pytest.mark.parametrize("metric", ["rmse", "wape"])
 def test_units_of_one_row_are_pooled(metric):
-    board = backtest(by="horizon", metrics=metric).sort("horizon", "model")
+    board = backtest(by="horizon", metrics=metric, allow="single_rows").sort("horizon", "model")
     steps = (pl.col("ds") - pl.col("cutoff")).alias("horizon")
     pooled = ROWS.eval.score("y", ["a", "b"], metrics=metric, by=steps)
     assert board["estimate"].to_list() == pytest.approx(pooled[metric].to_list())

@@ -35,7 +35,7 @@ from polars_eval.scoring.plan import MODEL_COLUMN, Plan
 NAIVE_RULE = "\0naive"
 #: The flags that a leaderboard raises itself.
 _NOTES = (
-    *("undefined_units", "time_gaps", "undefined_naive"),
+    *("undefined_units", "time_gaps", "undefined_naive", "single_rows"),
     *("few_origins", "no_interval", "small_sample"),
 )
 #: The answer to "which was better on these dates, over series?", and its columns in `standings`.
@@ -274,7 +274,8 @@ class BacktestBoards:
             if used := int(kept.sum()):
                 models = [*scorable, *range(count, len(every))]
                 board = _Board(index, group, cells[kept], models, every[models][:, kept])
-                board = self._pooled(board) if pools else board
+                if pools:
+                    board, notes["single_rows"] = self._pooled(board), used
                 columns = self._columns(board, [self._models[i] for i in scorable])
                 notes["undefined_naive"] = int(np.isnan(board.values[len(scorable) :]).sum())
                 if "method" not in columns:
