@@ -12,7 +12,7 @@ import polars as pl
 from polars_eval.analyses.confusion import label_metrics
 from polars_eval.analyses.cutoff_path import Path
 from polars_eval.core.columns import Column
-from polars_eval.core.errors import InputError, is_number, need_number, quote
+from polars_eval.core.errors import InputError, is_number, need_choice, need_number, quote
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, as_list, at_collect
 from polars_eval.core.types import (
@@ -24,6 +24,7 @@ from polars_eval.core.types import (
     Label,
     Missing,
     Predictions,
+    WeightKind,
 )
 from polars_eval.metrics.catalog import IntoMetric, Metrics, spec_of
 from polars_eval.metrics.formulas.compile import of_counts
@@ -103,6 +104,8 @@ class _Search:
     path: Path
     #: For each constraint: the place of its metric, and the least and the most that it may be.
     limits: Sequence[tuple[int, float, float]]
+    #: The weight, where it counts cases.
+    frequency: Column | None = None
 
     def best(self, groups: pl.LazyFrame) -> pl.LazyFrame:
         """The chosen point of each group that has one, with `value0` and so on."""
@@ -146,9 +149,22 @@ class _Search:
         rank = pl.col(_FOLD).rank("ordinal").over(*plan.slots, plan.actual.slot)
         return drawn.select(rank % _OWN_FOLDS).to_series()
 
+    def _dealt_cases(self, rows: pl.DataFrame, frequency: Column) -> pl.DataFrame:
+        """A copy of the rows for each fold, with a random share of the cases that each counts."""
+        weights = rows.select(frequency.number.fill_nan(0).fill_null(0)).to_series().to_numpy()
+        counts = np.nan_to_num(weights, posinf=0).clip(0, 2**53).astype(np.int64)
+        dealt = np.random.default_rng(0).multinomial(counts, np.full(_OWN_FOLDS, 1 / _OWN_FOLDS))
+        shares = dealt + ((weights - counts) / _OWN_FOLDS)[:, None]
+        return pl.concat(
+            rows.with_columns(pl.Series(frequency.slot, shares[:, i]), pl.lit(i).alias(_FOLD))
+            for i in range(_OWN_FOLDS)
+        )
+
     def _held_out(self, rows: pl.DataFrame, fold: Column | None) -> pl.DataFrame:
         plan, objective, parts = self.path.plan, self.path.metrics[0], []
-        if fold is None:
+        if fold is None and self.frequency:
+            rows, index = self._dealt_cases(rows, self.frequency), pl.col(_FOLD)
+        elif fold is None:
             index = pl.lit(self._dealt(rows))
         else:
             index = fold.raw.rank("dense").fill_null(0)
@@ -221,6 +237,7 @@ def best_cutoff(
     fold: IntoColumn | Literal[False] | None = None,
     by: Columns | None = None,
     weight: IntoColumn | None = None,
+    weight_kind: WeightKind = "case",
     positive: Label | None = None,
     missing: Missing = "flag",
     guard: Guard = "warn",
@@ -253,7 +270,13 @@ def best_cutoff(
     held = [] if fold is False else ["held_out"]
     plan.reserve(["cutoff", *CELLS, *held, "flags", *names])
     folds = None if fold is None or fold is False else source.take(fold, "fold")
-    search = _Search(path, [(names.index(spec_of(k).name), low, high) for k, low, high in limits])
+    need_choice("weight_kind", weight_kind, ["case", "frequency"])
+    counts_cases = weight is not None and weight_kind == "frequency"
+    search = _Search(
+        path,
+        [(names.index(spec_of(k).name), low, high) for k, low, high in limits],
+        source.take(weight, "weight") if counts_cases else None,
+    )
 
     rows = source.rows()
     groups = path.groups(rows).cache()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,19 +29,29 @@ def _probabilities(x: Classified, rows: pl.DataFrame) -> Array | None:
     return values if is_probable else None
 
 
-def excess_losses(study: Study, rows: pl.DataFrame) -> Array | None:
-    """Each row's loss beyond what it should cost; None where the metric needs no such allowance.
+class Yardstick(NamedTuple):
+    """Each array has a value for each row."""
 
-    A row should cost what its own probability leads one to expect. Without probabilities, it
-    should cost what the rows of its class do on average. The study has one model and no keys.
+    #: Its loss beyond what it should cost.
+    excess: Array
+    #: What is searched for. Where the model is right, its mean is 0 in any segment.
+    sign_of_fault: Array | None = None
+
+
+def yardsticks(study: Study, rows: pl.DataFrame) -> list[Yardstick]:
+    """There are none where the metric needs no such allowance.
+
+    The study has one model and no keys. A row should cost what its own probability leads one to
+    expect. A score that overstates the rarer class expects much, and would hide there; so it is
+    also held to what the rows of its class cost on average, as are rows without probabilities.
     """
     compiled = study.sampled[0][0]
     x = compiled.inputs
     if not (compiled.definition.follows_base_rate and isinstance(x, Classified) and x.two_class):
-        return None
+        return []
     is_positive, actual = rows.select(x.is_positive("actual")).to_series(), x.columns["actual"].slot
     if is_positive.n_unique() < 2:
-        return None
+        return []
     # The slope of a mean in a row's weight is its loss, over the total weight and less a constant.
     labels = (rows[actual].filter(is_positive == each).head(1) for each in (False, True))
     both = pl.concat(rows.with_columns(each.new_from_index(0, rows.height)) for each in labels)
@@ -48,11 +59,14 @@ def excess_losses(study: Study, rows: pl.DataFrame) -> Array | None:
     weights = np.ones(both.height) if x.weight is None else influence.column(x.weight)
     losses = influence.derivatives * weights.sum() * compiled.scale.worse_side(0)
     (if_negative, if_positive), y = losses.reshape(2, -1), is_positive.to_numpy()
-    if (probabilities := _probabilities(x, rows)) is not None:
-        return np.asarray((y - probabilities) * (if_positive - if_negative))
     seen, weights = np.where(y, if_positive, if_negative), weights[: rows.height]
     usual = np.bincount(y, weights * seen) / np.bincount(y, weights)
-    return np.asarray(seen - usual[y.astype(int)])
+    beyond_class = seen - usual[y.astype(int)]
+    if (probabilities := _probabilities(x, rows)) is None:
+        return [Yardstick(beyond_class)]
+    beyond_own = (y - probabilities) * (if_positive - if_negative)
+    overstated = (probabilities - y) * (1 if np.average(y, weights=weights) < 0.5 else -1)
+    return [Yardstick(beyond_own, beyond_own), Yardstick(beyond_class, overstated)]
 
 
 def of_excess(study: Study) -> Study:

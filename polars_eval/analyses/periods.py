@@ -57,6 +57,7 @@ class Periods:
         found = cls(Source(frame, by, allow=allow), Source(reference))
         new, old = found.source.schema, found.earlier.schema
         found.source.comparable = [k for k in new if k in old and _are_alike(new[k], old[k])]
+        found.source.mixed = {k for k in new if k in old} - set(found.source.comparable)
         found.catch_up()
         return found
 

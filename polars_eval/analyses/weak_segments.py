@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.confirmation import ConfirmationSet
-from polars_eval.analyses.expected_loss import EXCESS, excess_losses, of_excess
+from polars_eval.analyses.confirmation import ConfirmationSet, Tested
+from polars_eval.analyses.expected_loss import EXCESS, of_excess, yardsticks
 from polars_eval.analyses.features import binned, id_check, take_features
 from polars_eval.analyses.leaderboard import need_reference
 from polars_eval.analyses.segment_search import Search, Segment, need_few_combinations
@@ -108,20 +108,19 @@ class _Finder:
             design = replace(design, cluster=_BLOCK, time=None, horizon=1)
         own = reuse(replace(plan, keys=(), models=tuple(plan.models[model] for model in models)))
         study = replace(self.study, plan=own, design=design)
-        if len(models) == 1 and (excess := excess_losses(study, rows)) is not None:
-            rows = rows.with_columns(pl.Series(EXCESS.slot, excess))
+        for i, each in enumerate(yardsticks(study, rows) if len(models) == 1 else ()):
+            named = {f"excess {i}": each.excess, f"fault {i}": each.sign_of_fault}
+            rows = rows.with_columns(pl.Series(k, v) for k, v in named.items() if v is not None)
         halves = [np.all(sides, 0), ~np.any(sides, 0)]
         if not all(map(np.any, halves)):
             return []
         return [ConfirmationSet(study, rows.filter(each), indices[each]) for each in halves]
 
-    def _found(
-        self, search: Search, every: Array, seen: ConfirmationSet, reported: ConfirmationSet
-    ) -> Iterator[dict[str, Any]]:
-        unseen = reported
-        if EXCESS.slot in seen.rows:
-            seen, unseen = (replace(each, study=of_excess(each.study)) for each in (seen, unseen))
-        scale = self.study.plan.metrics[0].definition.scale
+    def _held(
+        self, search: Search, every: Array, halves: Sequence[ConfirmationSet], searches: int
+    ) -> tuple[dict[Segment, Tested], int]:
+        """What one half proposes and the other confirms; and the tests of all searches."""
+        (seen, unseen), scale = halves, self.study.plan.metrics[0].definition.scale
         proposals = search.segments(
             seen.indices,
             seen.losses,
@@ -130,13 +129,46 @@ class _Finder:
             against_rest=not seen.is_paired,
         )
         proposed = list(dict.fromkeys(islice(proposals, max(self.max_segments, _PROPOSED))))
-        tests = len(proposed)
+        tests = len(proposed) * searches
         alpha, held = adjusted_alpha(1 - self.level, tests), {}
         for segment in proposed:
             if (found := unseen.tested(segment, self.level)).deviate >= critical(alpha):
                 wider, found = unseen.widened(segment, found, self.level, critical(alpha))
                 if wider.holds(every).sum() >= self.min_rows:
                     held[wider] = found
+        return {each: held[each] for each in unseen.distinct(list(held), alpha)}, tests
+
+    def _confirmed(
+        self, search: Search, every: Array, halves: Sequence[ConfirmationSet]
+    ) -> Iterator[tuple[Segment, Tested, int]]:
+        """By each yardstick, or without any by the metric itself."""
+
+        def of(half: ConfirmationSet, column: str) -> ConfirmationSet:
+            rows = half.rows.with_columns(pl.col(column).alias(EXCESS.slot))
+            return ConfirmationSet(of_excess(half.study), rows, half.indices)
+
+        excesses = [name for name in halves[0].rows.columns if name.startswith("excess ")]
+        if not excesses:
+            held, tests = self._held(search, every, halves, 1)
+            yield from ((segment, found, tests) for segment, found in held.items())
+        for excess in excesses:
+            fault = excess.replace("excess", "fault")
+            searched = [of(half, fault if fault in half.rows else excess) for half in halves]
+            held, tests = self._held(search, every, searched, len(excesses))
+            for segment, found in held.items():
+                # A sound segment stands out from a broken rest too, but not from 0.
+                is_faulty = fault not in halves[0].rows or found.lower > 0
+                costly = of(halves[1], excess).tested(segment, self.level)
+                if is_faulty and costly.deviate >= critical(1 - self.level):
+                    yield segment, replace(found, gap=costly.gap), tests
+
+    def _found(
+        self, search: Search, every: Array, seen: ConfirmationSet, reported: ConfirmationSet
+    ) -> Iterator[dict[str, Any]]:
+        scale, held, tests = self.study.plan.metrics[0].definition.scale, {}, {}
+        for segment, found, count in self._confirmed(search, every, [seen, reported]):
+            if segment not in held:
+                held[segment], tests[segment] = found, count
 
         def sharpness(segment: Segment) -> tuple[bool, float]:
             """A part comes before the bulk, and then the one that is surely worse by most."""
@@ -144,11 +176,10 @@ class _Finder:
             least_gap = found.gap * (1 - critical(1 - self.level) / found.deviate)
             return bool(segment.holds(every).mean() <= 0.5), least_gap
 
-        kept = sorted(unseen.distinct(list(held), alpha), key=sharpness, reverse=True)
-        for segment in kept[: self.max_segments]:
+        for segment in sorted(held, key=sharpness, reverse=True)[: self.max_segments]:
             tested = found = held[segment]
             expected, n = 0.0 if seen.is_paired else found.rest, int(segment.holds(every).sum())
-            if unseen is not reported:
+            if "excess 0" in reported.rows:
                 found = reported.measured(segment.holds(reported.indices), self.level)
                 expected = found.estimate - scale.worse_side(found.estimate) * tested.gap
             yield {
@@ -157,7 +188,9 @@ class _Finder:
                 "share": n / len(every),
                 **{name: getattr(found, name) for name in _FIGURES},
                 "expected": float(np.clip(expected, *scale.range)) if expected else expected,
-                "p_adjusted": float(adjust(p_value_of(tested.deviate), "bonferroni", tests)),
+                "p_adjusted": float(
+                    adjust(p_value_of(tested.deviate), "bonferroni", tests[segment])
+                ),
                 "flags": [
                     f for f in found.flags if f != "small_sample" or not self.study.design.time
                 ],

@@ -941,6 +941,7 @@ class FrameEval(Generic[Frame]):
         fold: IntoColumn | Literal[False] | None = None,
         by: Columns | None = None,
         weight: IntoColumn | None = None,
+        weight_kind: WeightKind = "case",
         positive: Label | None = None,
         missing: Missing = "flag",
         guard: Guard = "warn",

@@ -123,8 +123,8 @@ _FLAGS = (
     Flag(
         "misread_scores",
         "null unless allowed",
-        "Predictions are ranks with the best lowest, or the confidence in whichever label was "
-        "predicted",
+        "Predictions are ranks with the best lowest; or a column named as a confidence is never "
+        "under 0.5",
         "Give scores that are higher for the positive class.",
     ),
     Flag(
@@ -172,7 +172,8 @@ _FLAGS = (
         "few_origins",
         "kept",
         "A backtest has too few times or series to measure shared shocks by, so it has no verdict",
-        "Add origins or steps ahead. tied_on_these_dates says which model did better this once.",
+        "Add origins or steps ahead. Over several series, tied_on_these_dates says which model did "
+        "better this once.",
         "has too few times among {units} to tell a better model from a lucky stretch",
     ),
     Flag(

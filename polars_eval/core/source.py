@@ -63,6 +63,8 @@ class Source:
         self.schema = frame.collect_schema()
         #: The names among which a unit may be looked for. Of two frames, those that both have.
         self.comparable: Collection[str] = self.schema
+        #: Those that two frames hold in different types, and so can be read alike only as text.
+        self.mixed: Collection[str] = ()
         self._taken: list[tuple[Any, Column, pl.Expr]] = []
         self._by_name: dict[str, Column] = {}
         #: The columns that were taken as times to order by.
@@ -150,7 +152,7 @@ class Source:
         return next((column for known, column, _ in computed if known.meta.eq(value)), None)
 
     def take_for_guard(self, name: str) -> Column:
-        self.incidental |= {name} - set(self.read)
+        self.incidental |= {name} - set(self._by_name)
         return self.take(name, "a column")
 
     def take_all(self, values: Any, role: str) -> list[Column]:
@@ -177,6 +179,11 @@ class Source:
     def taken(self) -> dict[Column, Any]:
         """Each column taken so far, and the name or expression that gave it."""
         return {column: value for value, column, _ in self._taken}
+
+    @property
+    def named(self) -> set[str]:
+        """The frame's columns that a call takes as they are."""
+        return set(self._by_name) - self.incidental
 
     @property
     def read(self) -> list[str]:

@@ -9,7 +9,10 @@ import re
 
 import polars as pl
 
-_TIMES = {"date", "day", "time", "timestamp", "datetime", "ds", "dt"}
+_TIMES = {
+    *("date", "day", "week", "month", "period", "time", "timestamp", "datetime"),
+    *("ds", "dt", "ts", "created", "updated"),
+}
 _BIRTHS = {"birth", "birthday", "birthdate", "born", "dob"}
 _IDS = {"id", "uid", "uuid", "guid", "qid"}
 #: A column of one of these names identifies the thing, with or without "id" after it.
@@ -47,7 +50,8 @@ def holds_times(name: str, dtype: pl.DataType) -> bool:
 
 
 def holds_ids(name: str, dtype: pl.DataType) -> bool:
-    is_plain = dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary)
+    # pandas keeps whole numbers as floats where one is missing.
+    is_plain = dtype.is_numeric() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Binary)
     return is_plain and names_id(name)
 
 

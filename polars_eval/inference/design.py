@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_eval.core.columns import Column
+from polars_eval.core.columns import Column, named
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
@@ -42,7 +42,13 @@ class Candidate:
 
     @property
     def labels(self) -> pl.Expr:
-        return days_of(self.column.raw, self.column.dtype) if self.is_time else self.column.raw
+        column = self.column
+        if self.is_time:
+            return days_of(column.raw, column.dtype)
+        if column.is_text and holds_times(column.name, column.dtype):
+            # A date such as 03/04/2024 has no certain order, but it still names its day.
+            return column.raw.cast(pl.String).str.extract(r"^\s*(\d\d?[/.-]\w+[/.-]\d+)")
+        return column.raw.fill_nan(None) if column.dtype.is_float() else column.raw
 
     @property
     def unit(self) -> Column:
@@ -110,14 +116,15 @@ class Design:
 
     def searching(self, source: Source, used: Collection[str]) -> Design:
         """With its candidates, which are not among the columns `used` for something else."""
-        names = (set(source.comparable) - set(used)) | (
-            set(source.read) & {c.name for c in self.ids}
-        )
-        candidates = [
-            Candidate(source.take(name, "cluster"), holds_times(name, source.schema[name]))
-            for name in sorted(names)
-            if may_be_unit(name, source.schema[name])
-        ]
+        names = {*source.comparable, *source.mixed} - set(used)
+        names |= set(source.read) & {c.name for c in self.ids}
+        candidates = []
+        for name in sorted(name for name in names if may_be_unit(name, source.schema[name])):
+            given = named(name).cast(pl.String) if name in source.mixed else name
+            column, is_time = source.take(given, "cluster"), holds_times(name, source.schema[name])
+            candidates.append(Candidate(column, is_time))
+            if is_time and column.is_text:
+                candidates.append(Candidate(column, is_time=False))
         return replace(self, candidates=[c for c in candidates if c.column not in source.keys])
 
     @property

@@ -82,9 +82,7 @@ class Study:
             metrics = [m.with_rule(lists) if m.definition.ranks_list else m for m in metrics]
         plan = replanned(make_plan(source, actual, predicted, metrics, pools=pools_models))
         design = (
-            design.searching(source, [*set(source.read) - source.incidental, *features])
-            if spec.names_no_unit
-            else design
+            design.searching(source, [*source.named, *features]) if spec.names_no_unit else design
         )
         return cls(design.per.applied(plan).checked(), design, draws or draws_of())
 

@@ -191,3 +191,12 @@ def test_held_out_shows_that_a_cutoff_of_noise_gains_nothing():
         alone["held_out"][0]
         == frame.eval.best_cutoff("y", "s", objective="youden_j", by="run")["held_out"][3]
     )
+
+
+def test_counted_cases_are_dealt_into_folds_one_by_one():
+    rows = binary(20_000).with_columns(pl.col("score").round(1))
+    counts = rows.group_by("actual", "score").len().sort("actual", "score")
+    given = {"cost_fn": 5, "weight": "len", "weight_kind": "frequency"}
+    expected = rows.eval.best_cutoff("actual", "score", cost_fn=5)["held_out"].item()
+    found = counts.eval.best_cutoff("actual", "score", **given)["held_out"].item()
+    assert found == pytest.approx(expected, rel=0.02)

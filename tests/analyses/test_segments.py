@@ -377,3 +377,14 @@ def test_a_small_broken_segment_comes_before_the_bulk():
     error = pl.col("p") + 0.3 * pl.col("bulk") + 0.6 * (pl.col("site") == "7")
     found = frame.eval.weak_segments("zero", error, features=["bulk", "site"], metric="mae")
     assert found["segment"][0] == "site = '7'" and found["share"][-1] > 0.5
+
+
+@pytest.mark.parametrize("broken", [0.3, 0.5, pl.col("p") / 3, pl.col("p") * 2])
+def test_a_segment_that_overstates_or_understates_is_the_only_one_found(broken):
+    rng = np.random.default_rng(0)
+    p = rng.beta(1, 9, 12_000).clip(0.001, 0.49)
+    frame = pl.DataFrame({"y": rng.random(len(p)) < p, "p": p, "k": rng.choice([*"uvw"], len(p))})
+    frame = frame.with_columns(p=pl.when(k="u").then(broken).otherwise("p"))
+    found = frame.eval.weak_segments("y", "p", features="k", metric="log_loss")
+    assert found["segment"].to_list() == ["k = 'u'"]
+    assert found["expected"].item() < found["estimate"].item()

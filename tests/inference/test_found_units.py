@@ -191,3 +191,26 @@ def test_sixty_days_of_flights_are_covered():
     )
     truth = flights.eval.log_loss("late", "score").item()
     assert found.select(pl.lit(truth).is_between("lower", "upper").mean()).item() >= 0.9
+
+
+def test_an_expression_that_reads_the_date_leaves_it_a_candidate():
+    frame, half = log(by_day=1), (pl.col("date").dt.day() % 2).alias("half")
+    expected = interval(frame.with_columns(half), by="half")
+    assert_frame_equal(interval(frame, by=half), expected)
+    assert set(expected["unit"]) == {"date"}
+
+
+@pytest.mark.parametrize("dtype", [pl.Datetime, pl.String])
+def test_two_frames_may_hold_their_dates_in_different_types(dtype):
+    old, new = log(by_day=1), log(by_day=1, seed=1, first=40)
+    expected = new.eval.drift(reference=old, columns="amount", **QUIET)
+    found = new.eval.drift(reference=old.cast({"date": dtype}), columns="amount", **QUIET)
+    assert_frame_equal(found, expected)
+    assert found["unit"].item() == "date"
+
+
+def test_float_ids_and_dates_of_no_certain_order_are_units():
+    users, days = log(by_user=1), log(by_day=1)
+    assert_frame_equal(interval(users.cast({"user_id": float})), interval(users))
+    text = days.with_columns(pl.col("date").dt.to_string("%m/%d/%Y 08:00"))
+    assert set(interval(text)["unit"]) == set(interval(text.lazy())["unit"]) == {"date"}

@@ -313,6 +313,7 @@ class BacktestBoards:
             columns["small_sample"] = compiled.inputs.first_column.name
             own: dict[str, dict[str, str]] = {
                 "undefined_units": _UNDEFINED,
+                "small_sample": {"message": "has only {units}, each a series from one origin"},
                 "time_gaps": {"fix": f"A step is {self.units.step}. {FLAGS['time_gaps'].fix}"},
             }
             for flag in _NOTES:
