@@ -1,8 +1,9 @@
 """How gates with `time` do on a year of real nights, and on simulated awkward ones.
 
-python benchmarks/simulate_nights.py
+python benchmarks/simulate_nights.py [WORDS...]    only the parts named by any of WORDS
 """
 
+import sys
 import warnings
 from pathlib import Path
 
@@ -29,19 +30,19 @@ def steady(metric, **top):
 
 
 def nights(old, new, spec):
-    """For each window, whether it fails and whether it warns."""
+    """For each window, whether it fails, and whether a check of the batch itself does."""
     table = pe.on(new).gate(spec, baseline=pe.on(old).baseline(spec)).table
     status = pl.col("status")
-    return table.group_by("window").agg(
-        fail=(status == "fail").any(), warn=(status == "warn").any()
-    )
+    of_batch = ~pl.col("rule").is_in(["max_worsening", "drift"])
+    failed = {"fail": (status == "fail").any(), "batch": ((status == "fail") & of_batch).any()}
+    return table.drop_nulls("window").group_by("window").agg(**failed)
 
 
 def flights():
     every = pl.read_parquet(FLIGHTS)
     old, new = every.filter(JANUARY), every.filter(~JANUARY)
     inverted = new.with_columns(score=1 - pl.col("score"))
-    show("Baseline", "Gate", "Nights", "Fail", "Warn")
+    show("Baseline", "Gate", "Nights", "Fail", "By a check of the batch")
     show(*["---"] * 5)
     for gate, rows, name, spec in [
         ("AUC by origin", new, "As they were", steady("roc_auc")),
@@ -65,7 +66,7 @@ def flights():
         ("carrier", "ua_inverted"),
     ]:
         found = nights(old, new, steady("roc_auc", predicted="faulty_score", by=by, skip_below=50))
-        own = found.join(faults.filter(fault=name), "window").select("fail", "warn")
+        own = found.join(faults.filter(fault=name), "window").select("fail", "batch")
         show("January", f"AUC by {by}", name, *own.mean().row(0))
 
     spec = steady("roc_auc", time=None)
@@ -73,10 +74,8 @@ def flights():
     results = [
         pe.on(night).gate(spec, baseline=baseline).table for night in new.partition_by("date")
     ]
-    rates = (
-        np.mean([status in table["status"] for table in results]) for status in ("fail", "warn")
-    )
-    show("January", "AUC by origin, without `time`", "As they were", *map(float, rates))
+    rate = float(np.mean(["fail" in table["status"] for table in results]))
+    show("January", "AUC by origin, without `time`", "As they were", rate, "")
 
     days = every["date"].unique().sort()
     for metric in ("roc_auc", "log_loss", "brier"):
@@ -86,6 +85,56 @@ def flights():
             found = nights(every.filter(chosen), every.filter(~chosen), steady(metric))
             rates.append(found.drop("window").mean())
         show("60 random days", f"{metric} by origin", "The others", *pl.concat(rates).mean().row(0))
+
+
+def disasters():
+    """Each befalls every later night, and the frame has the sound nights before it."""
+    every = pl.read_parquet(FLIGHTS).select("date", "origin", "late", "score")
+    spec, date = steady("roc_auc"), pl.col("date")
+    baseline, days = pe.on(every.filter(JANUARY)).baseline(spec), every.filter(~JANUARY)["date"]
+    of_ewr = pl.col("origin") == "EWR"
+    changes = {
+        "A fifth of the rows": lambda rows: rows.sample(fraction=0.2, seed=0),
+        "Loaded twice": lambda rows: pl.concat([rows, rows]),
+        "Last week's rows again": lambda rows: every.with_columns(date.dt.offset_by("1w")).join(
+            rows.select("date").unique(), "date"
+        ),
+        "Dated a day ahead": lambda rows: rows.with_columns(date.dt.offset_by("1d")),
+        "One constant score": lambda rows: rows.with_columns(score=0.2),
+        "Labels copied from the scores": lambda rows: rows.with_columns(
+            late=(pl.col("score") > pl.col("score").quantile(0.8)).cast(every.schema["late"])
+        ),
+        "A new group, with its scores inverted": lambda rows: pl.concat(
+            [
+                rows,
+                rows.filter(of_ewr).with_columns(origin=pl.lit("NEW"), score=1 - pl.col("score")),
+            ],
+            how="vertical_relaxed",
+        ),
+        "A new group, whose labels are noise": lambda rows: pl.concat(
+            [
+                rows,
+                rows.filter(of_ewr).with_columns(pl.col("late").reverse(), origin=pl.lit("NEW")),
+            ],
+            how="vertical_relaxed",
+        ),
+    }
+    show("Disaster", "Nights that fail")
+    show("---", "---")
+    for name, change in changes.items():
+        failed = []
+        # Nights that are nine days apart do not read one another, so they share a run.
+        for start in range(9):
+            chosen = days.unique().sort().gather_every(9, start)
+            is_chosen = date.is_in(chosen.implode())
+            rows = pl.concat(
+                [every.filter(~is_chosen), change(every.filter(is_chosen))], how="vertical_relaxed"
+            )
+            table = (
+                pe.on(rows).gate(spec, baseline=baseline, since=days.min(), until=days.max()).table
+            )
+            failed += chosen.is_in(table.filter(status="fail")["window"].implode()).to_list()
+        show(name, float(np.mean(failed)))
 
 
 def losses(random, groups, windows, sizes, spread=0.15, shift=0.0, skew=0.8):
@@ -101,7 +150,8 @@ def simulated_spec(metric, runs, chance, **gate):
     """The runs share the chance of a false alarm, so it is raised to give each its own."""
     top = {"actual": "y", "predicted": "p", "time": "t", "every": "1i", "by": "run"}
     gates = [{"metric": metric, "max_worsening": 0, **gate}]
-    return {**top, "confidence": 1 - runs * chance, "gate": gates}
+    sizes = ["too_few_rows", "too_many_rows"]
+    return {**top, "confidence": 1 - runs * chance, "allow": sizes, "gate": gates}
 
 
 def awkward():
@@ -120,7 +170,7 @@ def awkward():
             for _ in range(25):
                 old, new = losses(random, runs, windows, before), losses(random, runs, 30, after)
                 table = pe.on(new).gate(spec, baseline=pe.on(old).baseline(spec)).table
-                failed.append((table["status"] == "fail").mean())
+                failed.append((table["status"] == "fail").sum() / (runs * 30))
             show(f"{windows} windows", name, metric, float(np.mean(failed)))
 
 
@@ -130,13 +180,20 @@ def sustained():
     old = losses(random, runs, 365, [20])
     baseline = pe.on(old).baseline(spec)
     deviation = pe.on(old).mae("y", "p", by=["run", "t"])["mae"].std()
-    alarms = pe.on(losses(random, runs, 730, [20])).gate(spec, baseline=baseline).table
-    shifted = losses(random, runs, 120, [20]).with_columns(pl.col("p") + deviation)
+    later = pl.col("t") + 365
+    alarms = (
+        pe.on(losses(random, runs, 730, [20]).with_columns(later))
+        .gate(spec, baseline=baseline)
+        .table
+    )
+    shifted = losses(random, runs, 120, [20]).with_columns(later, pl.col("p") + deviation)
     table = pe.on(shifted).gate(spec, baseline=baseline).table
-    delays = table.filter(status="fail").group_by("run").agg(pl.col("window").min() + 1)["window"]
+    delays = table.filter(status="fail").group_by("run").agg(pl.col("window").min() - 364)["window"]
     assert len(delays) == runs
-    rate = (alarms["status"] == "fail").mean() * 365
-    print(f"sustained: {rate:.2f} false alarms a year; a shift takes {delays.mean():.1f} nights")
+    rate = (alarms["status"] == "fail").sum() / (runs * 2)
+    print(
+        f"sustained: {rate:.2f} nights a year fail falsely; a shift takes {delays.mean():.1f} nights"
+    )
 
 
 def unchanged_drift():
@@ -157,6 +214,7 @@ def unchanged_drift():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pe.GuardWarning)
-    for part in [*([flights] if FLIGHTS.exists() else []), awkward, sustained, unchanged_drift]:
-        part()
-        print(flush=True)
+    for part in [*[flights, disasters] * FLIGHTS.exists(), awkward, sustained, unchanged_drift]:
+        if any(word in part.__name__ for word in sys.argv[1:] or [""]):
+            part()
+            print(flush=True)

@@ -39,7 +39,8 @@ def _prepared(request: SummaryRequest, **own: Any) -> tuple[SummaryRequest | Spe
         del given["resolution"]
     need_clear_keywords("summarize", {"metrics": request.metrics, **given})
     wanted = request_of(request, given.get("spec"))
-    return wanted, Job.of(map(spec_of, as_list(wanted.metrics)))
+    scopes = wanted.scopes if isinstance(wanted, Spec) else [wanted]
+    return wanted, Job.of(spec_of(metric) for each in scopes for metric in as_list(each.metrics))
 
 
 def summarize(

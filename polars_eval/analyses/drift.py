@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from polars_eval.analyses import stability
 from polars_eval.analyses.drift_tests import Binned, RelatedRows
 from polars_eval.analyses.periods import Periods
 from polars_eval.core import plugin
-from polars_eval.core.bins import BINS, MOST_CATEGORIES, is_ordered
+from polars_eval.core.bins import BINS, Categories, bin_among, edges_of, is_crowded_out, is_ordered
 from polars_eval.core.columns import Column
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, need_count
@@ -37,16 +38,31 @@ RESULT: dict[str, Any] = {
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
-_SIDES = ("reference", "count")
 
 
-def _padded(lists: pl.Series, totals: Array) -> Array:
-    lengths = lists.list.len().fill_null(0).to_numpy()
+def _padded(lists: Sequence[Any], totals: Array) -> Array:
+    """By group and bin. What the bins lack of `totals` is null, and goes in the last."""
+    lengths = np.array([*map(len, lists)], np.int64)
     found = np.zeros((len(lists), lengths.max(initial=0) + 1))
-    values = lists.explode(empty_as_null=False, keep_nulls=False).to_numpy()
-    found[np.arange(found.shape[1]) < lengths[:, None]] = values
+    found[np.arange(found.shape[1]) < lengths[:, None]] = np.concatenate([[], *lists])
     found[:, -1] = totals - found.sum(1)
     return found
+
+
+def _beside_common_values(sides: Sequence[pl.Series], bins: int) -> list[Array]:
+    """The edges that the kernel does not give, and the counts of either side."""
+    old = sides[0].cast(pl.Float64).drop_nans().drop_nulls().to_numpy() + 0.0
+    edges = edges_of(*np.unique(old, return_counts=True), bins)
+    count = len(edges) + 1
+    return [edges, *(np.bincount(bin_among(edges, s, count), None, count + 1)[:-1] for s in sides)]
+
+
+def _has_common_values(edges: Sequence[float], counts: Sequence[float], bins: int) -> bool:
+    """Whether they crowd out the others, which the kernel then puts in too few bins."""
+    total = sum(counts)
+    pairs = zip(edges, edges[1:], counts[1:], strict=False)
+    common = (n for a, b, n in pairs if n * bins >= total and math.nextafter(a, math.inf) >= b)
+    return bool(is_crowded_out(total - sum(common), total))
 
 
 @dataclass(frozen=True)
@@ -117,9 +133,10 @@ class BinnedColumns:
         found = every.join(table.group_by(GROUP).agg(lists), GROUP, "left", maintain_order="left")
         return found.drop(GROUP).select(pl.all().fill_null([])).collect(engine="in-memory")
 
-    def _binned(self, found: pl.DataFrame, bins: str, ks: Array) -> Binned:
-        old, new = (_padded(found[k], n) for k, n in zip(_SIDES, self.sizes, strict=True))
-        return Binned(old, new, found[bins], ks)
+    def _binned(self, groups: Sequence[Sequence[Any]], ks: Array) -> Binned:
+        """From each group's bins, and the counts of either side."""
+        old, new = (_padded([g[1 + side] for g in groups], self.sizes[side]) for side in (0, 1))
+        return Binned(old, new, [each[0] for each in groups], ks)
 
     def _of_numbers(self, columns: Sequence[Column]) -> dict[Column, Binned]:
         def numbers(side: pl.DataFrame, column: Column) -> pl.Expr:
@@ -137,24 +154,29 @@ class BinnedColumns:
         found = lists.select(
             plugin.call("two_samples", [pl.col(f"old {c.slot}"), c.raw], options) for c in columns
         )
-        tables = zip(columns, (each.struct.unnest() for each in found), strict=True)
-        return {c: self._binned(table, "edges", table["ks"].to_numpy()) for c, table in tables}
+        binned, bins = {}, self.drift.bins
+        for column, result in zip(columns, found, strict=True):
+            table = result.struct.unnest()
+            groups: list[Sequence[Any]] = [*table["edges", "reference", "count"].rows()]
+            for i, (edges, counts, _) in enumerate(groups):
+                if _has_common_values(edges, counts, bins):
+                    groups[i] = _beside_common_values([s[column.slot][i] for s in (old, new)], bins)
+            binned[column] = self._binned(groups, table["ks"].to_numpy())
+        return binned
 
     def _of_categories(self, column: Column) -> Binned:
-        keys = [GROUP] if GROUP in self.sides[0] else []
+        keys, groups = [GROUP] if GROUP in self.sides[0] else [], []
         counted = (
-            side.lazy().group_by(*keys, value=column.raw).len(name).cast({"value": pl.String})
-            for side, name in zip(self.sides, _SIDES, strict=True)
+            side.lazy().group_by(*keys, value=column.raw).len().drop_nulls("value")
+            for side in self.sides
         )
-        both = pl.concat(counted, how="diagonal").drop_nulls("value").group_by(*keys, "value").sum()
-        # Chosen by both samples together, the commonest favour neither.
-        both = both.sort(pl.sum_horizontal(_SIDES), "value", descending=[True, False])
-        rank = pl.int_range(pl.len()).clip(0, MOST_CATEGORIES)
-        both = both.with_columns(rank=rank.over(keys) if keys else rank)
-        value = pl.when(pl.col("rank") < MOST_CATEGORIES).then("value")
-        pooled = both.with_columns(value).group_by(*keys, "rank", "value").sum().sort("rank")
-        found = self._by_group(pooled, *map(pl.col, ["value", *_SIDES]))
-        return self._binned(found, "value", np.full(self.count, np.nan))
+        old, new = (self._by_group(c, pl.col("value").cast(str), pl.col("len")) for c in counted)
+        for (names, counts), (later, sizes) in zip(old.rows(), new.rows(), strict=True):
+            bins = Categories.of(names, np.array(counts))
+            own = bins.bin_of(names, np.array(counts) == 1), bins.bin_of(later)
+            both = map(np.bincount, own, (counts, sizes), [bins.new + 1] * 2)
+            groups.append([bins, *both])
+        return self._binned(groups, np.full(self.count, np.nan))
 
     @cached_property
     def binned(self) -> dict[Column, Binned]:
@@ -169,7 +191,8 @@ class BinnedColumns:
         if design.is_independent and not design.candidates:
             every = self.binned.values()
             return [
-                (stability.p_values(b.reference, b.counts), [Choice()] * self.count) for b in every
+                (stability.p_values(b.tested_reference, b.counts), [Choice()] * self.count)
+                for b in every
             ]
         related = RelatedRows(design, self.sides, self.count)
         return [related.tested(column, each) for column, each in self.binned.items()]

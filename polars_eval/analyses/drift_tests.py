@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses import stability
-from polars_eval.core.bins import bin_among
+from polars_eval.core.bins import Categories, bin_among
 from polars_eval.core.columns import Column
 from polars_eval.inference.dependence import TESTED, WHOLE, Choice, chosen, labels_to_test
 from polars_eval.inference.design import Candidate, Design
@@ -26,21 +26,26 @@ class Binned:
     #: By group and bin.
     reference: Array
     counts: Array
-    #: For each group, the edges between its bins, or the categories that have one.
-    bins: pl.Series
+    #: For each group, the edges between its bins, or its `Categories`.
+    bins: Sequence[Any]
     ks: Array
 
-    def bin_of(self, values: pl.Series, group: int) -> Array:
+    @property
+    def tested_reference(self) -> Array:
+        effects = [each.design_effect if isinstance(each, Categories) else 1 for each in self.bins]
+        return np.asarray(self.reference / np.array(effects)[:, None])
+
+    def bin_of(self, values: pl.Series, group: int, *, is_reference: bool) -> Array:
         """The bin of each of a group's values."""
         bins, nulls = self.bins[group], self.counts.shape[1] - 1
-        if bins.dtype == pl.Float64:
+        if not isinstance(bins, Categories):
             numbers = values.to_physical() if values.dtype.is_temporal() else values
-            return bin_among(bins.to_numpy(), numbers, nulls)
-        common = bins.drop_nulls()
-        found = values.cast(pl.String).replace_strict(
-            common, range(len(common)), default=len(common), return_dtype=pl.Int64
-        )
-        return found.set(values.is_null(), nulls).to_numpy()
+            return bin_among(bins, numbers, nulls)
+        text = values.cast(pl.String).alias("value")
+        names, counts = text.drop_nulls().value_counts()
+        own = bins.bin_of(names.to_list(), counts.to_numpy() == 1 if is_reference else None)
+        found = text.replace_strict(names, pl.Series(own), default=nulls, return_dtype=pl.Int64)
+        return found.to_numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,12 +121,15 @@ class RelatedRows:
 
     def tested(self, column: Column, binned: Binned) -> tuple[Array, list[Choice]]:
         """The p-value and the unit of one column in each group."""
-        old, new = binned.reference, binned.counts
+        old, new = binned.tested_reference, binned.counts
         plain, count = stability.p_values(old, new), old.shape[1]
         if self.design.is_independent and not self._units:
             return plain, [Choice()] * self.groups
         bins = [
-            [binned.bin_of(rows[column.slot], group) for rows in both]
+            [
+                binned.bin_of(rows[column.slot], group, is_reference=not side)
+                for side, rows in enumerate(both)
+            ]
             for group, both in enumerate(self._rows)
         ]
         choices, effects = self._choices(bins, count), np.full((3, self.groups), np.nan)

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.core.columns import Column
+from polars_eval.core.columns import Column, named
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, need_free_names
 from polars_eval.core.types import Columns, Flags
@@ -41,6 +41,16 @@ def _are_alike(new: pl.DataType, old: pl.DataType) -> bool:
     return new.base_type() == old.base_type() or (new.is_integer() and old.is_integer())
 
 
+def _filled_types(frame: Any, other: Any) -> Any:
+    """A column that is all null has whatever type its reader guessed. It gets the other's."""
+    own, theirs = frame.collect_schema(), other.collect_schema()
+    unlike = [k for k in own if k in theirs and not _are_alike(own[k], theirs[k])]
+    unlike = [k for k in unlike if not (own[k].is_numeric() and theirs[k].is_numeric())]
+    counts = frame.lazy().select(named(k).count() for k in unlike).collect() if unlike else ()
+    empty = [each.name for each in counts if not each.item()]
+    return frame.with_columns(pl.lit(None, theirs[k]).alias(k) for k in empty) if empty else frame
+
+
 @dataclass(frozen=True)
 class Periods:
     source: Source
@@ -54,6 +64,7 @@ class Periods:
             raise InputError(
                 f"reference must be the earlier rows, as a frame, not {type(reference).__name__}."
             )
+        frame, reference = _filled_types(frame, reference), _filled_types(reference, frame)
         found = cls(Source(frame, by, allow=allow), Source(reference))
         new, old = found.source.schema, found.earlier.schema
         found.source.comparable = [k for k in new if k in old and _are_alike(new[k], old[k])]

@@ -102,25 +102,55 @@ def sums_of_counts(counts: Array, labels: Array) -> pl.DataFrame:
     return pl.DataFrame({**keys, **powers}).with_columns(pl.lit(0).alias(SERIES))
 
 
-def p_values(reference: Array, counts: Array, effects: DesignEffects | None = None) -> Array:
-    """The G-test that both come from one distribution, with Williams' (1976) correction.
+def _g_test(table: Array, effects: DesignEffects | None) -> Array:
+    """From counts by sample, case and bin, with Williams' (1976) correction.
 
     With `effects`, it is the F-test of Thomas and Rao (1987).
     """
-    table = np.stack([reference, counts])
-    sizes = table.sum(2, keepdims=True)
-    shares = sizes / sizes.sum(0)
-    sparse = table.sum(0) * shares.min(0) < _SPARSE
-    table = np.concatenate([table * ~sparse, (table * sparse).sum(2, keepdims=True)], 2)
-    expected = table.sum(0) * shares
-    statistic = 2 * scipy.special.rel_entr(table, expected).sum((0, 2))
-    used = expected.min(0) > 0
-    df = (used.sum(1) - 1).clip(1)
-    excess = (used / expected.min(0).clip(1)).sum(1) / (6 * df)
-    statistic = statistic.clip(0) / (1 + excess)
+    sizes, totals = table.sum(2, keepdims=True), table.sum(0)
+    n = sizes.sum(0)
+    statistic = 2 * scipy.special.rel_entr(table, totals * sizes / n).sum((0, 2))
+    df = ((totals > 0).sum(1) - 1).clip(1)
+    # A bin that expects under one row of the smaller sample would swamp the correction.
+    of_bins = ((totals > 0) * np.minimum(n / totals, sizes.min(0))).sum(1) - 1
+    of_samples = (n / sizes).sum((0, 2)) - 1
+    statistic = statistic.clip(0) / (1 + of_samples * of_bins / (6 * n[:, 0] * df))
     if effects is None:
-        found = scipy.special.chdtrc(df, statistic)
-    else:
-        left = df * effects.evenness
-        found = scipy.special.fdtrc(left, left * effects.df, statistic / effects.mean / df)
-    return np.where(sizes.min(0)[:, 0] > 0, found, np.nan)
+        return np.asarray(scipy.special.chdtrc(df, statistic))
+    left = df * effects.evenness
+    return np.asarray(scipy.special.fdtrc(left, left * effects.df, statistic / effects.mean / df))
+
+
+def _fullest_bin(table: Array, is_tested: Array) -> Array:
+    """The p-value of the smaller sample's most surprising count, among the tested bins.
+
+    The binomial tail is a little heavier than Fisher's exact one, and so errs on the safe side.
+    """
+    sizes, totals = table.sum(2, keepdims=True), table.sum(0)
+    counts, share = np.where(sizes[0] < sizes[1], table[0], table[1]), sizes.min(0) / sizes.sum(0)
+    tails = np.minimum(
+        scipy.special.betainc(counts, totals - counts + 1, share),
+        scipy.special.betainc(counts, sizes.min(0) - counts + 1, totals / sizes.sum(0)),
+    )
+    return np.asarray(np.where(is_tested & (counts > 0), tails, 1).min(1) * is_tested.sum(1))
+
+
+@np.errstate(all="ignore")
+def p_values(reference: Array, counts: Array, effects: DesignEffects | None = None) -> Array:
+    """The test that both come from one distribution.
+
+    The G-test takes the sparse bins as one. Each of those also has an exact test, with as much of
+    the level as they have of the rows, so that a few rows in an unlikely place are seen.
+    """
+    table = np.stack([reference, counts])
+    sizes, totals = table.sum(2, keepdims=True), table.sum(0)
+    sparse = (totals * (sizes / sizes.sum(0)).min(0) < _SPARSE) & (totals > 0)
+    pooled = np.concatenate([table * ~sparse, (table * sparse).sum(2, keepdims=True)], 2)
+    share = (totals * sparse).sum(1) / totals.sum(1)
+    if effects is not None:
+        # Rare values come in bursts, which the design's mean effect does not cover.
+        share, table = np.where(share > 0.5, share, 0), table / effects.mean[:, None]
+    share = np.where(share > 0, share.clip(0.05), 0)
+    of_sparse = np.where(share > 0, _fullest_bin(table, sparse) / share, 1)
+    of_all = np.where(share < 1, _g_test(pooled, effects) / (1 - share), 1)
+    return np.where(sizes.min(0)[:, 0] > 0, np.minimum(of_all, of_sparse).clip(0, 1), np.nan)

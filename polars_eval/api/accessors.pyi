@@ -1570,12 +1570,18 @@ class FrameEval(Generic[Frame]):
         for each column. For decisions, the default metrics are `selection_rate`, `sensitivity` and
         `false_positive_rate`."""
     def gate(
-        self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
+        self,
+        spec: IntoSpec,
+        *,
+        baseline: IntoBaseline | None = None,
+        since: Since | None = None,
+        until: Since | None = None,
     ) -> GateResult:
         """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
 
         `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
-        those from the date or time `since` on; earlier ones are then only context."""
+        those from `since` to `until`, each a date or time. Earlier ones are then only context, later
+        ones are left out, and a window that should be there and is not fails."""
     def gini(
         self,
         actual: IntoColumn,
@@ -2293,6 +2299,7 @@ class FrameEval(Generic[Frame]):
         spec: IntoSpec | None = None,
         baseline: IntoBaseline | None = None,
         since: Since | None = None,
+        until: Since | None = None,
         task: Task | None = None,
         notes: str | None = None,
         sections: Mapping[str, Any] | None = None,
@@ -2314,12 +2321,17 @@ class FrameEval(Generic[Frame]):
         Keywords such as `id` and `cluster` are those of `compare`, and hold in every section. A lazy
         frame is read now."""
     def require(
-        self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
+        self,
+        spec: IntoSpec,
+        *,
+        baseline: IntoBaseline | None = None,
+        since: Since | None = None,
+        until: Since | None = None,
     ) -> Frame:
         """The frame itself if it passes its gates, or else `pe.GateError`.
 
-        Checks that only warn give a `pe.GuardWarning`. A lazy frame is judged at `collect`, and is held
-        in memory until it has passed."""
+        Checks that only warn give a `pe.GuardWarning`. A lazy frame is read and judged now, and what
+        comes back holds the rows that passed."""
     def rmse(
         self,
         actual: IntoColumn,
@@ -2622,7 +2634,7 @@ class FrameEval(Generic[Frame]):
     ) -> Frame:
         """The frame itself, or `pe.GuardError` if `score` would raise a flag that is not in `allow`.
 
-        A lazy frame is checked at `collect`, and is held in memory until it has passed."""
+        A lazy frame is read now, and what comes back holds the rows that were checked."""
     def wape(
         self,
         actual: IntoColumn,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
+import narwhals.stable.v1 as nw
 import pandera.polars as pa
 import polars as pl
 from pandera.api.base.checks import CheckResult
@@ -18,7 +19,7 @@ from polars_eval.core.types import Columns, Flags, IntoColumn, Predictions
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
 from polars_eval.metrics.catalog import Metrics
-from polars_eval.scoring.schema import guard_checks
+from polars_eval.scoring.schema import as_ours, guard_checks
 from polars_eval.scoring.score import validate
 
 
@@ -53,6 +54,7 @@ class _Verdict(_InModel, pa.Check):
         self, judge: Callable[[Any], object], name: str, by_row: Sequence[pa.Check] = ()
     ) -> None:
         super().__init__(judge, name=name)
+        as_ours(self)
         self._judge, self._by_row = judge, tuple(by_row)
 
     def _valid_despite(self, error: Exception, rows: pl.DataFrame) -> pl.Series:
@@ -65,17 +67,25 @@ class _Verdict(_InModel, pa.Check):
         return valid
 
     def __call__(self, check_obj: Any, column: str | None = None) -> Any:
-        if not isinstance(check_obj, pl.LazyFrame):
+        # Under pandera's Narwhals backend, the frame comes wrapped.
+        native = nw.to_native(check_obj, pass_through=True)
+        if not isinstance(native, pl.LazyFrame | pl.DataFrame):
             raise InputError("This check takes Polars frames. Use it in a pandera.polars schema.")
-        rows = check_obj.collect()
+        rows, is_wrapped = native.lazy().collect(), native is not check_obj
         try:
             self._judge(rows)
             valid, cases = pl.repeat(True, rows.height, eager=True), None
         except (GateError, GuardError, InputError) as error:
-            valid, cases = self._valid_despite(error, rows), pl.LazyFrame({"verdict": [str(error)]})
+            valid = pl.repeat(False, rows.height, eager=True)
+            valid = valid if is_wrapped else self._valid_despite(error, rows)
+            cases = pl.LazyFrame({"verdict": [str(error)]})
+        passed = pl.LazyFrame({CHECK_OUTPUT_KEY: [cases is None]})
+        if is_wrapped:
+            said = None if cases is None else nw.from_native(cases)
+            return CheckResult(nw.lit(cases is None), nw.from_native(passed), check_obj, said)
         return CheckResult(
             check_output=valid.to_frame(CHECK_OUTPUT_KEY).lazy(),
-            check_passed=pl.LazyFrame({CHECK_OUTPUT_KEY: [cases is None]}),
+            check_passed=passed,
             checked_object=check_obj,
             # pandera ties each failure case to a row.
             failure_cases=cases if rows.height else None,
@@ -109,7 +119,11 @@ def checks(
 
 
 def gate_check(
-    spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
+    spec: IntoSpec,
+    *,
+    baseline: IntoBaseline | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
 ) -> pa.Check:
     """A gate as a pandera check, used as `pe.checks` is. Its failure case is the verdict.
 
@@ -119,7 +133,7 @@ def gate_check(
     >>> schema.validate(pl.DataFrame({"sold": [2.0], "forecast": [3.0]})).height
     1
     """
-    loaded, baseline = opened(spec, baseline, since)
-    judge = partial(require, spec=loaded, baseline=baseline, since=since)  # type: ignore[arg-type]
+    loaded, baseline = opened(spec, baseline, since, until)
+    judge = partial(require, spec=loaded, baseline=baseline, since=since, until=until)  # type: ignore[arg-type]
     check = _Verdict(judge, "gate")
     return check.acting_as(check)

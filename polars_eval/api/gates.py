@@ -10,13 +10,12 @@ import polars as pl
 
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
-from polars_eval.core.source import at_collect
 from polars_eval.core.types import Frame
 from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.batch import RowBatch, need_columns
 from polars_eval.gates.judge import judged, need_baseline
 from polars_eval.gates.loading import load_spec
-from polars_eval.gates.record import BaselineRecord
+from polars_eval.gates.record import need_fit
 from polars_eval.gates.spec import IntoSpec, Spec
 from polars_eval.gates.verdict import Verdict
 from polars_eval.gates.windows import Since, need_clock
@@ -99,7 +98,10 @@ class GateError(Exception):
 
 
 def opened(
-    spec: IntoSpec | Spec, baseline: IntoBaseline | None, since: Since | None = None
+    spec: IntoSpec | Spec,
+    baseline: IntoBaseline | None,
+    since: Since | None = None,
+    until: Since | None = None,
 ) -> tuple[Spec, Baseline | None]:
     """Both, once they are known to go together."""
     spec = load_spec(spec)
@@ -110,9 +112,9 @@ def opened(
         )
     baseline = baseline if isinstance(baseline, Baseline | None) else load_baseline(baseline)
     need_baseline(spec, baseline)
-    need_clock(spec.clock, since)
+    need_clock(spec.clock, since=since, until=until)
     if baseline:
-        BaselineRecord.of(baseline, spec)
+        need_fit(baseline, spec)
     return spec, baseline
 
 
@@ -133,11 +135,13 @@ def gate(
     *,
     baseline: IntoBaseline | None = None,
     since: Since | None = None,
+    until: Since | None = None,
 ) -> GateResult:
     """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
 
     `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
-    those from the date or time `since` on; earlier ones are then only context.
+    those from `since` to `until`, each a date or time. Earlier ones are then only context, later
+    ones are left out, and a window that should be there and is not fails.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
     >>> gates = [{"metric": "mae", "max": 1.5}]
@@ -145,8 +149,8 @@ def gate(
     FAILED 1 of 1 check.
     FAIL  mae is 2, above max 1.5. (above_max)
     """
-    loaded, baseline = opened(spec, baseline, since)
-    return announced(judged(RowBatch.of(frame, loaded, is_baseline=False), baseline, since))
+    loaded, baseline = opened(spec, baseline, since, until)
+    return announced(judged(RowBatch.of(frame, loaded, is_baseline=False), baseline, since, until))
 
 
 def require(
@@ -155,25 +159,23 @@ def require(
     *,
     baseline: IntoBaseline | None = None,
     since: Since | None = None,
+    until: Since | None = None,
 ) -> Frame:
     """The frame itself if it passes its gates, or else `pe.GateError`.
 
-    Checks that only warn give a `pe.GuardWarning`. A lazy frame is judged at `collect`, and is held
-    in memory until it has passed.
+    Checks that only warn give a `pe.GuardWarning`. A lazy frame is read and judged now, and what
+    comes back holds the rows that passed.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
     >>> gates = [{"metric": "mae", "max": 2.5}]
     >>> df.eval.require({"actual": "actual", "predicted": "predicted", "gate": gates}).height
     2
     """
-    loaded, baseline = opened(spec, baseline, since)
+    loaded, baseline = opened(spec, baseline, since, until)
     need_columns(frame, loaded)
-
-    def passed(rows: pl.DataFrame) -> pl.DataFrame:
-        result = gate(rows, loaded, baseline=baseline, since=since)  # type: ignore[arg-type]
-        if not result.passed:
-            raise GateError(result)
-        announce(verdict_of(result).lines(["warn"]), "warn")
-        return rows
-
-    return passed(frame) if isinstance(frame, pl.DataFrame) else at_collect(frame, passed)
+    rows = frame if isinstance(frame, pl.DataFrame) else frame.collect()
+    result = gate(rows, loaded, baseline=baseline, since=since, until=until)  # type: ignore[arg-type]
+    if not result.passed:
+        raise GateError(result)
+    announce(verdict_of(result).lines(["warn"]), "warn")
+    return frame if isinstance(frame, pl.DataFrame) else rows.lazy()

@@ -80,6 +80,7 @@ def report(
     spec: IntoSpec | None = None,
     baseline: IntoBaseline | None = None,
     since: Since | None = None,
+    until: Since | None = None,
     task: Task | None = None,
     notes: str | None = None,
     sections: Mapping[str, Any] | None = None,
@@ -103,8 +104,10 @@ def report(
 
     converter()
     authored = own_sections(notes, sections)
-    if spec is None and not (baseline is None and since is None):
-        raise InputError("A baseline, like since, goes with gates. Pass their file as spec.")
+    if spec is None and not (baseline is None and since is None and until is None):
+        raise InputError(
+            "A baseline, like since and until, goes with gates. Pass their file as spec."
+        )
     if features is not None:
         design.refuse("features", "per", "weak segments divide rows, not units. Leave one out.")
     rows: pl.DataFrame = frame.lazy().collect()
@@ -166,7 +169,9 @@ def report(
         subject,
         check(rows, actual, predicted, advice=True, **arguments),
         allowed(allow),
-        None if spec is None else verdict_of(gate(rows, spec, baseline=baseline, since=since)),
+        None
+        if spec is None
+        else verdict_of(gate(rows, spec, baseline=baseline, since=since, until=until)),
         source.expand(features, "features"),
         source.expand(across, "across"),
         *authored,

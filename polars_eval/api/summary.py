@@ -150,11 +150,16 @@ class Summary:
         return make_baseline(SummaryBatch(load_spec(spec), self._parts), measures_all=False)
 
     def gate(
-        self, spec: IntoSpec, *, baseline: IntoBaseline | None = None, since: Since | None = None
+        self,
+        spec: IntoSpec,
+        *,
+        baseline: IntoBaseline | None = None,
+        since: Since | None = None,
+        until: Since | None = None,
     ) -> GateResult:
         """As `df.eval.gate`. A ranking metric must meet a limit by more than its bound."""
-        loaded, baseline = opened(spec, baseline, since)
-        return announced(judged(SummaryBatch(loaded, self._parts), baseline, since))
+        loaded, baseline = opened(spec, baseline, since, until)
+        return announced(judged(SummaryBatch(loaded, self._parts), baseline, since, until))
 
     @property
     def plot(self) -> SummaryPlot:

@@ -12,7 +12,7 @@ from polars_eval.analyses.drift import BinnedColumns, Drift
 from polars_eval.charts import style
 from polars_eval.charts.layout import assemble, in_words, need_room, unchecked
 from polars_eval.charts.style import Chart
-from polars_eval.core.bins import BINS, bin_name
+from polars_eval.core.bins import BINS, Categories, bin_name
 from polars_eval.core.columns import Column
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import figure
@@ -26,7 +26,7 @@ _SIDES = alt.Scale(domain=["reference", "now"], range=[style.GREY, style.PALETTE
 
 def _bars(found: BinnedColumns, column: Column, group: int) -> pl.DataFrame:
     binned, dtype = found.binned[column], found.sides[0].schema[column.slot]
-    bins, is_ordered = binned.bins[group].to_list(), binned.bins.dtype == pl.List(pl.Float64)
+    bins, is_ordered = binned.bins[group], not isinstance(binned.bins[group], Categories)
     shares = np.array([binned.reference[group], binned.counts[group]])
     shares /= shares.sum(1, keepdims=True)
 
@@ -35,6 +35,11 @@ def _bars(found: BinnedColumns, column: Column, group: int) -> pl.DataFrame:
             return figure(value)
         return str(pl.Series([round(value)]).cast(dtype).item())
 
+    if not is_ordered:
+        rare = slice(len(bins.common), bins.new)
+        shares[:, rare] = np.pad(
+            shares[:, rare].sum(1, keepdims=True), ((0, 0), (0, bins.dealt - 1))
+        )
     shown = np.flatnonzero(shares.any(0))
     if not is_ordered:
         shown = np.sort(shown[np.argsort(-shares.max(0)[shown], kind="stable")[:_BARS]])
@@ -43,7 +48,7 @@ def _bars(found: BinnedColumns, column: Column, group: int) -> pl.DataFrame:
         if i == shares.shape[1] - 1
         else bin_name(bins, i, edge)
         if is_ordered
-        else bins[i] or "other"
+        else bins.name_of(i)
         for i in shown.tolist()
     ]
     table = pl.DataFrame({"bin": names, "reference": shares[0, shown], "now": shares[1, shown]})

@@ -11,6 +11,7 @@ from polars_eval.charts import style
 from polars_eval.charts.layout import assemble, unchecked
 from polars_eval.charts.style import Chart
 from polars_eval.core.errors import InputError, counted
+from polars_eval.gates.rules import RULES
 from polars_eval.gates.verdict import Verdict
 
 _PANELS = 12
@@ -77,6 +78,7 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
 def over_time(verdict: Verdict) -> Chart:
     need_windows(verdict.has_windows)
     is_value = pl.col("metric").is_not_null() | (pl.col("rule") == "drift")
+    is_value &= pl.col("rule").is_in([*RULES]) & pl.col("window").is_not_null()
     # Drift in all groups together has a row only where it fails, so it makes no line.
     is_pooled = (pl.col("group") == "") & (pl.col("group") != "").any()
     judged = verdict.checks.filter(pl.col("status").is_in(["pass", "warn", "fail"]))
@@ -84,9 +86,7 @@ def over_time(verdict: Verdict) -> Chart:
     name = pl.concat_str(
         "gate", pl.col("group").replace("", None), separator=", ", ignore_nulls=True
     )
-    checks = checks.filter(pl.col("reason").ne_missing("no_history")).with_columns(
-        panel=name, series=name
-    )
+    checks = checks.with_columns(panel=name, series=name)
     failures = checks.group_by("panel").agg(failures=(pl.col("status") == "fail").sum())
     shown = failures.sort("failures", "panel", descending=[True, False]).head(_PANELS)
     notes = ["Grey is the normal band, dashes are limits, and red marks a failure."]

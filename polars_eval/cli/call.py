@@ -49,11 +49,17 @@ class Files:
         return scan(self.names, roles, self.how, optional)
 
     def summarize(
-        self, roles: Mapping[str, Role], actual: str | None, predicted: Any, **keywords: Any
+        self,
+        roles: Mapping[str, Role],
+        actual: str | None,
+        predicted: Any,
+        optional: Collection[str] = (),
+        /,
+        **keywords: Any,
     ) -> pe.Summary:
         keywords["resolution"] = self.resolution
         if self.scheduler is None:
-            frame = self.scan(roles)
+            frame = self.scan(roles, optional)
             return pe.on(frame).summarize(
                 actual, predicted, **with_task(frame, actual, predicted, keywords)
             )
@@ -62,7 +68,7 @@ class Files:
                 "A cluster cannot read standard input. Name files that it can reach."
             )
         distributed = need_extra("distributed", "dask", "--scheduler")
-        read = partial(scan_file, roles, self.how)
+        read = partial(scan_file, roles, self.how, optional=optional)
         names = [os.path.abspath(name) for name in self.names]
         if keywords.get("metrics") is None:
             keywords = with_task(read(names[0]), actual, predicted, keywords)

@@ -14,18 +14,21 @@ from polars_eval.cli.call import Files, unit_roles
 from polars_eval.cli.models import warn_of_pooling
 from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
-from polars_eval.core.files import need_apart, write_text
+from polars_eval.core.files import need_apart, need_own_kind, write_text
 from polars_eval.gates.loading import load_spec
 from polars_eval.gates.spec import Spec
+from polars_eval.storage.reading.opened import Role
 from polars_eval.storage.reading.table import joined, read_file
 
 
 def _batch(files: Files, spec: Spec) -> Any:
     """Something with the methods `baseline` and `gate`."""
+    optional = ["model"] if spec.may_pool_models and "model" not in spec.roles else []
+    roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
     if files.streaming:
-        return files.summarize(spec.roles, None, None, spec=spec)
-    roles = spec.roles | unit_roles(vars(spec.design))
-    parts = [read_file(name, roles, files.how) for name in files.names]
+        return files.summarize(roles, None, None, optional, spec=spec)
+    roles |= unit_roles(vars(spec.design))
+    parts = [read_file(name, roles, files.how, optional) for name in files.names]
     if not spec.by:
         warn_of_pooling(parts, spec.actual)
     return pe.on(joined(parts, roles))
@@ -58,6 +61,7 @@ def baseline(spec: str, output: str, **given: Any) -> None:
     """
     loaded, files = load_spec(spec), Files.of(given)
     need_apart(output, [spec, *files.names])
+    need_own_kind(output, b"polars-eval baseline", "baseline")
     _batch(files, loaded).baseline(loaded).save(output)
     click.echo(f"Wrote {quote(output)}.")
 
@@ -65,7 +69,7 @@ def baseline(spec: str, output: str, **given: Any) -> None:
 @click.command()
 @click.argument("spec")
 @click.option("--baseline", metavar="PATH", help="What worsening and drift are measured against.")
-@options.since
+@options.period
 @click.option(
     "--junit",
     "report",
@@ -82,6 +86,7 @@ def gate(
     spec: str,
     baseline: str | None,
     since: str | None,
+    until: str | None,
     report: str | None,
     plot: str | None,
     form: str,
@@ -97,14 +102,18 @@ def gate(
     """
     for output in filter(None, (report, plot)):
         need_apart(output, [spec, baseline or spec, *given["files"]])
+    if report:
+        need_own_kind(report, b"<testsuite", "JUnit file")
     try:
-        loaded, old = opened(spec, baseline, since)
+        loaded, old = opened(spec, baseline, since, until)
+        files = Files.of(given)
         if plot:
             from polars_eval.charts import export, gates
 
             export.need_format(plot)
+            need_apart(plot, files.names)
             gates.need_windows(loaded.clock is not None)
-        result = _batch(Files.of(given), loaded).gate(loaded, baseline=old, since=since)
+        result = _batch(files, loaded).gate(loaded, baseline=old, since=since, until=until)
     except BaseException as error:
         if report:
             _unjudged(report, str(error))

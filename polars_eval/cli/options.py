@@ -213,6 +213,7 @@ streaming = together(
     ),
 )
 plot = click.option("--plot", metavar="PATH", help="Also draw it, as .png, .svg or .html.")
-since = click.option(
-    "--since", metavar="DATE", help="Judge the windows from here on; read the earlier."
+period = together(
+    click.option("--since", metavar="DATE", help="Judge the windows from here; read the earlier."),
+    click.option("--until", metavar="DATE", help="The last window that is expected, and judged."),
 )

@@ -110,7 +110,15 @@ def print_gates(verdict: Verdict, form: str) -> None:
         tallies = [f"- {escaped(line)}" for line in verdict.tallies()] if more else []
         echo(
             "\n\n".join(
-                filter(None, [f"**{verdict.headline}**", "\n".join(tallies), _markdown(table)])
+                filter(
+                    None,
+                    [
+                        f"**{verdict.headline}**",
+                        "\n".join(tallies),
+                        _markdown(table),
+                        *verdict.notes,
+                    ],
+                )
             )
         )
     else:

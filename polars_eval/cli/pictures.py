@@ -12,7 +12,7 @@ from polars_eval.cli import options
 from polars_eval.cli.call import Call, with_task
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import quote
-from polars_eval.core.files import need_apart
+from polars_eval.core.files import need_apart, need_own_kind
 from polars_eval.gates.loading import load_spec
 
 CURVES = ("roc", "pr", "gains")
@@ -45,7 +45,7 @@ CHARTS = (
 @options.together(options.features(), options.across())
 @click.option("--spec", metavar="PATH", help="A gate file, whose result the page then shows.")
 @click.option("--baseline", metavar="PATH", help="The baseline of those gates.")
-@options.since
+@options.period
 @options.files
 def report(output: str, **given: Any) -> None:
     """One page that works offline: conclusion, leaderboard, findings and charts.
@@ -57,6 +57,7 @@ def report(output: str, **given: Any) -> None:
     call = Call.of(given)
     spec = call.keywords.get("spec")
     need_apart(output, [*call.files.names, *filter(None, (spec, call.keywords.get("baseline")))])
+    need_own_kind(output, b"html", "web page")
     frame, keywords = call.opened("model", "id", also=spec and load_spec(spec).roles)
     keywords = with_task(frame, call.actual, call.predicted, keywords)
     pe.on(frame).report(call.actual, call.predicted, path=output, **keywords)

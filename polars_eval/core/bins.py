@@ -1,8 +1,10 @@
-"""Cuts a column's values into ranges: for drift, in a call or a gate, and for segments."""
+"""Puts a column's values in bins: for drift, in a call or a gate, and for segments."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,8 +13,10 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 BINS = 10
-#: Drift pools the categories past this many.
+#: Of more categories than this, only the common ones have a bin each.
 MOST_CATEGORIES = 100
+#: Of more rare categories than this, a sample is remembered.
+_MOST_SEEN = 20_000
 
 
 def is_ordered(dtype: pl.DataType) -> bool:
@@ -26,13 +30,87 @@ def bin_among(edges: Sequence[float] | Array, values: pl.Series, nulls: int) -> 
     return np.where(np.isnan(numbers), nulls, np.searchsorted(edges, numbers))
 
 
-def edges_of(values: Array, counts: Array, bins: int = BINS) -> Array:
-    """From distinct, rising values, the edges that `kernels/src/counting/two_samples.rs` gives."""
+def _quantile_edges(values: Array, counts: Array, bins: int) -> Array:
+    """Those that `kernels/src/counting/two_samples.rs` gives."""
     total = counts.sum()
     passed = np.minimum(np.r_[0, counts.cumsum()] * bins // max(total, 1), bins - 1)
     common = (counts > 1) & (counts * bins >= total)
     below = np.nextafter(values[common], -np.inf)
     return np.unique(np.r_[values[(np.diff(passed) > 0) | common], below])
+
+
+def is_crowded_out(rest: Any, total: Any) -> Any:
+    """Whether the rows beside some common values are enough to bin, and get too few bins."""
+    return (2 * rest < total) & (rest >= 2 * BINS)
+
+
+def edges_of(values: Array, counts: Array, bins: int = BINS) -> Array:
+    """From distinct, rising values: their quantiles, with a bin for each value as common as one.
+
+    Where such values fill most bins, the others get half as many bins again among themselves.
+    """
+    edges, is_rest = _quantile_edges(values, counts, bins), counts * bins < counts.sum()
+    if not is_crowded_out(counts[is_rest].sum(), counts.sum()):
+        return edges
+    return np.union1d(edges, _quantile_edges(values[is_rest], counts[is_rest], max(bins // 2, 2)))
+
+
+def _hashes(names: Sequence[str]) -> Array:
+    """Baselines store these, so they must be the same in every release."""
+    return np.array([zlib.crc32(name.encode()) for name in names], np.int64)
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The bins of a column of text: the `common` ones, the `dealt` ones, one for new values.
+
+    Rare categories are dealt into bins by their hash. A value is new if the reference lacks it. So
+    that a normal share of new values is no drift, a value that the reference has only once counts
+    as new there (Good 1953).
+    """
+
+    common: Sequence[str]
+    dealt: int
+    #: The hashes of the reference's rare categories, as far as they are below `upto`.
+    seen: Sequence[int]
+    upto: int
+    #: A test divides the reference's counts by this. Where many values are lone, one row more
+    #: moves two rows between bins, so the counts vary up to three times as much.
+    design_effect: int
+
+    @classmethod
+    def of(cls, names: Sequence[str], counts: Array) -> Categories:
+        """From the reference's distinct values, without null."""
+        is_many = len(names) > MOST_CATEGORIES
+        is_thin = (counts == 1).sum() > max(2, counts.sum() / 100)
+        fewest = max(10, counts.sum() / MOST_CATEGORIES) if is_many or is_thin else 2
+        is_common = counts >= fewest
+        rare = np.sort(_hashes([names[i] for i in np.flatnonzero(~is_common).tolist()]))
+        upto = int(rare[_MOST_SEEN]) if len(rare) > _MOST_SEEN else 2**32
+        common = sorted(names[i] for i in np.flatnonzero(is_common).tolist())
+        dealt = MOST_CATEGORIES if is_many else BINS
+        return cls(common, dealt, rare[:_MOST_SEEN].tolist(), upto, 3 if is_thin else 1)
+
+    @property
+    def new(self) -> int:
+        """The index of the last bin."""
+        return len(self.common) + self.dealt
+
+    def bin_of(self, names: Sequence[str], is_lone: Array | None = None) -> Array:
+        """For the reference's own values, `is_lone` says which its other rows lack."""
+        known = {name: index for index, name in enumerate(self.common)}
+        bins = np.array([known.get(name, -1) for name in names], np.int64)
+        if len(rare := np.flatnonzero(bins < 0)):
+            hashes = _hashes([names[i] for i in rare.tolist()])
+            is_new = ~np.isin(hashes, self.seen) if is_lone is None else is_lone[rare]
+            dealt = len(self.common) + hashes % self.dealt
+            bins[rare] = np.where(is_new & (hashes < self.upto), self.new, dealt)
+        return bins
+
+    def name_of(self, index: int) -> str:
+        if index < len(self.common):
+            return self.common[index]
+        return "(new values)" if index == self.new else "(rare values)"
 
 
 def bin_name(edges: Sequence[float], index: int, shown: Callable[[float], str]) -> str:

@@ -44,6 +44,18 @@ def need_apart(output: IntoPath, inputs: Iterable[IntoPath]) -> None:
         raise InputError(f"{quote(str(output))} is an input, and would be lost. Write elsewhere.")
 
 
+def need_own_kind(output: IntoPath, start: bytes, what: str) -> None:
+    """An option whose value was left out takes the first input for its own."""
+    if os.path.isfile(output):
+        with open(output, "rb") as file:
+            head = file.read(300)
+        if head.strip() and start not in head.lower():
+            raise InputError(
+                f"{quote(str(output))} is no {what}, and would be lost. Write elsewhere, or delete "
+                "it first."
+            )
+
+
 def need_version(what: str, version: object, newest: int) -> None:
     if isinstance(version, int) and version > newest:
         raise InputError(

@@ -14,6 +14,13 @@ _DATES = ("%Y-%m-%d", "%Y-%m")
 _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 
 
+def is_same_zone(one: str, other: str) -> bool:
+    """Whether two names, such as "UTC" and "Etc/UTC", have had the same clocks since 1970."""
+    days = pl.int_range(0, 70 * 366, eager=True).cast(pl.Date).cast(pl.Datetime("us", "UTC"))
+    first, second = (days.dt.convert_time_zone(z).dt.replace_time_zone(None) for z in (one, other))
+    return first.equals(second)
+
+
 def how_to_parse(name: str) -> str:
     return either(
         f"Parse it first, with pl.col({quote(name)}).str.to_date and its own format: 31/01/2024 "

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from polars_eval.core.errors import InputError, counted, describe_group, figure, listing, quote
+from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift_counts as drift
-from polars_eval.gates import explain
-from polars_eval.gates.batch import DIGITS, Batch
-from polars_eval.gates.false_alarms import FalseAlarms
-from polars_eval.gates.history import DriftHistory, MetricHistory, series_of
-from polars_eval.gates.keys import Key, as_text
+from polars_eval.gates import explain, profiles
+from polars_eval.gates.batch import Batch
+from polars_eval.gates.history import MetricHistory, series_of
+from polars_eval.gates.judge import evidence_of, weaknesses
+from polars_eval.gates.keys import Key, in_words
 from polars_eval.gates.readings import Reading, Readings, read
-from polars_eval.gates.record import sampling_of
-from polars_eval.gates.rules import THIN
-from polars_eval.gates.spec import WORSENING, Gate, Spec
-from polars_eval.gates.windows import Schedule, Window
+from polars_eval.gates.record import BaselineRecord, sampling_of
+from polars_eval.gates.schedule import Routine, Schedule
+from polars_eval.gates.spec import RANKING, Gate, Spec
+from polars_eval.gates.volume import Volume
+from polars_eval.gates.windows import Window, on_the_clock
 from polars_eval.inference.estimates import Estimate, known
-from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
+from polars_eval.metrics.formulas import probe
 from polars_eval.scoring.guards import announce
 from polars_eval.storage.baselines import BASELINE_VERSION, Baseline
 
@@ -47,17 +48,10 @@ def _entry(reading: Reading, *, noisy: bool, searches: bool) -> dict[str, Any]:
     }
 
 
-def _blurred(batch: Batch) -> Iterator[str]:
-    for column in filter(batch.is_blurred, batch.spec.drifting):
-        yield (
-            f"Column {quote(column)}, given as drift, varies mostly past its first {DIGITS} "
-            "digits, which are all that a gate reads.\n"
-            "  Subtract its usual value first."
-        )
-
-
 @dataclass(frozen=True, eq=False)
 class _Maker:
+    """What a baseline holds of one scope."""
+
     #: All its windows, and those whose labels are due.
     batch: Batch
     labelled: Batch
@@ -65,6 +59,8 @@ class _Maker:
     schedule: Schedule
     #: Whether to measure the noise of metrics whose worsening is not gated.
     measures_all: bool
+    #: By what they were far worse in, the windows that are left out of some group's normal.
+    bad: dict[str, set[Window]] = field(default_factory=dict, init=False)
 
     @property
     def spec(self) -> Spec:
@@ -76,8 +72,7 @@ class _Maker:
         return readings.cells.get(None, {})
 
     def _where(self, key: Key) -> str:
-        names = self.windowed.groups.columns
-        return f" for {describe_group(dict(zip(names, key, strict=False)))}" if key else ""
+        return in_words(self.windowed.groups.columns, key)
 
     def complaints(self) -> Iterator[str]:
         """Refuses a baseline against which every night would fail, and warns of other flags."""
@@ -92,9 +87,9 @@ class _Maker:
                 for flag, message in {**reading.findings, **reading.advice}.items():
                     state = "null" if reading.estimate is None else "flagged"
                     text = f"{name} is {state}{self._where(key)} ({flag}): {message}"
-                    if state == "null" and gate.rule in WORSENING and gate.severity == "fail":
+                    if state == "null" and gate.needs_baseline and gate.severity == "fail":
                         raise InputError(f"This is no baseline to gate against. {text}")
-                    if flag not in gate.allow:
+                    if flag not in gate.allow and flag != "pooled_models":
                         yield text
 
     def _entry(self, index: int, key: Key) -> dict[str, Any]:
@@ -106,14 +101,22 @@ class _Maker:
             or any(g.skip_below or g.explain for g in own)
         )
         entry = _entry(self.pooled[key].estimates[index], noisy=noisy, searches=not spec.clock)
-        if not (spec.clock and gates):
+        if not (spec.clock and (gates or index == spec.auc)):
             return entry
-        return entry | {"windows": series_of(self._kept(index, key).values(), stored=True)}
+        kept, metric = self._kept(index, key), spec.metrics[index]
+        history = MetricHistory(metric.definition, series_of(kept.values(), stored=True))
+        # A bad night in the baseline would make bad nights normal.
+        if history.windows > FEWEST_WINDOWS and (bad := [[*kept][i] for i in history.outliers]):
+            self.bad.setdefault(metric.name, set()).update(bad)
+            return entry | {
+                "windows": series_of((kept[w] for w in kept if w not in bad), stored=True)
+            }
+        return entry | {"windows": history.series}
 
     def found_units(self) -> Iterator[str]:
         every = (entry["shared"] for entries in self.entries for entry in entries.values())
         units = {(each["unit"], bool(each["days"])) for each in every if each}
-        groups = (group for record, _ in self.drift.values() for group in record["groups"])
+        groups = (group for record in self.drift.values() for group in record["groups"])
         units |= {(group["days"]["unit"], True) for group in groups if group["days"]}
         for unit, is_time in sorted(units):
             by_night = f" To judge each day against its own band, add time = {quote(unit)}."
@@ -126,7 +129,7 @@ class _Maker:
 
     def _kept(self, index: int, key: Key) -> dict[Window, Reading]:
         cells = self.windowed.of_group(key, self.schedule.labels_due)
-        least = max(min(gate.skip_below for gate in self.spec.worsening_gates(index)), 1)
+        least = max(min((g.skip_below for g in self.spec.worsening_gates(index)), default=0), 1)
         return {w: cell.estimates[index] for w, cell in cells if cell.estimates[index].n >= least}
 
     @cached_property
@@ -139,33 +142,26 @@ class _Maker:
         return found
 
     @cached_property
-    def drift(self) -> dict[str, tuple[dict[str, Any], dict[Key, list[Window]]]]:
-        def least(column: str) -> int:
-            return min(gate.skip_below for gate in self.spec.gates if gate.column == column)
-
-        return {name: drift.recorded(self.batch, name, least(name)) for name in self.spec.drifting}
-
-    def _histories(self, gate: Gate) -> dict[Key, MetricHistory]:
-        assert gate.metric is not None
-        definition, entries = self.spec.metrics[gate.metric].definition, self.entries[gate.metric]
-        return {
-            key: MetricHistory(definition, e["windows"])
-            for key, e in entries.items()
-            if e["windows"]
-        }
-
-    def _drift_histories(self, column: str) -> dict[Key, DriftHistory]:
-        groups = self.drift[column][0]["groups"]
-        return {
-            tuple(g["group"]): DriftHistory(np.array(g["counts"]), g["windows"]) for g in groups
-        }
+    def drift(self) -> dict[str, dict[str, Any]]:
+        found = {}
+        for name in self.spec.drifting:
+            least = min(gate.skip_below for gate in self.spec.gates if gate.column == name)
+            found[name], bad = drift.recorded(self.batch, name, least)
+            self.bad.update({f"drift of {name}": bad} if bad else {})
+        return found
 
     def need_windows(self, gate: Gate) -> None:
+        counts: dict[Key, int]
         if gate.column:
-            histories = self._drift_histories(gate.column).items()
-            counts = {key: each.windows for key, each in histories if key or not self.spec.by}
+            groups = (
+                g for g in self.drift[gate.column]["groups"] if g["group"] or not self.spec.by
+            )
+            counts = {tuple(group["group"]): len(group["windows"]["n"]) for group in groups}
+        elif gate.metric is None:
+            counts = {key: int(np.count_nonzero(rows)) for key, rows in self.sizes.items()}
         else:
-            counts = {key: history.windows for key, history in self._histories(gate).items()}
+            every = ((k, e["windows"]["estimate"]) for k, e in self.entries[gate.metric].items())
+            counts = {key: len(values) - values.count(None) for key, values in every}
         few = {key: count for key, count in counts.items() if count < FEWEST_WINDOWS}
         if len(few) == len(counts) or (few and not gate.skip_below):
             key = max(few, key=few.__getitem__, default=())
@@ -180,125 +176,130 @@ class _Maker:
                 f"{FEWEST_WINDOWS}. {fix}"
             )
 
-    def outliers(self, gate: Gate) -> Iterator[str]:
-        """A bad night in the baseline would make bad nights normal."""
-        histories: Mapping[Key, MetricHistory | DriftHistory]
-        if gate.column:
-            histories, windows = self._drift_histories(gate.column), self.drift[gate.column][1]
-        else:
-            histories = self._histories(gate)
-            windows = {key: list(self._kept(gate.metric or 0, key)) for key in histories}
-        odd = {
-            windows[key][index]
-            for key, history in histories.items()
-            if history.windows >= FEWEST_WINDOWS
-            for index in history.outliers
-        }
-        if odd:
-            names = listing(as_text(self.schedule.typed([*odd]).sort()))
-            yield (
-                f"{gate.name} is far worse in {names} than in the baseline's other windows, which "
-                "widens its normal band.\n"
-                "  If that was a fault, filter those rows out of the baseline."
-            )
-
     @cached_property
-    def _sizes(self) -> dict[Key, list[int]]:
+    def sizes(self) -> dict[Key, list[int]]:
         """The rows of each group in each window."""
-        cells = self.windowed.cells.values()
+        cells = [self.windowed.cells.get(window, {}) for window in self.schedule.present]
         keys = dict.fromkeys([*self.pooled, *(key for each in cells for key in each)])
         return {key: [each[key].rows if key in each else 0 for each in cells] for key in keys}
 
-    def blindness(self, gate: Gate) -> Iterator[str]:
-        """Where normal windows drift so much that even a column gone constant could pass."""
-        assert gate.column is not None
-        alarms, histories = (
-            FalseAlarms(self.spec, self.windowed, self._sizes),
-            self._drift_histories(gate.column),
-        )
-        blind = [
-            key
-            for key, history in histories.items()
-            if history.windows >= FEWEST_WINDOWS
-            and not history.sees_collapse(alarms.usual_alpha(gate, key))
-        ]
-        if blind and gate.limit is None and "small_sample" not in gate.allow:
-            yield (
-                f"The gate on {gate.name} is weak in {counted(len(blind), 'group')}: the "
-                f"baseline's windows differ so much{self._where(blind[0])} that a window of one "
-                "value could pass.\n"
-                "  Give it a max, or use a longer baseline or a lower confidence; "
-                'allow = "small_sample" accepts it.'
-            )
+    def find_odd_volumes(self, routine: Routine) -> None:
+        slots = routine.slots(routine.windows)[routine.way]
+        for rows in [*self.sizes.values(), np.sum([*self.sizes.values()], 0)]:
+            for index in np.flatnonzero(Volume(np.array(rows, float), slots).is_bad).tolist():
+                self.bad.setdefault("rows", set()).add(routine.windows[index])
 
-    def weakness(self, gate: Gate) -> Iterator[str]:
-        """Said here, once, and not every night."""
-        histories = {k: h for k, h in self._histories(gate).items() if h.windows >= FEWEST_WINDOWS}
-        tests = len(histories) * sum(map(self.spec.is_test, self.spec.gates))
-        weak = {}
-        for key, history in histories.items():
-            seen = history.compared(
-                history.typical, np.array([adjusted_alpha(gate.alpha, tests)]), 0.0
-            ).detectable[0]
-            if not history.scale.has_target and not seen <= 2 * THIN * abs(history.normal):
-                weak[key] = history.normal, seen
-        if weak and gate.must_detect is None and "small_sample" not in gate.allow:
-            key, (normal, seen) = next(iter(weak.items()))
-            caught = "no worsening" if np.isnan(seen) else f"only a worsening of {seen:.2g} or more"
-            remedy = (
-                " or larger groups" if gate.sustained else ", larger groups or sustained = true"
-            )
-            yield (
-                f"The gate on {gate.name} is weak in {len(weak):,} of "
-                f"{counted(len(histories), 'group')}: from its normal {figure(normal)}"
-                f"{self._where(key)}, {caught} would as a rule be caught in one window.\n"
-                f'  Use longer windows{remedy}; allow = "small_sample" accepts it.'
-            )
+    def profiles(self, bad: set[Window]) -> list[dict[str, Any]]:
+        """Those of each group, and under [] of all together."""
+        if not (self.batch.has_profiles and self.spec.clock):
+            return []
+        every, windows = self.batch.profiles(), self.schedule.present
+        is_sound, scores = [window not in bad for window in windows], self.spec.scores
+        keys = dict.fromkeys(key[: len(self.spec.by)] for key in self.sizes)
+        return [
+            {"group": [*(key or ())]}
+            | profiles.recorded([every.get((w, key)) for w in windows], is_sound, scores)
+            for key in [*keys, *[None] * bool(self.spec.by)]
+        ]
 
     def content(self) -> dict[str, Any]:
         metrics = []
         every = zip(self.spec.metrics, self.entries, explain.recorded(self.labelled), strict=True)
         for metric, entries, segments in every:
-            which = {"metric": metric.definition.name, "built_in": metric.definition.built_in}
-            groups = [{"group": list(key), **entry} for key, entry in entries.items()]
+            is_ours = metric.definition.built_in
             metrics.append(
-                {**which, "options": metric.settings, "groups": groups, "segments": segments}
+                {
+                    "metric": metric.definition.name,
+                    "built_in": is_ours,
+                    "formula": None if is_ours else probe.fingerprint(metric),
+                    "options": metric.settings,
+                    "groups": [{"group": list(key), **entry} for key, entry in entries.items()],
+                    "segments": segments,
+                }
             )
         return {
-            "format": "polars-eval baseline",
-            "version": BASELINE_VERSION,
-            **sampling_of(self.spec),
-            "time_zone": self.windowed.zone,
-            "groups": [{"group": list(key), "rows": rows} for key, rows in self._sizes.items()],
+            "by": sampling_of(self.spec)["by"],
+            "groups": [{"group": list(key), "rows": rows} for key, rows in self.sizes.items()],
             "metrics": metrics,
-            "drift": [record for record, _ in self.drift.values()],
+            "drift": [*self.drift.values()],
         }
 
 
-def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
-    spec, readings = batch.spec, read(batch)
-    cells = [cell for each in readings.cells.values() for cell in each.values()]
-    if not any(not cell.estimates or any(each.n for each in cell.estimates) for cell in cells):
-        raise InputError("There are no rows to make a baseline from. Check the filters upstream.")
-    schedule, labelled = Schedule.of(spec.clock, readings.starts, None), batch
-    if not any(map(spec.needs_labels, spec.gates)):
-        schedule = replace(schedule, labels_due=schedule.windows)
-    if len(schedule.labels_due) < len(schedule.windows):
-        if len(schedule.labels_due) < FEWEST_WINDOWS:
+def _schedule_of(batch: Batch) -> Schedule:
+    """With the windows of the baseline as its routine."""
+    spec = batch.spec
+    if spec.clock is None:
+        return Schedule()
+    starts = batch.starts()
+    windows = labels_due = starts.to_physical().to_list()
+    if windows and spec.clock.label_delay and spec.waits_for_labels:
+        turns = zip(windows, spec.clock.turns(windows, starts.dtype), strict=True)
+        labels_due = [window for window, turn in turns if turn < windows[-1]]
+        if len(labels_due) < FEWEST_WINDOWS:
             raise InputError(
-                f"label_delay leaves {counted(len(schedule.labels_due), 'window')} with labels, "
+                f"label_delay leaves {counted(len(labels_due), 'window')} with labels, "
                 f"and learning what is normal takes at least {FEWEST_WINDOWS}. Give more."
             )
-        labelled = batch.during(schedule.labels_due)
-    maker = _Maker(batch, labelled, readings, schedule, measures_all)
-    said = [*maker.complaints(), *maker.found_units(), *_blurred(batch)]
-    for gate in spec.gates if spec.clock else ():
-        if gate.needs_baseline:
+    routine = Routine(spec.clock, starts.dtype, windows, len(labels_due))
+    return Schedule(windows, windows, labels_due, labels_due, starts.dtype, routine=routine)
+
+
+def _maker_of(batch: Batch, schedule: Schedule, *, measures_all: bool) -> _Maker:
+    readings = read(batch)
+    cells = [cell for each in readings.cells.values() for cell in each.values()]
+    has_rows = any(not cell.estimates or any(each.n for each in cell.estimates) for cell in cells)
+    if not has_rows and batch.spec.name != RANKING:
+        where = f" where {batch.spec.where}" if batch.spec.where else ""
+        raise InputError(
+            f"There are no rows{where} to make a baseline from. Check the filters upstream."
+        )
+    labelled = batch.during(schedule.labels_due) if batch.spec.clock else batch
+    return _Maker(batch, labelled, readings, schedule, measures_all)
+
+
+def _left_out(makers: Sequence[_Maker], schedule: Schedule) -> Iterator[str]:
+    every: dict[str, set[Window]] = {}
+    for name, windows in (each for maker in makers for each in maker.bad.items()):
+        every.setdefault(name, set()).update(windows)
+    for name, windows in every.items():
+        names = listing(map(schedule.name_of, sorted(windows)), len(windows))  # type: ignore[type-var]
+        yield (
+            f"{name} is far from normal in {names}, so the baseline leaves that out of its band.\n"
+            "  If such windows are normal, give a longer baseline that has more of them."
+        )
+
+
+@np.errstate(all="ignore")
+def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
+    batch = batch.with_models(None)
+    spec, schedule = batch.spec, _schedule_of(batch)
+    scopes = [each for each in spec.scopes if each.name != RANKING or batch.has(each)]
+    makers = [_maker_of(batch.under(each), schedule, measures_all=measures_all) for each in scopes]
+    said = [text for maker in makers for text in (*maker.complaints(), *maker.found_units())]
+    for maker in makers if spec.clock else ():
+        for gate in (gate for gate in maker.spec.gates if gate.needs_baseline):
             maker.need_windows(gate)
-            said += maker.outliers(gate)
-        if gate.rule in WORSENING:
-            said += maker.weakness(gate)
-        if gate.column:
-            said += maker.blindness(gate)
+    if schedule.routine:
+        makers[0].find_odd_volumes(schedule.routine)
+    first, *others = (maker.content() for maker in makers)
+    bad = {window for maker in makers for windows in maker.bad.values() for window in windows}
+    named = zip(scopes[1:], others, strict=True)
+    baseline = Baseline(
+        {
+            "format": "polars-eval baseline",
+            "version": BASELINE_VERSION,
+            **sampling_of(spec),
+            "time_zone": getattr(schedule.dtype, "time_zone", None),
+            "starts": on_the_clock(schedule.typed(schedule.present)) if spec.clock else None,
+            "labelled": len(schedule.labels_due),
+            "left_out": [*map(schedule.name_of, sorted(bad))],  # type: ignore[type-var]
+            **first,
+            "profiles": makers[0].profiles(bad),
+            "scopes": [{"name": each.name, "where": each.where, **own} for each, own in named],
+        }
+    )
+    own = [(m.batch, m.windowed, BaselineRecord.of(baseline, m.spec)) for m in makers]
+    rules = [g.kind(g, scope) for scope in evidence_of(own, schedule) for g in scope.spec.gates]
+    said += [*_left_out(makers, schedule), *(f"{text}." for text in weaknesses(rules).values())]
     announce(list(dict.fromkeys(said)), "warn")
-    return Baseline(maker.content())
+    return baseline

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import polars as pl
 
 from polars_eval.core.bins import BINS, is_ordered
-from polars_eval.core.columns import Column, as_expr
-from polars_eval.core.errors import InputError, counted, listing
-from polars_eval.core.source import Source, as_list, count_groups
+from polars_eval.core.columns import Column, as_expr, named
+from polars_eval.core.errors import InputError, counted, listing, quote
+from polars_eval.core.source import Source, count_groups
 from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit
+from polars_eval.gates.keys import Key
+from polars_eval.gates.profiles import Profile, profiles_of
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window, is_during
 from polars_eval.inference.found_units import Part, divided
@@ -23,7 +24,6 @@ from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.registry import union
 from polars_eval.metrics.statistics.table import tabulate
 from polars_eval.scoring.missing import missing_counts
-from polars_eval.scoring.plan import held
 
 MOST_GROUPS = 100_000
 #: Of groups times windows.
@@ -32,8 +32,10 @@ MOST_CELLS = 1_000_000
 RESAMPLES = 1000
 #: The columns of `Batch.values`, beside the keys.
 VALUE, COUNT = "\0value", "\0count"
-#: Drift is judged on this many significant digits, which keeps a summary small.
+#: A summary counts numbers by this many significant digits, which keeps it small.
 DIGITS = 5
+#: How exact the numbers of a column are, the coarsest first.
+PRECISIONS = ("digits", "single", "double")
 
 
 def need_few_groups(count: int, *, windowed: bool = False, within: Sequence[str] = ()) -> None:
@@ -48,8 +50,8 @@ def need_few_groups(count: int, *, windowed: bool = False, within: Sequence[str]
         )
 
 
-def coarse(column: Column, values: pl.Expr) -> pl.Expr:
-    """The values whose counts show drift: rounded floats, or else as they are."""
+def as_values(column: Column, values: pl.Expr) -> pl.Expr:
+    """The values whose counts show drift: floats, or else as they are."""
     column.need_plain("drift")
     if column.dtype in (pl.Date, pl.Datetime):
         values = values.dt.epoch("s")
@@ -59,25 +61,13 @@ def coarse(column: Column, values: pl.Expr) -> pl.Expr:
         values = values.to_physical()
     elif not (is_ordered(column.dtype) or column.is_number):
         return values
-    return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300).round_sig_figs(DIGITS)
+    return values.cast(pl.Float64).fill_nan(None).clip(-1e300, 1e300)
 
 
-def columns_of(spec: Spec) -> Iterator[tuple[Any, str]]:
-    """Each column that the gates read, and the key that names it."""
-    if spec.metrics:
-        inputs = held(spec.actual, spec.predicted, spec.metrics)
-        yield from ((name, "an input of the gates") for name, _ in inputs)
-    named = {
-        "by": spec.by,
-        "per": as_list(spec.design.per),
-        "per_weight": [spec.design.per_weight],
-        "cluster": [spec.design.cluster or None],
-        "time": [spec.clock and spec.clock.time],
-        "drift": spec.drifting,
-        "explain": spec.explaining(),
-        "across": [name for gate in spec.gates for name in gate.across],
-    }
-    yield from ((name, key) for key, names in named.items() for name in names if name is not None)
+def coarse(column: Column, values: pl.Expr) -> pl.Expr:
+    """As a summary counts them."""
+    found = as_values(column, values)
+    return found if found is values else found.round_sig_figs(DIGITS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,16 +97,38 @@ class Batch:
     """Rows, or summaries of them. Its tables are sorted by any `WINDOW`, then by the groups."""
 
     spec: Spec
+    has_rows: bool
+    has_profiles: bool
 
     def keys(self, *, pooled: bool = False) -> list[str]:
         return [WINDOW, *self.spec.by] if self.spec.clock and not pooled else list(self.spec.by)
+
+    def starts(self) -> pl.Series:
+        """The distinct windows, in order."""
+        raise NotImplementedError
+
+    def sizes(self) -> pl.DataFrame:
+        """The keys, and the `COUNT` of their rows."""
+        raise NotImplementedError
 
     def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> BatchScores:
         """`pooled` takes all windows together. `within` divides each group by those columns."""
         raise NotImplementedError
 
     def values(self, column: str, time: str | None = None) -> pl.DataFrame:
-        """The keys, each `VALUE` of a column, and its `COUNT`; with a `time`, by day."""
+        """The keys, a column's `VALUE`, and the `COUNT` of its rows; with `time`, by day."""
+        raise NotImplementedError
+
+    def precision(self, column: str) -> str:
+        """That of `values`, among `PRECISIONS`."""
+        raise NotImplementedError
+
+    def is_blurred(self, column: str) -> bool:
+        """Whether `coarse` is known to leave too few of a column's values to bin."""
+        raise NotImplementedError
+
+    def profiles(self) -> dict[tuple[Window, Key | None], Profile]:
+        """By window and group, with None for all groups together."""
         raise NotImplementedError
 
     def days(self) -> dict[str, int]:
@@ -127,9 +139,39 @@ class Batch:
         """Without the other windows."""
         raise NotImplementedError
 
-    def is_blurred(self, column: str) -> bool:
-        """Whether `coarse` is known to leave too few of a column's values to bin."""
-        return False
+    def has(self, spec: Spec) -> bool:
+        """Whether it holds what a scope reads."""
+        return True
+
+    def under(self, spec: Spec) -> Batch:
+        """The rows of one scope."""
+        raise NotImplementedError
+
+    def has_rival_models(self, *, beyond_doubt: bool) -> bool | None:
+        """Whether the values of a column "model" have the same cases; None if there is none."""
+        raise NotImplementedError
+
+    def with_models(self, in_baseline: bool | None) -> Batch:
+        """With each model as a group, if they are rivals and not versions.
+
+        A baseline that told them apart settles that, so that a model which is lost is missed.
+        """
+        if not self.spec.may_pool_models:
+            return self
+        rivals = self.has_rival_models(beyond_doubt=in_baseline is False)
+        is_by_model = rivals or (in_baseline and rivals is not None)
+        return self.under(self.spec.by_model()) if is_by_model else self
+
+
+def are_rivals(cases: pl.DataFrame) -> bool:
+    """From a `WINDOW`, a "model" and its "cases": whether most windows have several that agree."""
+    by_window = cases.group_by(WINDOW).agg(agree=pl.n_unique("cases") < pl.len())
+    return bool(2 * by_window["agree"].sum() > by_window.height)
+
+
+def is_model_column(schema: pl.Schema) -> bool:
+    dtype = schema.get("model", pl.Null)
+    return dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
 def study_of(
@@ -142,10 +184,14 @@ def study_of(
 
 def need_columns(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> list[str]:
     """Those that the gates read. A bad call fails here, before any row is."""
-    if spec.metrics:
-        study_of(frame, spec, spec.by)
-    source = Source(frame)
-    return list(dict.fromkeys(source.take(name, key).name for name, key in columns_of(spec)))
+    source, names = Source(frame), []
+    for scope in spec.scopes:
+        if scope.metrics:
+            study_of(frame, scope, scope.by)
+        names += [source.take(name, key).name for name, key in scope.columns()]
+        if scope.where and source.take(scope.condition, "where").dtype != pl.Boolean:
+            raise InputError(f"where is {quote(scope.where)}, which is not true or false.")
+    return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,16 +199,17 @@ class RowBatch(Batch):
     spec: Spec
     #: Lazy where one pass will do, so that metrics that stream do so here too.
     frame: pl.DataFrame | pl.LazyFrame
+    has_rows = has_profiles = True
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, is_baseline: bool) -> RowBatch:
-        names = need_columns(frame, spec)
-        if isinstance(frame, pl.LazyFrame) and not (is_baseline or spec.needs_rows):
+        names, schema = need_columns(frame, spec), frame.collect_schema()
+        has_models = spec.may_pool_models and is_model_column(schema)
+        if isinstance(frame, pl.LazyFrame) and not (is_baseline or spec.needs_rows or has_models):
             return cls(spec, frame)
         if spec.design.names_no_unit:
-            names += [k for k, v in frame.collect_schema().items() if may_be_unit(k, v)]
-        # The guards advise where it has several values.
-        names += {"model"} & set(frame.collect_schema())
+            names += [k for k, v in schema.items() if may_be_unit(k, v)]
+        names += [name for name in ("model", "id") if has_models and name in schema]
         query = frame.lazy().select(as_expr(name, "a column") for name in dict.fromkeys(names))
         rows = Source(frame).collect(query)
         if spec.clock:
@@ -189,16 +236,63 @@ class RowBatch(Batch):
         search = partial(divided, study, own, plan.keys[: len(keys) - len(within)])
         return BatchScores(Sample.of_rows(study, own), indices, own, source.collect(census), search)
 
+    def starts(self) -> pl.Series:
+        return self._rows[WINDOW].unique().sort()
+
+    def sizes(self) -> pl.DataFrame:
+        keys = [*map(named, self.keys())]
+        return (
+            self._rows.group_by(keys).len(COUNT)
+            if keys
+            else self._rows.select(pl.len().alias(COUNT))
+        )
+
+    def profiles(self) -> dict[tuple[Window, Key | None], Profile]:
+        spec = self.spec
+        # Labels are left out, since tonight's may not have come.
+        row = [*{k: 0 for each in spec.scopes for k, _ in each.columns() if k != spec.actual}]
+        scores = [name for name in spec.scores if spec.clock and name in self._rows]
+        row = list(dict.fromkeys([*row, *scores]))
+        found: dict[tuple[Window, Key | None], Profile] = {}
+        found.update(profiles_of(self._rows, self.keys(), scores, row, spec.id))
+        whole = profiles_of(self._rows, self.keys()[: bool(spec.clock)], scores, row, ())
+        return found | {(window, None): each for (window, _), each in (whole if spec.by else ())}
+
+    def has_rival_models(self, *, beyond_doubt: bool) -> bool | None:
+        if not is_model_column(self.frame.collect_schema()):
+            return None
+        rows = self._rows if self.spec.clock else self._rows.with_columns(pl.lit(0).alias(WINDOW))
+        if ids := self.spec.id or [name for name in ["id"] if name in rows]:
+            cases = rows.select(WINDOW, "model", pl.struct(map(named, ids)).alias("case")).unique()
+            return cases.n_unique([WINDOW, "case"]) <= 0.75 * cases.height and not cases.is_empty()
+        if self.spec.actual is None or self.spec.actual not in rows:
+            return False
+        # A few classes can have the same counts by chance, but not the same order.
+        actuals = named(self.spec.actual).hash()
+        is_ordered = beyond_doubt and not rows.schema[self.spec.actual].is_float()
+        mark = (actuals if is_ordered else actuals.sort()).implode().hash()
+        return are_rivals(rows.group_by(WINDOW, "model").agg(cases=mark))
+
+    def under(self, spec: Spec) -> Batch:
+        return RowBatch(spec, self._rows.filter(spec.condition) if spec.where else self.frame)
+
+    def precision(self, column: str) -> str:
+        return "single" if self._rows.schema[column] == pl.Float32 else "double"
+
     def _days_of(self, time: str) -> pl.Expr:
         return days_of(as_expr(time, "time"), self._rows.schema[time])
 
     def values(self, column: str, time: str | None = None) -> pl.DataFrame:
         keys = [as_expr(name, "by") for name in self.keys()]
         days = [self._days_of(time).alias(WINDOW)] if time else []
-        value = coarse(Source(self._rows).take(column, "drift"), as_expr(column, "drift"))
-        found = self._rows.group_by(*days, *keys, value.alias(VALUE)).len(COUNT)
-        found = found.drop_nulls(WINDOW) if time else found
-        return found.sort(keys) if keys else found
+        taken = Source(self._rows).take(column, "drift")
+        value = as_values(taken, as_expr(column, "drift")).alias(VALUE)
+        if taken.dtype.is_float():
+            # Few of them are equal, so counting them would cost more than it saves.
+            found = self._rows.select(*days, *keys, value).with_columns(pl.lit(1).alias(COUNT))
+        else:
+            found = self._rows.group_by(*days, *keys, value).len(COUNT)
+        return found.drop_nulls(WINDOW) if time else found
 
     def is_blurred(self, column: str) -> bool:
         exact = as_expr(column, "drift")
@@ -214,4 +308,5 @@ class RowBatch(Batch):
         )
 
     def during(self, windows: Sequence[Window]) -> Batch:
-        return RowBatch(self.spec, self._rows.filter(is_during(self._rows[WINDOW], windows)))
+        is_kept = is_during(self._rows[WINDOW], windows)
+        return self if is_kept.all() else RowBatch(self.spec, self._rows.filter(is_kept))

@@ -220,7 +220,8 @@ def with_causes(
     """Only the windows that failed are scored by segment."""
 
     def is_wanted(each: Finding) -> bool:
-        return bool(each.gate.explain) and each.outcome.reason in _EXPLAINED
+        is_ours = each.spec.name == batch.spec.name
+        return is_ours and bool(each.gate.explain) and each.outcome.reason in _EXPLAINED
 
     if batch.spec.clock:
         batch = batch.during([w for each in findings if is_wanted(each) for w in _windows(each)])

@@ -1,22 +1,20 @@
-"""The JSON Schemas of gate files and baselines. A `description` completes "... must be"."""
+"""The JSON Schema of gate files. A `description` completes "... must be"."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from polars_eval.core.json_schema import (
-    AMOUNT,
     DIALECT,
     NAMES,
-    NUMBER,
     SHARE,
-    SWITCH,
     TEXT,
     WHOLE,
     choice,
     kind,
     table,
 )
+from polars_eval.gates.rules import RULES
 from polars_eval.metrics.catalog import DEFINITIONS
 from polars_eval.storage.migrations.version1 import GATE_KEYS
 
@@ -41,29 +39,29 @@ DEFAULTS = {
     ),
     "severity": choice("fail", "warn"),
     "skip_below": WHOLE,
-    "sustained": SWITCH,
+    "sustained": kind(
+        "true, false, or a number of windows from 3 to 1000",
+        *("boolean", "integer"),
+        minimum=3,
+        maximum=1000,
+    ),
 }
 #: These too, but only some rules read them.
 COLUMNS = {"explain": NAMES, "across": NAMES}
-RULES = {
-    "min": NUMBER,
-    "max": NUMBER,
-    "max_worsening": AMOUNT,
-    "max_relative_worsening": kind("a share of at least 0, such as 0.05", "number", minimum=0),
-    "beats_naive": SWITCH,
-    "max_gap": AMOUNT,
-    "min_ratio": kind("a ratio from 0 to 1, such as 0.8", "number", minimum=0, maximum=1),
-    "min_rows": WHOLE,
-}
-OWN = {
-    "metric": TEXT,
-    "drift": NAMES,
-    "name": TEXT,
-    **RULES,
-    "must_detect": kind("a number above 0", "number", exclusiveMinimum=0),
-    **DEFAULTS,
-    **COLUMNS,
-}
+
+
+def own_keys() -> dict[str, Any]:
+    """The keys of a gate that are no options of its metric."""
+    return {
+        "metric": TEXT,
+        "name": TEXT,
+        "by": NAMES,
+        "where": kind("a SQL condition in quotes", "string"),
+        **{key: rule.schema for key, rule in RULES.items()},
+        "must_detect": kind("a number above 0", "number", exclusiveMinimum=0),
+        **DEFAULTS,
+        **COLUMNS,
+    }
 
 
 def gate_schema() -> dict[str, Any]:
@@ -72,7 +70,7 @@ def gate_schema() -> dict[str, Any]:
     )
     own = {name for definition in DEFINITIONS.values() for name in definition.own}
     options = dict.fromkeys(sorted(own - GATE_KEYS), option)
-    gate = table("a [[gate]] table", {**OWN, **SHARED, **options})
+    gate = table("a [[gate]] table", {**own_keys(), **SHARED, **options})
     keys = {
         "version": {"description": str(GATE_VERSION), "const": GATE_VERSION},
         "actual": TEXT,
@@ -90,6 +88,7 @@ def gate_schema() -> dict[str, Any]:
             additionalProperties=TEXT,
         ),
         "by": NAMES,
+        "id": NAMES,
         "per": NAMES,
         "per_weight": TEXT,
         **SHARED,
@@ -106,7 +105,10 @@ def gate_schema() -> dict[str, Any]:
         ),
         **DEFAULTS,
         **COLUMNS,
-        "min_rows": RULES["min_rows"],
+        "min_rows": WHOLE,
+        "false_alarm_rate": kind(
+            "a share below 0.5, such as 0.003", "number", exclusiveMinimum=0, exclusiveMaximum=0.5
+        ),
         "gate": kind("one or more [[gate]] tables", "array", items=gate, minItems=1),
     }
     top = table("a table", keys, "gate")

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from polars_eval.core.columns import as_expr
@@ -14,23 +17,29 @@ from polars_eval.core.errors import InputError, listing, quote
 from polars_eval.core.source import Source
 from polars_eval.gates.batch import (
     COUNT,
+    DIGITS,
     RESAMPLES,
     VALUE,
     Batch,
     BatchScores,
+    are_rivals,
     coarse,
+    is_model_column,
     need_columns,
     need_few_groups,
 )
+from polars_eval.gates.keys import Key, placed
+from polars_eval.gates.profiles import Profile, Shape
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window, is_during
 from polars_eval.inference.design import Design
+from polars_eval.inference.estimates import known
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study, draws_of
 from polars_eval.metrics.catalog import built_in
 from polars_eval.scoring.plan import held as held_by
 from polars_eval.storage.summaries.results import judged
-from polars_eval.storage.summaries.state import MAIN, Parts, SummaryState
+from polars_eval.storage.summaries.state import MAIN, OPTIONAL, Parts, SummaryState
 from polars_eval.storage.summaries.summarize import SummaryRequest
 
 
@@ -44,18 +53,40 @@ def _part_of(within: Sequence[str]) -> str:
     return f"within {json.dumps([*within])}"
 
 
-def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, SummaryRequest]:
-    """The parts of a summary that serves all of `spec`."""
-    _need_no_rows(spec)
-    need_columns(frame, spec)
-    source, keys = Source(frame), list[Any](spec.by)
+#: The key that says whether a row meets a scope's `where`.
+_WHERE = "\0where"
+
+
+def _counts(part: SummaryState) -> pl.Series:
+    rows = part.plan.compiled[0][0].row_count.cast(pl.Int64).alias(COUNT)
+    return part.states.table.select(rows).to_series()
+
+
+def _moments_of(column: str) -> str:
+    return f"{OPTIONAL} moments of {column}"
+
+
+def _named(spec: Spec, part: str) -> str:
+    return f"{spec.name} {part}" if spec.name else part
+
+
+def _numbers_of(spec: Spec) -> list[str]:
+    """The columns whose mean and spread a summary keeps, if they are numbers."""
+    return list(dict.fromkeys([*spec.scores, *(k for each in spec.scopes for k in each.drifting)]))
+
+
+def _keys_of(source: Source, spec: Spec) -> list[Any]:
+    keys: list[Any] = [*spec.by, *[spec.condition.alias(_WHERE)] * bool(spec.where)]
     if clock := spec.clock:
         time, dtype = as_expr(clock.time, "time"), source.schema[clock.time]
         # Text is parsed when it is gated.
-        keys.insert(
-            0,
-            clock.time if source.take(clock.time, "time").is_text else clock.start_of(time, dtype),
-        )
+        is_text = source.take(clock.time, "time").is_text
+        keys.insert(0, clock.time if is_text else clock.start_of(time, dtype))
+    return keys
+
+
+def _requests_of_scope(source: Source, spec: Spec) -> dict[str, SummaryRequest]:
+    keys = _keys_of(source, spec)
 
     def counting(*more: pl.Expr) -> SummaryRequest:
         return SummaryRequest(
@@ -73,6 +104,22 @@ def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, Sum
         parts[f"drift {name}"] = counting(value.alias(VALUE))
     for names in spec.divisions:
         parts[_part_of(names)] = replace(main, by=[*keys, *names])
+    return {_named(spec, name): request for name, request in parts.items()}
+
+
+def requests_of(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> dict[str, SummaryRequest]:
+    """The parts of a summary that serves all of `spec`."""
+    _need_no_rows(spec)
+    need_columns(frame, spec)
+    source, parts = Source(frame), dict[str, SummaryRequest]()
+    # Whether they are rivals or versions is seen only once all rows are in.
+    spec = spec.by_model() if spec.may_pool_models and is_model_column(source.schema) else spec
+    for scope in spec.scopes:
+        parts |= _requests_of_scope(source, scope)
+    for name in _numbers_of(spec):
+        if name in source.schema and source.take(name, "a column").is_number:
+            metrics = [built_in("mean_score", missing="drop")]
+            parts[_moments_of(name)] = SummaryRequest(None, name, metrics, _keys_of(source, spec))
     return parts
 
 
@@ -81,19 +128,103 @@ class SummaryBatch(Batch):
     spec: Spec
     parts: Parts
     windows: Sequence[Window] | None = None
+    has_rows = False
+
+    @property
+    def has_profiles(self) -> bool:  # type: ignore[override]
+        return any(_moments_of(name) in self.parts for name in self.spec.scores)
+
+    def has(self, spec: Spec) -> bool:
+        return _named(spec, MAIN) in self.parts
+
+    def _part(self, name: str) -> SummaryState:
+        """Where it has none of that name, its main part may have the columns among its groups."""
+        for each in (_named(self.spec, name), _named(self.spec, MAIN)):
+            if each in self.parts:
+                return self.parts[each]
+        if self.spec.where:
+            raise InputError(
+                f"This summary has nothing on the rows where {self.spec.where}. Summarize with "
+                "spec=, the gate file."
+            )
+        return self.parts[MAIN]
 
     def _keys(
-        self, part: SummaryState, *, pooled: bool = False, within: Sequence[str] = ()
+        self, part: SummaryState, *, pooled: bool = False, by: Sequence[str] | None = None
     ) -> tuple[SummaryState, pl.DataFrame]:
-        """The part in the chosen windows, and its groups under the spec's keys."""
+        """The part in the chosen windows, and its groups: any window, and `by` or the spec's."""
+        by = self.spec.by if by is None else by
         groups, clock = part.groups, self.spec.clock
-        part.need_keys([*self.spec.by, *within, *([clock.time] if clock else [])])
+        part.need_keys([*by, *([clock.time] if clock else [])])
         if clock:
             groups = groups.with_columns(clock.windows(groups[clock.time], "group"))
+        if _WHERE in groups:
+            part, groups = part.filter(groups[_WHERE]), groups.filter(groups[_WHERE])
         if self.windows is not None:
             kept = is_during(groups[WINDOW], self.windows)
             part, groups = part.filter(kept), groups.filter(kept)
-        return part, pl.DataFrame([groups[name] for name in (*self.keys(pooled=pooled), *within)])
+        return part, pl.DataFrame(
+            [groups[k] for k in (*[WINDOW] * bool(clock and not pooled), *by)]
+        )
+
+    def starts(self) -> pl.Series:
+        return self._keys(self._part(MAIN))[1][WINDOW].unique().sort()
+
+    def sizes(self) -> pl.DataFrame:
+        part, keys = self._keys(self._part(MAIN))
+        return pl.DataFrame([*keys, _counts(part)])
+
+    def _shapes(self, name: str, keys: Sequence[str]) -> Iterator[tuple[tuple[Window, Key], Shape]]:
+        """Of a column of numbers, by some of the keys."""
+        whole, groups = self._keys(
+            self.parts[_moments_of(name)], by=[k for k in keys if k != WINDOW]
+        )
+        part = whole.regrouped(pl.DataFrame([groups[name] for name in keys]))
+        study = Study(part.plan, Design(), draws_of())
+        sample = replace(Sample.of_states(study, part.states), table=judged(part))
+        n, variance = sample.sizes()[:, 0], sample.moments().variance
+        figures = zip(n.tolist(), sample.values()[:, 0], np.sqrt(variance * n), strict=True)
+        places = placed(sample.table.select(part.plan.named_groups()), len(n))
+        for place, (count, mean, deviation) in zip(places, figures, strict=True):
+            yield place, Shape(int(count), known(mean), known(deviation))
+
+    def profiles(self) -> dict[tuple[Window, Key | None], Profile]:
+        sizes, rows = self.sizes(), Counter[tuple[Window, Key | None]]()
+        for (window, key), count in zip(
+            placed(sizes.drop(COUNT), sizes.height), sizes[COUNT], strict=True
+        ):
+            rows.update({(window, key): count, (window, None): count})
+        found = {place: Profile(count) for place, count in rows.items()}
+        for name in (name for name in self.spec.scores if _moments_of(name) in self.parts):
+            for place, shape in self._shapes(name, self.keys()):
+                found[place].shapes[name] = shape
+            for (window, _), shape in self._shapes(name, [WINDOW]):
+                found[window, None].shapes[name] = shape
+        return found
+
+    def precision(self, column: str) -> str:
+        return "digits"
+
+    def is_blurred(self, column: str) -> bool:
+        if _moments_of(column) not in self.parts:
+            return False
+        for _, shape in self._shapes(column, ()):
+            step = 10.0 ** (math.floor(math.log10(abs(shape.mean or 1))) + 1 - DIGITS)
+            return not shape.is_constant and (shape.deviation or 0) < step
+        return False
+
+    def has_rival_models(self, *, beyond_doubt: bool) -> bool | None:
+        part = self.parts[MAIN]
+        if not is_model_column(part.groups.schema):
+            return None
+        if beyond_doubt:
+            return False
+        sizes = self.under(self.spec.by_model()).sizes()
+        sizes = sizes if self.spec.clock else sizes.with_columns(pl.lit(0).alias(WINDOW))
+        return are_rivals(sizes.group_by(WINDOW, "model").agg(cases=pl.sum(COUNT)))
+
+    def under(self, spec: Spec) -> Batch:
+        return replace(self, spec=spec)
 
     def _places(self, part: SummaryState) -> list[int]:
         spec, plan, indices = self.spec, part.plan, []
@@ -119,8 +250,8 @@ class SummaryBatch(Batch):
 
     def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> BatchScores:
         _need_no_rows(self.spec)
-        stored = self.parts.get(_part_of(within), self.parts[MAIN])
-        whole, keys = self._keys(stored, pooled=pooled, within=within)
+        stored = self._part(_part_of(within))
+        whole, keys = self._keys(stored, pooled=pooled, by=[*self.spec.by, *within])
         part = whole.regrouped(keys).allowing(self.spec.allowed)
         count = part.states.table.height * len(part.plan.models)
         need_few_groups(count, windowed=WINDOW in keys, within=within)
@@ -133,20 +264,16 @@ class SummaryBatch(Batch):
         return BatchScores(sample, self._places(part), None, part.states.table)
 
     def values(self, column: str, time: str | None = None) -> pl.DataFrame:
-        whole, name = self.parts.get(f"drift {column}"), VALUE
-        if whole is None:
-            whole, name = self.parts[MAIN], column
-            if column not in whole.groups:
-                raise InputError(
-                    f"This summary has no counts of {quote(column)}, which its drift needs. "
-                    "Summarize with spec=, the gate file."
-                )
+        whole = self._part(f"drift {column}")
+        name = VALUE if VALUE in whole.groups else column
+        if name not in whole.groups:
+            raise InputError(
+                f"This summary has no counts of {quote(column)}, which its drift needs. "
+                "Summarize with spec=, the gate file."
+            )
         part, keys = self._keys(whole)
         value = coarse(Source(part.groups).take(name, "drift"), as_expr(name, "drift"))
-        rows = part.states.table.select(
-            part.plan.compiled[0][0].row_count.cast(pl.Int64).alias(COUNT)
-        )
-        found = pl.DataFrame([*keys, *part.groups.select(value.alias(VALUE)), *rows])
+        found = pl.DataFrame([*keys, *part.groups.select(value.alias(VALUE)), _counts(part)])
         return found.filter(pl.col(COUNT) > 0)
 
     def during(self, windows: Sequence[Window]) -> Batch:

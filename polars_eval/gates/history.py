@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
@@ -199,6 +200,11 @@ class DriftHistory:
     counts: Array
     #: The `estimate` of each window against all the others, and its `n`.
     series: Series
+    scale = Scale("lower", (0, math.inf))
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> DriftHistory:
+        return cls(np.array(stored["counts"]), stored["windows"])
 
     @property
     def windows(self) -> int:

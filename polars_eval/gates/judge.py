@@ -1,10 +1,14 @@
-"""Goes through the windows, groups and gates of a batch, and decides what each rule is asked."""
+"""Lists the checks that a run owes, and asks each of its rule. One without an answer fails."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
+from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,36 +16,31 @@ import polars as pl
 from polars_eval.core.errors import InputError, counted
 from polars_eval.core.progress import Progress
 from polars_eval.core.wording import either
-from polars_eval.gates import drift_counts as drift
-from polars_eval.gates import presence, rules
 from polars_eval.gates.batch import Batch
+from polars_eval.gates.evidence import Evidence
 from polars_eval.gates.explain import with_causes
 from polars_eval.gates.false_alarms import FalseAlarms
-from polars_eval.gates.gaps import Gaps
-from polars_eval.gates.history import DriftHistory, MetricHistory, Series, series_of
-from polars_eval.gates.keys import Key, as_text
-from polars_eval.gates.provenance import provenance
-from polars_eval.gates.readings import Cell, Reading, Readings, read
-from polars_eval.gates.record import BaselineRecord
-from polars_eval.gates.rules import Outcome
-from polars_eval.gates.segmented import Segmented
-from polars_eval.gates.spec import WORSENING, Gate, Spec
-from polars_eval.gates.trends import Trend
+from polars_eval.gates.keys import Key
+from polars_eval.gates.outcome import Outcome, excusable
+from polars_eval.gates.readings import Readings, read
+from polars_eval.gates.record import BaselineRecord, is_by_model
+from polars_eval.gates.rules import UNASKED, Rule
+from polars_eval.gates.rules.batch import BelowChance, TooGood
+from polars_eval.gates.schedule import Schedule, schedule_of
+from polars_eval.gates.spec import RANKING, Gate, Spec
 from polars_eval.gates.verdict import Finding, Verdict
-from polars_eval.gates.windows import Schedule, Since, Window
-from polars_eval.gates.worsening import shared_variances
-from polars_eval.inference.estimates import Estimate
-from polars_eval.inference.multiplicity import adjusted_alpha
-from polars_eval.inference.normal_range import FEWEST_WINDOWS
-from polars_eval.storage.baselines import Baseline
+from polars_eval.gates.windows import Since, Window
+from polars_eval.scoring.plan import is_wide
+from polars_eval.storage.baselines import Baseline, origin_of
 
-_UNKNOWN = Outcome("The baseline has too few rows or windows of this group", "small_group", "skip")
-_STRAY = Outcome("This window lies far ahead of since: check its dates", "far_ahead", "warn")
 _PENDING = Outcome("The labels of this window are not due yet", "labels_pending", "pending")
+_LOST_GROUP = excusable("This group of the baseline has no rows now", "missing_group")
+_NO_ROWS = excusable("There are no rows to judge", "no_rows")
+_NO_ROWS_AS_USUAL = Outcome("There are no rows, as is usual for such a window", "no_rows", "skip")
 
 
 def need_baseline(spec: Spec, baseline: Baseline | None) -> None:
-    if baseline is None and any(gate.needs_baseline or gate.explain for gate in spec.gates):
+    if baseline is None and any(gate.needs_baseline or gate.explain for gate in spec.every_gate):
         how = either("df.eval.baseline(spec)", "polars-eval baseline")
         raise InputError(
             "A gate on worsening or drift needs a baseline, as does explain. Make one from a batch "
@@ -49,333 +48,276 @@ def need_baseline(spec: Spec, baseline: Baseline | None) -> None:
         )
 
 
+def evidence_of(
+    scopes: Sequence[tuple[Batch, Readings, BaselineRecord | None]], schedule: Schedule
+) -> list[Evidence]:
+    alarms = FalseAlarms([(b.spec, own, old.sizes if old else {}) for b, own, old in scopes])
+    return [Evidence(*each, schedule, alarms) for each in scopes]
+
+
+def weaknesses(rules: Sequence[Rule]) -> dict[Rule, str]:
+    found = {rule: rule.weakness() for rule in rules}
+    return {
+        rule: f'{text}; allow = "small_sample" accepts it'
+        for rule, text in found.items()
+        if text and "small_sample" not in rule.gate.allow
+    }
+
+
+def _settled(gate: Gate, outcome: Outcome) -> Outcome:
+    if outcome.is_excusable and outcome.reason in gate.allow:
+        return replace(outcome.saying(", which allow excuses"), status="skip")
+    if not outcome.reason and any(math.isnan(v or 0) for v in outcome.figures.values()):
+        return replace(outcome, message=f"{gate.name} has no band here", reason="underpowered")
+    return outcome
+
+
 @dataclass(frozen=True, eq=False)
 class Judge:
-    batch: Batch
-    readings: Readings
-    record: BaselineRecord | None
+    spec: Spec
+    #: The file's own scope comes first.
+    scopes: Sequence[Evidence]
     schedule: Schedule
-    _trends: dict[tuple[Gate, Key], Trend | None] = field(default_factory=dict, init=False)
-
-    @property
-    def spec(self) -> Spec:
-        return self.batch.spec
-
-    @property
-    def _usual(self) -> Mapping[Key, Sequence[int]]:
-        return self.record.sizes if self.record else {}
 
     @cached_property
     def _strictest(self) -> Gate:
-        """For what concerns all gates of a group."""
-        gates = self.spec.gates
+        """For what concerns all gates."""
+        gates = self.spec.every_gate
         return Gate(
             "",
-            None,
-            "baseline",
-            None,
-            1 - max(gate.alpha for gate in gates),
+            max((gate.kind for gate in gates), key=lambda kind: kind.needs_baseline),
+            confidence=1 - max(gate.alpha for gate in gates),
+            allow=frozenset().union(*(gate.allow for gate in gates)),
             severity="fail" if any(gate.severity == "fail" for gate in gates) else "warn",
             skip_below=min(gate.skip_below for gate in gates),
         )
 
-    @property
-    def _whole(self) -> Gate:
-        return replace(self._strictest, rule="rows")
-
     @cached_property
-    def _alarms(self) -> FalseAlarms:
-        return FalseAlarms(self.spec, self.readings, self._usual)
-
-    @cached_property
-    def _drifts(self) -> dict[str, dict[tuple[Window, Key], drift.Drifted]]:
-        assert self.record is not None
-        return {
-            name: drift.against(self.batch, self.record.drift[name]) for name in self.spec.drifting
-        }
-
-    @cached_property
-    def _days(self) -> dict[str, int]:
-        return self.batch.days()
-
-    @cached_property
-    def _gaps(self) -> dict[Gate, Gaps]:
-        divided = {names: Segmented(self.batch, names) for names in self.spec.divisions}
-        gates = (gate for gate in self.spec.gates if gate.across)
-        return {gate: Gaps(gate, divided[gate.across], self._alarms.tests) for gate in gates}
-
-    def _entry(self, gate: Gate, key: Key) -> Estimate | None:
-        return self.record.entries.get(gate.metric or 0, {}).get(key) if self.record else None
-
-    def _windows(self, gate: Gate, key: Key) -> Series | None:
-        return self.record.windows.get((gate.metric or 0, key)) if self.record else None
-
-    def _alpha_per_group(self, gate: Gate, groups: int | None = None) -> float:
-        return float(adjusted_alpha(gate.alpha, len(self._usual) if groups is None else groups))
-
-    def _trend(self, gate: Gate, key: Key) -> Trend | None:
-        """None where the baseline has too few windows of the group."""
-        assert self.record is not None
-        history: MetricHistory | DriftHistory
-        if gate.column:
-            stored = next(
-                g for g in self.record.drift[gate.column]["groups"] if g["group"] == [*key]
-            )
-            history, own = (
-                DriftHistory(np.array(stored["counts"]), stored["windows"]),
-                self._drifts[gate.column],
-            )
-            found = {w: own[w, key] for w in self.schedule.windows if (w, key) in own}
-            found = {window: each for window, each in found.items() if each.n >= gate.skip_below}
-            windows, tolerance = list(found), 0.0
-            series: Series = {
-                "estimate": [each.psi for each in found.values()],
-                "n": [each.n for each in found.values()],
-            }
-        else:
-            index = gate.metric or 0
-            if (past := self._windows(gate, key)) is None:
-                return None
-            history = MetricHistory(self.spec.metrics[index].definition, past)
-            labels_due = (
-                self.schedule.labels_due if self.spec.needs_labels(gate) else self.schedule.windows
-            )
-            every = {
-                window: cell.estimates[index]
-                for window, cell in self.readings.of_group(key, labels_due)
-            }
-            windows = [
-                w for w, e in every.items() if e.estimate is not None and e.n >= gate.skip_below
-            ]
-            series = series_of((every[window] for window in windows), stored=False)
-        if history.windows < FEWEST_WINDOWS:
-            return None
-        if isinstance(history, MetricHistory):
-            tolerance = rules.tolerance_of(gate, history.definition, history.normal)
-        alphas = np.array([self._alarms.alpha(gate, key, window) for window in windows])
-        usual = self._alarms.usual_alpha(gate, key)
-        return Trend(gate, history, windows, series, alphas, usual, tolerance)
-
-    def _against_history(self, gate: Gate, window: Window, key: Key) -> Outcome:
-        if (gate, key) not in self._trends:
-            self._trends[gate, key] = self._trend(gate, key)
-        trend = self._trends[gate, key]
-        return trend.outcome(window, self._name_of) if trend else _UNKNOWN
-
-    def _name_of(self, window: Window) -> str:
-        return str(as_text(self.schedule.typed([window])).item())
-
-    def _of_drift(self, gate: Gate, window: Window, key: Key) -> Outcome | None:
-        if (found := self._drifts[gate.column or ""].get((window, key))) is None:
-            return None
-        outcome = rules.drifted(gate, found, self._alarms.alpha(gate, key, window))
-        if self.spec.clock:
-            usual = self._against_history(gate, window, key)
-            if gate.limit is None or not (outcome.reason or usual is _UNKNOWN):
-                outcome = usual.saying(f": {found.most}") if usual.reason == "drifted" else usual
-        return replace(outcome, figures={**outcome.figures, "estimate": found.psi})
-
-    def _of_metric(self, gate: Gate, window: Window, key: Key, reading: Reading) -> Outcome | None:
-        old, groups = self._entry(gate, key), len(self.readings.cells[window])
-        if gate.skip_below and presence.chance_of_one_class(
-            reading, old, self._windows(gate, key)
-        ) > self._alpha_per_group(gate, groups):
-            text = f"{gate.name} lacks a class in {counted(reading.n, 'row')}, as is normal here"
-            return Outcome(text, "one_class", "skip")
-        if unfit := rules.unfit(gate, reading):
-            return unfit
-        if gate.across:
-            return self._gaps[gate].outcome(window, key)
-        if gate.rule not in WORSENING:
-            return (rules.naive if gate.rule == "beats_naive" else rules.limit)(gate, reading)
-        if key not in self._usual:
-            return None
-        if self.spec.clock:
-            return self._against_history(gate, window, key)
-        if old is None or old.n < gate.skip_below:
-            return _UNKNOWN
-        definition = self.spec.metrics[gate.metric or 0].definition
-        assert self.record is not None
-        before, size = self.record.shared.get((gate.metric or 0, key)), reading.n / max(old.n, 1)
-        shared = shared_variances(before, reading.shared, size, self._days) if old.n else []
-        alpha = self._alarms.alpha(gate, key, window)
-        return rules.worsening(gate, definition, reading, old, alpha, shared)
-
-    def _of_gate(self, gate: Gate, window: Window, key: Key, cell: Cell) -> Finding | None:
-        spec, reading = self.spec, None if gate.metric is None else cell.estimates[gate.metric]
-        is_late = bool(spec.clock and spec.clock.label_delay)
-        counted_by = reading or (cell.estimates[0] if cell.estimates and not is_late else None)
-        n = counted_by.n if counted_by and not gate.column else cell.rows
-        if not self.schedule.is_due(window, needs_labels=spec.needs_labels(gate)):
-            is_waiting = self.schedule.is_pending(window)
-            return Finding(window, key, gate, _PENDING, cell.rows) if is_waiting else None
-        key = self.spec.subject(gate, key)
-        outcome: Outcome | None
-        if n < gate.skip_below:
-            text = f"The group has {counted(n, 'row')}, and skip_below is {gate.skip_below:,}"
-            outcome = self._of_lost_rows(gate, key, cell, n) or Outcome(text, "small_group", "skip")
-        elif gate.rule == "min_rows":
-            return Finding(window, key, gate, rules.enough_rows(gate, n), n)
-        elif reading is None:
-            outcome = self._of_drift(gate, window, key)
-        else:
-            outcome = self._of_metric(gate, window, key, reading)
-        if outcome and outcome.message == _UNKNOWN.message and n >= 2 * gate.skip_below:
-            outcome = replace(outcome, reason="new_group", status="warn")
-        if outcome and reading and reading.dropped:
-            outcome = outcome.saying(f" ({counted(reading.dropped, 'incomplete row')} dropped)")
-        estimate = reading.estimate if reading else None
-        return Finding(window, key, gate, outcome, n, estimate) if outcome else None
-
-    def _of_lost_rows(self, gate: Gate, key: Key, cell: Cell, n: int) -> Outcome | None:
-        """For a group that has its rows, and is too small only because most were dropped."""
-        old = None if gate.metric is None else self._entry(gate, key)
-        if old is None or self.spec.max_missing or self.spec.design.per or key not in self._usual:
-            return None
-        expected = cell.rows * old.n / sum(self._usual[key])
-        chance = presence.chance_of_so_few([expected], n, gate.skip_below)
-        if chance > self._alpha_per_group(gate):
-            return None
-        return replace(
-            presence.collapse(n, [expected], had_rows=True), status="warn" if n else None
-        )
-
-    def _of_size(self, window: Window, key: Key, rows: int) -> Outcome | None:
-        """Whether a group is new, gone, or has collapsed."""
-        gate = self._strictest
-        if self.record is None:
-            return None
-        if key not in self._usual:
-            new = Outcome("This group is not in the baseline", "new_group", "warn")
-            return new if rows >= gate.skip_below else None
-        usual: Sequence[float] = self._usual[key]
-        if rows >= max(gate.skip_below, 1):
-            is_low = self.spec.clock and 10 * rows < min(usual)
-            return replace(presence.collapse(rows, usual), status="warn") if is_low else None
-        if not self.spec.clock:
-            if not gate.skip_below:
-                return presence.collapse(rows, usual)
-            total = sum(cell.rows for cell in self.readings.cells[window].values())
-            usual = [usual[0] * total / sum(each[0] for each in self._usual.values())]
-        if presence.chance_of_so_few(usual, rows, gate.skip_below) <= self._alpha_per_group(gate):
-            return presence.collapse(rows, usual)
-        absent = Outcome("This group has no rows now, as is normal", "missing_group", "skip")
-        return None if rows else absent
-
-    def _of_missing(self, window: Window, key: Key | None, cell: Cell) -> Iterator[Finding]:
-        limits, gate = self.spec.max_missing, self._strictest
-        if limits is None:
-            lost = presence.lost_scores(cell)
-            if lost and self.schedule.is_due(window, needs_labels=False):
-                yield Finding(
-                    window, key, replace(gate, name="missing", rule="missing"), lost, cell.rows
-                )
-            return
-        for role, outcome in presence.missing_shares(cell, limits):
-            if self.schedule.is_due(window, needs_labels=role == "actual"):
-                own = replace(gate, name=f"missing {role}", rule="max_missing")
-                yield Finding(window, key, own, outcome, cell.rows)
-
-    def _of_groups(self, window: Window) -> Iterator[Finding]:
-        cells, is_new = (
-            self.readings.cells[window],
-            self.schedule.is_due(window, needs_labels=False),
-        )
-        seen: set[tuple[Gate, Key]] = set()
-        for key in dict.fromkeys([*cells, *self._usual]):
-            cell = cells.get(key)
-            if is_new and (size := self._of_size(window, key, cell.rows if cell else 0)):
-                yield Finding(window, key, self._strictest, size, cell.rows if cell else 0)
-            if cell is None:
-                continue
-            if cell.rows >= self._strictest.skip_below:
-                yield from self._of_missing(window, key, cell)
-            for gate in self.spec.gates:
-                if (gate, self.spec.subject(gate, key)) not in seen:
-                    seen.add((gate, self.spec.subject(gate, key)))
-                    yield from filter(None, [self._of_gate(gate, window, key, cell)])
-
-    def _of_window(self, window: Window) -> list[Finding]:
-        found, whole = list(self._of_groups(window)), self._whole
-        everything = presence.together(list(self.readings.cells[window].values()))
-        # Groups that are too small to judge may still lose their values together.
-        said = {
-            each.gate.name
-            for each in found
-            if each.outcome.reason and each.outcome.status not in ("skip", "pending")
-        }
-        for each in self._of_missing(window, None, everything):
-            if each.outcome.reason and each.gate.name not in said:
-                found.append(each)
-        for gate in (
-            self.spec.gates
-            if self.spec.by and self.schedule.is_due(window, needs_labels=False)
-            else ()
-        ):
-            is_open = gate.column and gate.name not in said and everything.rows >= gate.skip_below
-            if is_open and self.spec.is_test(gate):
-                outcome = self._of_drift(replace(gate, limit=None), window, ())
-                if outcome and outcome.reason in ("drifted", "sustained"):
-                    outcome = outcome.saying(", in all groups together")
-                    found.append(Finding(window, None, gate, outcome, everything.rows))
-        for needs_labels in (False, True):
-            own = [
-                "skip" if each.outcome.reason == "new_group" else each.outcome.status
-                for each in found
-                if (each.gate.column or each.gate.metric is not None)
-                and self.spec.needs_labels(each.gate) == needs_labels
-            ]
-            if set(own) == {"skip"}:
-                text = f"There are {counted(everything.rows, 'row')}, but no group could be judged"
-                return [
-                    *found,
-                    Finding(window, None, whole, Outcome(text, "nothing_judged"), everything.rows),
-                ]
+    def rules(self) -> list[Rule]:
+        found = []
+        for scope in self.scopes:
+            unasked = [gate for kind in UNASKED for gate in kind.unasked(self._strictest, scope)]
+            found += [gate.kind(gate, scope) for gate in (*unasked, *scope.spec.gates)]
         return found
 
-    def _lacking_history(self) -> Iterator[Finding]:
-        schedule, last = self.schedule, self.schedule.windows[-1]
-        for gate in {gate.name: gate for gate in self.spec.gates}.values():
-            needs_labels = self.spec.needs_labels(gate)
-            readable = schedule.labels_due if needs_labels else schedule.windows
-            if not readable:
-                text = "has no window old enough for its labels. Include those of label_delay ago"
-            elif gate.sustained and gate.needs_baseline and len(readable) < 2:
-                text = "has no earlier windows for sustained to read. Include them, and pass since"
-            else:
-                continue
-            yield Finding(last, None, gate, Outcome(f"{gate.name} {text}", "no_history", "warn"), 0)
+    def _of_file(self, window: Window, outcome: Outcome) -> Finding:
+        rows = self.scopes[0].rows(window, None)
+        outcome = _settled(self._strictest, outcome).with_figures(n=rows)
+        return Finding(self.spec, window, None, self._strictest, outcome, rule="rows")
 
+    def _answered(self, rule: Rule, window: Window, key: Key | None) -> Finding:
+        evidence, gate = rule.evidence, rule.gate
+        if (outcome := rule.answer(window, key)) is None:
+            is_lost = key is not None and key not in evidence.cells(window)
+            text = f"{gate.name} could not be judged, for want of a value here or in the baseline"
+            outcome = _LOST_GROUP if is_lost else Outcome(text, "nothing_judged")
+        outcome = _settled(gate, outcome).with_figures(n=evidence.rows(window, key))
+        return Finding(rule.spec, window, key and rule.spec.subject(gate, key), gate, outcome)
+
+    def _of_rule(self, rule: Rule, window: Window) -> Iterator[Finding]:
+        keys = list(rule.owed(window))
+        if not keys and rule.gate.kind.schema and not rule.evidence.usual:
+            outcome = _settled(rule.gate, _NO_ROWS.saying(f" for {rule.gate.name}"))
+            yield Finding(rule.spec, window, None, rule.gate, outcome.with_figures(n=0))
+        for key in keys:
+            found = self._answered(rule, window, key)
+            if found.outcome.reason or not (rule.is_quiet or key is None):
+                yield found
+
+    def _pending(self, rule: Rule, window: Window) -> Iterator[Finding]:
+        for key, cell in rule.evidence.cells(window).items():
+            yield Finding(rule.spec, window, key, rule.gate, _PENDING.with_figures(n=cell.rows))
+
+    def _nothing_judged(self, window: Window, found: Sequence[Finding]) -> Iterator[Finding]:
+        """`skip_below` excuses small groups, and not a window that has no other."""
+        for needs_labels in (False, True):
+            statuses = {
+                each.status
+                for each in found
+                if each.gate.kind.schema
+                and (each.gate.column or each.gate.metric is not None)
+                and each.spec.needs_labels(each.gate) == needs_labels
+            }
+            if statuses == {"skip"}:
+                rows = counted(self.scopes[0].rows(window, None), "row")
+                text = f"There are {rows}, but no group could be judged"
+                yield self._of_file(window, Outcome(text, "nothing_judged"))
+                return
+
+    def _is_empty(self, window: Window) -> bool:
+        """Without windows, a frame whose rows all lack weight has none."""
+        cells = self.scopes[0].cells(window).values()
+        if self.spec.clock or self.spec.drifting or not self.spec.metrics:
+            return not cells
+        every = (each for cell in cells for each in cell.estimates)
+        return not any(each.n or each.findings.keys() - {"no_rows"} for each in every)
+
+    def _of_window(
+        self, window: Window, due: Sequence[Rule], waiting: Sequence[Rule]
+    ) -> list[Finding]:
+        if self._is_empty(window):
+            return [self._of_file(window, _NO_ROWS)] if due else []
+        found = [each for rule in due for each in self._of_rule(rule, window)]
+        found = [*_without_echoes(found), *(f for r in waiting for f in self._pending(r, window))]
+        places = {
+            (scope.spec.name, key): (i, j)
+            for i, scope in enumerate(self.scopes)
+            for j, whole in reversed([*enumerate(scope.cells(window))])
+            for key in (whole, whole[: len(scope.spec.by)])
+        }
+        order = {id(rule.gate): index for index, rule in enumerate(self.rules)}
+
+        def place(each: Finding) -> tuple[float, ...]:
+            return *places.get((each.spec.name, each.key or ()), (math.inf, 0)), order[
+                id(each.gate)
+            ]
+
+        found.sort(key=place)
+        return [*found, *self._nothing_judged(window, found)]
+
+    def lacking_history(self) -> InputError | None:
+        """Where the frame starts too late for a run that ends in a window of this run.
+
+        A replay without `since` starts its runs where the frame does, and is held to its last.
+        """
+        schedule = self.schedule
+        for rule in (rule for rule in self.rules if rule.gate.sustained):
+            windows = [window for window in rule.windows() if window is not None]
+            for window in (
+                windows[-1:] if schedule.since is None else windows[: rule.gate.sustained]
+            ):
+                read = schedule.run_up_to(window, rule.gate.sustained)[:-1]
+                if schedule.routine is None:
+                    # This baseline does not say which windows it covers, nor which are weekends.
+                    read = read[-1:] if schedule.since is None else read[3:]
+                if (needed := schedule.lacking(read)) is not None:
+                    return schedule.too_short("sustained", needed)
+        return None
+
+    @np.errstate(all="ignore")
     def findings(self) -> list[Finding]:
-        cells, found = self.readings.cells, list[Finding]()
-        is_empty = not any(window in cells for window in self.schedule.new)
-        if not (is_empty or self.spec.clock or self.spec.drifting):
-            every = (each for cell in cells[None].values() for each in cell.estimates)
-            is_empty = not any(each.n or each.findings.keys() - {"no_rows"} for each in every)
-        either = {*self.schedule.new, *self.schedule.labelled}
-        due = [w for w in self.schedule.windows if w in cells and w in either]
-        if is_empty:
-            gate, empty = replace(self._whole, severity="fail"), "There are no rows to judge"
-            found.append(Finding(self.schedule.since, None, gate, Outcome(empty, "no_rows"), 0))
-            due = due if self.spec.clock else []
-        with Progress("Judging", len(due)) as progress:
-            for window in due:
-                found += self._of_window(window)
+        schedule, found, weak = self.schedule, list[Finding](), weaknesses(self.rules)
+        owed = {rule: set(rule.windows()) for rule in self.rules}
+        waiting = [rule for rule in self.rules if rule.needs_labels and rule.gate.kind.schema]
+        windows, pending = sorted({*schedule.new, *schedule.labelled}), set(schedule.pending)  # type: ignore[type-var]
+        with Progress("Judging", len(windows)) as progress:
+            for window in windows:
+                due = [rule for rule in self.rules if window in owed[rule]]
+                if not due and self._is_empty(window):
+                    due = waiting
+                found += self._of_window(window, due, waiting if window in pending else ())
                 progress.advance()
-        if self.schedule.stray is not None:
-            found.append(Finding(self.schedule.stray, None, self._whole, _STRAY, 0))
-        return found if is_empty else [*found, *self._lacking_history()]
+        if not found:
+            is_usual = schedule.routine and schedule.calendar and not schedule.new
+            found = [self._of_file(schedule.since, _NO_ROWS_AS_USUAL if is_usual else _NO_ROWS)]
+        for rule, text in weak.items():
+            outcome = Outcome(text, "underpowered", "warn")
+            found.append(Finding(rule.spec, None, None, rule.gate, outcome))
+        return found
+
+    def notes(self, *, lacks_ranking: bool) -> list[str]:
+        unheld = [rule.unheld() for rule in self.rules]
+        unheld += [BelowChance.fault, TooGood.fault] if lacks_ranking else []
+        if not any(unheld):
+            return []
+        holder = "baseline" if self.scopes[0].batch.has_rows else "baseline or the summary"
+        faults = "; ".join(dict.fromkeys(filter(None, unheld)))
+        return [f"Not checked, as the {holder} lacks the figures: {faults}."]
 
 
-def judged(batch: Batch, baseline: Baseline | None, since: Since | None) -> Verdict:
-    readings, spec = read(batch), batch.spec
-    record = BaselineRecord.of(baseline, spec) if baseline else None
-    if record:
-        record.need_zone(readings.zone)
-    since = pl.select(since).item() if isinstance(since, pl.Expr) else since
-    schedule = Schedule.of(spec.clock, readings.starts, since)
-    findings = Judge(batch, readings, record, schedule).findings()
-    if record and spec.explaining():
-        findings = with_causes(findings, batch, readings, record)
-    verdict = Verdict.of(spec, readings, schedule, findings)
-    return replace(verdict, record=provenance(spec, readings, baseline, since))
+def _without_echoes(found: Sequence[Finding]) -> Iterator[Finding]:
+    """Each fault is said once: of its group and not of all, and by a gate if one saw it."""
+    faults = [
+        each for each in found if each.status in ("fail", "warn") or each.outcome.is_excusable
+    ]
+    in_groups = {(each.spec.name, each.gate) for each in faults if each.key is not None}
+    by_gates = {
+        (each.spec.name, each.key, each.gate.metric)
+        for each in faults
+        if each.gate.kind.schema and each.gate.metric is not None and each.status == "fail"
+    }
+    lost: set[tuple[str, Key | None, str]] = set()
+    has_lost = any(each.outcome.reason == "missing_group" for each in faults)
+    for each in found:
+        if each.outcome.reason == "missing_group":
+            is_echo = (each.spec.name, each.key, each.status) in lost
+            lost.add((each.spec.name, each.key, each.status))
+        elif each.key is None:
+            is_echo = (each.spec.name, each.gate) in in_groups
+            is_echo |= has_lost and each.outcome.reason == "too_few_rows"
+        else:
+            is_echo = (each.spec.name, each.key, each.gate.metric) in by_gates
+            is_echo &= not each.gate.kind.schema
+        if not is_echo:
+            yield each
+
+
+def _provenance(
+    scope: Evidence, baseline: Baseline | None, period: dict[str, Since | None]
+) -> dict[str, Any]:
+    """What a verdict says of itself, for the machines that keep it."""
+    spec = scope.spec
+    rows = sum(scope.rows(window, None) for window in scope.readings.cells)
+    # A wide frame has a cell for each model.
+    rows //= len(spec.predicted) if spec.metrics and is_wide(spec.predicted) else 1
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "version": version("polars-eval"),
+        "judged": {
+            "actual": spec.actual,
+            "predicted": spec.origin["predicted"],
+            "by": list(spec.by),
+            "rows": rows,
+            **{name: None if value is None else str(value) for name, value in period.items()},
+        },
+        "gates": {key: spec.origin[key] for key in ("path", "sha256")},
+        "baseline": baseline and origin_of(baseline),
+    }
+
+
+def _scheduled(
+    batch: Batch, baseline: Baseline | None, period: dict[str, Since | None]
+) -> tuple[Batch, Schedule]:
+    """With only the windows that are read, so that no other can touch the verdict."""
+    spec = batch.spec
+    if spec.clock is None:
+        return batch, Schedule()
+    clock, starts = spec.clock, batch.starts()
+    if not spec.waits_for_labels:
+        clock = replace(clock, label_delay=None)
+    routine = BaselineRecord.routine(baseline, clock, starts.dtype) if baseline else None
+    lookback = max(gate.sustained for gate in spec.every_gate)
+    schedule = schedule_of(clock, starts, period["since"], period["until"], routine, lookback)
+    return batch.during([*set(schedule.present) & set(schedule.calendar)]), schedule
+
+
+def judged(
+    batch: Batch, baseline: Baseline | None, since: Since | None, until: Since | None
+) -> Verdict:
+    period = {"since": since, "until": until}
+    period = {k: pl.select(v).item() if isinstance(v, pl.Expr) else v for k, v in period.items()}
+    batch, schedule = _scheduled(batch, baseline, period)
+    batch = batch.with_models(is_by_model(baseline, batch.spec) if baseline else None)
+    scopes, lacks_ranking = [], False
+    for spec in batch.spec.scopes:
+        if spec.name == RANKING and not (
+            baseline and BaselineRecord.has(baseline, spec) and batch.has(spec)
+        ):
+            lacks_ranking = baseline is not None
+            continue
+        record = BaselineRecord.of(baseline, spec) if baseline else None
+        own = batch.under(spec)
+        scopes.append((own, read(own), record))
+    evidence = evidence_of(scopes, schedule)
+    judge = Judge(batch.spec, evidence, schedule)
+    if (too_short := judge.lacking_history()) and schedule.since is not None:
+        raise too_short
+    findings = judge.findings()
+    if too_short and not any(each.status == "fail" for each in findings):
+        raise too_short
+    for scope in evidence:
+        if scope.record and scope.spec.explaining():
+            findings = with_causes(findings, scope.batch, scope.readings, scope.record)
+    verdict = Verdict.of(evidence, findings)
+    record_of_run = _provenance(evidence[0], baseline, period)
+    return replace(verdict, notes=judge.notes(lacks_ranking=lacks_ranking), record=record_of_run)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import polars as pl
 
-from polars_eval.core.errors import InputError, quote
+from polars_eval.core.errors import InputError, describe_group, quote
+from polars_eval.gates.windows import WINDOW, Window
 
 Key: TypeAlias = tuple[str | None, ...]
 
@@ -44,6 +45,17 @@ def as_text(values: pl.Series) -> pl.Series:
 
 def keys_of(groups: pl.DataFrame, rows: int) -> list[Key]:
     return pl.DataFrame([*map(as_text, groups)]).rows() if groups.width else [()] * rows
+
+
+def placed(keys: pl.DataFrame, rows: int) -> list[tuple[Window, Key]]:
+    """The window and the group of each of some rows."""
+    windows = keys[WINDOW].to_physical().to_list() if WINDOW in keys else [None] * rows
+    return list(zip(windows, keys_of(keys.drop(WINDOW, strict=False), rows), strict=True))
+
+
+def in_words(names: Sequence[str], key: Key) -> str:
+    """For the middle of a sentence."""
+    return f" for {describe_group(dict(zip(names, key, strict=False)))}" if key else ""
 
 
 def restored(text: Sequence[str | None], known: pl.Series) -> pl.Series:

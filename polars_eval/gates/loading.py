@@ -8,10 +8,13 @@ import math
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from polars_eval.core.columns import ModelColumns
+import polars as pl
+
+from polars_eval.core.columns import ModelColumns, is_elementwise
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError, listing, need_number, quote
@@ -19,14 +22,18 @@ from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.json_schema import need_valid
 from polars_eval.core.source import as_list
 from polars_eval.gates import formats
-from polars_eval.gates.spec import GAPS, WORSENING, Gate, IntoSpec, Spec
+from polars_eval.gates.outcome import EXCUSABLE
+from polars_eval.gates.rules import RULES
+from polars_eval.gates.spec import RANKING, Gate, IntoSpec, Spec
 from polars_eval.gates.windows import Clock
-from polars_eval.metrics.catalog import find, spec_of
-from polars_eval.metrics.formulas.definition import Definition, MetricSpec
+from polars_eval.metrics.catalog import built_in, find, spec_of
+from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.guards import allowed
 from polars_eval.storage.migrations.version1 import GATE_KEYS
 
 MOST_BYTES = 1 << 20
+#: The windows that `sustained = true` reads.
+SUSTAINED = 28
 
 
 def _read(path: IntoPath) -> dict[str, Any]:
@@ -60,7 +67,8 @@ def _plain(value: Any) -> Any:
 def _split(table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A gate's own keys, and its metric's options. Only the first keys win over a user's option."""
     theirs = set(find(table["metric"]).own) - GATE_KEYS if "metric" in table else set()
-    own = {key: value for key, value in table.items() if key in formats.OWN and key not in theirs}
+    ours = formats.own_keys().keys() - theirs
+    own = {key: value for key, value in table.items() if key in ours}
     return own, {key: value for key, value in table.items() if key not in own}
 
 
@@ -73,71 +81,70 @@ def _place(chosen: MetricSpec, metrics: list[MetricSpec]) -> int:
     return index
 
 
-def _need_in_range(definition: Definition, rule: str, limit: float) -> None:
-    low, high = definition.scale.range
-    falls_to_zero = low >= 0 and definition.scale.best == high
-    is_past = {
-        "min": not low <= limit <= high,
-        "max": not low <= limit <= high,
-        "max_worsening": limit > high - low,
-        "max_gap": limit > high - low,
-        "max_relative_worsening": falls_to_zero and limit > 1,
-    }
-    if rule == "min_ratio" and low < 0:
-        raise InputError(f"{definition.name} can be negative, so it has no ratio. Use max_gap.")
-    if is_past.get(rule):
-        raise InputError(
-            f"{rule} is {limit:g}, but {definition.name} runs from {low:g} to {high:g}. "
-            "Give a limit in that range: a fraction, not a percentage."
-        )
-
-
 def _rules(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
-    rules = {rule: table[rule] for rule in formats.RULES if table.get(rule, False) is not False}
-    if "must_detect" in table and not set(rules) & set(WORSENING):
-        raise InputError("must_detect goes with max_worsening or max_relative_worsening. Add one.")
-    if "across" in table and not set(rules) & set(GAPS):
-        raise InputError("across goes with max_gap or min_ratio. Add one.")
-    if "explain" in table and ("drift" in table or set(rules) <= {*GAPS, "min_rows"}):
-        raise InputError("explain goes with a metric's limit or its worsening. Remove it.")
-    if "drift" in table:
-        if other := [
-            *(k for k in ("metric", *formats.RULES) if k in table and k != "max"),
-            *options,
-        ]:
-            raise InputError(f"drift takes only the limit max. Give {other[0]} a gate of its own.")
+    """The limit of each rule that a table asks for."""
+    rules = {rule: table[rule] for rule in RULES if table.get(rule, False) is not False}
+    if "drift" in rules:
+        others = (key for key in ("metric", *rules, *options) if key in {**table, **options})
+        for other in (key for key in others if key not in ("drift", "max")):
+            raise InputError(f"drift takes only the limit max. Give {other} a gate of its own.")
         if not table["drift"]:
             raise InputError("drift is empty. Name at least one column.")
-        return {"drift": need_number("max", rules["max"], 0) if rules else None}
+        rules = {"drift": need_number("max", rules["max"], 0) if "max" in rules else None}
+    for key in ("must_detect", "across", "explain", "sustained"):
+        if table.get(key) and not any(key in RULES[rule].takes for rule in rules):
+            partners = [rule for rule, kind in RULES.items() if key in kind.takes]
+            raise InputError(f"{key} goes with {' or '.join(partners)}. Add one, or remove it.")
+    if "drift" in rules:
+        return rules
     if not rules:
-        raise InputError(f"It has nothing to check. Add one of {', '.join(formats.RULES)}.")
-    if "metric" not in table and (set(rules) != {"min_rows"} or options):
-        raise InputError('It lacks the key "metric". Only min_rows and drift can do without.')
-    if "must_detect" in table and set(rules) >= set(WORSENING):
+        raise InputError(f"It has nothing to check. Add one of {', '.join(RULES)}.")
+    if "metric" not in table and (options or any(RULES[rule].needs_metric for rule in rules)):
+        alone = ", ".join(rule for rule, kind in RULES.items() if not kind.needs_metric)
+        raise InputError(f'It lacks the key "metric". Only {alone} can do without.')
+    if "must_detect" in table and sum("must_detect" in RULES[rule].takes for rule in rules) > 1:
         raise InputError("must_detect is in the units of one kind of worsening. Use two gates.")
-    limits = {k: None if k == "beats_naive" else need_number(k, v) for k, v in rules.items()}
     if rules.get("min", -math.inf) > rules.get("max", math.inf):
         raise InputError("min is above max, so nothing could pass. Swap them.")
-    for rule in rules if "metric" in table else ():
-        _need_in_range(find(table["metric"]), rule, rules[rule])
-    return limits
+    definition = find(table["metric"]) if "metric" in table else None
+    return {rule: RULES[rule].limit_of(value, definition) for rule, value in rules.items()}
 
 
 def _columns(rule: str, table: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """`across` or `explain`, for the rules that read them."""
-    key, fixed = "across" if rule in GAPS else "explain", [*as_list(top.get("by")), top.get("time")]
-    given = dict.fromkeys(as_list(table.get(key, top.get(key))))
-    names = tuple(name for name in given if name not in fixed)
-    if key == "across" and not given:
-        raise InputError(f'{rule} compares groups. Name their column, as in across = "sex".')
-    if key == "across" and len(names) < len(given):
-        raise InputError("A column of across is also time or in by. Give it one part.")
-    return {} if rule == "min_rows" else {key: names}
+    """`across` and `explain`, for the rules that read them."""
+    fixed, found = [*as_list(table.get("by", top.get("by"))), top.get("time")], {}
+    for key in (key for key in formats.COLUMNS if key in RULES[rule].takes):
+        given = dict.fromkeys(as_list(table.get(key, top.get(key))))
+        found[key] = tuple(name for name in given if name not in fixed)
+        if key == "across" and not given:
+            raise InputError(f'{rule} compares groups. Name their column, as in across = "sex".')
+        if key == "across" and len(found[key]) < len(given):
+            raise InputError("A column of across is also time or in by. Give it one part.")
+    return found
+
+
+def _allowed(names: Sequence[str]) -> frozenset[str]:
+    return frozenset(allowed([name for name in names if name not in EXCUSABLE])).union(names)
+
+
+def _settings(table: Mapping[str, Any], top: Mapping[str, Any], *, is_test: bool) -> dict[str, Any]:
+    """What a gate has of its own, or else from the top."""
+    keys = (*formats.DEFAULTS, "must_detect")
+    found = {key: table.get(key, top.get(key)) for key in keys if key in table or key in top}
+    found["allow"] = _allowed([*as_list(top.get("allow")), *as_list(table.get("allow"))])
+    # With windows, the file's confidence is there to make alarms rarer, and so tightens no limit.
+    found["demanded"] = (table if "time" in top else found).get("confidence")
+    if "false_alarm_rate" in top:
+        if "confidence" in top or ("confidence" in table and is_test):
+            raise InputError("confidence and false_alarm_rate both set the false alarms. Keep one.")
+        found["confidence"] = 1 - top["false_alarm_rate"]
+    runs = found.get("sustained", 0)
+    return found | {"sustained": SUSTAINED if runs is True else int(runs)}
 
 
 def _gates(
     given: Mapping[str, Any], top: Mapping[str, Any], metrics: list[MetricSpec]
-) -> list[Gate]:
+) -> Iterator[Gate]:
     table, options = _split(given)
     limits, index, name = _rules(table, options), None, "rows"
     if "metric" in table:
@@ -146,27 +153,71 @@ def _gates(
         name = chosen.describe() if options else table["metric"]
         chosen = chosen.with_shared(shared | {k: top[k] for k in formats.SHARED if k in top})
         index = _place(chosen.for_models(top.get("predicted")), metrics)
-    if table.get("sustained") and not set(limits) & {*WORSENING, "drift"}:
-        raise InputError("sustained goes with max_worsening, max_relative_worsening or drift.")
-    settings: dict[str, Any] = {
-        key: table.get(key, top.get(key)) for key in (*formats.DEFAULTS, "must_detect")
-    }
-    settings = {key: value for key, value in settings.items() if value is not None}
-    settings["allow"] = allowed([*as_list(top.get("allow")), *as_list(table.get("allow"))])
-    # With windows, the file's confidence is there to make alarms rarer, and so tightens no limit.
-    settings["demanded"] = (table if "time" in top else settings).get("confidence")
-    if settings.get("sustained") and "time" not in top:
-        raise InputError('sustained needs windows. Name the column of dates as "time", at the top.')
-    if "drift" in limits:
-        label = table.get("name", "drift")
-        return [
-            Gate(f"{label} of {column}", None, "drift", limits["drift"], column=column, **settings)
-            for column in dict.fromkeys(as_list(table["drift"]))
-        ]
-    return [
-        Gate(table.get("name", name), index, rule, limit, **settings, **_columns(rule, table, top))
-        for rule, limit in limits.items()
-    ]
+    settings = _settings(table, top, is_test=any(RULES[rule].is_test for rule in limits))
+    in_time = [rule for rule in limits if RULES[rule].needs_windows]
+    for key in (
+        [*in_time, *["sustained"] * bool(settings["sustained"])] if "time" not in top else ()
+    ):
+        raise InputError(f'{key} needs windows. Name the column of dates as "time", at the top.')
+    where = f" where {table['where']}" if "where" in table and "name" not in table else ""
+    for rule, limit in limits.items():
+        kind = RULES[rule]
+        own: dict[str, Any] = settings | _columns(rule, table, top) | {"limit": limit}
+        own["sustained"] *= "sustained" in kind.takes
+        if rule == "drift":
+            for column in dict.fromkeys(as_list(table["drift"])):
+                yield Gate(
+                    f"{table.get('name', rule)} of {column}{where}", kind, column=column, **own
+                )
+        else:
+            # With a metric, min_rows counts the rows that it scored.
+            metric = index if kind.needs_metric or rule == "min_rows" else None
+            yield Gate(table.get("name", name) + where, kind, metric, **own)
+
+
+def _scope_of(
+    given: Mapping[str, Any], top: Mapping[str, Any]
+) -> tuple[tuple[str, ...], str | None]:
+    """A gate's `by` and `where`."""
+    table = _split(given)[0]
+    by, where = tuple(as_list(table.get("by", top.get("by")))), table.get("where")
+    if top.get("time") in by:
+        raise InputError(f"{quote(top['time'])} is both time and in by. Take it out of by.")
+    try:
+        condition = pl.lit(True) if where is None else pl.sql_expr(where)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"where is no SQL condition: {error}. Write it as in \"origin = 'JFK' AND hour < 12\"."
+        ) from None
+    if not is_elementwise(condition):
+        raise InputError("where looks at other rows. Give a condition on each row alone.")
+    return by, where
+
+
+def _auc_among(metrics: Sequence[MetricSpec]) -> int | None:
+    plain = {"missing", "positive", "weight"}
+    every = (i for i, m in enumerate(metrics) if m.identity[:2] == ("roc_auc", True))
+    return next((i for i in every if metrics[i].settings.keys() <= plain), None)
+
+
+def _with_auc(spec: Spec) -> Spec:
+    """Where scores of two classes are gated in windows, the checks of the batch read their AUC."""
+
+    def takes_scores(metric: MetricSpec) -> bool:
+        own = metric.definition
+        has_cutoff = own.kind == "labels" and isinstance(metric.options.get("cutoff"), int | float)
+        is_of_scores = own.kind in ("scores", "probabilities") and not own.ranks_list
+        return own.needs_labels and (has_cutoff or is_of_scores) and "average" not in metric.options
+
+    first = next((m for each in spec.scopes for m in each.metrics if takes_scores(m)), None)
+    if not (spec.clock and first and isinstance(spec.predicted, str | list)):
+        return spec
+    if not spec.design.per and (index := _auc_among(spec.metrics)) is not None:
+        return replace(spec, auc=index)
+    positive = {k: v for k, v in first.options.items() if k == "positive"}
+    metrics = [built_in("roc_auc", missing="drop", **positive)]
+    ranking = replace(spec, metrics=metrics, gates=(), design=DesignSpec(cluster=False), others=())
+    return replace(spec, others=[*spec.others, replace(ranking, name=RANKING, id=(), auc=0)])
 
 
 def _need_numbers(table: Mapping[str, Any]) -> None:
@@ -189,8 +240,6 @@ def _model(table: dict[str, Any]) -> Any:
 
 def _clock(top: Mapping[str, Any]) -> Clock | None:
     if "time" in top:
-        if top["time"] in as_list(top.get("by")):
-            raise InputError(f"{quote(top['time'])} is both time and in by. Take it out of by.")
         return Clock(top["time"], top.get("every", "1d"), top.get("label_delay"))
     for key in {"every", "label_delay"} & set(top):
         raise InputError(f'{key} needs windows. Name the column of dates as "time".')
@@ -243,7 +292,7 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         if isinstance(table, dict) and isinstance(table.get("metric"), str):
             with _located(f"{where}, gate {number}"):
                 find(table["metric"])
-    need_valid(top, formats.gate_schema(), where, formats.OWN)
+    need_valid(top, formats.gate_schema(), where, formats.own_keys())
     settings = json.dumps(top, sort_keys=True, default=str).encode()
     origin = {"predicted": top.get("predicted"), "sha256": hashlib.sha256(settings).hexdigest()}
     origin["path"] = None if isinstance(spec, Mapping) else str(spec)
@@ -252,29 +301,32 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         clock = _clock(top)
         if isinstance(top.get("predicted"), dict):
             top["predicted"] = _model(top["predicted"])
-    metrics: list[MetricSpec] = []
-    gates = []
+        own = _scope_of({}, top)
+    scopes: dict[Any, tuple[list[MetricSpec], list[Gate]]] = {own: ([], [])}
     rows = [{"min_rows": top["min_rows"]}] if "min_rows" in top else []
     for number, table in enumerate([*top["gate"], *rows], 1):
         with _located(f"{where}, gate {number}"):
             _need_numbers(table)
+            metrics, gates = scopes.setdefault(_scope_of(table, top), ([], []))
             gates += _gates(table, top, metrics)
-    if not metrics and not any(gate.column for gate in gates):
+    metrics = [metric for each, _ in scopes.values() for metric in each]
+    gates = [gate for _, each in scopes.values() for gate in each]
+    if not metrics and not any(gate.needs_baseline for gate in gates):
         raise InputError(f"{where} names no metric. Add a [[gate]] with one, or with drift.")
     if "across" in top and not any(gate.across for gate in gates):
         raise InputError(f"{where} sets across, and no gate has max_gap or min_ratio. Add one.")
     _need_whole(top, metrics, where)
-    return Spec(
-        top.get("actual"),
-        top.get("predicted"),
-        as_list(top.get("by")),
-        metrics,
-        gates,
-        DesignSpec(
-            **{k: top[k] for k in ("cluster", "per", "per_weight", "weight_kind") if k in top}
-        ),
-        int(top.get("seed", 0)),
-        clock,
-        top.get("max_missing"),
-        origin,
+    parts = ("cluster", "per", "per_weight", "weight_kind")
+    shared: dict[str, Any] = {
+        "design": DesignSpec(**{k: top[k] for k in parts if k in top}),
+        "seed": int(top.get("seed", 0)),
+        "clock": clock,
+        "max_missing": top.get("max_missing"),
+        "origin": origin,
+    }
+    first, *others = (
+        Spec(top.get("actual"), top.get("predicted"), [*by], *each, where=rows_of, **shared)
+        for (by, rows_of), each in scopes.items()
     )
+    others = [replace(each, name=json.dumps([each.by, each.where])) for each in others]
+    return _with_auc(replace(first, id=as_list(top.get("id")), others=others))

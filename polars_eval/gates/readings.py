@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_eval.analyses.compare import Leaderboards
 from polars_eval.gates.batch import COUNT, Batch, BatchScores, need_few_groups
-from polars_eval.gates.keys import Key, keys_of
+from polars_eval.gates.keys import Key, placed
 from polars_eval.gates.spec import Spec
 from polars_eval.gates.windows import WINDOW, Window
 from polars_eval.gates.worsening import SharedNoise
@@ -197,23 +197,10 @@ class Cell:
 class Readings:
     #: A row for each cell, under the user's names, with any `model` last.
     groups: pl.DataFrame
-    #: The distinct windows, where there are any.
-    starts: pl.Series | None
     cells: Mapping[Window, Mapping[Key, Cell]]
-
-    @property
-    def zone(self) -> str | None:
-        """The time zone of the windows, if they have one."""
-        return None if self.starts is None else getattr(self.starts.dtype, "time_zone", None)
 
     def of_group(self, key: Key, windows: Sequence[Window]) -> Iterator[tuple[Window, Cell]]:
         return ((w, self.cells[w][key]) for w in windows if key in self.cells.get(w, ()))
-
-
-def placed(keys: pl.DataFrame, rows: int) -> list[tuple[Window, Key]]:
-    """The window and the group of each of some rows."""
-    windows = keys[WINDOW].to_physical().to_list() if WINDOW in keys else [None] * rows
-    return list(zip(windows, keys_of(keys.drop(WINDOW, strict=False), rows), strict=True))
 
 
 def _readings(keys: pl.DataFrame, cells: Sequence[Cell]) -> Readings:
@@ -222,8 +209,7 @@ def _readings(keys: pl.DataFrame, cells: Sequence[Cell]) -> Readings:
     for (window, key), cell in zip(placed(keys, len(cells)), cells, strict=True):
         if cell.rows:
             found.setdefault(window, {})[key] = cell
-    starts = keys[WINDOW].unique().sort() if WINDOW in keys else None
-    return Readings(keys.drop(WINDOW, strict=False), starts, found)
+    return Readings(keys.drop(WINDOW, strict=False), found)
 
 
 def _cells(scores: BatchScores, spec: Spec) -> Iterator[Cell]:
@@ -276,9 +262,9 @@ def gather(scores: BatchScores, spec: Spec) -> Readings:
 def read(batch: Batch, *, pooled: bool = False) -> Readings:
     if batch.spec.metrics:
         return gather(batch.scores(pooled=pooled), batch.spec)
-    values, names = batch.values(batch.spec.drifting[0]), batch.keys(pooled=pooled)
+    sizes, names = batch.sizes(), batch.keys(pooled=pooled)
     if not names:
-        return _readings(pl.DataFrame(), [Cell(int(values[COUNT].sum()))])
-    sizes = values.group_by(values[names]).agg(pl.sum(COUNT))
+        return _readings(pl.DataFrame(), [Cell(int(sizes[COUNT].sum()))])
+    sizes = sizes.group_by(sizes[names]).agg(pl.sum(COUNT))
     sizes = sizes.sort(sizes[names])
     return _readings(sizes[names], [Cell(rows) for rows in sizes[COUNT]])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import polars as pl
 
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.files import IntoPath
@@ -12,37 +14,48 @@ from polars_eval.core.source import as_list
 from polars_eval.gates.keys import Key
 from polars_eval.gates.windows import Clock
 from polars_eval.metrics.formulas.definition import MetricSpec
+from polars_eval.scoring.plan import held, is_wide
 from polars_eval.storage.reading.opened import Role
 from polars_eval.storage.reading.table import roles_of
+from polars_eval.storage.summaries.state import OPTIONAL
+
+if TYPE_CHECKING:
+    from polars_eval.gates.rules.base import Rule
 
 IntoSpec: TypeAlias = IntoPath | Mapping[str, Any]
 CONFIDENCE = 0.95
-WORSENING = ("max_worsening", "max_relative_worsening")
-GAPS = ("max_gap", "min_ratio")
+#: The name of the scope that holds AUC for the checks of the batch, where no gate does.
+RANKING = f"{OPTIONAL} ranking"
 
 
 @dataclass(frozen=True)
 class Gate:
-    """One rule of a `[[gate]]` table."""
+    """One rule of a `[[gate]]` table, or one that needs no asking."""
 
     name: str
-    #: The index of its metric among those of the spec.
-    metric: int | None
-    rule: str
-    limit: float | None
+    kind: type[Rule]
+    #: The index of its metric among those of its scope.
+    metric: int | None = None
+    limit: float | None = None
     confidence: float | None = None
     must_detect: float | None = None
     allow: frozenset[str] = frozenset()
     severity: str = "fail"
     skip_below: int = 0
-    sustained: bool = False
-    #: The column of a gate on drift.
+    #: How many windows are read for a run of worse ones; 0 for none.
+    sustained: int = 0
+    #: The column of a gate on drift, and the part that is counted in one on missing values.
     column: str | None = None
+    role: str | None = None
     #: The confidence with which a limit, or the naive rule, must be beaten.
     demanded: float | None = None
     #: The columns by which a failure is explained, and those whose groups are compared.
     explain: tuple[str, ...] = ()
     across: tuple[str, ...] = ()
+
+    @property
+    def rule(self) -> str:
+        return self.kind.key
 
     @property
     def is_bounded(self) -> bool:
@@ -51,7 +64,7 @@ class Gate:
 
     @property
     def needs_baseline(self) -> bool:
-        return self.rule in (*WORSENING, "drift")
+        return self.kind.needs_baseline
 
     @property
     def alpha(self) -> float:
@@ -63,16 +76,14 @@ class Gate:
         """The chance that is left of a false pass."""
         return 1 - (self.demanded or CONFIDENCE)
 
-    def tolerance(self, normal: float) -> float:
-        """The worsening that is allowed, in the metric's units."""
-        return (self.limit or 0) * self.unit(normal)
-
-    def unit(self, normal: float) -> float:
-        return abs(normal) if self.rule == "max_relative_worsening" else 1.0
-
 
 @dataclass(frozen=True)
 class Spec:
+    """One scope of a gate file: the gates that have one `by` and one `where`.
+
+    The file is the scope of its own `by`, and holds the `others`.
+    """
+
     actual: str | None
     predicted: Any
     by: Sequence[str]
@@ -87,15 +98,45 @@ class Spec:
     max_missing: Mapping[str, float] | None
     #: Its `path`, the `sha256` of its settings, and `predicted` as it was written.
     origin: Mapping[str, Any]
+    id: Sequence[str] = ()
+    where: str | None = None
+    #: What a baseline or a summary calls this scope. The file's own has no name.
+    name: str = ""
+    #: The index of the metric that the checks of the batch read as AUC.
+    auc: int | None = None
+    others: Sequence[Spec] = ()
+
+    @property
+    def scopes(self) -> list[Spec]:
+        return [self, *self.others]
+
+    @property
+    def every_gate(self) -> list[Gate]:
+        return [gate for scope in self.scopes for gate in scope.gates]
+
+    @property
+    def condition(self) -> pl.Expr:
+        return pl.sql_expr(self.where).fill_null(False) if self.where else pl.lit(True)
 
     @property
     def allowed(self) -> frozenset[str]:
-        """The flags that any gate allows. A gate that does not still fails on them."""
-        return frozenset().union(*(gate.allow for gate in self.gates))
+        """The flags that any gate allows. A gate that does not still fails on them.
+
+        Gates tell models from versions themselves, so what they pool is meant to be.
+        """
+        return frozenset(["pooled_models"]).union(*(gate.allow for gate in self.gates))
 
     @property
     def drifting(self) -> list[str]:
         return list(dict.fromkeys(gate.column for gate in self.gates if gate.column))
+
+    @property
+    def scores(self) -> list[str]:
+        """The first column of each model. A file without any watches those of its drift."""
+        if self.predicted is None:
+            return list(dict.fromkeys(name for each in self.scopes for name in each.drifting))
+        models = self.predicted if is_wide(self.predicted) else [self.predicted]
+        return [next(held(None, model, ()))[0] for model in models]
 
     def explaining(self, metric: int | None = None) -> list[str]:
         """The columns that explain one metric, or any."""
@@ -108,26 +149,61 @@ class Spec:
         across = (gate.across for gate in self.gates if gate.across)
         return list(dict.fromkeys([*across, *((name,) for name in self.explaining())]))
 
+    def columns(self) -> Iterator[tuple[str, str]]:
+        """Each column that this scope reads, and the key that names it."""
+        if self.metrics:
+            inputs = held(self.actual, self.predicted, self.metrics)
+            yield from ((name, "an input of the gates") for name, _ in inputs)
+        named: dict[str, Sequence[Any]] = {
+            "by": self.by,
+            "id": self.id,
+            "where": self.condition.meta.root_names(),
+            "per": as_list(self.design.per),
+            "per_weight": [self.design.per_weight],
+            "cluster": [self.design.cluster or None],
+            "time": [self.clock and self.clock.time],
+            "drift": self.drifting,
+            "explain": self.explaining(),
+            "across": [name for gate in self.gates for name in gate.across],
+        }
+        for key, names in named.items():
+            yield from ((name, key) for name in names if name is not None)
+
     @property
     def roles(self) -> dict[str, Role]:
         """What each column of a file must hold."""
-        keys = [*self.by, *as_list(self.design.per), self.design.cluster]
-        options = {"per_weight": self.design.per_weight}
-        roles: dict[str, Role] = dict.fromkeys(self.drifting, "value")
-        if self.clock:
-            roles[self.clock.time] = "time"
-        if not self.metrics:
-            return roles | dict.fromkeys(self.by, "key")
-        keys += [name for names in self.divisions for name in names if name not in roles]
-        return roles | roles_of(self.actual, self.predicted, self.metrics, options, keys)
+        roles: dict[str, Role] = {}
+        kinds: dict[str, Role] = {"where": "feature", "drift": "value", "time": "time"}
+        for scope in self.scopes:
+            roles = {name: kinds.get(key, "key") for name, key in scope.columns()} | roles
+        for scope in self.scopes:
+            roles |= dict.fromkeys(scope.drifting, "value")
+            roles |= dict.fromkeys(scope.by, "key")
+        for scope in (scope for scope in self.scopes if scope.metrics and scope.name != RANKING):
+            options = {"per_weight": self.design.per_weight}
+            roles |= roles_of(self.actual, self.predicted, scope.metrics, options, ())
+        return roles | ({self.clock.time: "time"} if self.clock else {})
 
     @property
     def needs_rows(self) -> bool:
         """Whether anything is asked beyond one pass for the values."""
-        return bool(self.clock or self.divisions) or any(
-            gate.is_bounded or gate.needs_baseline or gate.skip_below or gate.rule == "beats_naive"
+        return bool(self.clock or self.divisions or self.id or self.others) or any(
+            gate.is_bounded or gate.skip_below or gate.rule not in ("min", "max", "min_rows")
             for gate in self.gates
         )
+
+    @property
+    def may_pool_models(self) -> bool:
+        """Whether some scope would score all values of a column "model" as one, unasked."""
+        is_meant = any("pooled_models" in gate.allow for gate in self.every_gate)
+        if is_meant or self.predicted is None or is_wide(self.predicted):
+            return False
+        return any("model" not in dict(scope.columns()) for scope in self.scopes)
+
+    def by_model(self) -> Spec:
+        """With the column "model" among the groups of each scope that does not read it."""
+        by = self.by if "model" in dict(self.columns()) else [*self.by, "model"]
+        return replace(self, by=by, others=[each.by_model() for each in self.others])
 
     def subject(self, gate: Gate, key: Key) -> Key:
         """What a gate judges. Drift is that of a group, whatever its models."""
@@ -136,10 +212,14 @@ class Spec:
     def needs_labels(self, gate: Gate) -> bool:
         return gate.metric is not None and self.metrics[gate.metric].definition.needs_labels
 
+    @property
+    def waits_for_labels(self) -> bool:
+        return any(scope.needs_labels(gate) for scope in self.scopes for gate in scope.gates)
+
     def is_test(self, gate: Gate) -> bool:
         """Whether it can raise a false alarm, and so shares their chance."""
         is_plain_limit = gate.column and gate.limit is not None and not self.clock
-        return gate.rule in GAPS or (gate.needs_baseline and not is_plain_limit)
+        return gate.kind.is_test and not is_plain_limit
 
     def worsening_gates(self, metric: int) -> list[Gate]:
-        return [gate for gate in self.gates if gate.metric == metric and gate.rule in WORSENING]
+        return [gate for gate in self.gates if gate.metric == metric and gate.needs_baseline]

@@ -1,9 +1,8 @@
-"""Holds all the windows of one gate and group against their normal range, alone and in runs."""
+"""Holds the windows of one gate and group against their normal range, alone and in runs."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +11,12 @@ import scipy
 
 from polars_eval.core.errors import figure
 from polars_eval.gates.history import Comparison, DriftHistory, MetricHistory, Series
-from polars_eval.gates.rules import Outcome, undetectable
+from polars_eval.gates.outcome import Outcome
+from polars_eval.gates.schedule import Schedule
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.windows import Window
-from polars_eval.inference.normal_range import run_starts
+from polars_eval.inference.estimates import known
+from polars_eval.inference.normal_range import run_start
 from polars_eval.inference.units import Array
 
 
@@ -23,13 +24,13 @@ from polars_eval.inference.units import Array
 class Trend:
     gate: Gate
     history: MetricHistory | DriftHistory
-    #: Those that have a value, in order, with their figures.
-    windows: Sequence[Window]
+    schedule: Schedule
+    #: The figures of the windows that have a value, in order.
     series: Series
-    #: The chance of a false alarm that this test has in each, and in a usual one.
-    alphas: Array
+    #: The chance of a false alarm that this test has in each of them, and in a usual one.
+    alphas: Mapping[Window, float]
     usual_alpha: float
-    tolerance: float
+    tolerance: float = 0.0
 
     @property
     def _share(self) -> float:
@@ -38,48 +39,49 @@ class Trend:
 
     @cached_property
     def _indices(self) -> Mapping[Window, int]:
-        return {window: index for index, window in enumerate(self.windows)}
+        return {window: index for index, window in enumerate(self.alphas)}
+
+    @cached_property
+    def _alphas(self) -> Array:
+        return np.array([alpha * self._share for alpha in self.alphas.values()])
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return self.history.compared(self.series, self.alphas * self._share, self.tolerance)
+        return self.history.compared(self.series, self._alphas, self.tolerance)
 
-    @cached_property
-    def _alarms(self) -> Array:
-        return np.asarray(self._comparison.scores > -scipy.special.ndtri(self.alphas * self._share))
+    def _run(self, window: Window) -> list[int]:
+        """The windows of a run of worse ones that lasts up to this one, if there is one."""
+        if not self.gate.sustained or window is None:
+            return []
+        read = self.schedule.run_up_to(window, self.gate.sustained)
+        read = [each for each in read if each in self._indices]
+        limit = self.history.range.run_limit(self.usual_alpha * self._share, self.gate.sustained)
+        start = run_start(self._comparison.scores[[self._indices[each] for each in read]], limit)
+        return [] if start is None else read[start:]
 
-    @cached_property
-    def _run_starts(self) -> Array:
-        if not self.gate.sustained:
-            return np.full(len(self.windows), -1)
-        limit = self.history.range.run_limit(self.usual_alpha * self._share)
-        return run_starts(self._comparison.scores, limit, self._alarms)
+    def band(self, window: Window) -> tuple[float, float]:
+        index = self._indices[window]
+        return float(self._comparison.lower[index]), float(self._comparison.upper[index])
 
-    def outcome(self, window: Window, name_of: Callable[[Window], str]) -> Outcome:
-        index, compared, gate = self._indices[window], self._comparison, self.gate
-        value, normal = self.series["estimate"][index] or 0.0, self.history.normal
-        lower, upper, seen = (
-            float(each[index]) for each in (compared.lower, compared.upper, compared.detectable)
-        )
-        change, text = value - normal, f"{gate.name} is {figure(value, lower, upper)} (PSI)"
-        if isinstance(self.history, MetricHistory):
-            change, text = self.history.scale.worsening(normal, value), text.removesuffix(" (PSI)")
+    def outcome(self, window: Window, reason: str, unit: str = "") -> Outcome:
+        """`reason` is that of a window which fails alone."""
+        index, compared, history = self._indices[window], self._comparison, self.history
+        value, (lower, upper) = self.series["estimate"][index] or 0.0, self.band(window)
         figures = {
-            "baseline": normal,
-            "worsening": change,
-            "detectable": None if math.isnan(seen) else seen,
+            "baseline": history.normal,
+            "worsening": history.scale.worsening(history.normal, value),
+            "detectable": known(compared.detectable[index]),
             "normal_lower": lower,
             "normal_upper": upper,
         }
+        text = f"{self.gate.name} is {figure(value, lower, upper)}{unit}"
         band = f"{figure(lower, value)} to {figure(upper, value)}"
         band = f"the {'allowed' if self.tolerance else 'normal'} {band}"
-        if self._alarms[index]:
-            reason = "drifted" if gate.column else "worsened"
+        if compared.scores[index] > -scipy.special.ndtri(self._alphas[index]):
             return Outcome(f"{text}, outside {band}", reason, None, figures)
-        if (start := self._run_starts[index]) >= 0:
-            text += f", and has been worse than its normal {figure(normal)} over the "
-            text += f"{index - start + 1} windows since {name_of(self.windows[start])}"
-            return Outcome(text, "sustained", None, figures, self.windows[start : index + 1])
+        if run := self._run(window):
+            text += f", and has been worse than its normal {figure(history.normal)} over the "
+            text += f"{len(run)} windows since {self.schedule.name_of(run[0])}"
+            return Outcome(text, "sustained", None, figures, run)
         where = "within" if lower <= value <= upper else "better than"
-        passed = Outcome(f"{text}, {where} {band}", figures=figures)
-        return undetectable(gate, passed, normal) or passed
+        return Outcome(f"{text}, {where} {band}", figures=figures)

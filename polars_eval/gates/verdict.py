@@ -12,11 +12,11 @@ import polars as pl
 
 from polars_eval.core.errors import counted, describe_group, printable
 from polars_eval.core.files import as_json, records
+from polars_eval.gates.evidence import Evidence
 from polars_eval.gates.keys import Key, as_text, restored
-from polars_eval.gates.readings import Readings
-from polars_eval.gates.rules import WEAKNESSES, Outcome
+from polars_eval.gates.outcome import Outcome
 from polars_eval.gates.spec import Gate, Spec
-from polars_eval.gates.windows import Schedule, Window
+from polars_eval.gates.windows import Window
 from polars_eval.storage.baselines import free_names
 
 RESULT: dict[str, Any] = {
@@ -38,13 +38,14 @@ _LATEST = 10
 class Finding:
     """One row of the result."""
 
+    spec: Spec
     window: Window
     #: None for the whole window. That of a gate on drift has no model.
     key: Key | None
     gate: Gate
     outcome: Outcome
-    n: int
-    estimate: float | None = None
+    #: For what concerns no one gate.
+    rule: str | None = None
 
     @property
     def status(self) -> str:
@@ -54,9 +55,9 @@ class Finding:
 def _said_once(findings: Sequence[Finding]) -> list[Finding]:
     """Of like warnings that a gate is weak, the first speaks for all."""
 
-    def kind(each: Finding) -> tuple[int, str | None] | None:
-        is_weak = each.outcome.status == "warn" and each.outcome.reason in WEAKNESSES
-        return (id(each.gate), each.outcome.reason) if is_weak else None
+    def kind(each: Finding) -> int | None:
+        is_weak = each.outcome.status == "warn" and each.outcome.reason == "underpowered"
+        return id(each.gate) if is_weak and each.key is not None else None
 
     left, found = Counter(map(kind, findings)), []
     for each in findings:
@@ -84,38 +85,36 @@ class Verdict:
     checks: pl.DataFrame
     #: The guards' advice, which changes no status.
     advice: Sequence[str]
+    #: What was not checked, and why.
+    notes: Sequence[str] = ()
     #: When it was reached, and on what.
     record: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, spec: Spec, readings: Readings, schedule: Schedule, findings: Sequence[Finding]
-    ) -> Verdict:
-        findings, groups = _said_once(findings), readings.groups
-        keys = [
-            restored([f.key[i] if f.key and i < len(f.key) else None for f in findings], known)
-            for i, known in enumerate(groups)
-        ]
-        typed = pl.DataFrame(keys).rows() if keys else [()] * len(findings)
+    def of(cls, scopes: Sequence[Evidence], findings: Sequence[Finding]) -> Verdict:
+        """The file's own scope comes first."""
+        spec, schedule, findings = scopes[0].spec, scopes[0].schedule, _said_once(findings)
+        names = {each.spec.name: each.readings.groups.columns for each in scopes}
+        known = {own.name: own for each in reversed(scopes) for own in each.readings.groups}
+        columns = list(dict.fromkeys(name for own in names.values() for name in own))
+        groups = [dict(zip(names[f.spec.name], f.key or (), strict=False)) for f in findings]
+        keys = [restored([each.get(name) for each in groups], known[name]) for name in columns]
+        typed = pl.DataFrame(keys).to_dicts() if keys else [{}] * len(findings)
         rows = [
             {
                 "gate": each.gate.name or None,
                 "metric": None
                 if each.gate.metric is None or each.gate.rule == "min_rows"
-                else spec.metrics[each.gate.metric].definition.name,
-                "rule": each.gate.rule,
+                else each.spec.metrics[each.gate.metric].definition.name,
+                "rule": each.rule or each.gate.rule,
                 "status": each.status,
                 "reason": each.outcome.reason,
-                "estimate": each.estimate,
                 "limit": each.gate.limit,
-                "n": each.n,
                 "message": f"{each.outcome.message}.",
-                "group": describe_group(
-                    dict(zip(groups.columns, key[: len(each.key or ())], strict=False))
-                ),
+                "group": describe_group({name: values[name] for name in group}),
                 **each.outcome.figures,
             }
-            for each, key in zip(findings, typed, strict=True)
+            for each, group, values in zip(findings, groups, typed, strict=True)
         ]
         checks, own = pl.DataFrame(rows, RESULT | _DETAILS), list(RESULT)
         if spec.clock:
@@ -126,15 +125,16 @@ class Verdict:
             )
         else:
             checks = checks.with_columns(when=pl.lit(None, pl.String))
-        named = map(pl.Series.alias, keys, free_names(groups.columns, own))
+        named = map(pl.Series.alias, keys, free_names(columns, own))
         advice = {
-            f"{spec.metrics[gate.metric].name} is flagged ({flag}): {message}": None
+            f"{scope.spec.metrics[gate.metric].name} is flagged ({flag}): {message}": None
+            for scope in scopes
             for window in schedule.new
-            for cell in readings.cells.get(window, {}).values()
-            for gate in spec.gates
+            for cell in scope.cells(window).values()
+            for gate in scope.spec.gates
             if gate.metric is not None
             for flag, message in cell.estimates[gate.metric].advice.items()
-            if flag not in gate.allow
+            if flag not in gate.allow and flag != "pooled_models"
         }
         return cls(pl.DataFrame([*named, *checks[own]]), checks, list(advice)[:3])
 
@@ -143,7 +143,9 @@ class Verdict:
         return "fail" not in self.checks["status"]
 
     def to_json(self) -> str:
-        return as_json({"passed": self.passed, **self.record, "checks": records(self.table)})
+        excused = int(self.checks["status"].is_in(["skip", "pending"]).sum())
+        own = {"passed": self.passed, "excused": excused, "notes": list(self.notes)}
+        return as_json({**own, **self.record, "checks": records(self.table)})
 
     @property
     def has_windows(self) -> bool:
@@ -167,7 +169,7 @@ class Verdict:
         """The checks, worst first, and among those the latest."""
         checks = self.checks
         if self.has_windows:
-            checks = checks.sort("window", descending=True, maintain_order=True)
+            checks = checks.sort("window", descending=True, nulls_last=True, maintain_order=True)
         for status in statuses:
             yield from checks.filter(status=status).iter_rows(named=True)
 
@@ -202,8 +204,9 @@ class Verdict:
     def lines(self, statuses: Sequence[str] = STATUSES) -> list[str]:
         listed, more = self.shown(statuses)
         lines = [_line(check) for check in listed]
+        notes = [f"NOTE  {note}" for note in self.notes if "pass" in statuses]
         if not more:
-            return lines
+            return [*lines, *notes]
         tallies = [line for line in self.tallies() if line[:4].lower() in statuses]
         lead = "The latest:" if self.has_windows else "The first:"
-        return [*tallies, lead, *lines, f"... and {more:,} more; the table has them all."]
+        return [*tallies, lead, *lines, f"... and {more:,} more; the table has them all.", *notes]

@@ -1,4 +1,4 @@
-"""Cuts time into windows, and says which of them a run judges."""
+"""Cuts time into windows."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -20,8 +19,8 @@ WINDOW = "\0window"
 Window: TypeAlias = int | None
 Since: TypeAlias = datetime.date | datetime.datetime | str | int | pl.Expr
 
-#: In windows.
-_FAR = 31
+#: Between the first window of a run and its last.
+_MOST_WINDOWS = 1_000_000
 _STEPS = re.compile(r"[1-9]\d*i")
 _CALENDAR = re.compile(r"(\d+(d|w|mo|q|y))+")
 
@@ -81,17 +80,21 @@ class Clock:
         return start
 
     def windows(self, values: pl.Series, noun: str = "row") -> pl.Series:
-        if values.is_empty():
-            return pl.Series(WINDOW, [], pl.Int64 if self.counts_steps else pl.Date)
+        if values.is_empty() and not values.dtype.is_temporal():
+            dtype = pl.Date() if self._is_calendar else pl.Datetime("us")
+            return pl.Series(WINDOW, [], pl.Int64 if self.counts_steps else dtype)
         own = values.alias(self.time)
         values = times.read_times(own, "time", local=self._is_calendar, noun=noun).alias(WINDOW)
         return values.to_frame().select(self.start_of(pl.col(WINDOW), values.dtype)).to_series()
 
-    def _since(self, since: Since, dtype: pl.DataType) -> pl.Series:
+    def window_of(self, since: Since | None, key: str, dtype: pl.DataType) -> int | None:
+        """That of the date or time that a call gives as `key`."""
+        if since is None:
+            return None
         wanted = "a whole number" if self.counts_steps else "a date or time, such as 2024-01-31"
         try:
             given = pl.Series([int(since) if self.counts_steps else since])  # type: ignore[arg-type]
-            given = times.read_times(given, "since", local=self._is_calendar)
+            given = times.read_times(given, key, local=self._is_calendar)
             if isinstance(dtype, pl.Datetime) and isinstance(given.dtype, pl.Date | pl.Datetime):
                 given = given.cast(pl.Datetime) if given.dtype == pl.Date else given
                 if given.dtype.time_zone and dtype.time_zone:  # type: ignore[attr-defined]
@@ -100,43 +103,79 @@ class Clock:
                     given = _in_zone(given, dtype.time_zone)
             elif dtype == pl.Date:
                 given = given.dt.date()
-            return self.windows(given.cast(dtype) if given.dtype.is_temporal() else given)
+            return self._numbers(given.cast(dtype) if given.dtype.is_temporal() else given)[0]
         except (TypeError, ValueError, pl.exceptions.PolarsError):
-            raise InputError(f"since must be {wanted}, not {quote(since)}.") from None
+            raise InputError(f"{key} must be {wanted}, not {quote(since)}.") from None
 
-    def schedule(self, windows: pl.Series, since: Since | None) -> Schedule:
-        """From the distinct windows of a frame, in order."""
-        numbers: list[int] = windows.to_physical().to_list()
-        first = None if since is None else self._since(since, windows.dtype).to_physical().item()
-        new = [number for number in numbers if first is None or number >= first]
-        stray = None
-        if first is not None and new:
-            before = self.windows(pl.Series([first - 1]).cast(windows.dtype)).to_physical().item()
-            steps = zip([first, *new], new, strict=False)
-            stray = next((b for a, b in steps if b - a > _FAR * (first - before)), None)
-        if self.label_delay is None or not numbers:
-            return Schedule(windows, numbers, new, new, numbers, first, stray)
+    @property
+    def has_weekdays(self) -> bool:
+        return not (self.counts_steps or re.search("w|mo|q|y", self.every))
+
+    def _numbers(self, values: pl.Series) -> list[int]:
+        return self.windows(values).to_physical().to_list()
+
+    def _shifted(self, windows: Sequence[int], by: str, dtype: pl.DataType) -> pl.Series:
+        """Days are counted on the clock, so that one on which it changes is still one."""
+        starts = typed(windows, dtype)
         if self.counts_steps:
-            due = windows + int(self.label_delay[:-1])
-        else:
-            exact = windows.cast(pl.Datetime("us")) if windows.dtype == pl.Date else windows
-            due = exact.dt.offset_by(self.label_delay)
-        # Each is judged by the run of the first window that starts at or after its labels are due.
-        before = (due.to_physical() - 1).cast(due.dtype)
-        turns = self.windows(before).cast(windows.dtype).to_physical().to_list()
-        newest = numbers[-1] if first is None else max(numbers[-1], first)
-        labels_due = [
-            (number, turn) for number, turn in zip(numbers, turns, strict=True) if turn < newest
-        ]
-        if first is not None:
-            # What fell due while there were no rows, as over a weekend, has had no run.
-            previous = max((number for number in numbers if number < first), default=first)
-            judged = [number for number, turn in labels_due if turn >= previous]
-        else:
-            judged = [number for number, _ in labels_due]
-        return Schedule(
-            windows, numbers, new, judged, [number for number, _ in labels_due], first, stray
-        )
+            return starts + int(by[:-1])
+        if dtype == pl.Date:
+            return starts.cast(pl.Datetime("us")).dt.offset_by(by)
+        if not _CALENDAR.search(by):
+            return starts.dt.offset_by(by)
+        wall = starts.dt.replace_time_zone(None).dt.offset_by(by)
+        return _in_zone(wall, getattr(dtype, "time_zone", None))
+
+    def earlier(self, window: int, count: int, dtype: pl.DataType) -> int:
+        """The window that lies `count` windows and any `label_delay` before another."""
+        steps = re.sub(r"\d+", lambda number: str(int(number[0]) * count), self.every)
+        for back in filter(None, (steps, self.label_delay)):
+            (window,) = self._numbers(self._shifted([window], f"-{back}", dtype).cast(dtype))
+        return window
+
+    def between(self, first: int, last: int, dtype: pl.DataType) -> list[int]:
+        """Every window from one to another."""
+        ends = typed([first, last], dtype)
+        step = self._shifted([first], self.every, dtype).cast(dtype).to_physical()[0] - first
+        if last - first > _MOST_WINDOWS * step:
+            raise InputError(
+                f"Column {quote(self.time)}, given as time, spans over {_MOST_WINDOWS:,} windows, "
+                f"up to {ends[1]}. Look for wrong dates, or give since and until."
+            )
+        if self.counts_steps:
+            return list(range(first, last + 1, step))
+        zone = getattr(dtype, "time_zone", None)
+        plain = "UTC" if zone and not self._is_calendar else None
+        ends = ends.cast(pl.Datetime("us")) if dtype == pl.Date else ends
+        ends = ends.dt.convert_time_zone(plain) if plain else ends.dt.replace_time_zone(None)
+        steps = pl.datetime_range(ends[0], ends[1], self.every, eager=True)
+        steps = steps.dt.convert_time_zone(zone) if plain and zone else _in_zone(steps, zone)
+        return sorted({*self._numbers(steps.cast(dtype)), last})
+
+    def turns(self, windows: Sequence[int], dtype: pl.DataType) -> list[int]:
+        """For each, the last window that starts before its labels are due."""
+        assert self.label_delay is not None
+        due = self._shifted(windows, self.label_delay, dtype)
+        before = self.windows((due.to_physical() - 1).cast(due.dtype))
+        return before.cast(dtype).to_physical().to_list()
+
+
+def typed(windows: Sequence[Window], dtype: pl.DataType) -> pl.Series:
+    return pl.Series("window", windows, pl.Int64).cast(dtype)
+
+
+def on_the_clock(starts: pl.Series) -> list[int]:
+    """As a baseline stores them, whatever their type: steps, or microseconds of local time."""
+    if isinstance(starts.dtype, pl.Datetime):
+        starts = starts.dt.replace_time_zone(None)
+    return (starts.dt.epoch("us") if starts.dtype.is_temporal() else starts).to_list()
+
+
+def from_the_clock(stored: Sequence[int], dtype: pl.DataType) -> list[int]:
+    if not dtype.is_temporal():
+        return list(stored)
+    wall = _in_zone(typed(stored, pl.Datetime("us")), getattr(dtype, "time_zone", None))
+    return wall.cast(dtype).to_physical().to_list()
 
 
 def is_during(starts: pl.Series, windows: Sequence[Window]) -> pl.Series:
@@ -151,55 +190,11 @@ def _in_zone(clock: pl.Series, zone: str | None) -> pl.Series:
         each.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         for each in (wall, wall.dt.offset_by("1h"))
     )
-    return later if there.has_nulls() else there
+    return there.zip_with(there.is_not_null(), later)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    #: Typed, and as numbers.
-    starts: pl.Series | None
-    windows: Sequence[Window]
-    #: Those from `since` on.
-    new: Sequence[Window]
-    #: Those that gates which need labels judge in this run, and all whose labels are due.
-    labelled: Sequence[Window]
-    labels_due: Sequence[Window]
-    since: Window = None
-    #: The first that lies so far past `since` and the others that its date may be wrong.
-    stray: Window = None
-
-    @classmethod
-    def of(cls, clock: Clock | None, starts: pl.Series | None, since: Since | None) -> Schedule:
-        if clock and starts is not None:
-            return clock.schedule(starts, since)
-        need_clock(clock, since)
-        return cls(None, [None], [None], [None], [None])
-
-    @cached_property
-    def _new(self) -> set[Window]:
-        return set(self.new)
-
-    @cached_property
-    def _labelled(self) -> set[Window]:
-        return set(self.labelled)
-
-    @cached_property
-    def _pending(self) -> set[Window]:
-        return self._new - set(self.labels_due)
-
-    def is_due(self, window: Window, *, needs_labels: bool) -> bool:
-        return window in (self._labelled if needs_labels else self._new)
-
-    def is_pending(self, window: Window) -> bool:
-        return window in self._pending
-
-    def typed(self, windows: Sequence[Window]) -> pl.Series:
-        assert self.starts is not None
-        return pl.Series("window", windows, self.starts.to_physical().dtype).cast(self.starts.dtype)
-
-
-def need_clock(clock: Clock | None, since: Any) -> None:
-    if since is not None and clock is None:
+def need_clock(clock: Clock | None, **period: Any) -> None:
+    for key in (key for key, value in period.items() if value is not None and clock is None):
         raise InputError(
-            'since needs windows. Name the column of dates in the gate file as "time".'
+            f'{key} needs windows. Name the column of dates in the gate file as "time".'
         )

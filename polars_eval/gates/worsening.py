@@ -109,10 +109,12 @@ class Worsening:
     @property
     def is_evident(self) -> bool:
         rounding = 1e-12 * abs(self.baseline.estimate)
-        return (
-            self.amount - self.tolerance
-            > self._critical * self._noise(self.tonight.standard_error) + rounding
-        )
+        return self.amount - self.tolerance > self.least_evident + rounding
+
+    @property
+    def least_evident(self) -> float:
+        """The least worsening beyond the tolerance that fails."""
+        return self._critical * self._noise(self.tonight.standard_error)
 
     def _growth(self, start: float, end: float) -> float:
         """How a standard error grows as the value moves, by the shape of the metric's range."""

@@ -19,7 +19,7 @@ from polars_eval.inference.units import Array
 FEWEST_WINDOWS = 7
 #: What CUSUM takes off each window, in standard deviations: half of the shift it is best at.
 _ALLOWANCE = 0.5
-_BEST = 4.0
+_BEST, _HEADROOM = 4.0, 2.0
 
 
 def _evident(estimate: float, variance: float) -> float:
@@ -118,7 +118,8 @@ class NormalRange:
     def outliers(self) -> list[int]:
         """The few worst windows, if they are beyond all doubt apart and add half to the spread."""
         order, n = np.argsort(-self.values), len(self.values)
-        for count in range(1, n // 5 + 1):
+        # The most first, since several bad windows hide one another.
+        for count in range(min(n // 5, n - FEWEST_WINDOWS), 0, -1):
             worst, rest = order[:count], order[count:]
             if self.values.std() > 1.5 * self.values[rest].std():
                 others = NormalRange(self.values[rest], self.standard_errors[rest])
@@ -131,41 +132,45 @@ class NormalRange:
         """For windows with that much noise of their own."""
         return Prediction(self.centre, *self._spread(standard_errors), self.skew)
 
-    def run_limit(self, alpha: float) -> float:
-        """The height that a CUSUM of `Prediction.scores` passes in that share of normal windows."""
-        return _run_limit(alpha, len(self.values), round(self.persistence, 2))
+    def run_limit(self, alpha: float, length: int) -> float:
+        """The height that a CUSUM over `length` windows is above in that share of normal ones."""
+        return _run_limit(alpha, length, len(self.values), round(self.persistence, 2))
 
 
 @lru_cache(maxsize=1024)
-def _run_limit(alpha: float, windows: int, persistence: float) -> float:
-    """Siegmund's (1985) run length, averaged over the errors of the baseline's mean and spread."""
+def _run_limit(alpha: float, length: int, windows: int, persistence: float) -> float:
+    """From the law of a random walk's maximum, with Siegmund's (1985) correction for its steps.
+
+    It is averaged over the errors of the baseline's mean and spread.
+    """
     nodes, weights = np.polynomial.hermite_e.hermegauss(15)
     shifts = nodes[:, None] * math.sqrt(persistence / windows)
     spreads = np.exp(nodes / math.sqrt(2 * (windows - 1)))
     drifts = (shifts * spreads - _ALLOWANCE) / (spreads * math.sqrt(persistence))
 
     def excess(limit: float) -> float:
-        barrier = limit / (spreads * math.sqrt(persistence)) + 1.166
-        rise = (-2 * drifts * barrier).clip(None, 700)
-        rates = np.minimum(2 * drifts**2 / (np.expm1(rise) - rise), 1)
-        return float(weights @ rates @ weights / weights.sum() ** 2 - alpha)
+        barrier, root = limit / (spreads * math.sqrt(persistence)) + 0.583, math.sqrt(length)
+        ends_above = scipy.special.ndtr(drifts * root - barrier / root)
+        returns = 2 * drifts * barrier + scipy.special.log_ndtr(-drifts * root - barrier / root)
+        chances = ends_above + np.exp(returns)
+        return float(weights @ chances @ weights / weights.sum() ** 2 - alpha)
 
     if excess(0) <= 0:
         return 0.0
     return math.inf if excess(1e4) > 0 else float(scipy.optimize.brentq(excess, 0, 1e4, xtol=1e-3))
 
 
-def run_starts(scores: Array, limit: float, alarms: Array) -> Array:
-    """Page's (1954) CUSUM: where a run ends in an alarm, the index of its first window, else -1.
+def run_start(scores: Array, limit: float) -> int | None:
+    """Page's (1954) CUSUM: where it ends above `limit`, the index at which its run began.
 
-    It starts again after each alarm, and after each of `alarms`, which were raised otherwise.
+    It does not restart after an alarm. It is capped instead (Gandy and Lau 2013), so that it stays
+    up while windows are worse, and falls within a few normal ones.
     """
-    starts, total, start = np.full(len(scores), -1), 0.0, 0
+    total, start = 0.0, 0
     for index, score in enumerate(scores.tolist()):
-        # One very good window cannot make up for a long decline.
-        total += max(score, -_BEST) - _ALLOWANCE
-        if total > limit and index > start:
-            starts[index] = start
-        if total <= 0 or starts[index] >= 0 or alarms[index]:
+        # One very bad window is no run, and one very good one cannot make up for a long decline.
+        step = min(max(score, -_BEST) - _ALLOWANCE, limit / 2)
+        total = min(total + step, limit + _HEADROOM)
+        if total <= 0:
             total, start = 0.0, index + 1
-    return starts
+    return start if total > limit else None

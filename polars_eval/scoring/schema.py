@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial, update_wrapper
-from typing import Any
+from functools import partial, update_wrapper, wraps
+from typing import Any, TypeVar
 
 import pandera.polars as pa
 import polars as pl
@@ -20,6 +20,8 @@ from polars_eval.metrics.statistics.sums import RowCount
 from polars_eval.metrics.statistics.table import attach, tabulate
 from polars_eval.scoring.guards import allowed
 from polars_eval.scoring.plan import held, make_plan
+
+Check = TypeVar("Check", bound=pa.Check)
 
 
 @polars_engine.Engine.register_dtype(equivalents=["polars_eval.number"])
@@ -81,11 +83,36 @@ def _check(flag: str, arguments: dict[str, Any]) -> pa.Check:
         partial(polars_eval_guard, flag=flag, arguments=arguments), polars_eval_guard
     )
     error = f"{flag}: df.eval.check gives the cause and the fix"
-    return pa.Check(function, name=flag, error=error, statistics=statistics, n_failure_cases=5)
+    return as_ours(
+        pa.Check(function, name=flag, error=error, statistics=statistics, n_failure_cases=5)
+    )
 
 
 # Registered, the checks survive export to JSON. pandera's own decorator for this needs pandas.
 pa.Check.REGISTERED_CUSTOM_CHECKS[polars_eval_guard.__name__] = _check
+
+
+def as_ours(check: Check) -> Check:
+    """A schema that has such a check reads the values of a lazy frame too."""
+    check.reads_values = True  # type: ignore[attr-defined]
+    return check
+
+
+def _reading_values(validate: Any) -> Any:
+    """pandera skips every check on a lazy frame, and a check has no way to learn of that."""
+
+    @wraps(validate)
+    def reading(schema: pa.DataFrameSchema, check_obj: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(check_obj, pl.LazyFrame) and any(
+            hasattr(check, "reads_values") for check in schema.checks
+        ):
+            return validate(schema, check_obj.collect(), *args, **kwargs).lazy()
+        return validate(schema, check_obj, *args, **kwargs)
+
+    return reading
+
+
+pa.DataFrameSchema.validate = _reading_values(pa.DataFrameSchema.validate)  # type: ignore[method-assign]
 
 
 def guard_checks(
@@ -144,7 +171,7 @@ def schema(
 ) -> pa.DataFrameSchema:
     """A pandera schema with one check for each flag that `metrics` can raise and `allow` omits.
 
-    On a lazy frame pandera checks names and types only; `df.eval.validate` checks the values too.
+    A lazy frame is read now, and what comes back holds the rows that were checked.
 
     >>> guarded = pe.schema("sales", "forecast", metrics=["mape"])
     >>> "zero_actuals" in [check.name for check in guarded.checks]

@@ -176,7 +176,7 @@ def validate(
 ) -> Frame:
     """The frame itself, or `pe.GuardError` if `score` would raise a flag that is not in `allow`.
 
-    A lazy frame is checked at `collect`, and is held in memory until it has passed.
+    A lazy frame is read now, and what comes back holds the rows that were checked.
 
     >>> df = pl.DataFrame({"sales": [2.0, 5.0], "forecast": [1.0, 4.0]})
     >>> df.eval.validate("sales", "forecast", metrics=["mape"]).equals(df)
@@ -190,10 +190,8 @@ def validate(
         units = Per.of(source, per, per_weight)
         return source, units.applied(make_plan(source, actual, predicted, chosen)).checked()
 
-    def passed(rows: pl.DataFrame) -> pl.DataFrame:
-        source, plan = planned(rows)
-        policy.enforce(plan.checks, source.collect(plan.scores(source.rows())))
-        return rows
-
     planned(frame)
-    return passed(frame) if isinstance(frame, pl.DataFrame) else at_collect(frame, passed)
+    rows = frame if isinstance(frame, pl.DataFrame) else frame.collect()
+    source, plan = planned(rows)
+    policy.enforce(plan.checks, source.collect(plan.scores(source.rows())))
+    return frame if isinstance(frame, pl.DataFrame) else rows.lazy()

@@ -27,6 +27,7 @@ from polars_eval.core.json_schema import (
     whole,
 )
 from polars_eval.storage.migrations import baselines_v1, baselines_v2
+from polars_eval.storage.summaries.state import OPTIONAL
 
 BASELINE_VERSION = 3
 MOST_BYTES = 256 << 20
@@ -64,30 +65,52 @@ class Baseline:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Baseline) and self._content == other._content
 
+    @property
+    def _scopes(self) -> list[Mapping[str, Any]]:
+        """Those that a gate asked for."""
+        others = (each for each in self._content["scopes"] if not each["name"].startswith(OPTIONAL))
+        return [self._content, *others]
+
     def __repr__(self) -> str:
         content, groups = self._content, self._content["groups"]
-        names = [each["metric"] for each in content["metrics"]]
-        names += [f"drift of {each['column']}" for each in content["drift"]]
+        names = [each["metric"] for scope in self._scopes for each in scope["metrics"]]
+        names += [f"drift of {each['column']}" for own in self._scopes for each in own["drift"]]
         windows = f" and {counted(len(groups[0]['rows']), 'window')}" if content["time"] else ""
-        return f"<Baseline of {', '.join(names)} in {counted(len(groups), 'group')}{windows}>"
+        held = ", ".join(dict.fromkeys(names)) or "rows"
+        return f"<Baseline of {held} in {counted(len(groups), 'group')}{windows}>"
 
     def save(self, path: IntoPath) -> None:
         """Writes it as JSON. A job that is killed meanwhile leaves the old file whole."""
         content = {**self._content, "sha256": digest(self._content)}
-        write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+        text = json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+        if (size := len(text.encode())) > MOST_BYTES:
+            raise InputError(
+                f"This baseline takes {size >> 20:,} MB, and a file may have {MOST_BYTES >> 20}. "
+                "Make it from fewer groups, windows or metrics."
+            )
+        write_text(path, text)
 
     @property
     def table(self) -> pl.DataFrame:
-        """The groups as text, `metric`, `estimate`, `standard_error` and `n`, over all windows."""
+        """The groups as text, `metric`, `estimate`, `standard_error` and `n`, over all windows.
+
+        If a gate has a `where`, that follows the groups.
+        """
         figures = {"estimate": pl.Float64, "standard_error": pl.Float64, "n": pl.Int64}
+        by = list(dict.fromkeys(name for scope in self._scopes for name in scope["by"]))
         rows = [
-            (*group["group"], each["metric"], group["estimate"], _standard_error(group), group["n"])
-            for each in self._content["metrics"]
+            (
+                *map(dict(zip(scope["by"], group["group"], strict=True)).get, by),
+                *(scope.get("where"), each["metric"]),
+                *(group["estimate"], _standard_error(group), group["n"]),
+            )
+            for scope in self._scopes
+            for each in scope["metrics"]
             for group in each["groups"]
         ]
-        names = free_names(self._content["by"], ["metric", *figures])
-        schema = {**dict.fromkeys([*names, "metric"], pl.String), **figures}
-        return pl.DataFrame(rows, schema, orient="row")
+        names = [*free_names(by, ["where", "metric", *figures]), "where", "metric"]
+        table = pl.DataFrame(rows, {**dict.fromkeys(names, pl.String), **figures}, orient="row")
+        return table if table["where"].count() else table.drop("where")
 
 
 def origin_of(baseline: Baseline) -> dict[str, Any]:
@@ -149,6 +172,7 @@ def baseline_schema() -> dict[str, Any]:
         "metric": TEXT,
         "options": kind("a table", "object"),
         "built_in": SWITCH,
+        "formula": kind("a table, or null", "object", "null"),
         "groups": many(whole(group)),
         "segments": kind("a table, by column", "object", additionalProperties=segments),
     }
@@ -159,19 +183,33 @@ def baseline_schema() -> dict[str, Any]:
         "counts": many(WHOLE),
         "windows": lists,
         "days": days,
+        "rare": whole({"dealt": WHOLE, "seen": many(WHOLE), "upto": WHOLE, "design_effect": WHOLE})
+        | kind("a table, or null", "object", "null"),
+    }
+    precision = choice("digits", "single", "double")
+    drift = {"column": TEXT, "ordered": SWITCH, "precision": precision, "spread": AMOUNT}
+    score = {"variety": AMOUNT, "marks": kind("a list, or null", "array", "null")}
+    profile = {"group": many(NAME), "unpaired": FIGURE, "unpaired_share": FIGURE, "repeats": SWITCH}
+    scope = {
+        "by": many(TEXT),
+        "groups": many(whole({"group": many(NAME), "rows": many(WHOLE)})),
+        "metrics": many(whole(metric)),
+        "drift": many(whole({**drift, "groups": many(whole(binned))})),
     }
     keys = {
         "format": {"description": '"polars-eval baseline"', "const": "polars-eval baseline"},
         "version": {"description": str(BASELINE_VERSION), "const": BASELINE_VERSION},
         "actual": NAME,
-        "by": many(TEXT),
         "cluster": NAME,
         "weight_kind": choice("case", "frequency"),
-        "metrics": many(whole(metric)),
         **dict.fromkeys(["per_weight", "time", "every", "time_zone"], NAME),
         "per": many(TEXT),
-        "groups": many(whole({"group": many(NAME), "rows": many(WHOLE)})),
-        "drift": many(whole({"column": TEXT, "ordered": SWITCH, "groups": many(whole(binned))})),
+        "starts": kind("a list of steps or of microseconds, or null", "array", "null"),
+        "labelled": WHOLE,
+        "left_out": many(TEXT),
+        **scope,
+        "profiles": many(whole({**profile, "scores": many(whole(score))})),
+        "scopes": many(whole({"name": TEXT, "where": NAME, **scope})),
         "sha256": TEXT,
     }
     return {"$schema": DIALECT, "title": "polars-eval baseline", **whole(keys)}

@@ -32,7 +32,7 @@ def test_bins_and_distance_are_exact(shape, sizes):
     edges = edges_of(*np.unique(before, return_counts=True))
     assert np.unique(found.bins[0]).tolist() == edges.tolist()
     for counts, values in [(found.reference, before), (found.counts, after)]:
-        places = np.searchsorted(found.bins[0].to_numpy(), values)
+        places = np.searchsorted(found.bins[0], values)
         assert counts[0].tolist() == np.bincount(places, minlength=counts.shape[1]).tolist()
     points = np.r_[before, after]
     gaps = np.subtract(
@@ -108,3 +108,66 @@ def test_the_command_takes_bins_and_draws(run, tmp_path):
     expected = new.eval.drift(reference=old, bins=4)["psi"].item()
     assert json.loads(done.stdout)[0]["psi"] == pytest.approx(expected)
     assert (tmp_path / "d.svg").read_text().startswith("<svg")
+
+
+def products(names, count, seed=0):
+    return np.random.default_rng(seed).choice(names, count).tolist()
+
+
+SKUS = [f"sku{i}" for i in range(20_000)]
+REFUNDS = np.r_[np.zeros(9300), np.linspace(5, 60, 700)]
+CHANGES = {
+    "beside a common value": (REFUNDS, REFUNDS * 100),
+    "a small batch far away": (np.linspace(0, 1, 5000), np.linspace(9, 10, 25)),
+    "half of many categories vanish": (products(SKUS[:150], 30_000), products(SKUS[:75], 3000)),
+    "rare categories are all new": (products(SKUS, 40_000), [f"new {k}" for k in SKUS[:2000]]),
+    "a large offset": (1e6 + np.linspace(10, 12, 500), 1e6 + np.linspace(20, 22, 500)),
+    "emptied text": (["web", "shop"] * 100, [None] * 200),
+    "emptied numbers": (np.arange(200), [None] * 200),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_the_method_and_the_gate_see_a_change_alike(name):
+    old, new = (pl.DataFrame({"x": values}) for values in CHANGES[name])
+    found, rules = new.eval.drift(reference=old), {"gate": [{"drift": "x"}]}
+    table = new.eval.gate(rules, baseline=old.eval.baseline(rules)).table
+    assert found["drifted"].item() and table["reason"].to_list() == ["drifted"]
+    assert table["estimate"].item() == pytest.approx(found["psi"].item())
+
+
+@pytest.mark.parametrize(
+    ("kinds", "sizes"), [(20_000, (9000, 900)), (150, (3000, 3000)), (60, (80, 80))]
+)
+def test_unchanged_categories_do_not_drift(kinds, sizes):
+    old, new = (
+        pl.DataFrame({"x": products(SKUS[:kinds], 100 * n, seed)}).with_columns(
+            run=pl.row_index() % 100
+        )
+        for seed, n in enumerate(sizes)
+    )
+    found = new.eval.drift(reference=old, by="run")
+    assert (found["p_value"] < 0.05).sum() <= stats.binom.ppf(0.995, 100, 0.05)
+
+
+def test_the_correction_is_that_of_williams():
+    table = np.array([[9, 3, 8, 4, 6], [3, 9, 4, 9, 5]])
+    old, new = (pl.DataFrame({"x": np.repeat([*"abcde"], counts)}) for counts in table)
+    g, n = stats.chi2_contingency(table, lambda_="log-likelihood").statistic, table.sum()
+    margins = [(n / table.sum(axis)).sum() - 1 for axis in (0, 1)]
+    expected = stats.chi2.sf(g / (1 + np.prod(margins) / (6 * n * 4)), 4)
+    assert new.eval.drift(reference=old)["p_value"].item() == pytest.approx(expected)
+
+
+def test_a_gate_takes_a_narrower_float_or_a_summary_for_no_drift():
+    old, rules = pl.DataFrame({"x": [0.1, 1 / 3, 0.7] * 100}), {"gate": [{"drift": "x"}]}
+    forms = [old.eval, old.cast(pl.Float32).eval, old.eval.summarize(spec=rules)]
+    for before in forms:
+        found = [now.gate(rules, baseline=before.baseline(rules)) for now in forms]
+        assert [each.table["estimate"].item() for each in found] == [0, 0, 0]
+
+
+def test_a_stray_word_among_numbers_is_named(run, tmp_path):
+    (tmp_path / "a.csv").write_text("x\n0.5\n?\n0.25\n1.5\n")
+    done = run("drift", "a.csv", "--reference", "a.csv", "--column", "x")
+    assert done.exit_code == 2 and 'row 3: column "x" has "?"' in done.stderr

@@ -42,7 +42,7 @@ def test_a_large_group_that_loses_its_labels_does_not_pass_as_a_small_one():
         (day(41), 1, "too_few_rows")
     ]
     most = on(41, 1) & (pl.row_index() % 20 > 1)
-    assert said(gated(without(NEW, "actual", most), rules), "warn") == [
+    assert said(gated(without(NEW, "actual", most), rules), "fail") == [
         (day(41), 1, "too_few_rows")
     ]
     seldom = (pl.col("g") == 1) & (pl.row_index() % 20 > 1)
@@ -56,7 +56,8 @@ def test_a_gate_on_drift_that_could_miss_a_constant_column_says_so():
     with pytest.warns(pe.GuardWarning, match="one value could pass"):
         baseline = restless.eval.baseline(rules)
     constant = NEW.filter(on(41)).with_columns(score=0.3)
-    assert constant.eval.gate(rules, baseline=baseline).passed
+    table = constant.eval.gate(rules, baseline=baseline).table
+    assert table["reason"].to_list() == ["constant_score", None, "underpowered"]
     assert not gated(constant, rules).passed
 
 

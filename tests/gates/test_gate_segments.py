@@ -137,7 +137,7 @@ def test_groups_too_small_to_tell_warn():
     few = pl.concat([hired(a=0.5), hired(b=0.0).head(3)])
     assert few.eval.gate(parity(min_ratio=0.8)).table["reason"].to_list() == ["underpowered"]
     result = few.eval.gate(parity(min_ratio=0.8, skip_below=10))
-    assert result.table.select("status", "reason").rows() == [("warn", "one_group")]
+    assert result.table["reason"].to_list() == ["small_group", "nothing_judged"] and not result
 
 
 def test_gaps_share_the_false_alarms_of_a_window():
@@ -187,8 +187,8 @@ def test_a_limit_that_was_never_met_has_no_change_to_explain():
 def test_a_group_without_a_value_is_named():
     spec = parity(max_gap=0.1, metric="precision")
     row = hired(a=0.0, b=0.5, c=0.5).eval.gate(spec).table.row(0, named=True)
-    assert (row["status"], row["reason"]) == ("warn", "null_group")
-    assert "null for g = 'a' (zero_denominator)" in row["message"]
+    assert (row["status"], row["reason"]) == ("fail", "zero_denominator")
+    assert "null for g = 'a'" in row["message"]
 
 
 @pytest.mark.parametrize("options", [{}, {"cutoff": 0.5}, {"cutoff": 0.5, "positive": "repaid"}])

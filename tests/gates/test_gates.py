@@ -122,8 +122,10 @@ def test_beats_naive_min_rows_and_options():
         (lambda f: f.filter(pl.col("g") != 1), [(1, "fail", "missing_group")]),
         (lambda f: f.clear(), [(None, "fail", "no_rows")]),
         (
-            lambda f: pl.concat([f, f.with_columns(g=pl.lit(9, pl.Int64))]),
-            [(9, "warn", "new_group")],
+            lambda f: pl.concat(
+                [f, f.with_columns(pl.col("score").reverse(), g=pl.lit(9, pl.Int64))]
+            ),
+            [(9, "fail", "worsened")],
         ),
     ],
 )
@@ -170,10 +172,9 @@ def test_require_returns_the_frame_or_raises(counting_source):
     rules = spec({"metric": "roc_auc", "min": 0.8})
     assert NIGHT.eval.require(rules) is NIGHT
     lazy, reads = counting_source(broken(NIGHT))
-    query = lazy.eval.require(rules).filter(g=0).select("w").head(1)
-    assert not reads
+    assert NIGHT.lazy().eval.require(rules).collect().equals(NIGHT)
     with pytest.raises(pe.GateError, match=r"g=1: roc_auc is 0\.\d+, below min 0\.8") as caught:
-        query.collect()
+        lazy.eval.require(rules)
     assert len(reads) == 1 and not pickle.loads(pickle.dumps(caught.value)).result.passed
     with pytest.warns(pe.GuardWarning, match="below min"):
         broken(NIGHT).eval.require({**rules, "severity": "warn"})
@@ -187,7 +188,7 @@ def test_require_returns_the_frame_or_raises(counting_source):
             'gate 1 has the unknown key "max_worsenin". Did you mean "max_worsening"',
         ),
         (spec(STEADY, actaul="x"), 'Did you mean "actual"'),
-        (spec({**STEADY, "by": "g"}), "belongs at the top"),
+        (spec({**STEADY, "time": "g"}), "belongs at the top"),
         (spec({"metric": "auc", "min": 0.5}), 'Did you mean "roc_auc"'),
         (spec({"metric": "roc_auc"}), "nothing to check"),
         (spec({"metric": "roc_auc", "min": "0.7"}), '"min" must be a number'),

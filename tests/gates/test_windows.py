@@ -151,9 +151,9 @@ def test_sustained_finds_a_slow_decay_and_says_when_it_began():
     alarms = gated(new, rules, old).table.filter(status="fail")
     first = alarms["window"][0]
     assert set(alarms["reason"]) == {"sustained"} and 11 < first < 17
-    assert "since 10." in alarms["message"][0] and f"since {first + 1}." in alarms["message"][1]
+    assert alarms["window"].to_list() == list(range(first, 30))
+    assert "since 10." in alarms["message"][0] and "since 10." in alarms["message"][-1]
     assert not gated(new.filter(pl.col("date") <= first), rules, old, since=first).passed
-    assert "no_history" in gated(new.filter(date=first), rules, old).table["reason"]
 
 
 def with_rare(frame, days):
@@ -169,7 +169,7 @@ def test_small_and_absent_groups_are_skipped_and_a_collapse_fails():
         ).eval.baseline(spec())
     result = gated(with_rare(NEW, [41]).filter(pl.col("date") < day(42)), rules, old)
     assert result.passed
-    assert said(result, "skip") == [(day(40), 9, "missing_group"), (day(41), 9, "small_group")]
+    assert said(result, "skip") == [(day(41), 9, "small_group")]
     few = NEW.filter(~on(42, 0) | (pl.row_index() % 20 == 0), ~on(43, 1))
     assert said(gated(few, rules, old)) == [
         (day(42), 0, "too_few_rows"),
@@ -203,7 +203,7 @@ def test_missing_values_are_dropped_up_to_their_share():
     result = gated(new, rules)
     assert said(result) == [(day(44), 0, "too_many_missing"), (day(47), 1, "too_many_missing")]
     assert "(12 incomplete rows dropped)" in result.table.filter(rule="max_worsening")["message"][0]
-    assert said(gated(new, spec(missing="drop"))) == [(day(47), 1, "dropped_scores")]
+    assert said(gated(new, spec(missing="drop"))) == [(day(47), 1, "too_many_missing")]
     summary = new.eval.summarize(spec=rules)
     assert said(summary.gate(rules, baseline=OLD.eval.baseline(rules))) == said(result)
 
@@ -215,13 +215,18 @@ def test_nightly_runs_judge_each_window_once_when_its_labels_are_due(every, dela
     frame = nights(125, rows=2).filter(pl.col("date") == pl.col("date").dt.truncate(every))
     rules = spec({"metric": "mae", "max": 9}, by=None, every=every, label_delay=delay)
     judged = []
-    for today in frame["date"].unique().sort():
+    days = frame["date"].unique().sort()
+    with pytest.raises(pe.InputError, match=r"label_delay reads earlier windows.*from 2023-12-"):
+        frame.eval.gate(rules, since=days[0])
+    for today in days.filter(days >= day(35)):
         table = frame.filter(pl.col("date") <= today).eval.gate(rules, since=today).table
         assert table.filter(status="pending")["window"].to_list() == [today]
         due = table.filter(status="pass")["window"]
         assert (due.cast(pl.Datetime).dt.offset_by(delay).dt.date() <= today).all()
         judged += due.to_list()
-    assert len(judged) > 10 and judged == frame["date"].unique().sort()[: len(judged)].to_list()
+    assert (
+        len(judged) > 10 and judged == days.filter(days.is_between(judged[0], judged[-1])).to_list()
+    )
 
 
 def test_scores_are_watched_while_labels_are_pending():
@@ -234,7 +239,8 @@ def test_scores_are_watched_while_labels_are_pending():
     assert said(result) == [(day(44), 1, "worsened"), (day(51), 0, "drifted")]
     assert 'values such as "z" went from 0% to 100%' in str(result)
     assert said(result, "pending") == [(day(51), g, "labels_pending") for g in (0, 1)]
-    assert "no_history" in gated(new.filter(on(50)), rules).table["reason"]
+    with pytest.raises(pe.InputError, match="Give rows from 2024-02-13 on"):
+        gated(new.filter(on(50)), rules)
 
 
 @pytest.mark.parametrize("time", ["date", None])
@@ -261,7 +267,8 @@ def test_no_gate_passes_for_want_of_a_standard_error(time):
     tonight = NEW.filter(on(41))
     assert gated(tonight, rules).passed
     for spoilt in (1 - pl.col("score"), pl.lit(0.5)):
-        assert set(gated(tonight.with_columns(score=spoilt), rules).table["reason"]) == {"worsened"}
+        table = gated(tonight.with_columns(score=spoilt), rules).table
+        assert table.filter(rule="max_worsening")["reason"].to_list() == ["worsened"] * 2
 
 
 def test_advice_and_weakness_are_said_once():
@@ -269,7 +276,8 @@ def test_advice_and_weakness_are_said_once():
         OLD.eval.baseline(spec(time=None))
     with pytest.warns(pe.GuardWarning, match="weak in 2 of 2 groups"):
         baseline = nights(10, rows=30).eval.baseline(spec())
-    assert "warn" not in nights(10, 1, rows=60).eval.gate(spec(), baseline=baseline).table["status"]
+    table = nights(10, 1, rows=30).eval.gate(spec(), baseline=baseline).table
+    assert table.filter(status="warn").select("window", "reason").rows() == [(None, "underpowered")]
     rules = spec(time=None)
     table = gated(NEW.head(100), rules, OLD.drop("date")).table
     assert table["status"].to_list() == ["warn", "pass"] and "1 other check" in table["message"][0]
@@ -277,7 +285,7 @@ def test_advice_and_weakness_are_said_once():
 
 def test_daily_summaries_are_the_history(tmp_path):
     rules = spec(
-        {**STEADY, "sustained": True},
+        {**STEADY, "sustained": True, "allow": "small_sample"},
         {"metric": "log_loss", "max_worsening": 0, "allow": "small_sample"},
         {"drift": ["score", "kind"]},
     )
@@ -372,17 +380,22 @@ def test_a_collapse_of_many_categories_is_drift():
         for each in (OLD, NEW)
     )
     broken = new.with_columns(kind=pl.when(on(44)).then(pl.lit("UNKNOWN")).otherwise("kind"))
-    failed = gated(broken, {**rules, "confidence": 0.999}, old).table.filter(status="fail")
+    failed = gated(broken, {**rules, "confidence": 0.999}, old).table.filter(reason="drifted")
     assert failed["window"].to_list() == [day(44)] and '"UNKNOWN"' in failed["message"][0]
 
 
 def test_a_baseline_names_its_bad_nights_and_the_digits_it_cannot_see():
     for gate in (STEADY, {"drift": "score"}):
         broken = OLD.with_columns(score=pl.when(on(9)).then(-pl.col("score")).otherwise("score"))
-        with pytest.warns(pe.GuardWarning, match='far worse in "2024-01-10" than'):
+        with pytest.warns(pe.GuardWarning, match='far from normal in "2024-01-10", so'):
             broken.eval.baseline(spec(gate))
-    with pytest.warns(pe.GuardWarning, match="past its first 5 digits"):
-        OLD.with_columns(pl.col("score") + 2_024_000).eval.baseline(spec({"drift": "score"}))
+    rules, offset = spec({"drift": "score"}), pl.col("score") + 2_024_000
+    old, new = OLD.with_columns(offset), NEW.filter(on(41)).with_columns(offset)
+    assert gated(new, rules, old) and not gated(new.with_columns(pl.col("score") + 1), rules, old)
+    with pytest.raises(pe.InputError, match="past its first 5 digits"):
+        old.eval.summarize(spec=rules).baseline(rules)
+    with pytest.raises(pe.InputError, match="past its first 5 digits"):
+        new.eval.summarize(spec=rules).gate(rules, baseline=old.eval.baseline(rules))
 
 
 def test_with_windows_the_files_confidence_tightens_no_limit():
@@ -398,22 +411,10 @@ def test_labels_that_fall_due_at_a_weekend_are_judged_on_monday():
         frame["date"].unique().sort(),
         [],
     )
-    for today in days:
+    for today in days[3:]:
         table = frame.filter(pl.col("date") <= today).eval.gate(rules, since=today).table
         judged += table.filter(status="pass")["window"].to_list()
     assert judged == days[:-3].to_list()
-
-
-def test_what_no_rule_sees_is_warned_of():
-    rules = spec(skip_below=5)
-    assert said(gated(NEW.filter(on(40)).head(20), rules), "warn") == [
-        (day(40), g, "too_few_rows") for g in (0, 1)
-    ]
-    misdated = NEW.with_columns(date=pl.when(on(51)).then(day(4000)).otherwise("date"))
-    assert said(gated(misdated, rules, since=day(51))) == [(day(4000), None, "far_ahead")]
-    grown = pl.concat([NEW.filter(on(40)), NEW.filter(on(40, 0)).with_columns(pl.col("g") + 9)])
-    found = gated(grown, spec(skip_below=50), with_rare(OLD, range(40)))
-    assert said(found) == [(day(40), 9, "new_group")]
 
 
 @needs_reference

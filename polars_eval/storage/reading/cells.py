@@ -124,17 +124,17 @@ class _Survey:
     def is_numeric(self, name: str, role: Role) -> bool:
         count = {sign: n for (column, sign), n in self.counts.items() if column == name}
         if count["no number"] and (
-            role in ("time", "value", "feature")
-            or count["truth"] == count["cells"] - count["blank"]
+            role in ("time", "feature") or count["truth"] == count["cells"] - count["blank"]
         ):
             return False
         if (
-            role == "label"
+            role in ("label", "value")
             and 2 * (count["no number"] + count["blank"] - count["money"]) > count["cells"]
         ):
             return False
         if count["no number"]:
-            keep = f", or pass --text {quote(name)} if these are classes" if role == "label" else ""
+            is_open = role in ("label", "value")
+            keep = f", or pass --text {quote(name)} if these are classes" if is_open else ""
             raise self.refuse(name, "no number", f"which is not a number. Correct it{keep}.")
         return True
 

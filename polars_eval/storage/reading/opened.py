@@ -12,8 +12,8 @@ import polars as pl
 
 from polars_eval.storage.reading.headers import Header
 
-#: A key names a group; a label may be a number or text; a time has to sort; a value is a number
-#: only if all are, and else may be a date; a feature is a value that keeps its codes, such as 007.
+#: A key names a group; a label may be a number or text; a time has to sort; a value is a label
+#: that may be a date; a feature is a number only if all are, and keeps its codes, such as 007.
 #: A unit is a key that nobody named, and may be a date.
 Role: TypeAlias = Literal["key", "label", "number", "time", "value", "feature", "unit"]
 #: Beside the wanted columns: the row's number in its file, what lay beyond the header, and a

@@ -144,5 +144,7 @@ def scan(
     return joined([read_file(name, roles, how, optional) for name in names], roles)
 
 
-def scan_file(roles: Mapping[str, Role], how: Format, name: str) -> pl.LazyFrame:
-    return scan([name], roles, how)
+def scan_file(
+    roles: Mapping[str, Role], how: Format, name: str, optional: Collection[str] = ()
+) -> pl.LazyFrame:
+    return scan([name], roles, how, optional)

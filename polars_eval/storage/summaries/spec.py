@@ -12,6 +12,7 @@ import polars as pl
 from polars_eval.core.columns import Column, ColumnSet, Form, is_elementwise
 from polars_eval.core.errors import InputError, need_count, quote
 from polars_eval.core.source import Source
+from polars_eval.core.times import is_same_zone
 from polars_eval.metrics.catalog import find_stored
 from polars_eval.metrics.formulas import probe
 from polars_eval.metrics.formulas.definition import MetricSpec
@@ -175,6 +176,9 @@ class SummarySpec:
         # One CSV file may have only the group 7, and the next also 007.
         if texts == 1 and is_key and any(dtype.is_integer() for dtype in both):
             return pl.String()
+        zones = [getattr(dtype, "time_zone", None) for dtype in both]
+        if zones[0] and zones[1] and is_same_zone(zones[0], zones[1]):
+            return own.dtype
         if all(dtype.is_numeric() for dtype in both):
             empty = [pl.DataFrame(schema={"value": dtype}) for dtype in both]
             return pl.concat(empty, how="vertical_relaxed").dtypes[0]

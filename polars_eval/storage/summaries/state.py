@@ -107,14 +107,18 @@ def merge(parts: Sequence[SummaryState]) -> SummaryState:
 #: A summary has its main part, and any that a gate file needs beside it, by name.
 Parts: TypeAlias = Mapping[str, SummaryState]
 MAIN = "main"
+#: This leads the name of a part that only the checks of the batch read. Not every summary has it.
+OPTIONAL = "optional"
 
 
 def merge_parts(summaries: Sequence[Parts]) -> Parts:
-    if any(set(parts) != set(summaries[0]) for parts in summaries):
+    shared = [name for name in summaries[0] if all(name in parts for parts in summaries)]
+    others = (name for parts in summaries for name in parts if name not in shared)
+    if not all(name.startswith(OPTIONAL) for name in others):
         raise InputError(
             "These summaries differ in what they keep for gates. Make them with the same spec."
         )
-    return {name: merge([parts[name] for parts in summaries]) for name in summaries[0]}
+    return {name: merge([parts[name] for parts in summaries]) for name in shared}
 
 
 def _merged(spec: SummarySpec, parts: Sequence[SummaryState]) -> SummaryState:

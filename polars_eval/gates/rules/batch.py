@@ -1,0 +1,257 @@
+"""Checks of the batch itself, for gross faults. Each fails only where the baseline was not so."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polars_eval.core.errors import counted, figure, listing, quote
+from polars_eval.gates.evidence import Evidence
+from polars_eval.gates.history import MetricHistory, Series, floats, series_of
+from polars_eval.gates.keys import Key
+from polars_eval.gates.outcome import Outcome, excusable
+from polars_eval.gates.profiles import Profile, same_marks
+from polars_eval.gates.readings import Reading
+from polars_eval.gates.rules.base import RARE, Rule
+from polars_eval.gates.schedule import COPIES_BACK
+from polars_eval.gates.spec import Gate
+from polars_eval.gates.volume import chance_of_so_few
+from polars_eval.gates.windows import Window
+from polars_eval.inference.bounds import critical
+from polars_eval.inference.multiplicity import adjusted_alpha
+from polars_eval.inference.units import Array
+
+_SOUND = Outcome("Nothing is amiss")
+#: The chance of a false alarm in a window, for a check that also asks for a gross change.
+_ALPHA = 1e-3
+
+
+class ProfileRule(Rule):
+    """A check of each group's `Profile`, and of that of all together."""
+
+    is_quiet = True
+    #: What it looks for, in words.
+    fault: str
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        if evidence.record and evidence.spec.clock and not evidence.spec.name:
+            yield replace(gate, name="batch", kind=cls)
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        """None where it finds no fault."""
+        raise NotImplementedError
+
+    def normal(self, key: Key | None) -> Mapping[str, Any] | None:
+        """What the baseline holds of a group. A new one is held to all together."""
+        normal = self.evidence.record.profiles if self.evidence.record else {}
+        return normal.get(key or ()) or normal.get(())
+
+    def unheld(self) -> str | None:
+        is_held = self.normal(None) and self.evidence.batch.has_profiles
+        return None if is_held else self.fault
+
+    def owed(self, window: Window) -> Iterator[Key | None]:
+        if not self.unheld():
+            keys = dict.fromkeys(key[: len(self.spec.by)] for key in self.evidence.cells(window))
+            yield from [*keys, *[None] * bool(self.spec.by)]
+
+    def answer(self, window: Window, key: Key | None) -> Outcome | None:
+        if (profile := self.evidence.profiles.get((window, key))) is None:
+            return None
+        return (self.judge(window, key, profile) or _SOUND).with_figures(n=profile.rows)
+
+    def scores(self, key: Key | None) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """Each score, with what the baseline holds of the one in its place."""
+        return zip(self.spec.scores, (self.normal(key) or {})["scores"], strict=False)
+
+
+class Duplicates(ProfileRule):
+    """No `id` may repeat. Honest rows may, but those that were loaded twice all pair off."""
+
+    key, fault = "duplicates", "duplicated rows"
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        if evidence.spec.id:
+            return iter([replace(gate, name="batch", kind=cls)])
+        return super().unasked(gate, evidence)
+
+    def unheld(self) -> str | None:
+        is_held = self.spec.id or (self.normal(None) or {}).get("unpaired") is not None
+        return None if is_held and self.evidence.batch.has_rows else self.fault
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        normal, rows = self.normal(key) or {}, counted(profile.rows, "row")
+        # An id may come back in another group, as that of a case does for each model.
+        if profile.repeats and key is not None and not normal.get("repeats"):
+            text = f"Of {rows}, {profile.repeats:,} repeat an earlier {listing(self.spec.id)}"
+            return excusable(text, "duplicated_rows")
+        if normal.get("unpaired") is None or profile.unpaired is None:
+            return None
+        expected = min(normal["unpaired"], normal["unpaired_share"] * profile.rows)
+        # Of the distinct rows of honest data, about half or more have no twin left.
+        expected = min(expected, (profile.distinct or 0) / 2)
+        if chance_of_so_few([expected], profile.unpaired) < RARE:
+            text = f"Of {rows}, all but {profile.unpaired:,} have a twin, as if loaded twice"
+            return excusable(text, "duplicated_rows")
+        return None
+
+
+class Copies(ProfileRule):
+    """The scores must not be those of a window of the baseline, or of one of the seven before."""
+
+    key, fault = "copies", "copied windows"
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        schedule, record = self.evidence.schedule, self.evidence.record
+        assert schedule.routine is not None and record is not None
+        for name, normal in self.scores(key):
+            mark = profile.shapes[name].mark if name in profile.shapes else None
+            if mark is None or normal["marks"] is None:
+                continue
+            marks = dict(zip(schedule.routine.windows, normal["marks"], strict=True))
+            for earlier in schedule.back(window, COPIES_BACK):
+                other = self.evidence.profiles.get((earlier, key))
+                if other and name in other.shapes:
+                    marks[earlier] = other.shapes[name].mark
+            alike = {w: m for w, m in marks.items() if m and m[0] == mark[0] and w != window}
+            is_same = same_marks(mark, np.array([*alike.values()]).reshape(-1, 3))
+            if is_same.any():
+                source = schedule.name_of([*alike][is_same.argmax()])
+                text = f"Column {quote(name)} has the very values that it had in {source}"
+                return excusable(text, "copied_window")
+        return None
+
+
+class ConstantScores(ProfileRule):
+    key, fault = "variety", "constant scores"
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        for name, normal in self.scores(key):
+            shape = profile.shapes.get(name)
+            if shape and shape.is_constant and math.exp(-normal["variety"] * shape.n) < RARE:
+                text = f"Column {quote(name)} has one value in all {counted(shape.n, 'row')}"
+                return excusable(text, "constant_score")
+        return None
+
+
+class LostScores(ProfileRule):
+    """A score that is missing fails on its own night, and not only once the labels are due."""
+
+    key, fault = "missing_scores", "missing scores before their labels are due"
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        spec = evidence.spec
+        metrics = [m for each in spec.scopes if each.gates and not each.where for m in each.metrics]
+        is_strict = any("missing" not in metric.options for metric in metrics)
+        if is_strict and spec.clock and spec.clock.label_delay and not spec.name:
+            yield replace(gate, name="batch", kind=cls)
+
+    def windows(self) -> Iterable[Window]:
+        return self.evidence.schedule.pending
+
+    def unheld(self) -> str | None:
+        return None if self.evidence.batch.has_profiles else self.fault
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        for name, shape in profile.shapes.items():
+            if lacking := profile.rows - shape.n:
+                text = f"Column {quote(name)} is missing in {lacking:,} of {profile.rows:,} rows"
+                return Outcome(f"{text}. Fill those values, or set max_missing", "missing_values")
+        return None
+
+
+class HistoryRule(Rule):
+    """A check of a metric against its windows in the baseline."""
+
+    is_quiet = True
+    fault: str
+
+    def judge(self, reading: Reading, history: MetricHistory, alpha: float) -> Outcome | None:
+        """None where it finds no fault."""
+        raise NotImplementedError
+
+    def _history(self, key: Key) -> MetricHistory | None:
+        record = self.evidence.record
+        return record.history(self.gate.metric or 0, key) if record else None
+
+    def unheld(self) -> str | None:
+        record = self.evidence.record
+        return None if record and record.has_windows(self.gate.metric or 0) else self.fault
+
+    def owed(self, window: Window) -> Iterator[Key]:
+        """A value that is null fails its own gate."""
+        for key, cell in self.evidence.cells(window).items():
+            reading = cell.estimates[self.gate.metric or 0]
+            is_fit = reading.estimate is not None and reading.n >= self.gate.skip_below
+            if is_fit and self._history(key):
+                yield key
+
+    def answer(self, window: Window, key: Key | None) -> Outcome | None:
+        cells, history = self.evidence.cells(window), self._history(key or ())
+        reading = cells[key or ()].estimates[self.gate.metric or 0]
+        assert history is not None
+        found = self.judge(reading, history, float(adjusted_alpha(_ALPHA, len(cells)))) or _SOUND
+        return found.with_figures(estimate=reading.estimate, baseline=history.normal, n=reading.n)
+
+
+def _below_chance(series: Series) -> Array:
+    """For each window, by how many of Mann and Whitney's standard errors its AUC is under 0.5."""
+    n, rarest, units = (floats(series, name) for name in ("n", "rarest", "units"))
+    variance = (n + 1) / (12 * rarest * (n - rarest)) * np.maximum(n / units, 1)
+    return np.asarray((0.5 - floats(series, "estimate")) / np.sqrt(variance))
+
+
+class BelowChance(HistoryRule):
+    key, fault = "chance", "an AUC below chance"
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        if evidence.record and evidence.spec.auc is not None:
+            yield replace(gate, name="roc_auc", kind=cls, metric=evidence.spec.auc)
+
+    def judge(self, reading: Reading, history: MetricHistory, alpha: float) -> Outcome | None:
+        assert reading.estimate is not None
+        if reading.estimate >= 0.5:
+            return None
+        tonight = _below_chance(series_of([reading], stored=False))[0]
+        was_so = history.normal <= 0.5 or np.nanmax(_below_chance(history.series)) > critical(0.002)
+        if was_so or not tonight > critical(2 * alpha):
+            return None
+        text = f"roc_auc is {figure(reading.estimate)}, which is worse than chance beyond its noise"
+        return excusable(text, "below_chance")
+
+
+class TooGood(HistoryRule):
+    """A metric that all at once loses three quarters of its distance from perfect has a leak."""
+
+    key, fault = "leak", "a result too good to be true"
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        """`gate` needs a baseline if any of the file's does. Plain limits ask for no normal."""
+        spec = evidence.spec
+        for index, metric in enumerate(spec.metrics if spec.clock and evidence.record else ()):
+            scale = metric.definition.scale
+            is_watched = spec.worsening_gates(index) or (index == spec.auc and gate.needs_baseline)
+            if is_watched and math.isfinite(scale.best) and not scale.has_target:
+                yield replace(gate, name=metric.name, kind=cls, metric=index)
+
+    def judge(self, reading: Reading, history: MetricHistory, alpha: float) -> Outcome | None:
+        assert reading.estimate is not None
+        distance = abs(reading.estimate - history.scale.best)
+        before = np.abs(floats(history.series, "estimate") - history.scale.best)
+        if not distance < min(abs(history.normal - history.scale.best) / 4, np.nanmin(before) / 2):
+            return None
+        band = history.compared(series_of([reading], stored=False), np.array([alpha]), 0.0)
+        if band.lower[0] <= reading.estimate <= band.upper[0]:
+            return None
+        text = f"{self.gate.name} is {figure(reading.estimate)}, and normally "
+        text += f"{figure(history.normal)}. Check that no label has leaked into the predictions"
+        return excusable(text, "too_good")
