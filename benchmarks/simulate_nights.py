@@ -111,6 +111,18 @@ def disasters():
             ],
             how="vertical_relaxed",
         ),
+        "A new group, with random scores": lambda rows: pl.concat(
+            [
+                rows,
+                rows.filter(of_ewr).with_columns(
+                    origin=pl.lit("NEW"), score=pl.row_index().hash() / 2**64
+                ),
+            ],
+            how="vertical_relaxed",
+        ),
+        "No disaster: a new group like one of the others": lambda rows: pl.concat(
+            [rows, rows.filter(of_ewr).with_columns(origin=pl.lit("NEW"))]
+        ),
         "A new group, whose labels are noise": lambda rows: pl.concat(
             [
                 rows,
@@ -191,9 +203,7 @@ def sustained():
     delays = table.filter(status="fail").group_by("run").agg(pl.col("window").min() - 364)["window"]
     assert len(delays) == runs
     rate = (alarms["status"] == "fail").sum() / (runs * 2)
-    print(
-        f"sustained: {rate:.2f} nights a year fail falsely; a shift takes {delays.mean():.1f} nights"
-    )
+    print(f"sustained: {rate:.2f} false nights a year; a shift takes {delays.mean():.1f} nights")
 
 
 def unchanged_drift():

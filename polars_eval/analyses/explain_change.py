@@ -79,8 +79,11 @@ def _shares(influence: Influence) -> tuple[Array, Array]:
     return np.bincount(rows.group, weights, rows.groups) / weights.sum(), np.sqrt(variances)
 
 
-def _added_by_days(estimates: Estimates, others: int) -> list[Array]:
-    """By group, what a few `others` add to the variance of its value and its share; and the df."""
+def _added_by_days(estimates: Estimates, others: int, in_groups: Array) -> list[Array]:
+    """By group, what a few `others` add to the variance of its value and its share; and the df.
+
+    `in_groups` says on how many of those days each group has rows.
+    """
     influence, lasting = estimates.sample.influence(), estimates["standard_error"] ** 2
     apart, of_rows = lasting, np.zeros_like(lasting)
     if has_influence(influence.compiled):
@@ -91,12 +94,12 @@ def _added_by_days(estimates: Estimates, others: int) -> list[Array]:
     samplings = whole.apart, whole, _whole_sampling(influence, influence.design.unrelated)
     shares = [_share_variances(influence, each) for each in samplings]
 
-    def added(variances: Sequence[Array], days: Array) -> list[tuple[Array, Array]]:
+    def added(variances: Sequence[Array], days: Array, others: Any) -> list[tuple[Array, Array]]:
         apart, lasting = (np.nan_to_num(each - variances[2]).clip(0) for each in variances[:2])
         return of_other_days(apart, lasting, days, others)
 
-    of_value = added([apart, lasting, of_rows], estimates["units"])
-    both = of_value, added(shares, whole.cells.cases)
+    of_value = added([apart, lasting, of_rows], estimates["units"], in_groups.clip(1))
+    both = of_value, added(shares, whole.cells.cases, others)
     return [*(first + second for (first, _), (second, _) in both), satterthwaite(*of_value)]
 
 
@@ -135,10 +138,12 @@ class _Segments:
             self.in_bins(found["df"], np.nan) if found.sample.study.design.time else math.inf,
         )
 
-    def varying_as(self, other: _Segments, days: int) -> Period:
-        """For so few days: the noise of their rows, and what days add in the other period."""
+    def varying_as(self, other: _Segments, days: pl.DataFrame) -> Period:
+        """For a few days, given by bin: their rows' noise, and what the other period's days add."""
         own, units = self.period, other.period.units
-        of_value, of_share, df = map(other.in_bins, _added_by_days(other.estimates, days))
+        by_bin = np.bincount(days["bin"], minlength=self.bins)[other.estimates[_BIN.slot]]
+        added = _added_by_days(other.estimates, days["day"].n_unique(), by_bin)
+        of_value, of_share, df = map(other.in_bins, added)
         return replace(
             own,
             standard_error=np.sqrt(own.standard_error**2 + of_value),
@@ -180,8 +185,15 @@ class _ChangeExplainer:
             )
             sample = Sample.of_rows(study, rows.with_columns(bin=f"bin of {slot}"))
             both.append(_Segments(estimate(sample, resampled="rough"), bins, whole))
+
+        def days_by_bin(rows: pl.DataFrame) -> pl.DataFrame:
+            assert design.time is not None
+            return rows.select(bin=f"bin of {slot}", day=design.time.slot).unique()
+
         return both, [
-            both[i].varying_as(both[1 - i], days[i]) if is_night[i] else both[i].period
+            both[i].varying_as(both[1 - i], days_by_bin(sides[i]))
+            if is_night[i]
+            else both[i].period
             for i in (0, 1)
         ]
 

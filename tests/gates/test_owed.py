@@ -9,7 +9,7 @@ import pandera.polars as pa
 import polars as pl
 import pytest
 from conftest import REFERENCE, needs_reference
-from gates.test_disasters import LOG, OLD, STEADY, TONIGHT, date, day, log, spec, spoilt
+from gates.test_disasters import LOG, OLD, STEADY, TONIGHT, date, day, log, north, spec, spoilt
 from pandera.errors import SchemaError
 from sklearn.metrics import roc_auc_score
 
@@ -328,3 +328,12 @@ def test_the_checks_of_the_batch_are_quiet_on_real_nights():
     for change in (later.with_columns(score=0.2), pl.concat([later, later])):
         failed = change.eval.gate(rules, baseline=baseline).table.filter(status="fail")
         assert failed["window"].n_unique() == 334
+
+
+def test_the_scores_of_a_new_group_are_held_to_those_of_the_others():
+    old, night = (each.with_columns(pl.col("s") / 4) for each in (OLD, NIGHT))
+    rules, more = spec("by"), night.filter(north).with_columns(g=pl.lit("new"))
+    baseline = old.eval.baseline(rules)
+    assert pl.concat([night, more]).eval.gate(rules, baseline=baseline)
+    strange = pl.concat([night, more.with_columns(pl.col("s") + 0.5)])
+    assert failures(strange.eval.gate(rules, baseline=baseline), "g") == [("new", "new_group")]

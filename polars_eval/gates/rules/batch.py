@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,49 @@ class ConstantScores(ProfileRule):
             if shape and shape.is_constant and math.exp(-normal["variety"] * shape.n) < RARE:
                 text = f"Column {quote(name)} has one value in all {counted(shape.n, 'row')}"
                 return excusable(text, "constant_score")
+        return None
+
+
+class NewGroups(ProfileRule):
+    """One window of labels says little, so a new group's scores must also look like the others'.
+
+    They fail if their mean lies a whole standard deviation beyond that of every group and window of
+    the baseline, or if their spread is twice the usual and beyond any. Amounts may differ so.
+    """
+
+    key, fault = "new_groups", "the scores of a new group"
+    FEWEST = 30
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        spec = evidence.spec
+        is_of_classes = any(each.auc is not None for each in spec.scopes)
+        return super().unasked(gate, evidence) if spec.by and is_of_classes else iter(())
+
+    def owed(self, window: Window) -> Iterator[Key | None]:
+        known = self.evidence.record.profiles if self.evidence.record else {}
+        return (key for key in super().owed(window) if key is not None and key not in known)
+
+    @cached_property
+    def _others(self) -> dict[str, Array]:
+        """By score: the mean and the deviation of each group and window of the baseline."""
+        assert self.evidence.record is not None
+        found: dict[str, list[list[float]]] = {}
+        for key in filter(None, self.evidence.record.profiles):
+            for name, normal in self.scores(key):
+                found.setdefault(name, []).extend(m[1:] for m in normal["marks"] or () if m)
+        return {name: np.array(own).T for name, own in found.items() if own}
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        for name, (means, deviations) in self._others.items():
+            shape, usual = profile.shapes.get(name), np.median(deviations)
+            if not shape or shape.n < self.FEWEST or shape.mean is None or shape.deviation is None:
+                continue
+            is_far = not means.min() - usual <= shape.mean <= means.max() + usual
+            if is_far or shape.deviation > max(2 * usual, deviations.max()):
+                text = f"This group is new, and its {quote(name)}, with a mean of "
+                text += f"{figure(shape.mean)} and a spread of {figure(shape.deviation)}, is "
+                return excusable(f"{text}unlike that of any other", "new_group")
         return None
 
 
