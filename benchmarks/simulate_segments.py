@@ -58,7 +58,7 @@ def false_findings(frame, earlier, inputs, metric, features, across, **given):
     spec |= {"cluster": given["cluster"]} if given.get("cluster") else {}
     gate = pe.on(frame).gate({**spec, "gate": [{"metric": metric, "max_gap": 0}]})
     differs, has_cause = (gaps["p_adjusted"] <= 0.05).any(), change["cause"].count() > 0
-    return weak["segment"].count() > 0, has_cause, differs, not gate.passed
+    return weak["segment"].count() > 0, has_cause, differs, "above_max_gap" in gate.table["reason"]
 
 
 def simulated(metric, clustered):

@@ -2331,7 +2331,7 @@ class FrameEval(Generic[Frame]):
         """The frame itself if it passes its gates, or else `pe.GateError`.
 
         Checks that only warn give a `pe.GuardWarning`. A lazy frame is read and judged now, and what
-        comes back holds the rows that passed."""
+        comes back holds the rows that passed. Rows after `until` are not judged, and are left out."""
     def rmse(
         self,
         actual: IntoColumn,

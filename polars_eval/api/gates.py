@@ -164,7 +164,7 @@ def require(
     """The frame itself if it passes its gates, or else `pe.GateError`.
 
     Checks that only warn give a `pe.GuardWarning`. A lazy frame is read and judged now, and what
-    comes back holds the rows that passed.
+    comes back holds the rows that passed. Rows after `until` are not judged, and are left out.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
     >>> gates = [{"metric": "mae", "max": 2.5}]
@@ -178,4 +178,8 @@ def require(
     if not result.passed:
         raise GateError(result)
     announce(verdict_of(result).lines(["warn"]), "warn")
-    return frame if isinstance(frame, pl.DataFrame) else rows.lazy()
+    if loaded.clock and until is not None:
+        starts = loaded.clock.windows(rows[loaded.clock.time])
+        last = loaded.clock.window_of(until, "until", starts.dtype)
+        rows = rows.filter(starts.to_physical() <= last)
+    return rows if isinstance(frame, pl.DataFrame) else rows.lazy()

@@ -23,7 +23,7 @@ from polars_eval.gates.record import BaselineRecord, sampling_of
 from polars_eval.gates.schedule import Routine, Schedule
 from polars_eval.gates.spec import RANKING, Gate, Spec
 from polars_eval.gates.volume import Volume
-from polars_eval.gates.windows import Window, on_the_clock
+from polars_eval.gates.windows import WINDOW, Window, on_the_clock
 from polars_eval.inference.estimates import Estimate, known
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
 from polars_eval.metrics.formulas import probe
@@ -191,7 +191,7 @@ class _Maker:
 
     def profiles(self, bad: set[Window]) -> list[dict[str, Any]]:
         """Those of each group, and under [] of all together."""
-        if not (self.batch.has_profiles and self.spec.clock):
+        if not (self.batch.has_profiles and self.spec.clock and self.spec.has_own_groups):
             return []
         every, windows = self.batch.profiles(), self.schedule.present
         is_sound, scores = [window not in bad for window in windows], self.spec.scores
@@ -230,7 +230,7 @@ def _schedule_of(batch: Batch) -> Schedule:
     spec = batch.spec
     if spec.clock is None:
         return Schedule()
-    starts = batch.starts()
+    starts = batch.rows_by_window()[WINDOW]
     windows = labels_due = starts.to_physical().to_list()
     if windows and spec.clock.label_delay and spec.waits_for_labels:
         turns = zip(windows, spec.clock.turns(windows, starts.dtype), strict=True)
@@ -280,9 +280,13 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
         for gate in (gate for gate in maker.spec.gates if gate.needs_baseline):
             maker.need_windows(gate)
     if schedule.routine:
-        makers[0].find_odd_volumes(schedule.routine)
-    first, *others = (maker.content() for maker in makers)
+        for maker in (maker for maker in makers if maker.spec.has_own_groups):
+            maker.find_odd_volumes(schedule.routine)
+    contents = [maker.content() for maker in makers]
     bad = {window for maker in makers for windows in maker.bad.values() for window in windows}
+    first, *others = (
+        c | {"profiles": m.profiles(bad)} for c, m in zip(contents, makers, strict=True)
+    )
     named = zip(scopes[1:], others, strict=True)
     baseline = Baseline(
         {
@@ -294,7 +298,6 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
             "labelled": len(schedule.labels_due),
             "left_out": [*map(schedule.name_of, sorted(bad))],  # type: ignore[type-var]
             **first,
-            "profiles": makers[0].profiles(bad),
             "scopes": [{"name": each.name, "where": each.where, **own} for each, own in named],
         }
     )

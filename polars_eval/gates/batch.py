@@ -103,9 +103,9 @@ class Batch:
     def keys(self, *, pooled: bool = False) -> list[str]:
         return [WINDOW, *self.spec.by] if self.spec.clock and not pooled else list(self.spec.by)
 
-    def starts(self) -> pl.Series:
-        """The distinct windows, in order."""
-        raise NotImplementedError
+    def rows_by_window(self) -> pl.DataFrame:
+        """Each `WINDOW` in order, and the `COUNT` of its rows."""
+        return self.sizes().group_by(WINDOW).agg(pl.sum(COUNT)).sort(WINDOW)
 
     def sizes(self) -> pl.DataFrame:
         """The keys, and the `COUNT` of their rows."""
@@ -182,6 +182,18 @@ def study_of(
     return source, Study.of(source, spec.actual, spec.predicted, spec.metrics, spec.design, draws)
 
 
+def _need_condition(empty: pl.DataFrame, scope: Spec) -> None:
+    try:
+        dtype = empty.select(pl.sql_expr(scope.where or "")).dtypes[0]
+    except pl.exceptions.PolarsError:
+        raise InputError(
+            f"where is {quote(scope.where)}, which compares values of different types. Put text in "
+            "single quotes, and write a date as DATE '2024-01-31'."
+        ) from None
+    if dtype != pl.Boolean:
+        raise InputError(f"where is {quote(scope.where)}, which is not true or false.")
+
+
 def need_columns(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> list[str]:
     """Those that the gates read. A bad call fails here, before any row is."""
     source, names = Source(frame), []
@@ -189,8 +201,8 @@ def need_columns(frame: pl.DataFrame | pl.LazyFrame, spec: Spec) -> list[str]:
         if scope.metrics:
             study_of(frame, scope, scope.by)
         names += [source.take(name, key).name for name, key in scope.columns()]
-        if scope.where and source.take(scope.condition, "where").dtype != pl.Boolean:
-            raise InputError(f"where is {quote(scope.where)}, which is not true or false.")
+        if scope.where:
+            _need_condition(pl.DataFrame(schema=source.schema), scope)
     return list(dict.fromkeys(names))
 
 
@@ -235,9 +247,6 @@ class RowBatch(Batch):
             need_few_groups(count, windowed=WINDOW in keys, within=within)
         search = partial(divided, study, own, plan.keys[: len(keys) - len(within)])
         return BatchScores(Sample.of_rows(study, own), indices, own, source.collect(census), search)
-
-    def starts(self) -> pl.Series:
-        return self._rows[WINDOW].unique().sort()
 
     def sizes(self) -> pl.DataFrame:
         keys = [*map(named, self.keys())]

@@ -17,6 +17,7 @@ from polars_eval.core.bins import Categories, bin_among, bin_name, edges_of
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.flags import FEW_DAYS
+from polars_eval.core.wording import either
 from polars_eval.gates.batch import COUNT, DIGITS, PRECISIONS, VALUE, Batch
 from polars_eval.gates.history import DriftHistory
 from polars_eval.gates.keys import Key, as_text, keys_of
@@ -239,7 +240,8 @@ def _need_same_kind(values: pl.Series, record: Mapping[str, Any]) -> None:
         kinds = ("text", "numbers")
         raise InputError(
             f"Column {quote(record['column'])}, given as drift, held {kinds[record['ordered']]} in "
-            f"the baseline, and holds {kinds[not record['ordered']]} now. Cast it to match."
+            f"the baseline, and holds {kinds[not record['ordered']]} now. "
+            + either("Cast it to match.", "If it holds codes, pass --text with its name.")
         )
 
 

@@ -132,7 +132,8 @@ class SummaryBatch(Batch):
 
     @property
     def has_profiles(self) -> bool:  # type: ignore[override]
-        return any(_moments_of(name) in self.parts for name in self.spec.scores)
+        is_held = any(_moments_of(name) in self.parts for name in self.spec.scores)
+        return is_held and not self.spec.name
 
     def has(self, spec: Spec) -> bool:
         return _named(spec, MAIN) in self.parts
@@ -166,9 +167,6 @@ class SummaryBatch(Batch):
         return part, pl.DataFrame(
             [groups[k] for k in (*[WINDOW] * bool(clock and not pooled), *by)]
         )
-
-    def starts(self) -> pl.Series:
-        return self._keys(self._part(MAIN))[1][WINDOW].unique().sort()
 
     def sizes(self) -> pl.DataFrame:
         part, keys = self._keys(self._part(MAIN))
@@ -210,7 +208,7 @@ class SummaryBatch(Batch):
             return False
         for _, shape in self._shapes(column, ()):
             step = 10.0 ** (math.floor(math.log10(abs(shape.mean or 1))) + 1 - DIGITS)
-            return not shape.is_constant and (shape.deviation or 0) < step
+            return shape.deviation is not None and not shape.is_constant and shape.deviation < step
         return False
 
     def has_rival_models(self, *, beyond_doubt: bool) -> bool | None:

@@ -17,7 +17,7 @@ from polars_eval.gates.readings import Reading
 from polars_eval.gates.worsening import POWER
 from polars_eval.inference.bounds import Link
 from polars_eval.inference.estimates import known
-from polars_eval.inference.normal_range import NormalRange, Prediction
+from polars_eval.inference.normal_range import FEWEST_WINDOWS, NormalRange, Prediction
 from polars_eval.inference.units import Array
 from polars_eval.metrics.formulas.definition import Definition
 
@@ -132,8 +132,11 @@ class MetricHistory:
 
     @property
     def outliers(self) -> list[int]:
-        """Their indices in the series."""
-        return [int(index) for index in np.flatnonzero(self._known)[self.range.outliers]]
+        """Their indices in the series. One that is too good, as after a leak, is bad too."""
+        turned = NormalRange(-self.range.values, self.range.standard_errors)
+        far = sorted({*self.range.outliers, *turned.outliers})
+        far = far if self.windows - len(far) >= FEWEST_WINDOWS else self.range.outliers
+        return [int(index) for index in np.flatnonzero(self._known)[far]]
 
     @cached_property
     def normal(self) -> float:

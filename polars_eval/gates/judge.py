@@ -126,7 +126,8 @@ class Judge:
 
     def _pending(self, rule: Rule, window: Window) -> Iterator[Finding]:
         for key, cell in rule.evidence.cells(window).items():
-            yield Finding(rule.spec, window, key, rule.gate, _PENDING.with_figures(n=cell.rows))
+            outcome = _PENDING.with_figures(n=cell.rows)
+            yield Finding(rule.spec, window, key, rule.gate, outcome)
 
     def _nothing_judged(self, window: Window, found: Sequence[Finding]) -> Iterator[Finding]:
         """`skip_below` excuses small groups, and not a window that has no other."""
@@ -282,12 +283,12 @@ def _scheduled(
     spec = batch.spec
     if spec.clock is None:
         return batch, Schedule()
-    clock, starts = spec.clock, batch.starts()
+    clock, (starts, rows) = spec.clock, batch.rows_by_window()
     if not spec.waits_for_labels:
         clock = replace(clock, label_delay=None)
     routine = BaselineRecord.routine(baseline, clock, starts.dtype) if baseline else None
     lookback = max(gate.sustained for gate in spec.every_gate)
-    schedule = schedule_of(clock, starts, period["since"], period["until"], routine, lookback)
+    schedule = schedule_of(clock, starts, rows, period["since"], period["until"], routine, lookback)
     return batch.during([*set(schedule.present) & set(schedule.calendar)]), schedule
 
 

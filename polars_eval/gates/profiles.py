@@ -30,7 +30,7 @@ class Shape(NamedTuple):
     def is_constant(self) -> bool:
         if self.distinct is not None:
             return self.distinct == 1
-        return (self.deviation or 0) <= 1e-12 * abs(self.mean or 0)
+        return self.deviation is not None and self.deviation <= 1e-12 * abs(self.mean or 0)
 
     @property
     def _is_whole(self) -> bool:
@@ -119,13 +119,18 @@ def profiles_of(
         yield place, Profile(count, own, distinct, unpaired, repeats)
 
 
+def _is_usual(cases: Sequence[Any]) -> bool:
+    """A few such windows in a baseline are faults of its own, and excuse none."""
+    return 10 * sum(map(bool, cases)) > len(cases)
+
+
 def _column_record(shapes: Sequence[Shape | None], is_sound: Sequence[bool]) -> dict[str, Any]:
     marks = [shape and shape.mark for shape in shapes]
     sound = [s for s, ok in zip(shapes, is_sound, strict=True) if s and s.n and ok]
     own = np.array(sorted(s.mark for s in sound if s.mark)).reshape(-1, 3)
-    has_copies = any(same_marks(own[i], own[i + 1 : i + 2]).any() for i in range(len(own)))
+    has_copies = _is_usual([same_marks(own[i], own[i + 1 : i + 2]).any() for i in range(len(own))])
     # A window of a few rows is constant by chance.
-    was_constant = any(each.is_constant and each.n >= 10 for each in sound)
+    was_constant = _is_usual([each.is_constant and each.n >= 10 for each in sound])
     variety = 0.0 if was_constant or not sound else float(np.median([s.variety for s in sound]))
     return {"variety": variety, "marks": None if has_copies else marks}
 
@@ -139,7 +144,9 @@ def recorded(
     shapes = {k: [each.shapes.get(k) if each else None for each in profiles] for k in scores}
     return {
         "unpaired": float(np.median(unpaired[:, 0])) if len(unpaired) else None,
-        "unpaired_share": float(min(unpaired[:, 0] / unpaired[:, 1])) if len(unpaired) else None,
-        "repeats": any(each.repeats for each in sound),
+        "unpaired_share": float(np.quantile(unpaired[:, 0] / unpaired[:, 1], 0.1))
+        if len(unpaired)
+        else None,
+        "repeats": _is_usual([each.repeats for each in sound]),
         "scores": [_column_record(own, is_sound) for own in shapes.values()],
     }

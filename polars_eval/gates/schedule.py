@@ -65,6 +65,13 @@ class Routine:
         return [w for w, slots in zip(windows, every, strict=True) if share(slots) > 0.5]
 
     @cached_property
+    def is_regular(self) -> bool:
+        """Whether it tells which windows to expect. Batches on every other day do not."""
+        calendar = self.clock.between(self.windows[0], self.windows[-1], self.dtype)
+        usual, had = set(self.usual(calendar)), set(self.windows)
+        return len(usual & had) >= 0.75 * len(usual | had)
+
+    @cached_property
     def way(self) -> int:
         """The finest in which a slot has two windows, as a rule."""
         every = enumerate(self.slots(self.windows))
@@ -93,6 +100,8 @@ class Schedule:
     calendar: Sequence[int] = ()
     routine: Routine | None = None
     since: Window = None
+    #: The first window that has more than some stray rows.
+    start: Window = None
 
     def owed(self, *, needs_labels: bool) -> Sequence[Window]:
         return self.labelled if needs_labels else self.new
@@ -115,13 +124,13 @@ class Schedule:
         """The first of some windows that is needed, if the frame starts after it."""
         if self.routine:
             windows = [w for w in self.routine.usual(windows) if not self.routine.covers(w)]
-        first = self.present[0] if self.present else None
-        return windows[0] if windows and first is not None and windows[0] < first else None
+        is_short = windows and self.start is not None and windows[0] < self.start
+        return windows[0] if is_short else None
 
     def too_short(self, rule: str, needed: int) -> InputError:
         return InputError(
             f"{rule} reads earlier windows, and the frame starts at "
-            f"{self.name_of(self.present[0])}. Give rows from {self.name_of(needed)} on, and name "
+            f"{self.name_of(self.start)}. Give rows from {self.name_of(needed)} on, and name "
             "the first window to judge in since."
         )
 
@@ -136,12 +145,13 @@ class Schedule:
 def schedule_of(
     clock: Clock,
     starts: pl.Series,
+    rows: pl.Series,
     since: Since | None = None,
     until: Since | None = None,
     routine: Routine | None = None,
     lookback: int = 0,
 ) -> Schedule:
-    """From the distinct windows of a frame, in order. No rule reads over `lookback` windows."""
+    """From a frame's windows in order, and their `rows`. No rule reads over `lookback` back."""
     dtype = starts.dtype
     first, last = (
         clock.window_of(v, k, dtype) for k, v in {"since": since, "until": until}.items()
@@ -156,27 +166,33 @@ def schedule_of(
     earliest = clock.earlier(judged[0], 2 * COPIES_BACK + lookback, dtype)
     calendar = clock.between(earliest, judged[-1], dtype)
 
+    regular = routine if routine and routine.is_regular else None
+    least = np.median(rows[: len(present)]) / 20 if present else 0
+    start = next((w for w, count in zip(present, rows, strict=False) if count >= least), None)
+
     def owed(windows: Sequence[int], named: Sequence[int]) -> list[int]:
-        return sorted({*(routine.usual(windows) if routine else named), *had(windows)})
+        return sorted({*(regular.usual(windows) if regular else named), *had(windows)})
 
     def had(windows: Sequence[int]) -> set[int]:
         return set(windows) & set(present)
 
     new = owed([w for w in calendar if w >= judged[0]], named)
     if clock.label_delay is None:
-        return Schedule(present, new, new, present, dtype, calendar, routine, first)
+        return Schedule(present, new, new, present, dtype, calendar, routine, first, start)
 
     # What fell due while there were no rows, as over a weekend, has had no run.
     before = [w for w in calendar if w < judged[0]]
-    previous = max(routine.usual(before) if routine else had(before), default=before[-1])
+    previous = max(regular.usual(before) if regular else had(before), default=before[-1])
     turns = zip(calendar, clock.turns(calendar, dtype), strict=True)
     due = [w for w, turn in turns if previous <= turn < judged[-1]]
     due = [w for w in due if first is not None or w >= judged[0]]
     turns = zip(present, clock.turns(present, dtype), strict=True)
     labels_due = [w for w, turn in turns if turn < judged[-1]]
+    # Without a baseline, the last that falls due is owed, unless the data may have no weekends.
+    ends = [w for w in due[-1:] if named and not routine and not clock.is_weekend(w, dtype)]
     # An absent window that the baseline covers was accepted with it.
-    labelled = [w for w in owed(due, ()) if had([w]) or not (routine and routine.covers(w))]
-    found = Schedule(present, new, labelled, labels_due, dtype, calendar, routine, first)
+    labelled = [w for w in owed(due, ends) if had([w]) or not (routine and routine.covers(w))]
+    found = Schedule(present, new, labelled, labels_due, dtype, calendar, routine, first, start)
     if first is None and not labels_due:
         turns = zip(calendar, clock.turns(calendar, dtype), strict=True)
         due = [w for w, turn in turns if turn < judged[-1]][-1:]

@@ -115,6 +115,16 @@ class Spec:
         return [gate for scope in self.scopes for gate in scope.gates]
 
     @property
+    def has_own_groups(self) -> bool:
+        """Whether the checks of the batch look at it: the file's scope, or one that has a `by`."""
+        return not self.name or (self.name != RANKING and bool(self.by))
+
+    @property
+    def wholes(self) -> list[None]:
+        """The key of all groups together, where they are checked so."""
+        return [None] if self.by and not self.name else []
+
+    @property
     def condition(self) -> pl.Expr:
         return pl.sql_expr(self.where).fill_null(False) if self.where else pl.lit(True)
 
@@ -155,6 +165,7 @@ class Spec:
             inputs = held(self.actual, self.predicted, self.metrics)
             yield from ((name, "an input of the gates") for name, _ in inputs)
         named: dict[str, Sequence[Any]] = {
+            "predicted": [] if self.metrics or self.predicted is None else self.scores,
             "by": self.by,
             "id": self.id,
             "where": self.condition.meta.root_names(),
@@ -173,7 +184,7 @@ class Spec:
     def roles(self) -> dict[str, Role]:
         """What each column of a file must hold."""
         roles: dict[str, Role] = {}
-        kinds: dict[str, Role] = {"where": "feature", "drift": "value", "time": "time"}
+        kinds: dict[str, Role] = {"where": "feature", "drift": "value", "predicted": "label"}
         for scope in self.scopes:
             roles = {name: kinds.get(key, "key") for name, key in scope.columns()} | roles
         for scope in self.scopes:

@@ -89,12 +89,16 @@ class Clock:
 
     def window_of(self, since: Since | None, key: str, dtype: pl.DataType) -> int | None:
         """That of the date or time that a call gives as `key`."""
+        since = pl.select(since).item() if isinstance(since, pl.Expr) else since
         if since is None:
             return None
         wanted = "a whole number" if self.counts_steps else "a date or time, such as 2024-01-31"
         try:
             given = pl.Series([int(since) if self.counts_steps else since])  # type: ignore[arg-type]
             given = times.read_times(given, key, local=self._is_calendar)
+            if key == "until" and given.dtype == pl.Date and dtype != pl.Date:
+                # A date takes in all the windows of its day.
+                given = given.cast(pl.Datetime("ms")).dt.offset_by("23h59m59s999ms")
             if isinstance(dtype, pl.Datetime) and isinstance(given.dtype, pl.Date | pl.Datetime):
                 given = given.cast(pl.Datetime) if given.dtype == pl.Date else given
                 if given.dtype.time_zone and dtype.time_zone:  # type: ignore[attr-defined]
@@ -110,6 +114,9 @@ class Clock:
     @property
     def has_weekdays(self) -> bool:
         return not (self.counts_steps or re.search("w|mo|q|y", self.every))
+
+    def is_weekend(self, window: int, dtype: pl.DataType) -> bool:
+        return self.has_weekdays and typed([window], dtype).dt.weekday().item() > 5
 
     def _numbers(self, values: pl.Series) -> list[int]:
         return self.windows(values).to_physical().to_list()

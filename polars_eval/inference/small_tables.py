@@ -59,13 +59,16 @@ def _with_unseen_cases(cases: Array, totals: Array) -> tuple[Array, Array]:
     The prior's half case may be as heavy as any of its class. Each cell becomes the count of equal
     cases whose posterior has the mean and the variance of that mixture.
     """
+    # As shares, the squares of very large or small weights stay finite.
+    whole_weight = totals.sum(1, keepdims=True)
+    totals = totals / whole_weight
     squares = np.nan_to_num(totals**2 / cases)
     of_class = (squares.reshape(-1, 2).sum(1) / totals.reshape(-1, 2).sum(1)).repeat(2)
     unseen = of_class.reshape(-1, 4)
     unseen = np.where(np.isnan(unseen), (squares.sum(1) / totals.sum(1))[:, None], unseen)
     mean, variance = totals + unseen / 2, squares + unseen**2 / 2
     whole = np.nan_to_num(mean**2 / variance - 0.5).round().clip(0)
-    return whole, mean / (whole + 0.5)
+    return whole, whole_weight * mean / (whole + 0.5)
 
 
 @dataclass(frozen=True, eq=False)

@@ -194,6 +194,7 @@ def baseline_schema() -> dict[str, Any]:
         "by": many(TEXT),
         "groups": many(whole({"group": many(NAME), "rows": many(WHOLE)})),
         "metrics": many(whole(metric)),
+        "profiles": many(whole({**profile, "scores": many(whole(score))})),
         "drift": many(whole({**drift, "groups": many(whole(binned))})),
     }
     keys = {
@@ -208,7 +209,6 @@ def baseline_schema() -> dict[str, Any]:
         "labelled": WHOLE,
         "left_out": many(TEXT),
         **scope,
-        "profiles": many(whole({**profile, "scores": many(whole(score))})),
         "scopes": many(whole({"name": TEXT, "where": NAME, **scope})),
         "sha256": TEXT,
     }

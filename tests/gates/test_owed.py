@@ -9,7 +9,19 @@ import pandera.polars as pa
 import polars as pl
 import pytest
 from conftest import REFERENCE, needs_reference
-from gates.test_disasters import LOG, OLD, STEADY, TONIGHT, date, day, log, north, spec, spoilt
+from gates.test_disasters import (
+    DISASTERS,
+    LOG,
+    OLD,
+    STEADY,
+    TONIGHT,
+    date,
+    day,
+    log,
+    north,
+    spec,
+    spoilt,
+)
 from pandera.errors import SchemaError
 from sklearn.metrics import roc_auc_score
 
@@ -113,6 +125,7 @@ def test_gates_of_all_scopes_share_the_false_alarms():
         ({"gate": [{**STEADY, "confidence": 0.99}]}, "Keep one"),
         ({"gate": [{**STEADY, "where": "w >"}]}, "no SQL condition"),
         ({"gate": [{**STEADY, "where": "w + 1"}]}, "not true or false"),
+        ({"gate": [{**STEADY, "where": "date > '2024-01-05'"}]}, "write a date as DATE"),
         ({"gate": [{**STEADY, "where": "ww > 1"}]}, '"ww", given as where'),
         ({"gate": [{**STEADY, "max_worsening": 0.9}]}, "No value could fail"),
     ],
@@ -337,3 +350,60 @@ def test_the_scores_of_a_new_group_are_held_to_those_of_the_others():
     assert pl.concat([night, more]).eval.gate(rules, baseline=baseline)
     strange = pl.concat([night, more.with_columns(pl.col("s") + 0.5)])
     assert failures(strange.eval.gate(rules, baseline=baseline), "g") == [("new", "new_group")]
+
+
+def test_require_returns_no_row_after_until():
+    rows = LOG.lazy().eval.require(LIMIT | {"time": "date"}, until=day(20)).collect()
+    assert rows.equals(LOG.filter(date <= day(20)))
+
+
+def test_a_date_as_until_takes_in_its_whole_day():
+    hours = pl.datetime(2024, 1, 1) + pl.duration(hours=pl.row_index() // 300)
+    rules, given = (
+        LIMIT | {"time": "date", "every": "1h"},
+        dict.fromkeys(["since", "until"], day(1)),
+    )
+    assert LOG.with_columns(date=hours).eval.gate(rules, **given).table.height == 24
+
+
+@pytest.mark.parametrize("name", ["last week's rows", "a leak", "a constant", "loaded twice"])
+def test_one_such_night_in_the_baseline_excuses_no_other(name):
+    change, rules = DISASTERS[name][0], spec()
+    baseline = spoilt(change, 9).filter(date < day(28)).eval.baseline(rules)
+    assert not spoilt(change, TONIGHT).eval.gate(rules, baseline=baseline, since=day(TONIGHT))
+
+
+def test_a_stray_old_row_is_no_history():
+    rows, rules = pl.concat([LOG.head(1), NIGHT]), spec("sustained")
+    with pytest.raises(pe.InputError, match="sustained reads"):
+        rows.eval.gate(rules, baseline=OLD.eval.baseline(rules), since=day(TONIGHT))
+    rules = LIMIT | {"time": "date", "label_delay": "3d"}
+    lost = LOG.filter(date != day(TONIGHT - 3)).eval.gate(rules, since=day(TONIGHT))
+    assert failures(lost, "window") == [(day(TONIGHT - 3), "no_rows")]
+
+
+def test_the_groups_of_a_gate_are_checked_as_those_of_the_file():
+    rules = spec(gate=[{**STEADY, "by": "g"}])
+    twice = pl.concat([NIGHT, NIGHT.filter(north)])
+    found = failures(twice.eval.gate(rules, baseline=OLD.eval.baseline(rules)), "g")
+    assert found == [("north", "duplicated_rows"), ("north", "too_many_rows")]
+
+
+def test_a_baseline_without_a_calendar_excuses_no_lost_batch():
+    rows = LOG.with_columns(date=pl.lit(day(0)) + (date - day(0)) * 10)
+    baseline = rows.filter(date < day(280)).eval.baseline(spec())
+    assert rows.eval.gate(spec(), baseline=baseline, since=day(280))
+    assert not rows.eval.gate(spec(), baseline=baseline, since=day(350))
+
+
+def test_an_infinite_value_in_a_summary_is_no_constant():
+    rules = {"time": "date", "false_alarm_rate": 0.001, "gate": [{"drift": "w"}]}
+    rows = LOG.with_columns(w=pl.when(pl.row_index() % 300 > 0).then("w").otherwise(np.inf))
+    baseline = rows.filter(date < day(28)).eval.baseline(rules)
+    assert rows.eval.summarize(spec=rules).gate(rules, baseline=baseline, since=day(28))
+
+
+def test_scores_that_are_no_probabilities_fail_before_their_labels_come():
+    rules = spec("label_delay", gate=[{"metric": "log_loss", "max": 1}])
+    rows = spoilt(lambda night: night.with_columns(pl.col("s") * 100, y=None), TONIGHT)
+    assert failures(rows.eval.gate(rules, since=day(TONIGHT))) == [("not_probabilities",)]

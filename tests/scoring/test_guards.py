@@ -122,9 +122,8 @@ def test_a_wide_frame_names_the_column_at_fault():
 def test_validate_returns_the_frame_or_raises():
     assert SALES.eval.validate("sales", "forecast", metrics="wape") is SALES
     assert SALES.lazy().eval.validate("sales", "forecast", metrics="wape").collect().equals(SALES)
-    query = SALES.lazy().eval.validate("sales", "forecast", metrics="mape")
     with pytest.raises(pe.GuardError):
-        query.select("store").head(1).collect()
+        SALES.lazy().eval.validate("sales", "forecast", metrics="mape")
     with pytest.raises(pe.GuardError, match="mixed_sign"):
         SALES.eval.validate(pl.col("sales") - 1, "forecast", metrics="mape")
 

@@ -1,5 +1,6 @@
 """An everyday slip gives a null or advice, and clean data gives neither."""
 
+from contextlib import nullcontext
 from datetime import date, timedelta
 from itertools import permutations
 
@@ -155,7 +156,9 @@ def test_advice_warns_and_fails_nothing(flag, frame, given):
         pe.schema("a", "p", **given).validate(frame)
         own = {k: v for k, v in given.items() if k != "metrics"}
         gate = {"metric": given["metrics"], "max": 1, **own}
-        with pytest.warns(pe.GuardWarning, match=flag):
+        # To a gate, a model that is only a version is an ordinary column.
+        is_said = flag != "pooled_models"
+        with pytest.warns(pe.GuardWarning, match=flag) if is_said else nullcontext():
             assert frame.eval.gate({"actual": "a", "predicted": "p", "gate": [gate]})
 
 

@@ -42,9 +42,12 @@ def test_a_summary_gives_its_figures_and_verdicts(version, name):
         close(found.drop("^.*_bound$"), rows)
         return
     verdicts = stored.verdicts(summary.gate(stored.limits(name)))
-    # Version 0.1.0 did not warn of these.
-    verdicts = [row for row in verdicts if version > 1 or row[2] != "dropped_scores"]
-    assert verdicts == [pytest.approx(tuple(row)) for row in then["gate"]]
+    # Dropped scores are a failure of their own, which the figures do not have.
+    now, before = (
+        [tuple(row) for row in rows if not row[0].startswith("missing")]
+        for rows in (verdicts, then["gate"])
+    )
+    assert now == [*map(pytest.approx, before)]
 
 
 @pytest.mark.parametrize("name", SUMMARIES)

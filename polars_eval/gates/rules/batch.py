@@ -25,6 +25,7 @@ from polars_eval.gates.windows import Window
 from polars_eval.inference.bounds import critical
 from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.units import Array
+from polars_eval.metrics.formulas.definition import MetricSpec
 
 _SOUND = Outcome("Nothing is amiss")
 #: The chance of a false alarm in a window, for a check that also asks for a gross change.
@@ -40,7 +41,7 @@ class ProfileRule(Rule):
 
     @classmethod
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
-        if evidence.record and evidence.spec.clock and not evidence.spec.name:
+        if evidence.record and evidence.spec.clock and evidence.spec.has_own_groups:
             yield replace(gate, name="batch", kind=cls)
 
     def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
@@ -59,7 +60,7 @@ class ProfileRule(Rule):
     def owed(self, window: Window) -> Iterator[Key | None]:
         if not self.unheld():
             keys = dict.fromkeys(key[: len(self.spec.by)] for key in self.evidence.cells(window))
-            yield from [*keys, *[None] * bool(self.spec.by)]
+            yield from [*keys, *self.spec.wholes]
 
     def answer(self, window: Window, key: Key | None) -> Outcome | None:
         if (profile := self.evidence.profiles.get((window, key))) is None:
@@ -184,18 +185,21 @@ class NewGroups(ProfileRule):
         return None
 
 
-class LostScores(ProfileRule):
-    """A score that is missing fails on its own night, and not only once the labels are due."""
+class UnfitScores(ProfileRule):
+    """Scores that are missing, or no probabilities, fail before their labels are due."""
 
-    key, fault = "missing_scores", "missing scores before their labels are due"
+    key, fault = "unfit_scores", "unfit scores before their labels are due"
 
     @classmethod
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
         spec = evidence.spec
-        metrics = [m for each in spec.scopes if each.gates and not each.where for m in each.metrics]
-        is_strict = any("missing" not in metric.options for metric in metrics)
-        if is_strict and spec.clock and spec.clock.label_delay and not spec.name:
+        if spec.clock and spec.clock.label_delay and spec.waits_for_labels and not spec.name:
             yield replace(gate, name="batch", kind=cls)
+
+    @cached_property
+    def _metrics(self) -> list[MetricSpec]:
+        """Those that will read every row."""
+        return [m for own in self.spec.scopes if own.gates and not own.where for m in own.metrics]
 
     def windows(self) -> Iterable[Window]:
         return self.evidence.schedule.pending
@@ -204,10 +208,16 @@ class LostScores(ProfileRule):
         return None if self.evidence.batch.has_profiles else self.fault
 
     def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        is_strict = any("missing" not in metric.options for metric in self._metrics)
+        are_probable = any(metric.definition.kind == "probabilities" for metric in self._metrics)
         for name, shape in profile.shapes.items():
-            if lacking := profile.rows - shape.n:
+            if is_strict and (lacking := profile.rows - shape.n):
                 text = f"Column {quote(name)} is missing in {lacking:,} of {profile.rows:,} rows"
                 return Outcome(f"{text}. Fill those values, or set max_missing", "missing_values")
+            if are_probable and shape.n and not (shape.mean is not None and 0 <= shape.mean <= 1):
+                return Outcome(
+                    f"Column {quote(name)} has values outside 0 to 1", "not_probabilities"
+                )
         return None
 
 

@@ -81,7 +81,7 @@ class Volume(Rule):
 
     @classmethod
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
-        if evidence.record and evidence.spec.clock and not evidence.spec.name:
+        if evidence.record and evidence.spec.clock and evidence.spec.has_own_groups:
             yield replace(gate, name="rows", kind=cls)
 
     def windows(self) -> Iterable[Window]:
@@ -99,7 +99,7 @@ class Volume(Rule):
 
     def owed(self, window: Window) -> Iterator[Key | None]:
         known = [key for key in self.evidence.cells(window) if key in self.evidence.usual]
-        for key in [*known, *[None] * bool(self.spec.by)]:
+        for key in [*known, *self.spec.wholes]:
             band = self._band(window, key)
             if band and max(band[0], self._rows(window, key)) >= self.gate.skip_below:
                 yield key
