@@ -173,9 +173,21 @@ def listed_recall(frame):
     return frame.select((found / pl.col("liked").list.len()).mean()).item()
 
 
+def two_tables():
+    rows = scores().with_columns(id=pl.row_index().cast(pl.Int64))
+    return rows["id", "s"], rows["id", "y"].sample(fraction=0.9, shuffle=True, seed=0)
+
+
 NIGHTLY = {"actual": "y", "predicted": "s", "time": "day", "by": "g"}
 NIGHTLY["gate"] = [{"metric": "roc_auc", "max_worsening": 0}]
 CASES = {
+    "Join scores with their labels": Case(
+        two_tables,
+        {
+            US: lambda d: pe.on(d[0]).with_actuals(d[1], on="id")["y"].mean(),
+            "bare Polars": lambda d: d[0].join(d[1], "id", "left")["y"].mean(),
+        },
+    ),
     "Gate a year of nights in 3 groups, 330,000 rows": Case(
         year,
         {

@@ -20,7 +20,11 @@ log = pl.DataFrame(
 )
 # On 20 May a bad join turns one courier's scores round, and on 12 June the hour is lost.
 is_turned = (pl.col("date") == pl.date(2024, 5, 20)) & (pl.col("courier") == "Birch")
-log.with_columns(
+log = log.with_columns(
     score=pl.when(is_turned).then(1 - pl.col("score")).otherwise("score"),
     hour=pl.when(pl.col("date") == pl.date(2024, 6, 12)).then(0).otherwise("hour"),
-).write_parquet("deliveries.parquet")
+)
+log.write_parquet("deliveries.parquet")
+# The same as two tables, as a job would have them.
+log.with_row_index("id").drop("late").write_parquet("scores.parquet")
+log.with_row_index("id").select("id", "late").write_parquet("labels.parquet")

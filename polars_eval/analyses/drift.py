@@ -258,7 +258,7 @@ class BinnedColumns:
 def drift(
     frame: Frame,
     *,
-    reference: pl.DataFrame | pl.LazyFrame,
+    reference: Any,
     columns: Columns | None = None,
     by: Columns | None = None,
     bins: int = BINS,

@@ -309,7 +309,7 @@ def explain_change(
     actual: IntoColumn | None = None,
     predicted: Prediction | None = None,
     *,
-    reference: pl.DataFrame | pl.LazyFrame,
+    reference: Any,
     features: Columns,
     metric: IntoMetric | None = None,
     by: Columns | None = None,

@@ -43,6 +43,14 @@ def literal(value: Any) -> str:
     return str(value).upper() if isinstance(value, bool) else str(value).removesuffix(".0")
 
 
+def _interval(microseconds: int) -> str:
+    if microseconds >= 0:
+        return f"INTERVAL '{microseconds} microseconds'"
+    # Polars' SQL has no interval below 0, but it has the difference of two times.
+    start, end = pl.Series([0, -microseconds]).cast(pl.Datetime("us"))
+    return f"(TIMESTAMP '{start}' - TIMESTAMP '{end}')"
+
+
 def _literals(values: pl.Series) -> list[str]:
     dtype = values.dtype
     if isinstance(dtype, pl.Datetime):
@@ -50,7 +58,7 @@ def _literals(values: pl.Series) -> list[str]:
     if dtype in (pl.Date, pl.Time):
         return [f"{'DATE' if dtype == pl.Date else 'TIME'} '{each}'" for each in values]
     if dtype == pl.Duration:
-        return [f"INTERVAL '{each} microseconds'" for each in values.dt.total_microseconds()]
+        return [_interval(each) for each in values.dt.total_microseconds()]
     if dtype == pl.Float32:
         values = values.cast(pl.String).cast(pl.Float64)
     return [literal(each) for each in values]

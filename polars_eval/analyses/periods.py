@@ -11,6 +11,7 @@ import polars as pl
 from polars_eval.core.columns import Column, named
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, need_free_names
+from polars_eval.core.tables import as_frame
 from polars_eval.core.types import Columns, Flags
 from polars_eval.core.wording import either
 from polars_eval.inference.units import GROUP, numbered
@@ -60,10 +61,7 @@ class Periods:
     def of(
         cls, frame: Any, reference: Any, by: Columns | None, allow: Flags | None = None
     ) -> Periods:
-        if not isinstance(reference, pl.DataFrame | pl.LazyFrame):
-            raise InputError(
-                f"reference must be the earlier rows, as a frame, not {type(reference).__name__}."
-            )
+        reference = as_frame(reference, "reference")
         frame, reference = _filled_types(frame, reference), _filled_types(reference, frame)
         found = cls(Source(frame, by, allow=allow), Source(reference))
         new, old = found.source.schema, found.earlier.schema

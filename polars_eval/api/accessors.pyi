@@ -878,10 +878,11 @@ class FrameEval(Generic[Frame]):
         actual: IntoColumn,
         predicted: Predictions | None = None,
         *,
-        history: pl.DataFrame | pl.LazyFrame | None = None,
+        history: Any = None,
         series: str | Sequence[str] | None = "unique_id",
         time: str = "ds",
         origin: str | None = "cutoff",
+        date_format: str | None = None,
         season: int | None = None,
         metrics: Metrics | None = None,
         by: Columns | None = None,
@@ -1000,6 +1001,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1030,6 +1032,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1133,6 +1136,7 @@ class FrameEval(Generic[Frame]):
         id: Columns | None = "id",
         cluster: Columns | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         predictors: int | Columns | None = None,
         split: IntoColumn = "split",
         train: Label = "train",
@@ -1199,6 +1203,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1297,7 +1302,7 @@ class FrameEval(Generic[Frame]):
         resample: Resample | None = None,
         positive: Label | None = None,
         weight: str | None = None,
-        id: str | None = None,
+        id: str | Sequence[str] | None = None,
         include_train: bool = False,
         seed: int = 0,
     ) -> pl.DataFrame:
@@ -1308,8 +1313,9 @@ class FrameEval(Generic[Frame]):
         With more classes it is the label, beside a probability `predicted_<class>` for each. `fold` is
         a column, or the result of `folds`. `resample` balances each training fold, by name or as a
         function of its rows. `include_train` adds the training rows and a column `split`, for
-        `overfit`. `id` is by default the column of that name, or else the row's number. `features_as`
-        is the kind of table that the models get. A lazy frame is read now."""
+        `overfit`. `id` is by default the column of that name, or else the row's number; several
+        keep their names. `features_as` is the kind of table that the models get. A lazy frame is read
+        now."""
     def crps(
         self,
         actual: IntoColumn,
@@ -1348,7 +1354,7 @@ class FrameEval(Generic[Frame]):
     def drift(
         self,
         *,
-        reference: pl.DataFrame | pl.LazyFrame,
+        reference: Any,
         columns: Columns | None = None,
         by: Columns | None = None,
         bins: int = 10,
@@ -1356,6 +1362,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1374,7 +1381,7 @@ class FrameEval(Generic[Frame]):
         actual: IntoColumn | None = None,
         predicted: Prediction | None = None,
         *,
-        reference: pl.DataFrame | pl.LazyFrame,
+        reference: Any,
         features: Columns,
         metric: IntoMetric | None = None,
         by: Columns | None = None,
@@ -1382,6 +1389,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1509,6 +1517,7 @@ class FrameEval(Generic[Frame]):
         stratify: Columns | None = None,
         cluster: Columns | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         gap: int | str = 0,
         key: Columns | None = None,
         seed: int = 0,
@@ -1548,6 +1557,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1662,6 +1672,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -1743,6 +1754,7 @@ class FrameEval(Generic[Frame]):
         stratify: Columns | None = None,
         cluster: Columns | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         key: Columns | None = None,
         seed: int = 0,
     ) -> Frame:
@@ -1865,6 +1877,7 @@ class FrameEval(Generic[Frame]):
         per_weight: IntoColumn | None = None,
         scale: float | IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         season: int = 1,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -2063,6 +2076,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -2287,6 +2301,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -2374,6 +2389,7 @@ class FrameEval(Generic[Frame]):
         per_weight: IntoColumn | None = None,
         scale: float | IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         season: int = 1,
         weight: IntoColumn | None = None,
         missing: Missing = "flag",
@@ -2542,6 +2558,7 @@ class FrameEval(Generic[Frame]):
         stratify: Columns | None = None,
         cluster: Columns | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         key: Columns | None = None,
         seed: int = 0,
     ) -> Frame:
@@ -2667,6 +2684,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         order_by: IntoColumn | None = None,
+        date_format: str | None = None,
         horizon: int = 1,
         fold: Columns | None = None,
         weight_kind: WeightKind = "case",
@@ -2708,6 +2726,23 @@ class FrameEval(Generic[Frame]):
         """The weighted interval score (Bracher et al. 2021), which is twice `quantile_loss`.
 
         It needs the median, and both ends of each central interval."""
+    def with_actuals(
+        self,
+        actuals: Any,
+        *,
+        on: str | Sequence[str],
+        complete: bool = False,
+        model: str | None = "model",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """These predictions, each with the columns of `actuals` for its key `on`.
+
+        Every prediction stays, in its order, with nulls where no truth has come. Where the models of a
+        long frame share their cases, a case that one of them skipped is added with a null prediction.
+        Truths that nobody predicted are left out, and counted in the advice `unpredicted`; with
+        `complete`, each is added in that way. A column that both tables have gets `_actual` in that of
+        the truths. Keys that repeat with other truths, or match only in another spelling, are refused."""
     def youden_j(
         self,
         actual: IntoColumn,

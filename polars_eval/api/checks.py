@@ -23,16 +23,28 @@ from polars_eval.scoring.schema import as_ours, guard_checks
 from polars_eval.scoring.score import validate
 
 
+def _passes(cls: type, data: object) -> bool:
+    return True
+
+
+def _itself(check: pa.Check, model: type) -> pa.Check:
+    return check
+
+
 class _InModel:
     """In the body of a `DataFrameModel`, it acts as a method under `dataframe_check`."""
 
     def acting_as(self, check: pa.Check) -> Self:
-        marks = vars(pa.dataframe_check(lambda cls, data: True))
+        marks = vars(pa.dataframe_check(_passes))
         for key, mark in marks.items():
             if hasattr(mark, "to_check"):
-                mark.to_check = lambda model: check
+                mark.to_check = partial(_itself, check)
                 setattr(self, key, mark)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The marks serve only while a model's class is made, and cannot be pickled."""
+        return {key: value for key, value in vars(self).items() if not hasattr(value, "to_check")}
 
     def __get__(self, instance: object, owner: type) -> Self:
         """Without this, a model takes it for a field."""

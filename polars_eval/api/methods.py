@@ -27,6 +27,7 @@ from polars_eval.api.accessors import FrameEval
 from polars_eval.api.surfaces import add_method
 from polars_eval.holdouts import balance, cross_validation, leaks, smote, splits
 from polars_eval.metrics.formulas.definition import SHARED
+from polars_eval.scoring import actuals
 
 _function: Callable[..., Any]
 for _function in (
@@ -57,6 +58,7 @@ for _function in (
     gates.baseline,
     gates.gate,
     gates.require,
+    actuals.with_actuals,
     splits.split,
     splits.kfold,
     splits.folds,

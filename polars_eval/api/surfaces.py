@@ -11,9 +11,11 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core.design_spec import DesignSpec
+from polars_eval.core.distributions import QuantileRows
 from polars_eval.core.errors import InputError, our_word, quote, suggest
 from polars_eval.core.flags import SLIPS
-from polars_eval.core.source import as_list
+from polars_eval.core.source import Source, as_list
+from polars_eval.core.times import formatted
 from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored, spec_of
 from polars_eval.metrics.formulas.definition import SHARED, Definition, MetricSpec
 from polars_eval.scoring.expression import expression
@@ -128,6 +130,33 @@ def expression_method(name: str, definition: Definition) -> Callable[..., pl.Exp
     return _dress(call, name, definition, [*inputs, *_of_expressions(definition)], "pl.Expr")
 
 
+def _with_date_format(parameters: list[Parameter]) -> list[Parameter]:
+    names = [each.name for each in parameters]
+    if "order_by" not in names or "date_format" in names:
+        return parameters
+    after = names.index("order_by") + 1
+    return [*parameters[:after], keyword("date_format", "str | None"), *parameters[after:]]
+
+
+def _read_order(frame: Any, options: dict[str, Any]) -> None:
+    """Turns `order_by` and its `date_format` into one expression."""
+    if (date_format := options.pop("date_format", None)) is None:
+        return
+    if not isinstance(name := options.get("order_by"), str):
+        raise InputError("date_format is the format of order_by. Name that column too.")
+    source = Source(frame)
+    source.need(name, "order_by")
+    options["order_by"] = formatted(name, source.schema[name], date_format)
+
+
+def _side_by_side(frame: Any, predicted: Any) -> tuple[Any, Any]:
+    """Quantiles with a row for each level get a column for each."""
+    if not isinstance(predicted, QuantileRows):
+        return frame, predicted
+    model = predicted.as_columns(frame)
+    return predicted.side_by_side(frame, model), model
+
+
 def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
     groups = {"by": "Columns | None", "per": "Columns | None", "per_weight": "IntoColumn | None"}
     # A user's option of one of these names stays theirs.
@@ -137,8 +166,11 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
         policy = Policy.of(options.pop("guard", "warn"), options.pop("allow", None))
         keys = {key: options.pop(key, None) for key in groups}
         actual = columns[0] if definition.family.reads_actual() else None
+        frame, predicted = _side_by_side(self._frame, columns[-1])
+        if "order_by" in definition.own and "date_format" not in definition.own:
+            _read_order(frame, options)
         metric = _chosen(name, definition, options)
-        return one_metric(self._frame, metric, actual, columns[-1], policy, **keys)
+        return one_metric(frame, metric, actual, predicted, policy, **keys)
 
     parameters = [
         _positional("self"),
@@ -148,7 +180,7 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
         keyword("guard", "Guard", "warn"),
         keyword("allow", "Flags | None"),
     ]
-    return _dress(call, name, definition, parameters, "Frame")
+    return _dress(call, name, definition, _with_date_format(parameters), "Frame")
 
 
 class Namespace:
@@ -186,6 +218,7 @@ def add_method(owner: type, function: Callable[..., Any], shared: Sequence[str] 
         if parameter.kind is Parameter.VAR_KEYWORD:
             parameters += shared_keywords(list(shared))
         parameters += _DESIGN if parameter.name == "design" else [parameter]
+    parameters = _with_date_format(parameters)
     is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
     known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
 
@@ -196,10 +229,18 @@ def add_method(owner: type, function: Callable[..., Any], shared: Sequence[str] 
                 hint = suggest(name, known)
                 raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")
         need_clear_keywords(function.__name__, {k: v for k, v in kwargs.items() if k in known})
+        frame = self._frame
+        if "predicted" in kwargs:
+            frame, kwargs["predicted"] = _side_by_side(frame, kwargs["predicted"])
+        elif len(args) > 1:
+            frame, predicted = _side_by_side(frame, args[1])
+            args = (args[0], predicted, *args[2:])
+        if "date_format" not in signature.parameters:
+            _read_order(frame, kwargs)
         if "design" in signature.parameters:
             parts = {each.name: kwargs.pop(each.name) for each in _DESIGN if each.name in kwargs}
             kwargs["design"] = DesignSpec(**parts)
-        return function(self._frame, *args, **kwargs)
+        return function(frame, *args, **kwargs)
 
     method.__name__, method.__doc__ = function.__name__, function.__doc__
     method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"

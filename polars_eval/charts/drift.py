@@ -59,7 +59,7 @@ def _bars(found: BinnedColumns, column: Column, group: int) -> pl.DataFrame:
 def drift(
     frame: Frame,
     *,
-    reference: pl.DataFrame | pl.LazyFrame,
+    reference: Any,
     columns: Columns | None = None,
     by: Columns | None = None,
     bins: int = BINS,

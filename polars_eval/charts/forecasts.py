@@ -59,7 +59,7 @@ def backtest(
     predicted: Predictions | None = None,
     *,
     metric: IntoMetric | None = None,
-    history: pl.DataFrame | pl.LazyFrame | None = None,
+    history: Any = None,
     series: str | Sequence[str] | None = "unique_id",
     time: str = "ds",
     origin: str | None = "cutoff",

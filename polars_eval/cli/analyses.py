@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,7 +10,8 @@ import polars as pl
 
 import polars_eval as pe
 from polars_eval.cli import options
-from polars_eval.cli.call import Call, Files, design_roles, settle_cluster, unit_roles, with_task
+from polars_eval.cli.call import Call, design_roles, settle_cluster, unit_roles
+from polars_eval.cli.inputs import Files, with_task
 from polars_eval.cli.output import FORMATS, chart_saver, echo, print_table
 from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.opened import Role
@@ -33,16 +33,14 @@ _common = options.together(
 def _analysed(
     method: str, call: Call, plot: str | None, earlier: Sequence[str] = ()
 ) -> pl.DataFrame:
-    save = chart_saver(plot, [*call.files.names, *earlier])
+    save = chart_saver(plot, [*call.files.every_name, *earlier])
     frame, keywords = call.opened("model")
     keywords, inputs = (
         with_task(frame, call.actual, call.predicted, keywords),
         (call.actual, call.predicted),
     )
     if earlier:
-        keywords["reference"] = replace(call.files, names=earlier).scan(
-            call.roles | call.unit_roles
-        )
+        keywords["reference"] = call.files.earlier(earlier).scan(call.roles | call.unit_roles)
     found: pl.DataFrame = getattr(pe.on(frame), method)(*inputs, **keywords).collect()
     if save:
         save(getattr(pe.on(frame).plot, method)(*inputs, **keywords | {"guard": "quiet"}))
@@ -76,8 +74,8 @@ def drift(
     roles: dict[str, Role] = {**dict.fromkeys(column, "value"), **dict.fromkeys(by, "key")}
     settle_cluster(given)
     roles |= design_roles(given) | unit_roles(given)
-    earlier = replace(files, names=list_files(reference))
-    save = chart_saver(plot, [*files.names, *earlier.names])
+    earlier = files.earlier(list_files(reference))
+    save = chart_saver(plot, [*files.every_name, *earlier.names])
     keywords = {name: value for name, value in given.items() if value not in (None, ())}
     keywords |= {"reference": earlier.scan(roles), "columns": column, "by": by}
     tonight = pe.on(files.scan(roles))

@@ -2,80 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.cli.models import hold_same_cases, warn_of_pooling, with_models
+from polars_eval.cli.inputs import Files
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
-from polars_eval.core.errors import need_extra
-from polars_eval.core.source import Source, as_list
+from polars_eval.core.source import as_list
 from polars_eval.metrics.catalog import spec_of
-from polars_eval.scoring.defaults import infer_task, metric_options
-from polars_eval.storage.reading.files import list_files
-from polars_eval.storage.reading.formats import Format
+from polars_eval.scoring.slips import LEVELS
+from polars_eval.storage.reading import trec
 from polars_eval.storage.reading.headers import UNITS
 from polars_eval.storage.reading.opened import Role
-from polars_eval.storage.reading.table import joined, read_file, roles_of, scan, scan_file
+from polars_eval.storage.reading.table import roles_of
 
 _KEYS = ("by", "per", "model", "id", "fold", "cluster", "facet", "segment", "split", "across")
-
-
-@dataclass(frozen=True)
-class Files:
-    names: Sequence[str]
-    how: Format
-    streaming: bool
-    scheduler: str | None
-    resolution: int | None
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> Files:
-        """Takes its options out of `given`."""
-        how = Format(**{field.name: given.pop(field.name) for field in fields(Format)})
-        scheduler = given.pop("scheduler", None)
-        streaming = given.pop("streaming", False) or scheduler is not None
-        return cls(
-            list_files(given.pop("files")), how, streaming, scheduler, given.pop("resolution", None)
-        )
-
-    def scan(self, roles: Mapping[str, Role], optional: Collection[str] = ()) -> pl.LazyFrame:
-        return scan(self.names, roles, self.how, optional)
-
-    def summarize(
-        self,
-        roles: Mapping[str, Role],
-        actual: str | None,
-        predicted: Any,
-        optional: Collection[str] = (),
-        /,
-        **keywords: Any,
-    ) -> pe.Summary:
-        keywords["resolution"] = self.resolution
-        if self.scheduler is None:
-            frame = self.scan(roles, optional)
-            return pe.on(frame).summarize(
-                actual, predicted, **with_task(frame, actual, predicted, keywords)
-            )
-        if "-" in self.names:
-            raise pe.InputError(
-                "A cluster cannot read standard input. Name files that it can reach."
-            )
-        distributed = need_extra("distributed", "dask", "--scheduler")
-        read = partial(scan_file, roles, self.how, optional=optional)
-        names = [os.path.abspath(name) for name in self.names]
-        if keywords.get("metrics") is None:
-            keywords = with_task(read(names[0]), actual, predicted, keywords)
-        with distributed.Client(self.scheduler, set_as_default=False) as client:
-            if not client.nthreads():
-                click.echo("Waiting for a worker to join the cluster.", err=True)
-            return pe.distributed.summarize(client, names, actual, predicted, scan=read, **keywords)
 
 
 def design_roles(keywords: Mapping[str, Any]) -> dict[str, Role]:
@@ -100,19 +45,41 @@ def unit_roles(keywords: Mapping[str, Any]) -> dict[str, Role]:
     return {UNITS: "unit"} if DesignSpec(**parts).names_no_unit else {}
 
 
-def with_task(
-    frame: pl.LazyFrame, actual: str | None, predicted: Any, keywords: dict[str, Any]
-) -> dict[str, Any]:
-    """Unlike a lazy frame, a command may look at integer actuals to tell classes from amounts."""
-    if (
-        any(keywords.get(name) is not None for name in ("metric", "metrics", "task"))
-        or actual is predicted is None
-    ):
-        return keywords
-    source, shared = Source(frame, may_peek=True), metric_options(None, keywords)
-    if infer_task(source, actual, predicted, shared) == "regression":
-        return keywords
-    return {**keywords, "task": "classification"}
+def _with_trec_defaults(given: dict[str, Any]) -> None:
+    defaults = {
+        "actual": "grade",
+        "predicted": ("score",),
+        "per": ("query",),
+        "missing": "unranked",
+    }
+    metrics = ("ndcg", "average_precision_at", "reciprocal_rank")
+    metric = metrics if given["metric"] == () else metrics[0]
+    for name, value in {**defaults, "id": trec.KEYS, "metric": metric}.items():
+        if name in given and not given[name]:
+            given[name] = value
+
+
+def _telling(given: Mapping[str, Any], actual: str | None) -> tuple[str | None, list[str]] | None:
+    """What would show that files, which are about to be pooled, are each a model."""
+    if "id" not in given:
+        return None if given["by"] else (actual, [])
+    parts = [given["id"] or given["order_by"] or "id"]
+    parts += [given[name] for name in ("id", "order_by", "per", "by", "fold")]
+    return actual, list(dict.fromkeys(name for part in parts for name in as_list(part)))
+
+
+def chosen_quantiles(
+    given: dict[str, Any], files: Files, columns: Sequence[str]
+) -> tuple[Files, Any]:
+    """The model that --quantile or --quantile-level describes, if either is given."""
+    levels, level = given.pop("quantile"), given.pop("quantile_level")
+    if level is None:
+        return files, pe.quantiles(levels) if levels else None
+    if len(columns) != 1:
+        raise click.UsageError(
+            "--quantile-level needs the column of values as the one --predicted."
+        )
+    return files.with_levels(columns[0], level)
 
 
 @dataclass(frozen=True)
@@ -128,16 +95,27 @@ class Call:
     def of(cls, given: dict[str, Any]) -> Call:
         has_design = "no_cluster" in given
         settle_cluster(given)
+        if given["qrels"]:
+            _with_trec_defaults(given)
         columns, classes = given.pop("predicted"), given.pop("probability")
-        levels = given.pop("quantile")
-        if sum(map(bool, (columns, classes, levels))) != 1:
+        if sum(map(bool, (columns, classes, given["quantile"]))) != 1:
             raise click.UsageError(
                 "Give either --predicted, or a --probability for each class, or a --quantile for "
                 "each level."
             )
-        predicted = classes or (columns[0] if len(columns) == 1 else list(columns))
-        predicted = pe.quantiles(levels) if levels else predicted
-        files, actual, more = Files.of(given), given.pop("actual"), given.pop("option")
+        actual, more = given.pop("actual"), given.pop("option")
+        if given["actuals"] and actual in (
+            *columns,
+            *classes.values(),
+            *given["quantile"].values(),
+        ):
+            actual = f"{actual}_actual"
+        files, quantiles = chosen_quantiles(given, Files.of(given, actual), columns)
+        predicted = quantiles or classes or (columns[0] if len(columns) == 1 else list(columns))
+        if files.model_per_file and "id" not in given:
+            given["by"] = tuple(dict.fromkeys(["model", *given["by"]]))
+        elif not (given.get("model") or "pooled_models" in given["allow"]):
+            files = replace(files, telling=_telling(given, actual))
         named = as_list(given.get("metric"))
         if actual is None and (not named or any(spec_of(m).definition.needs_labels for m in named)):
             raise click.UsageError("Missing option '--actual'.")
@@ -168,22 +146,10 @@ class Call:
         """The frame and the keywords. `defaults` are options that name a column by default."""
         roles = {**(also or {}), **self.roles, **self.unit_roles}
         optional = [name for name in defaults if name not in self.keywords and name not in roles]
-        roles = {**dict.fromkeys(optional, "key"), **roles}
-        parts = [read_file(name, roles, self.files.how, optional) for name in self.files.names]
-        if "id" in defaults and "model" in optional and not isinstance(self.predicted, list):
-            parts = self._of_models(parts)
-        elif "id" in defaults and "model" in optional and hold_same_cases(parts, self.actual):
-            raise pe.InputError(
-                "The files have the same actuals, as if each were a model, and --predicted names "
-                "several models too. Give one --predicted, or one file."
-            )
-        elif (
-            "id" not in defaults
-            and "model" not in parts[0].collect_schema()
-            and "by" not in self.keywords
-        ):
-            warn_of_pooling(parts, self.actual)
-        frame = joined(parts, roles)
+        levels: dict[str, Role] = {name: "feature" for name in LEVELS if name not in roles}
+        frame = self.files.scan(
+            {**dict.fromkeys(optional, "key"), **levels, **roles}, [*optional, *levels]
+        )
         keywords, schema = dict(self.keywords), frame.collect_schema()
         if "id" in defaults and "model" in optional and "model" not in schema:
             keywords["model"] = None
@@ -196,16 +162,6 @@ class Call:
         ):
             keywords["reference"] = int(keywords["reference"])
         return frame, keywords
-
-    def _of_models(self, parts: list[pl.LazyFrame]) -> list[pl.LazyFrame]:
-        schemas = [part.collect_schema() for part in parts]
-        if len(parts) == 1 or any("model" in schema for schema in schemas):
-            return parts
-        given = {"id": "id" if all("id" in each for each in schemas) else None, **self.keywords}
-        names = [given.get(k) for k in ("id", "per", "order_by")]
-        names += [given.get(k) or None for k in ("by", "fold", "cluster")] if any(names) else []
-        case = list(dict.fromkeys(name for each in names for name in as_list(each)))
-        return with_models(parts, self.files.names, case, self.actual) or parts
 
     def summary(self) -> pe.Summary:
         keywords = {k: v for k, v in self.keywords.items() if k not in ("allow", "facet")}

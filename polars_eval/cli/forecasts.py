@@ -11,7 +11,8 @@ import polars as pl
 import polars_eval as pe
 from polars_eval.analyses.conclusions import conclusion
 from polars_eval.cli import options
-from polars_eval.cli.call import Files
+from polars_eval.cli.call import chosen_quantiles
+from polars_eval.cli.inputs import Files
 from polars_eval.cli.output import FORMATS, chart_saver, print_table
 from polars_eval.core.errors import listing
 from polars_eval.storage.reading.files import list_files
@@ -63,7 +64,6 @@ _DETAIL = (
 def backtest(
     actual: str,
     predicted: tuple[str, ...],
-    quantile: dict[str, str],
     history: tuple[str, ...],
     metric: tuple[str, ...],
     option: dict[str, Any],
@@ -77,11 +77,8 @@ def backtest(
     Example:
       polars-eval backtest cv.parquet --actual y --history sales.parquet --season 12 --by horizon
     """
-    files, series, origin = (
-        Files.of(given),
-        [*filter(None, given.pop("series"))],
-        given.pop("origin") or None,
-    )
+    files, quantiles = chosen_quantiles(given, Files.of(given, actual), predicted)
+    series, origin = [*filter(None, given.pop("series"))], given.pop("origin") or None
     past: dict[str, Role] = {
         **dict.fromkeys(series, "key"),
         given["time"]: "time",
@@ -93,16 +90,21 @@ def backtest(
         **past,
     }
     roles |= dict.fromkeys(
-        filter(None, [*predicted, *quantile.values(), given["per_weight"]]), "number"
+        filter(
+            None, [*(quantiles.columns.values() if quantiles else predicted), given["per_weight"]]
+        ),
+        "number",
     )
     roles |= {origin: "time"} if origin else {}
     frame = files.scan(roles, ["model", "horizon"])
     text = [k for k, v in frame.collect_schema().items() if v == pl.String and k not in roles]
-    if text and not (predicted or quantile):
+    if text and not (predicted or quantiles):
         click.echo(f"Taken for no model, as not all cells are numbers: {listing(text)}.", err=True)
-    earlier = replace(files, names=list_files(history) if history else [])
-    save = chart_saver(plot, [*files.names, *earlier.names])
-    inputs = actual, pe.quantiles(quantile) if quantile else list(predicted) or None
+    earlier = replace(
+        files.earlier(list_files(history) if history else []), truths=None, quantiles=None
+    )
+    save = chart_saver(plot, [*files.every_name, *earlier.names])
+    inputs = actual, quantiles or list(predicted) or None
     keywords = {name: value for name, value in given.items() if value not in (None, ())} | option
     keywords |= {
         "history": earlier.scan(past) if history else None,

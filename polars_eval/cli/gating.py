@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -10,28 +11,25 @@ import click
 import polars_eval as pe
 from polars_eval.api.gates import opened, verdict_of
 from polars_eval.cli import options
-from polars_eval.cli.call import Files, unit_roles
-from polars_eval.cli.models import warn_of_pooling
+from polars_eval.cli.call import unit_roles
+from polars_eval.cli.inputs import Files
 from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, need_own_kind, write_text
 from polars_eval.gates.loading import load_spec
 from polars_eval.gates.spec import Spec
 from polars_eval.storage.reading.opened import Role
-from polars_eval.storage.reading.table import joined, read_file
 
 
 def _batch(files: Files, spec: Spec) -> Any:
     """Something with the methods `baseline` and `gate`."""
     optional = ["model"] if spec.may_pool_models and "model" not in spec.roles else []
     roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
+    if spec.clock and not files.how.date_format:
+        files = replace(files, how=replace(files.how, date_format=spec.clock.date_format))
     if files.streaming:
         return files.summarize(roles, None, None, optional, spec=spec)
-    roles |= unit_roles(vars(spec.design))
-    parts = [read_file(name, roles, files.how, optional) for name in files.names]
-    if not spec.by:
-        warn_of_pooling(parts, spec.actual)
-    return pe.on(joined(parts, roles))
+    return pe.on(files.scan(roles | unit_roles(vars(spec.design)), optional))
 
 
 def _unjudged(report: str, message: str) -> None:
@@ -59,8 +57,9 @@ def baseline(spec: str, output: str, **given: Any) -> None:
     Example:
       polars-eval baseline gates.toml validation.parquet -o baseline.json
     """
-    loaded, files = load_spec(spec), Files.of(given)
-    need_apart(output, [spec, *files.names])
+    loaded = load_spec(spec)
+    files = Files.of(given, loaded.actual)
+    need_apart(output, [spec, *files.every_name])
     need_own_kind(output, b"polars-eval baseline", "baseline")
     _batch(files, loaded).baseline(loaded).save(output)
     click.echo(f"Wrote {quote(output)}.")
@@ -97,21 +96,22 @@ def gate(
     \b
     Examples:
       polars-eval gate gates.toml tonight.csv --baseline baseline.json
+      polars-eval gate gates.toml scores/ --actuals labels/ --on id --baseline baseline.json
       polars-eval gate gates.toml scores/ --baseline baseline.json --since 2024-01-31 --plot g.png
       polars-eval gate gates.toml scores/day=2024-01-31/ --format markdown --junit gates.xml
     """
     for output in filter(None, (report, plot)):
-        need_apart(output, [spec, baseline or spec, *given["files"]])
+        need_apart(output, [spec, baseline or spec, *given["files"], *given["actuals"]])
     if report:
         need_own_kind(report, b"<testsuite", "JUnit file")
     try:
         loaded, old = opened(spec, baseline, since, until)
-        files = Files.of(given)
+        files = Files.of(given, loaded.actual)
         if plot:
             from polars_eval.charts import export, gates
 
             export.need_format(plot)
-            need_apart(plot, files.names)
+            need_apart(plot, files.every_name)
             gates.need_windows(loaded.clock is not None)
         result = _batch(files, loaded).gate(loaded, baseline=old, since=since, until=until)
     except BaseException as error:

@@ -107,14 +107,23 @@ files = together(
     click.option("--encoding", callback=_encoding, help="If not UTF-8, UTF-16 or Windows-1252."),
     click.option("--sheet", help="The sheet of a workbook, where several fit."),
     column("--text", "Read this column as text, though it looks like numbers.", multiple=True),
+    click.option("--date-format", metavar="FORMAT", help="Of times, where unclear: %d/%m/%Y."),
+    click.option("--model-per-file", is_flag=True, help="Each FILE is a model, named after it."),
+    click.option("--actuals", metavar="FILE", multiple=True, help="A table of what happened."),
+    column("--on", "The key that joins --actuals. Repeatable.", multiple=True),
+    click.option("--complete", is_flag=True, help="Each row of --actuals is owed a prediction."),
+    click.option("--qrels", metavar="FILE", help="TREC judgments. Each FILE is then a TREC run."),
     metrics_from,
 )
-quantile = click.option(
-    "--quantile",
-    metavar="LEVEL=COLUMN",
-    multiple=True,
-    callback=_pairs,
-    help="In place of --predicted: each predicted quantile, as in 0.9=high.",
+quantile = together(
+    click.option(
+        "--quantile",
+        metavar="LEVEL=COLUMN",
+        multiple=True,
+        callback=_pairs,
+        help="In place of --predicted: each predicted quantile, as in 0.9=high.",
+    ),
+    column("--quantile-level", "Where --predicted has a row for each quantile: its level."),
 )
 missing = click.option(
     "--missing",

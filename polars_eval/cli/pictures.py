@@ -9,7 +9,8 @@ import click
 
 import polars_eval as pe
 from polars_eval.cli import options
-from polars_eval.cli.call import Call, with_task
+from polars_eval.cli.call import Call
+from polars_eval.cli.inputs import with_task
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, need_own_kind
@@ -56,7 +57,9 @@ def report(output: str, **given: Any) -> None:
     """
     call = Call.of(given)
     spec = call.keywords.get("spec")
-    need_apart(output, [*call.files.names, *filter(None, (spec, call.keywords.get("baseline")))])
+    need_apart(
+        output, [*call.files.every_name, *filter(None, (spec, call.keywords.get("baseline")))]
+    )
     need_own_kind(output, b"html", "web page")
     frame, keywords = call.opened("model", "id", also=spec and load_spec(spec).roles)
     keywords = with_task(frame, call.actual, call.predicted, keywords)
@@ -90,8 +93,10 @@ def plot(chart: str, output: str, **given: Any) -> None:
 
     export.need_format(output)
     call = Call.of(given)
-    need_apart(output, call.files.names)
+    need_apart(output, call.files.every_name)
     keywords = dict(call.keywords)
+    if chart != "compare" and call.files.model_per_file:
+        keywords["model"] = "model"
     if chart != "compare" and "model" in keywords:
         keywords["by"] = [keywords.pop("model"), *keywords.get("by", [])]
     wide = isinstance(call.predicted, list | dict)

@@ -10,7 +10,8 @@ import polars as pl
 import polars_eval as pe
 from polars_eval.analyses.conclusions import conclusions
 from polars_eval.cli import options
-from polars_eval.cli.call import Call, with_task
+from polars_eval.cli.call import Call
+from polars_eval.cli.inputs import with_task
 from polars_eval.cli.output import FORMATS, echo, print_table
 from polars_eval.core.source import Source
 from polars_eval.scoring.defaults import choose_ranking, metric_options
@@ -37,6 +38,8 @@ def score(form: str, **given: Any) -> None:
     \b
     Examples:
       polars-eval score scores.csv --actual fraud --predicted score --by model
+      polars-eval score submission.csv --actuals solution.csv --on id --actual y --predicted y
+      polars-eval score run.txt --qrels qrels.txt --metric ndcg --option top=10
       polars-eval score 'logs/*.parquet' --actual y --predicted p --metric roc_auc --streaming
     """
     call = Call.of(given)

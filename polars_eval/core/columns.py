@@ -182,14 +182,29 @@ def _asked(question: Callable[[], bool]) -> bool | None:
         return None
 
 
+_IS_OLD = pl.__version__.startswith(("2.0.", "2.1."))
+
+
 def is_elementwise(expr: pl.Expr) -> bool | None:
     """None where Polars cannot tell without the types, as for a Python function."""
-    return _asked(expr.meta.is_row_separable)
+    # Before Polars 2.2, the answer holds only for the top of the expression.
+    answers = [_asked(expr.meta.is_row_separable)]
+    answers += map(is_elementwise, expr.meta.pop()) if answers[0] and _IS_OLD else ()
+    return False if False in answers else None if None in answers else True
 
 
 def changes_length(expr: pl.Expr) -> bool:
     """Whether it is known to give other than one value for each row."""
     return bool(expr.meta.root_names()) and _asked(expr.meta.is_length_preserving) is False
+
+
+def text_of(value: str | pl.Expr) -> str:
+    """An expression's text follows the settings of the display, unless they are put aside."""
+    if isinstance(value, str):
+        return value
+    plain = {"thousands_separator": None, "decimal_separator": None, "fmt_str_lengths": None}
+    with pl.Config(float_precision=None, fmt_float="mixed", **plain):  # type: ignore[arg-type]
+        return str(value)
 
 
 def name_of(value: str | pl.Expr, role: str) -> str:

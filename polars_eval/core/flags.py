@@ -141,6 +141,13 @@ _FLAGS = (
         "For the mean over the lists, give their column as per.",
     ),
     Flag(
+        "pooled_quantiles",
+        "null unless allowed",
+        'A column "quantile_level" or "output_type_id" varies within a group, and the call does '
+        "not read it",
+        "Name it as the level of the quantiles.",
+    ),
+    Flag(
         "pooled_models",
         "null unless allowed",
         'A column "model" varies within a group, and the call does not read it. Unless the models '
@@ -281,6 +288,13 @@ _FLAGS = (
         "Each series and origin of a backtest has one forecast, and the metric is no plain mean",
         "Large series weigh more in it. For a mean over series, use mase or mae.",
         "has one forecast in each of {units}, so the metric is that of their rows together",
+    ),
+    Flag(
+        "unpredicted",
+        "advice",
+        "A table of actuals has rows that no prediction has the key of",
+        "If each is owed a prediction, pass {complete=True}.",
+        "has {rows} in actuals that nothing predicted, and they are left out",
     ),
     Flag(
         "few_days",

@@ -15,6 +15,7 @@ from polars_eval.core.columns import (
     is_elementwise,
     name_of,
 )
+from polars_eval.core.distributions import QuantileRows
 from polars_eval.core.errors import InputError, quote, suggest
 from polars_eval.core.labels import plain
 from polars_eval.core.times import checked_times
@@ -35,6 +36,11 @@ def as_list(value: Any) -> list[Any]:
 def column_set(
     given: Mapping[Any, Any] | ModelColumns, take: Callable[[Any, str], Column]
 ) -> ColumnSet:
+    if isinstance(given, QuantileRows):
+        raise InputError(
+            "Quantiles with a row for each level must be the one predicted of a frame method. "
+            "Elsewhere, pivot them to a column for each level."
+        )
     model = given if isinstance(given, ModelColumns) else ModelColumns("", given)
     mapping = model.columns
     if len(mapping) < 2 and model.form == "classes":

@@ -94,3 +94,12 @@ def scan_once(stream: Any) -> pl.LazyFrame:
         yield from (query if columns is None else query.select(columns)).collect_batches()
 
     return register_io_source(read, schema=schema)
+
+
+def as_frame(table: Any, role: str) -> pl.DataFrame | pl.LazyFrame:
+    """Whatever `pe.on` takes, for a call's second table."""
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        return table
+    if hasattr(table, "__arrow_c_stream__"):
+        return from_table(table)
+    raise InputError(f"{role} must be a Polars, pandas or Arrow table, not {type(table).__name__}.")

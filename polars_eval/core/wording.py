@@ -9,8 +9,12 @@ from contextlib import contextmanager
 
 #: The options of each command that is running. It is global, as Polars calls us on its own threads.
 _commands: list[Collection[str]] = []
-_NAMED = "allow|average|by|cluster|cutoff|missing|positive|task"
+_NAMED = "allow|average|by|cluster|complete|cutoff|missing|positive|task"
 _PHRASES = {
+    "{level column}": (
+        "give predicted as pe.quantiles(column, level=...)",
+        "pass --quantile-level with its name",
+    ),
     "{class columns}": ("give predicted as {class: column}", "pass --probability CLASS=COLUMN"),
 }
 
@@ -45,6 +49,8 @@ def worded(fix: str) -> str:
 
     def filled(found: re.Match[str]) -> str:
         name, value = found.groups()
+        if value == "True":
+            return either(f"{name}=True", f"--{name}")
         if value == "False":
             return either(f"{name}=False", f"--no-{name}")
         return option(name, ... if value == "..." else float(value) if "." in value else value)

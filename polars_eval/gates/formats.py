@@ -96,6 +96,7 @@ def gate_schema() -> dict[str, Any]:
         "weight_kind": choice("case", "frequency"),
         "seed": WHOLE,
         "time": TEXT,
+        "date_format": TEXT,
         "every": TEXT,
         "label_delay": TEXT,
         "max_missing": kind(

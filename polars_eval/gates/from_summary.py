@@ -79,8 +79,9 @@ def _keys_of(source: Source, spec: Spec) -> list[Any]:
     keys: list[Any] = [*spec.by, *[spec.condition.alias(_WHERE)] * bool(spec.where)]
     if clock := spec.clock:
         time, dtype = as_expr(clock.time, "time"), source.schema[clock.time]
-        # Text is parsed when it is gated.
+        # Text, and numbers such as 20240131, are parsed when they are gated.
         is_text = source.take(clock.time, "time").is_text
+        is_text |= dtype.is_integer() and not clock.counts_steps
         keys.insert(0, clock.time if is_text else clock.start_of(time, dtype))
     return keys
 

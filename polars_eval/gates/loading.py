@@ -240,8 +240,10 @@ def _model(table: dict[str, Any]) -> Any:
 
 def _clock(top: Mapping[str, Any]) -> Clock | None:
     if "time" in top:
-        return Clock(top["time"], top.get("every", "1d"), top.get("label_delay"))
-    for key in {"every", "label_delay"} & set(top):
+        return Clock(
+            top["time"], top.get("every", "1d"), top.get("label_delay"), top.get("date_format")
+        )
+    for key in {"every", "label_delay", "date_format"} & set(top):
         raise InputError(f'{key} needs windows. Name the column of dates as "time".')
     return None
 

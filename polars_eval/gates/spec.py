@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import polars as pl
 
@@ -19,13 +19,21 @@ from polars_eval.storage.reading.opened import Role
 from polars_eval.storage.reading.table import roles_of
 from polars_eval.storage.summaries.state import OPTIONAL
 
-if TYPE_CHECKING:
-    from polars_eval.gates.rules.base import Rule
-
 IntoSpec: TypeAlias = IntoPath | Mapping[str, Any]
 CONFIDENCE = 0.95
 #: The name of the scope that holds AUC for the checks of the batch, where no gate does.
 RANKING = f"{OPTIONAL} ranking"
+
+
+class RuleClass(Protocol):
+    """What a gate knows of its class in `rules`, which lies above it."""
+
+    key: str
+    schema: dict[str, Any] | None
+    needs_baseline: bool
+    is_test: bool
+
+    def __call__(self, gate: Gate, evidence: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Gate:
     """One rule of a `[[gate]]` table, or one that needs no asking."""
 
     name: str
-    kind: type[Rule]
+    kind: RuleClass
     #: The index of its metric among those of its scope.
     metric: int | None = None
     limit: float | None = None

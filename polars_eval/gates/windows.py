@@ -43,6 +43,7 @@ class Clock:
     time: str
     every: str
     label_delay: str | None
+    date_format: str | None = None
 
     def __post_init__(self) -> None:
         _need_duration("every", self.every, "truncate")
@@ -84,7 +85,14 @@ class Clock:
             dtype = pl.Date() if self._is_calendar else pl.Datetime("us")
             return pl.Series(WINDOW, [], pl.Int64 if self.counts_steps else dtype)
         own = values.alias(self.time)
-        values = times.read_times(own, "time", local=self._is_calendar, noun=noun).alias(WINDOW)
+        values = times.read_times(
+            own,
+            "time",
+            local=self._is_calendar,
+            date_format=self.date_format,
+            counts_steps=self.counts_steps,
+            noun=noun,
+        ).alias(WINDOW)
         return values.to_frame().select(self.start_of(pl.col(WINDOW), values.dtype)).to_series()
 
     def window_of(self, since: Since | None, key: str, dtype: pl.DataType) -> int | None:
@@ -95,7 +103,9 @@ class Clock:
         wanted = "a whole number" if self.counts_steps else "a date or time, such as 2024-01-31"
         try:
             given = pl.Series([int(since) if self.counts_steps else since])  # type: ignore[arg-type]
-            given = times.read_times(given, key, local=self._is_calendar)
+            given = times.read_times(
+                given, key, local=self._is_calendar, counts_steps=self.counts_steps
+            )
             if key == "until" and given.dtype == pl.Date and dtype != pl.Date:
                 # A date takes in all the windows of its day.
                 given = given.cast(pl.Datetime("ms")).dt.offset_by("23h59m59s999ms")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_eval.core.errors import InputError, counted, describe_group, need_choice, quote
 from polars_eval.core.progress import Progress
-from polars_eval.core.source import Source
+from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Columns, Frame, Label
 from polars_eval.holdouts import estimators
 from polars_eval.holdouts.balance import oversample, undersample
@@ -116,7 +116,7 @@ def cross_validate(
     resample: Resample | None = None,
     positive: Label | None = None,
     weight: str | None = None,
-    id: str | None = None,
+    id: str | Sequence[str] | None = None,
     include_train: bool = False,
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -127,8 +127,9 @@ def cross_validate(
     With more classes it is the label, beside a probability `predicted_<class>` for each. `fold` is
     a column, or the result of `folds`. `resample` balances each training fold, by name or as a
     function of its rows. `include_train` adds the training rows and a column `split`, for
-    `overfit`. `id` is by default the column of that name, or else the row's number. `features_as`
-    is the kind of table that the models get. A lazy frame is read now.
+    `overfit`. `id` is by default the column of that name, or else the row's number; several
+    keep their names. `features_as` is the kind of table that the models get. A lazy frame is read
+    now.
 
     >>> from sklearn.linear_model import LinearRegression
     >>> df = pl.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "y": [2.5, 4.5, 6.5, 8.5]}).eval.kfold(2)
@@ -146,11 +147,11 @@ def cross_validate(
     if not callable(resample):
         need_choice("resample", resample, [None, "undersample", "oversample", "smote"])
     source, named = Source(frame), fold if isinstance(fold, str) else "fold"
-    id = "id" if id is None and "id" in source.schema else id
-    for role, name in [("target", target), ("weight", weight), ("id", id)]:
+    keys_of_case = as_list("id" if id is None and "id" in source.schema else id)
+    for role, name in [("target", target), ("weight", weight), *(("id", k) for k in keys_of_case)]:
         if name is not None:
             source.need(name, role)
-    features = feature_names(source, features, target, weight, id, named)
+    features = feature_names(source, features, target, weight, *keys_of_case, named)
     rows = frame.lazy().collect()
     table = (
         rows.select(pl.selectors.by_name(named, require_all=False))
@@ -159,11 +160,14 @@ def cross_validate(
     )
     folds = list(estimators.fold_rows(table.lazy().collect(), named))
     used = pl.concat([indices for _, *both in folds for indices in both]).unique()
-    if used.max() >= rows.height:  # type: ignore[operator]
+    if used.max() >= rows.height:
         raise InputError("fold names rows that the frame lacks. Make the folds from this frame.")
     task = replace(_task(rows[used], features, target, weight, positive), features_as=features_as)
     _warn_of_copies(rows[features], *folds[0][1:])
-    ids = rows[id] if id else pl.int_range(rows.height, eager=True)
+    ids = {name if keys_of_case[1:] else "id": rows[name] for name in keys_of_case}
+    ids = ids or {"id": pl.int_range(rows.height, eager=True)}
+    for name in {"model", "fold", "repeat", "actual", "predicted", "weight", "split"} & set(ids):
+        raise InputError(f"id has a column {quote(name)}, and so does the result. Rename it.")
 
     parts: dict[str, list[pl.DataFrame]] = {name: [] for name in models}
     with Progress("Fitting", len(folds) * len(models)) as progress:
@@ -175,7 +179,8 @@ def cross_validate(
                     fit = estimators.fitted(model, task.handed(model, seen), seen[target], weights)
                     for role, indices in [("test", test), ("train", train)][: 1 + include_train]:
                         own = rows[indices]
-                        columns: dict[str, Any] = {"id": ids[indices], "model": pl.lit(str(name))}
+                        columns: dict[str, Any] = {key: each[indices] for key, each in ids.items()}
+                        columns["model"] = pl.lit(str(name))
                         columns |= {
                             key: pl.lit(v, table.schema.get(key, table.schema[named]))
                             for key, v in keys.items()

@@ -21,6 +21,8 @@ def _scores(
 ) -> dict[Any, Any]:
     """Probabilities can round to 0 and 1, and so tie. For a ranking, decisions come first."""
     kind = metric.definition.kind
+    # A classifier's labels would tie nearly all rows in any ranking.
+    kind = "scores" if kind == "relevance" or metric.definition.name == "lorenz_gini" else kind
     if kind not in ("scores", "probabilities", "expectations") and "cutoff" not in metric.options:
         return {}
     is_binary = (

@@ -25,7 +25,7 @@ from polars_eval.metrics.statistics.base import Statistic
 from polars_eval.metrics.statistics.ranks import Ranks
 from polars_eval.metrics.statistics.registry import Registry, union
 from polars_eval.metrics.statistics.sums import Sum
-from polars_eval.scoring.plan import is_wide, take_model
+from polars_eval.scoring.plan import is_wide, need_two_columns, take_model
 
 #: Reads the metric, the actuals and the model from columns that are given in the order of need.
 Reader = Callable[[Sequence[Column]], tuple[MetricSpec, Column, Column | ColumnSet]]
@@ -152,6 +152,10 @@ def expression(metric: MetricSpec, actual: Any, predicted: Any) -> pl.Expr:
             f"df.eval.{metric.name}(actual, [...]), or write an expression for each."
         )
 
+    if isinstance(predicted, str | pl.Expr) and metric.definition.family.reads_actual():
+        column = as_expr(predicted, "predicted")
+        if column.meta.is_column() and column.meta.eq(as_expr(actual, "actual")):
+            need_two_columns(column.meta.output_name(), [metric])
     metric = metric.for_models(predicted)
 
     def taken(take: Callable[[Any, str], Any]) -> tuple[MetricSpec, Any, Any]:

@@ -13,6 +13,7 @@ import polars as pl
 from polars_eval.core.columns import Column, ColumnSet, ModelColumns
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, as_list, column_set, need_free_names
+from polars_eval.core.wording import either
 from polars_eval.metrics.formulas.audit import need_fit_for_frames
 from polars_eval.metrics.formulas.compile import Check, CompiledMetric, compile_metric
 from polars_eval.metrics.formulas.definition import Holds, MetricSpec, Role
@@ -276,6 +277,16 @@ def _need_inputs(actual: Any, predicted: Any, metrics: Sequence[MetricSpec]) -> 
             raise InputError(f"{definition.name} needs predicted. Name its column.")
 
 
+def need_two_columns(name: str, metrics: Sequence[MetricSpec]) -> None:
+    """For a call that gives one column as both the actual and the prediction."""
+    if any(m.definition.needs_labels and not m.definition.ignores_predicted for m in metrics):
+        join = either("df.eval.with_actuals(actuals, on=...)", "--actuals FILE --on KEY")
+        raise InputError(
+            f"Column {quote(name)} is given as both actual and predicted, and would be scored "
+            f"against itself. If the actuals are in another table, join it with {join}."
+        )
+
+
 def make_plan(
     source: Source,
     actual: Any,
@@ -288,6 +299,8 @@ def make_plan(
     _need_inputs(actual, predicted, metrics)
     column = None if actual is None else source.take(actual, "actual")
     models = take_models(source, actual if predicted is None else predicted)
+    if predicted is not None and column in models.values() and column is not None:
+        need_two_columns(column.name, metrics)
     bound = with_one_scale([m.for_models(predicted).bound(source.take) for m in metrics])
     # Where no metric reads an actual, any column will do.
     column = column or Model(None, next(iter(models.values())), ()).columns[0]

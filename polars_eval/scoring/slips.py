@@ -22,6 +22,8 @@ from polars_eval.metrics.formulas.rules import Rule, advice, slip
 from polars_eval.metrics.statistics.sums import Sum
 
 _QUERIES = ("query", "query_id", "qid")
+#: What forecast hubs and scoringutils call the level of the quantile in each row.
+LEVELS = ("quantile_level", "output_type_id")
 #: A `top` of more cases than this is of one long list, such as a campaign's.
 _LIST_TOP = 50
 
@@ -37,7 +39,7 @@ def _differs(x: Family, column: Column) -> pl.Expr:
 def _unread(source: Source, name: str) -> Column | None:
     """The column of that name, if the call does not read it and it may have several values."""
     dtype = source.schema.get(name)
-    if dtype is None or not (dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum)):
+    if dtype is None or not (dtype.is_numeric() or dtype in (pl.String, pl.Categorical, pl.Enum)):
         return None
     if name in source.read:
         return None
@@ -106,7 +108,7 @@ def pooled_models(source: Source, actual: Column) -> list[Rule]:
 
     A log whose model is a version has other cases for each, and gets only advice.
     """
-    if (model := _unread(source, "model")) is None:
+    if source.schema.get("model", pl.Null()).is_float() or not (model := _unread(source, "model")):
         return []
     names = [name for name, dtype in source.schema.items() if may_be_unit(name, dtype)]
     keys = [source.take_for_guard(name) for name in names if name in source.comparable]
@@ -137,6 +139,17 @@ def pooled_lists(query: Column) -> Rule:
     )
 
 
+@cache
+def _pooled_quantiles(level: Column) -> Rule:
+    return slip(
+        "pooled_quantiles",
+        lambda x: _differs(x, level),
+        about=level.name,
+        cause="has several levels among {rows}, whose quantiles would be scored as point forecasts",
+        fix="For a row for each level, as a forecast hub has, {level column}.",
+    )
+
+
 def with_call_rules(
     source: Source, actual: Column, metrics: Sequence[MetricSpec], *, is_wide: bool
 ) -> tuple[MetricSpec, ...]:
@@ -145,6 +158,8 @@ def with_call_rules(
     if any(metric.definition.ranks_list for metric in metrics) and not source.has_units:
         queries = (_unread(source, name) for name in _QUERIES)
         found = [*found, *(pooled_lists(query) for query in queries if query)]
+    levels = (_unread(source, name) for name in LEVELS)
+    found = [*found, *(_pooled_quantiles(level) for level in levels if level)]
     return tuple(replace(metric, call_rules=(*metric.call_rules, *found)) for metric in metrics)
 
 

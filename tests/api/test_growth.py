@@ -99,9 +99,9 @@ def test_a_limit_is_refused_before_any_scoring(call, words, monkeypatch):
 @pytest.mark.parametrize("guard", ["warn", "quiet"])
 def test_too_many_classes_are_refused_before_they_are_paired(guard):
     with pytest.raises(pe.InputError, match=r"6,000 classes.*at most 5,000"):
-        MANY.lazy().eval.confusion_matrix("id", "id", guard=guard).collect()
+        MANY.lazy().eval.confusion_matrix("id", pl.col("id") + 0, guard=guard).collect()
     with pytest.raises(pe.InputError, match=r"600 classes.*at most 100"):
-        MANY.eval.plot.confusion("tens", "tens", guard=guard)
+        MANY.eval.plot.confusion("tens", pl.col("tens") + 0, guard=guard)
 
 
 IN_MANY_GROUPS = """

@@ -271,3 +271,48 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pandas", "pyarrow", "pyspark", "deltalake", "sklearn"} & set(loaded)
+
+
+def test_a_schema_with_our_checks_pickles_and_still_judges():
+    for checks in (pe.checks("actual", "score", metrics="log_loss"), pe.gate_check(GATES)):
+        schema = pickle.loads(pickle.dumps(pa.DataFrameSchema(checks=checks)))
+        schema.validate(ROWS)
+        with pytest.raises(pa.errors.SchemaError):
+            schema.validate(ROWS.with_columns(-pl.col("score")))
+
+
+@pytest.mark.parametrize("name", ["ndcg", "recall_at", "average_precision_at", "lorenz_gini"])
+def test_a_scorer_of_rankings_reads_scores(name):
+    features, y = datasets.make_classification(500, weights=[0.9], class_sep=0.6, random_state=0)
+    model = linear_model.LogisticRegression().fit(features, y)
+    rows = pl.DataFrame({"y": y, "p": model.predict_proba(features)[:, 1]})
+    options = {} if name == "lorenz_gini" else {"top": 100}
+    right = rows.eval.score("y", "p", metrics=name, **options)[name].item()
+    assert pe.sklearn_scorer(name, **options)(model, features, y) == pytest.approx(right)
+
+
+def test_cross_validate_keeps_every_column_of_an_id():
+    rows = ROWS.with_columns(shop=pl.row_index() // 2, year=pl.row_index() % 2).eval.kfold(3)
+    models = {"line": linear_model.LinearRegression()}
+    found = rows.eval.cross_validate(models, target="w", features="score", id=["shop", "year"])
+    assert found.sort("shop", "year")["actual"].to_list() == rows["w"].to_list()
+
+
+def test_summaries_know_an_expression_by_more_than_its_text():
+    def summary(digits):
+        return ROWS.eval.summarize("actual", pl.col("score").round(digits) + 0.125, metrics="mae")
+
+    with pytest.raises(pe.InputError, match="differ in an argument"):
+        pe.merge([summary(0), summary(3)])
+    first = summary(3)
+    with pl.Config(float_precision=2):
+        assert pe.merge([first, summary(3)]).score()["n"][0] == 800
+
+
+def test_a_segment_of_negative_durations_selects_its_rows():
+    rng = np.random.default_rng(0)
+    minutes = rng.integers(-30, 30, 2000)
+    rows = pl.DataFrame({"y": 0.0, "p": rng.normal(size=2000) * (1 + 4 * (minutes < -15))})
+    rows = rows.with_columns(late=pl.Series(minutes * 60_000).cast(pl.Duration("ms")))
+    found = rows.eval.weak_segments("y", "p", features="late", metric="mae")
+    assert rows.filter(pl.sql_expr(found["segment"][0])).height == found["n"][0]

@@ -161,7 +161,7 @@ def test_labels_and_times(run):
     )
     words = ["a.csv", "--actual", "y", "--predicted", "p", "--format", "json"]
     assert json.loads(run("score", *words).stdout)[0]["sensitivity"] == 0.5
-    assert "does not sort by time" in run("compare", *words, "--order-by", "t").stderr
+    assert "--date-format" in run("compare", *words, "--order-by", "t").stderr
     Path("a.csv").write_text("y,p\n1,1\n2,2\n2,3+\n")
     assert '--text "p"' in run("score", *words, "--metric", "accuracy").stderr
     kept = run("score", *words, "--metric", "accuracy", "--text", "p", "--text", "y")

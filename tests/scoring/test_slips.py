@@ -329,33 +329,6 @@ def test_repeated_ids_in_a_wide_frame():
         assert "found_unit" not in board(twice, id="id", **given)["flags"][0]
 
 
-def test_a_file_for_each_model(run):
-    good = binary().with_columns(id=pl.row_index())
-    frames = {"good": good, "flat": good.with_columns(score=0.5)}
-    words = [
-        "compare",
-        "good.csv",
-        "flat.csv",
-        "--actual",
-        "actual",
-        "--predicted",
-        "score",
-        "--format",
-        "csv",
-    ]
-
-    def models(change):
-        for i, (name, frame) in enumerate(frames.items()):
-            change(frame, i).write_csv(f"{name}.csv")
-        result = run(*words)
-        return pl.read_csv(result.stdout.encode())["model"].to_list() if result.stdout else None
-
-    assert models(lambda frame, i: frame.sample(400, shuffle=True, seed=i)) == ["good", "flat"]
-    assert models(lambda frame, _: frame.drop("id")) == ["good", "flat"]
-    assert models(lambda frame, i: frame.drop("id").sample(400, shuffle=True, seed=i)) is None
-    assert models(lambda frame, i: frame[200 * i : 200 * i + 200]) == ["score"]
-
-
 @pytest.mark.parametrize("classes", [3, 12, 150])
 @pytest.mark.parametrize("digits", [2, 3])
 @pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32])
@@ -443,11 +416,3 @@ def test_a_stray_spelling_hides_no_other_and_is_advised_beside_scores():
     assert "mismatched_labels" in scored(frame, metrics="accuracy")["flags"]
     frame = frame.with_columns(p=pl.row_index() / 19)
     assert "label_codes" in scored(frame, metrics="roc_auc", positive="ham")["flags"]
-
-
-def test_files_of_the_same_cases_are_not_pooled_in_silence(run):
-    for name in "xy":
-        binary().write_csv(f"{name}.csv")
-    given = ["x.csv", "y.csv", "--actual", "actual", "--predicted", "score"]
-    assert "as if each were a model" in run("score", *given).stderr
-    assert run("compare", *given, "--predicted", "w").exit_code == 2

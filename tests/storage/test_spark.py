@@ -121,3 +121,22 @@ def test_the_example_gates_a_spark_job(tmp_path):
     command = [sys.executable, "examples/spark_gate.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "PASSED" in done.stdout and (tmp_path / "shipped" / "_SUCCESS").exists()
+
+
+def test_large_types_and_a_metric_whose_helper_the_workers_lack(
+    spark, frame, tmp_path, monkeypatch
+):
+    (tmp_path / "team_metrics.py").write_text(
+        "import polars_eval as pe\n"
+        "def under(x): return (x.actual - x.predicted).clip(0)\n"
+        "@pe.define_metric('numbers', direction='lower')\n"
+        "def shortfall(x): return x.mean(under(x))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    __import__("team_metrics")
+    spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    try:
+        found = pe.distributed.summarize_spark(frame, "w", "actual", metrics="shortfall").score()
+    finally:
+        spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
+    assert found["shortfall"][0] == pytest.approx((ROWS["w"] - ROWS["actual"]).clip(0).mean())

@@ -15,6 +15,7 @@ from polars_eval.core.columns import as_expr, named
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_count, quote, suggest
 from polars_eval.core.source import Source, as_list, at_collect
+from polars_eval.core.tables import as_frame
 from polars_eval.core.types import Columns, Flags, Frame, Guard, IntoColumn, Predictions
 from polars_eval.core.wording import option
 from polars_eval.inference.study import need_level
@@ -50,14 +51,12 @@ def _need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> N
 
 def _history(history: Any, names: Names, actual: IntoColumn) -> pl.LazyFrame:
     """The columns of the series and the time, and then the actuals."""
-    if not isinstance(history, pl.DataFrame | pl.LazyFrame):
-        raise InputError(f"history must be a Polars frame, not {type(history).__name__}.")
-    source = Source(history)
+    source = Source(as_frame(history, "history"))
     for name in [*names.series, names.time, *_roots(actual)]:
         source.need(name, "a column of history")
     source.take(actual, "actual").need_numbers("The actual of history")
     values = as_expr(actual, "actual").cast(pl.Float64).alias("\0")
-    return history.lazy().select(*map(named, [*names.series, names.time]), values)
+    return source.frame.lazy().select(*map(named, [*names.series, names.time]), values)
 
 
 def backtest(
@@ -65,10 +64,11 @@ def backtest(
     actual: IntoColumn,
     predicted: Predictions | None = None,
     *,
-    history: pl.DataFrame | pl.LazyFrame | None = None,
+    history: Any = None,
     series: str | Sequence[str] | None = "unique_id",
     time: str = "ds",
     origin: str | None = "cutoff",
+    date_format: str | None = None,
     season: int | None = None,
     metrics: Metrics | None = None,
     by: Columns | None = None,
@@ -102,7 +102,7 @@ def backtest(
     )
     per_weight = design.per_weight
     policy, source = Policy.of(guard, allow), Source(frame)
-    names, groups = Names(as_list(series), time, origin), source.expand(by, "by")
+    names, groups = Names(as_list(series), time, origin, date_format), source.expand(by, "by")
     _need_names(source, names, groups)
     if options.get("cutoff") is not None:
         raise InputError("A backtest has no classes to cut. Name the last time seen as origin.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -20,9 +21,9 @@ _FORTNIGHT = 14
 _LONGEST_SEASON = 1440
 
 
-def as_times(values: pl.Series, role: str) -> pl.Series:
+def as_times(values: pl.Series, role: str, date_format: str | None = None) -> pl.Series:
     """Whole numbers, dates, or times in microseconds."""
-    values = times.read_times(values, role, local=False)
+    values = times.read_times(values, role, local=False, date_format=date_format)
     if values.dtype.is_integer():
         return values.cast(pl.Int64)
     if values.dtype == pl.Date:
@@ -30,7 +31,15 @@ def as_times(values: pl.Series, role: str) -> pl.Series:
     return values.cast(pl.Datetime("us", getattr(values.dtype, "time_zone", None)))
 
 
-def alike(columns: Sequence[pl.Series]) -> list[pl.Series]:
+def alike(columns: Sequence[pl.Series], date_format: str | None) -> list[pl.Series]:
+    """The times of some columns, the origins last. Text is read together, so in one way."""
+    roles = [*["time"] * (len(columns) - 1), "origin"]
+    is_shared = len({each.dtype for each in columns}) == 1 and not columns[0].dtype.is_temporal()
+    if is_shared and not any(each.has_nulls() for each in columns):
+        every = as_times(pl.concat(c.alias(columns[0].name) for c in columns), "time", date_format)
+        ends = np.cumsum([0, *map(len, columns)]).tolist()
+        return [every[a:b].alias(c.name) for (a, b), c in zip(pairwise(ends), columns, strict=True)]
+    columns = [as_times(c, role, date_format) for c, role in zip(columns, roles, strict=True)]
     if any(each.dtype == pl.Datetime for each in columns):
         columns = [c.cast(pl.Datetime("us")) if c.dtype == pl.Date else c for c in columns]
     for other in columns[1:]:
@@ -52,6 +61,16 @@ def _months(values: pl.Series) -> Array:
     return (values.dt.year().cast(pl.Int64) * 12 + values.dt.month()).to_numpy()
 
 
+def _clocks(values: pl.Series) -> Array:
+    return (values.dt.time().to_physical() // 1000).to_numpy()
+
+
+def _working_days(values: pl.Series) -> Array:
+    """Counted from a Monday, which day 4 of the epoch is."""
+    weeks, rest = np.divmod(values.dt.date().to_physical().to_numpy() - 4, 7)
+    return np.asarray(weeks * 5 + np.minimum(rest, 4), np.int64)
+
+
 @dataclass(frozen=True)
 class Calendar:
     """Gives each time a tick, on a scale where a step is always as long."""
@@ -63,9 +82,41 @@ class Calendar:
     count: Callable[[pl.Series], Array] | None = None
     #: The days of its week.
     week: int = 7
+    #: Where it has opening hours: the ticks of a day.
+    day: int = 1
 
     @classmethod
-    def of(cls, columns: Sequence[pl.Series]) -> Calendar:
+    def _with_origins(cls, known: pl.Series, origins: pl.Series) -> Calendar | None:
+        """A few evenly spaced times may be months or working days, as their origins then show."""
+        every = pl.concat([known, origins.unique().alias("")]).unique().sort()
+        if (found := cls.of([every])).tick == "month":
+            return found
+        weekdays, days = every.dt.weekday(), np.diff(_instants(every)) / _DAY
+        skips_weekend = days == np.where(weekdays[:-1] == 5, 3, 1)
+        if len(known) > 1 and (weekdays <= 5).all() and skips_weekend.all() and (days == 3).any():
+            return cls("day of the 5 a week", every, _working_days, 5)
+        return None
+
+    @classmethod
+    def _of_opening_hours(cls, known: pl.Series) -> Calendar | None:
+        """Where five days or more all keep to some of the hours, evenly spaced."""
+        hours, dates = np.unique(_clocks(known)), known.dt.date().unique().sort()
+        steps = set(np.diff(hours))
+        if len(dates) < 5 or len(steps) != 1 or len(hours) * steps.pop() >= _DAY:
+            return None
+        days = cls.of([dates])
+        if days.tick == "month":
+            return None
+
+        def count(values: pl.Series) -> Array:
+            slots = np.searchsorted(hours, _clocks(values), "right")
+            return np.asarray(days.ticks(values.dt.date()) * len(hours) + slots)
+
+        return cls(f"time of the {len(hours)} a day", known, count, days.week, len(hours))
+
+    @classmethod
+    def of(cls, columns: Sequence[pl.Series], origins: pl.Series | None = None) -> Calendar:
+        """`origins` are for where no history shows the calendar."""
         if columns[0].dtype.is_integer():
             return cls("unit")
         known = (
@@ -73,6 +124,18 @@ class Calendar:
         )
         instants = _instants(known)
         strides = np.diff(instants)
+        if (
+            len(set(strides)) <= 1
+            and origins is not None
+            and (found := cls._with_origins(known, origins))
+        ):
+            return found
+        if (
+            len(set(strides)) > 1
+            and strides.min() < 0.95 * _DAY
+            and (found := cls._of_opening_hours(known))
+        ):
+            return found
         if len(set(strides)) <= 1 or strides.min() < 0.95 * _DAY:
             return cls("day" if known.dtype == pl.Date else "microsecond")
         if (
@@ -117,7 +180,7 @@ class Calendar:
             return [52]
         return [
             c // step
-            for c in cycles.get(self.tick, [self.week])
+            for c in cycles.get(self.tick, [self.day, self.day * self.week])
             if c % step == 0 and 1 < c // step <= _LONGEST_SEASON
         ]
 

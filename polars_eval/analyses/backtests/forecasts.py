@@ -15,8 +15,21 @@ from polars_eval.core.distributions import level_of
 from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.source import Source
 
-#: How Nixtla's libraries name the ends of an interval.
-_END = re.compile(r"(.+)-(lo|hi)-(\d+(?:\.\d+)?)")
+#: How Nixtla's libraries name the ends of an interval, and quantiles: ets-lo-80, TimeGPT-q-10 and
+#: NHITS_ql0.1. Prophet's yhat_lower and yhat_upper do not say their level.
+_END = re.compile(r"(.+)(-lo-|-hi-|-q-|_ql)(\d+(?:\.\d+)?)|(yhat)_(?:lower|upper)")
+
+
+def _end_of(name: str) -> tuple[str, float | None] | None:
+    """For a column that is part of a model's distribution: that model, and any level."""
+    if not (found := _END.fullmatch(name)):
+        return None
+    if found[4]:
+        return found[4], None
+    number = float(found[3])
+    levels = {"-lo-": 0.5 - number / 200, "-hi-": 0.5 + number / 200, "-q-": number / 100}
+    level = level_of(levels.get(found[2], number))
+    return found[1], level if 0 < level < 1 and number else None
 
 
 @dataclass(frozen=True)
@@ -52,9 +65,12 @@ def _with_ends(given: Any, schema: Collection[str]) -> Forecaster:
         return Forecaster(given.name, given, given)
     as_expr(given, "predicted")
     name, ends = name_of(given, "predicted"), {}
-    for found in filter(None, map(_END.fullmatch, schema if isinstance(given, str) else ())):
-        if found[1] == name.removesuffix("-median") and 0 < float(found[3]) < 100:
-            ends[level_of(0.5 + float(found[3]) / (200 if found[2] == "hi" else -200))] = found[0]
+    is_median = isinstance(given, str) and (_end_of(name) or (None, None))[1] == 0.5
+    name = (_end_of(name) or (name,))[0] if is_median else name
+    for column in schema if isinstance(given, str) else ():
+        model, level = _end_of(column) or (None, None)
+        if level and model == name.removesuffix("-median"):
+            ends[level] = column
     if not ends:
         return Forecaster(name, given)
     columns = {level: ends.get(level, given) for level in sorted({*ends, 0.5})}
@@ -68,18 +84,22 @@ def forecasters(source: Source, predicted: Any, others: Collection[str]) -> list
         numbers = [
             k for k, v in schema.items() if (v.is_numeric() or v == pl.Null) and k not in others
         ]
-        given: list[Any] = [k for k in numbers if k != "index" and not _END.fullmatch(k)]
-        for found in filter(None, map(_END.fullmatch, numbers)):
-            if not {found[1], f"{found[1]}-median"} & {*given, *others}:
+        ends = {name: end for name in numbers if (end := _end_of(name))}
+        given: list[Any] = [k for k in numbers if k != "index" and k not in ends]
+        # A model that has only quantiles is judged by its median.
+        given += [k for k, (model, level) in ends.items() if level == 0.5 and model not in given]
+        known = {*given, *others, *(ends[k][0] for k in given if k in ends)}
+        for name, (model, _) in ends.items():
+            if not {model, f"{model}-median"} & known:
                 raise InputError(
-                    f"Column {quote(found[0])} has no column of numbers {quote(found[1])} to go "
+                    f"Column {quote(name)} has no column of numbers {quote(model)} to go "
                     "with. Correct that one, or name the models in predicted."
                 )
     else:
         given = source.expand(predicted, "predicted")
         names = [each for each in given if isinstance(each, str)]
-        ends = {end[0] for end in map(_END.fullmatch, names) if end and end[1] in names}
-        given = [each for each in given if not (isinstance(each, str) and each in ends)]
+        parts = {name for name in names if (end := _end_of(name)) and end[0] in names}
+        given = [each for each in given if not (isinstance(each, str) and each in parts)]
     if not given:
         raise InputError(f"No column of {listing(schema)} holds forecasts. Name them in predicted.")
     need_few_models(len(given))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.backtests.calendar import Calendar, alike, as_times, step_of
+from polars_eval.analyses.backtests.calendar import Calendar, alike, step_of
 from polars_eval.analyses.backtests.forecasts import repeated_forecasts
 from polars_eval.analyses.backtests.history import History, Timeline, in_order
 from polars_eval.core.errors import InputError, listing, quote
@@ -26,6 +26,7 @@ class Names:
     series: Sequence[str]
     time: str
     origin: str | None
+    date_format: str | None = None
 
     @property
     def case(self) -> list[str]:
@@ -101,8 +102,8 @@ class SeriesOrigins:
         """`history` has the columns of the series and the time, and then the actuals."""
         frames = [rows] if history is None else [rows, history]
         series, *theirs = _series_numbers(frames, names.series)
-        columns = [as_times(frame[names.time], "time") for frame in frames]
-        *times, origin = alike([*columns, as_times(rows[names.origin or names.time], "origin")])
+        columns = [*(frame[names.time] for frame in frames), rows[names.origin or names.time]]
+        *times, origin = alike(columns, names.date_format)
         order, starts = _in_order(
             series, _physical(origin) * bool(names.origin), _physical(times[0])
         )
@@ -130,7 +131,7 @@ class SeriesOrigins:
                 history[:, -1].filter(kept),
             )
 
-        calendar = Calendar.of(times)
+        calendar = Calendar.of(times, origin if history is None and names.origin else None)
         ticks = calendar.ticks(times[0])
         leads = ticks[starts] - calendar.ticks(origin)
         strides = [np.delete(np.diff(ticks), starts[1:] - 1)]

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from polars_eval.core.columns import Column, ColumnSet, is_elementwise
+from polars_eval.core.columns import Column, ColumnSet, is_elementwise, text_of
 from polars_eval.core.errors import is_number
 from polars_eval.metrics.formulas.compile import CompiledMetric, compile_metric
 from polars_eval.metrics.formulas.definition import SHARED, MetricSpec
@@ -169,15 +169,20 @@ def _hashed(content: object) -> str:
 
 def _digest(values: Callable[[], pl.DataFrame], exprs: Sequence[pl.Expr]) -> str:
     # Two limits can lie between the same rows, so the constants count too.
-    constants = sorted({float(text) for expr in exprs for text in _CONSTANT.findall(str(expr))})
+    constants = sorted({float(text) for expr in exprs for text in _CONSTANT.findall(text_of(expr))})
     return _hashed([_attempt(lambda: _rounded(values()).rows(), None), constants])
 
 
 def _exact(expr: pl.Expr) -> str:
     """All that Polars knows of an expression. Of a Python function it knows nothing that lasts."""
     if is_elementwise(expr) is None:
-        return str(expr)
-    return _attempt(lambda: expr.meta.serialize(format="json"), str(expr))
+        return text_of(expr)
+    return _attempt(lambda: expr.meta.serialize(format="json"), text_of(expr))
+
+
+def identity_of(expr: pl.Expr) -> dict[str, str]:
+    """What tells two expressions of one text apart, within one release of Polars."""
+    return {"polars": pl.__version__, "digest": _hashed([_exact(expr)])}
 
 
 def labelled(compiled: CompiledMetric) -> list[tuple[str, Statistic]]:

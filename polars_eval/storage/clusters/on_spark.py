@@ -66,17 +66,20 @@ def summarize_partitions(
 ) -> Parts:
     """A task gives its one row only at its end, so a task that is run again counts once."""
     import pyarrow
+    from pyspark import cloudpickle
 
     def of_group(table: Any) -> Any:
         outcome = job.merged("the partitions", *_outcomes(table))
-        return pyarrow.table(_row(table["place"][0].as_py(), outcome))
+        # Under spark.sql.execution.arrow.useLargeVarTypes, its bytes have another type.
+        return pyarrow.table(_row(table["place"][0].as_py(), outcome)).cast(table.schema)
 
     types = empty.collect_schema()
     needed, schema = selected(frame, types, summarizer.columns or list(types)[:1])
     work = partial(_of_partition, job, pickle.dumps(summarizer), schema)
-    level = needed.mapInArrow(work, _OUTCOMES)
-    for _ in range(_LEVELS):
-        level = level.groupBy("place").applyInArrow(of_group, _OUTCOMES)
+    with job.by_value(cloudpickle):
+        level = needed.mapInArrow(work, _OUTCOMES)
+        for _ in range(_LEVELS):
+            level = level.groupBy("place").applyInArrow(of_group, _OUTCOMES)
     # Not collect: if the JVM runs out of memory as it sends rows, that gives fewer, and no error.
     outcomes = _outcomes(level.toArrow())
     if not outcomes:

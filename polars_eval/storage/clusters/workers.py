@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 
@@ -30,6 +32,19 @@ class Job:
     def of(cls, metrics: Iterable[MetricSpec]) -> Job:
         every = (metric.definition for metric in metrics)
         return cls({each.name: None if each.built_in else each for each in every})
+
+    @contextmanager
+    def by_value(self, cloudpickle: Any) -> Iterator[None]:
+        """Meanwhile, a formula's helpers travel too, since a worker may lack their module."""
+        names = {each.formula.__module__ for each in self.metrics.values() if each}
+        modules = [sys.modules[name] for name in names - {"__main__"} if name in sys.modules]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
 
     def _define(self) -> None:
         """A worker may still have the metrics of an earlier job."""

@@ -12,9 +12,9 @@ from polars_eval.core.errors import InputError, quote
 from polars_eval.core.unit_columns import days_of
 from polars_eval.storage.reading.opened import EXTRA, ROW, TOTAL, Role
 
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"]
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"]
 #: These could be classes, so they are missing only among numbers.
-_NO_NUMBER = ["None", "none", "na", "-", "."]
+_NO_NUMBER = ["None", "none", "na", "-", ".", "?"]
 _TRUTH = ["true", "false"]
 _MARKS = {".": ",", ",": "."}
 _SPACES = " \u00a0\u202f'\u2019"
@@ -38,7 +38,7 @@ def _number(text: pl.Expr, mark: str) -> pl.Expr:
 
 def _present(name: str, role: Role) -> pl.Expr:
     text = named(name).str.strip_chars()
-    return pl.when(~text.is_in([""] if role == "key" else _MISSING)).then(text)
+    return pl.when(~text.is_in([""] if role == "key" else MISSING)).then(text)
 
 
 def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
@@ -149,7 +149,10 @@ def typed(
     survey = _Survey(rows, roles)
     if survey.counts[EXTRA, "cells"]:
         raise survey.refuse(
-            EXTRA, "cells", "so its columns may have shifted. Quote cells that hold the separator."
+            EXTRA,
+            "cells",
+            "so its columns may have shifted. Quote cells that hold the separator; or, for R's row "
+            "names, save it with write.csv.",
         )
     # Only as a file's last row: a series or a shop may well be called "Total".
     if survey.counts[TOTAL, "last"] and survey.counts[TOTAL, "cells"] == 1:

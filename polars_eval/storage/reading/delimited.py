@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from polars_eval.storage.reading.opened import Opened, of_cells, unpacked
 
 _SEPARATORS = ",;\t|"
 _HEAD = 1 << 17
+#: The words of Orange's header.
+_TYPES = {"continuous", "discrete", "string", "time"}
+_ROLES = {"class", "meta", "ignore", "weight"}
 
 
 def _is_plain(path: Path, header: Header) -> bool:
@@ -29,7 +33,32 @@ def _is_plain(path: Path, header: Header) -> bool:
     is_full = bare.str.count_matches(header.found_with, literal=True) >= header.width - 1
     is_formed = quoted.str.contains(rf"^{cell}({separator}{cell})*$").fill_null(True)
     lines = pl.scan_lines(path, name="line", glob=False).slice(header.end)
-    return bool(lines.select(((is_full & is_formed) | (line == "")).all()).collect().item())
+    try:
+        return bool(lines.select(((is_full & is_formed) | (line == "")).all()).collect().item())
+    except pl.exceptions.ComputeError:
+        # Python's reader then says what is wrong.
+        return False
+
+
+def _has_row_names(header: Header, below: Sequence[Header], head: str) -> bool:
+    """R's write.table starts each row with a name, for which the header has no cell."""
+    rows = [row.names for row in below if row.names]
+    # Between commas, one more cell may be a decimal comma, unless R's quotes show otherwise.
+    is_quoted = all(line[:1] == '"' for line in head.splitlines()[header.end - 1 : header.end + 1])
+    return (
+        (header.found_with != "," or is_quoted)
+        and {len(row) for row in rows} == {len(header.names) + 1}
+        and any(row[-1].strip() for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+    )
+
+
+def _is_orange(below: Sequence[Header]) -> bool:
+    """Orange puts a row of types, or of a column's classes, and one of roles under the header."""
+    types, roles = (below[0].names, below[1].names) if len(below) > 1 else ((), ())
+    words = {word for cell in roles for word in cell.split() if "=" not in word}
+    are_types = bool(types) and all(cell in _TYPES or " " in cell or not cell for cell in types)
+    return are_types and words <= _ROLES and bool(words or _TYPES & set(types))
 
 
 def _kinds(cells: Sequence[str], indices: Collection[int]) -> list[bool]:
@@ -72,16 +101,27 @@ def _records(path: Path, header: Header, indices: Collection[int]) -> Iterator[l
 def delimited(
     path: Path, head: str, wanted: Collection[str], optional: Collection[str], given: str | None
 ) -> Opened:
-    def candidates() -> Iterator[Header]:
-        for separator in given or _SEPARATORS:
+    def candidates(separators: str) -> Iterator[Header]:
+        for separator in separators:
             text = io.StringIO(head[:_HEAD], newline="")
             lines = csv.reader(text, delimiter=separator, skipinitialspace=True)
             for row in islice(lines, headers.ROWS):
                 yield Header(row, lines.line_num, separator)
 
     csv.field_size_limit(2**31 - 1)
-    header = likeliest(candidates(), wanted)
-    indices, skipped = header.places(wanted, optional, header.dated(candidates())), header.end
+    header = likeliest(candidates(given or _SEPARATORS), wanted)
+    # Spaces come last, since a title has them too.
+    if (
+        not (given or header.matches(wanted))
+        and (spaced := next(candidates(" "))).matches(wanted) > 1
+    ):
+        header = spaced
+    below = [row for row in candidates(header.found_with) if row.end > header.end]
+    if is_orange := _is_orange(below):
+        header = replace(header, end=below[1].end)
+    elif _has_row_names(header, below, head[:_HEAD]):
+        header = replace(header, names=["", *header.names])
+    indices, skipped = header.places(wanted, optional, header.dated(below)), header.end
     if "\n" not in head or not _is_plain(path, header):
         records = _records(path, header, indices.values())
         path, skipped = spooled(io.StringIO("")), 0
@@ -99,4 +139,5 @@ def delimited(
         raise_if_empty=False,
         glob=False,
     )
+    cells = cells.select(pl.all().replace("?", None)) if is_orange else cells
     return Opened(of_cells(cells, header, indices), separator=header.found_with)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import glob
+import json
 import os
 import shutil
 import sys
@@ -86,8 +87,26 @@ def _need_no_table(names: Sequence[str]) -> None:
             )
 
 
+@cache
+def _committed(folder: Path) -> set[str] | None:
+    """In the folder of a Spark stream: the names of the files that its log lists."""
+    if not (log := folder / "_spark_metadata").is_dir():
+        return _committed(folder.parent) if "=" in folder.name else None
+    batches = (each for each in log.iterdir() if each.name.removesuffix(".compact").isdigit())
+    lines = (line for each in batches for line in each.read_text("utf-8").splitlines()[1:])
+    return {unquote(json.loads(line)["path"]).rsplit("/", 1)[-1] for line in lines}
+
+
+def _is_committed(name: str) -> bool:
+    """A task that dies leaves its file behind, and the next try writes the same rows."""
+    path = Path(os.path.abspath(name))
+    names = _committed(path.parent)
+    return names is None or path.name in names
+
+
 def list_files(given: IntoPath | Sequence[IntoPath]) -> list[str]:
     files: dict[str, str] = {}
+    _committed.cache_clear()
     for name in (os.fspath(each) for each in as_list(given)):
         # A name such as "scores [1].csv" is itself before it is a pattern.
         literal = name == "-" or os.path.exists(name)
@@ -99,6 +118,7 @@ def list_files(given: IntoPath | Sequence[IntoPath]) -> list[str]:
             raise InputError(f"There is no file at {quote(name)}. Check the path.")
         if found != [name] or len(as_list(given)) > 1:
             _need_no_table(found)
+            found = list(filter(_is_committed, found))
         files |= {os.path.abspath(file): file for file in found}
     if not files:
         raise InputError("There are no files to read. Name at least one.")

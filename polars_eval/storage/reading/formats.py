@@ -12,7 +12,7 @@ import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import polars as pl
 
@@ -21,6 +21,7 @@ from polars_eval.storage.reading.delimited import delimited
 from polars_eval.storage.reading.files import spooled
 from polars_eval.storage.reading.headers import Header
 from polars_eval.storage.reading.opened import EXTRA, ROW, TOTAL, Opened, Role, unpacked
+from polars_eval.storage.reading.trec import read_trec
 
 _HEAD = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -28,9 +29,8 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MESSAGE = b"\xff\xff\xff\xff"
 #: A column that every saved summary has.
 _OF_SUMMARY = "type of column0"
-#: Python writes these, though JSON has no such words. Within text they are left alone.
-_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*"|NaN|-?Infinity')
-_IN_JSON = {"NaN": "null", "Infinity": '"inf"', "-Infinity": '"-inf"'}
+#: Python writes these, though JSON has no such words.
+_IN_JSON = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class Format:
     sheet: str | None = None
     #: Columns to keep as text.
     text: Sequence[str] = ()
+    date_format: str | None = None
+    #: For the files of TREC, which have no header.
+    trec: Literal["run", "qrels"] | None = None
 
 
 def _body_length(message: bytes) -> int:
@@ -67,25 +70,27 @@ def _streams(content: bytes) -> Iterator[pl.DataFrame]:
             start = end
 
 
+def _standard(line: str) -> str:
+    if "NaN" not in line and "Infinity" not in line:
+        return line
+    return json.dumps(json.loads(line, parse_constant=_IN_JSON.get)) + "\n"
+
+
 def _json(text: IO[str], is_array: bool) -> pl.LazyFrame:
     path = spooled(io.StringIO(""))
-    with path.open("w", encoding="utf-8") as plain:
-        for line in text:
-            is_odd = "NaN" in line or "Infinity" in line
-            plain.write(
-                _NOT_FINITE.sub(lambda m: _IN_JSON.get(m[0], m[0]), line) if is_odd else line
-            )
-    if is_array:
-        return pl.read_json(path, infer_schema_length=None).lazy()
     try:
+        with path.open("w", encoding="utf-8") as plain:
+            plain.writelines(map(_standard, [text.read()] if is_array else text))
+        if is_array:
+            return pl.read_json(path, infer_schema_length=None).lazy()
         schema = pl.scan_ndjson(path, infer_schema_length=None).collect_schema()
-    except pl.exceptions.PolarsError:
-        with path.open(encoding="utf-8") as lines:
-            for row, line in enumerate(lines, 1):
-                try:
-                    json.loads(line.strip() or "{}")
-                except ValueError:
-                    raise InputError(f"Row {row} is not JSON. Correct or delete it.") from None
+    except (pl.exceptions.PolarsError, json.JSONDecodeError):
+        text.seek(0)
+        for row, line in enumerate([] if is_array else text, 1):
+            try:
+                json.loads(line.strip() or "{}")
+            except ValueError:
+                raise InputError(f"Row {row} is not JSON. Correct or delete it.") from None
         raise
     return pl.scan_ndjson(path, schema=schema)
 
@@ -147,10 +152,12 @@ def open_file(
     encoding = how.encoding or _encoding(head)
     text = head.decode(encoding, "replace")
     is_json = re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', text)
-    if encoding != "utf_8" or is_json:
+    if encoding != "utf_8" or is_json or how.trec:
         codec = "utf-8-sig" if encoding == "utf_8" else encoding
         with io.TextIOWrapper(unpacked(path), codec) as decoded:
             if is_json:
                 return _typed(_json(decoded, bool(is_json[1])), wanted, optional)
             path = spooled(decoded)
+    if how.trec:
+        return read_trec(path, how.trec, wanted, optional)
     return delimited(path, text.removeprefix("\ufeff"), wanted, optional, how.separator)

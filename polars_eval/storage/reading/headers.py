@@ -73,6 +73,8 @@ class Header:
             elif name not in optional:
                 known = [own.strip() for own in self.names if own.strip()]
                 hint = " If they are run together, pass --separator." if len(known) == 1 else ""
+                if "Q0" in " ".join(known).split():
+                    hint = " For a run of TREC, pass its judgments as --qrels."
                 raise InputError(f"There is no column {quote(name)}. {suggest(name, known)}{hint}")
         return indices
 

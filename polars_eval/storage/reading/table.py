@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import json
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,12 +14,14 @@ import polars as pl
 from polars_eval.core.columns import named
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import as_list
+from polars_eval.core.times import formatted
 from polars_eval.core.unit_columns import names_id, names_time
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import held
 from polars_eval.storage.reading import cells, files
 from polars_eval.storage.reading.formats import Format, open_delta, open_file
 from polars_eval.storage.reading.headers import OTHERS, UNITS, plain
+from polars_eval.storage.reading.list_cells import as_lists
 from polars_eval.storage.reading.opened import EXTRA, ROW, TOTAL, Role
 
 _UNREADABLE = (
@@ -28,6 +31,7 @@ _UNREADABLE = (
     struct.error,
     zlib.error,
     UnicodeError,
+    json.JSONDecodeError,
     pl.exceptions.PolarsError,
 )
 
@@ -68,10 +72,9 @@ def _label(name: str) -> str:
 
 def explained(error: BaseException) -> str:
     """What Polars or the system said, without the query plan."""
-    text = str(error).split("\n\n")[0].strip()
-    if isinstance(error, UnicodeError) or "utf-8" in text.lower() or "utf8" in text.lower():
+    if isinstance(error, UnicodeError):
         return "Some of the text is in another encoding. Pass it as --encoding, such as cp1252."
-    return text
+    return str(error).split("\n\n")[0].strip()
 
 
 def _read(
@@ -101,9 +104,16 @@ def _read(
     meant = {*how.text, *(column for column in opened.text if roles.get(column) != "number")}
     schema = rows.collect_schema()
     open_ = {c: role for c, role in roles.items() if schema.get(c) == pl.String and c not in meant}
+    read = {c: as_lists(rows, c) for c, role in open_.items() if role in ("label", "number")}
+    for column in schema if how.date_format else ():
+        if roles.get(column) == "time":
+            read[column] = formatted(column, schema[column], str(how.date_format))
+    open_ = {column: role for column, role in open_.items() if read.get(column) is None}
     if open_ or opened.separator:
         rows = cells.typed(rows, open_, how.decimal, european=opened.separator == ";")
-    return rows.drop(ROW, EXTRA, TOTAL)
+    return rows.with_columns(each for each in read.values() if each is not None).drop(
+        ROW, EXTRA, TOTAL
+    )
 
 
 def read_file(

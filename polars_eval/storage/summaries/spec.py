@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import polars as pl
 
-from polars_eval.core.columns import Column, ColumnSet, Form, is_elementwise
+from polars_eval.core.columns import Column, ColumnSet, Form, is_elementwise, text_of
 from polars_eval.core.errors import InputError, need_count, quote
 from polars_eval.core.source import Source
 from polars_eval.core.times import is_same_zone
@@ -32,6 +32,11 @@ def _recorded(metric: MetricSpec) -> dict[str, Any]:
         "columns": {k: v.slot for k, v in metric.options.items() if isinstance(v, Column)},
     }
     return record if metric.definition.built_in else record | {"formula": probe.fingerprint(metric)}
+
+
+def _origin(column: Column, value: str | pl.Expr) -> dict[str, Any]:
+    exact = {} if isinstance(value, str) else probe.identity_of(value)
+    return {"name": column.name, "from": text_of(value), **exact}
 
 
 def changed_formula(name: str) -> InputError:
@@ -72,7 +77,7 @@ class SummarySpec:
             return {given.form: list(given.labels), "columns": [c.slot for c in given.columns]}
 
         settings = {
-            "columns": {c.slot: {"name": c.name, "from": str(v)} for c, v in source.taken.items()},
+            "columns": {c.slot: _origin(c, v) for c, v in source.taken.items()},
             "by": plan.slots,
             "actual": plan.actual.slot,
             "models": [{"model": m.label, **predictions(m.predicted)} for m in plan.models],
@@ -154,6 +159,15 @@ class SummarySpec:
                 raise InputError(
                     f"These summaries differ in {trait}: {ours} against {theirs[trait]}. "
                     "Make them with the same arguments, from columns of the same types."
+                )
+        for slot, origin in self.settings["columns"].items():
+            own = other.settings["columns"].get(slot, {})
+            if origin.get("polars") == own.get("polars") and origin.get("digest") != own.get(
+                "digest"
+            ):
+                raise InputError(
+                    f"These summaries differ in an argument of {origin['from']}, such as its "
+                    "digits or its time zone. Make them with the same expression."
                 )
         for one, another in zip(self.settings["metrics"], other.settings["metrics"], strict=True):
             if "formula" in one and not probe.same_formula(one["formula"], another["formula"]):

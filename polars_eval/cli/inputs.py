@@ -1,0 +1,174 @@
+"""The files that a command was given, as one frame."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import polars as pl
+
+import polars_eval as pe
+from polars_eval.cli.truths import Truths
+from polars_eval.core.columns import ModelColumns, named
+from polars_eval.core.distributions import QuantileRows
+from polars_eval.core.errors import need_extra
+from polars_eval.core.source import Source
+from polars_eval.scoring.defaults import infer_task, metric_options
+from polars_eval.storage.reading.files import list_files
+from polars_eval.storage.reading.formats import Format
+from polars_eval.storage.reading.headers import OTHERS
+from polars_eval.storage.reading.opened import Role
+from polars_eval.storage.reading.table import joined, read_file, scan, scan_file
+
+#: Of two files, how many first actuals are compared, and how often these must change.
+_COMPARED, _CHANGES = 1000, 10
+
+
+def _model_names(files: Sequence[str]) -> list[str]:
+    stems = [Path(name).name.removesuffix(".gz").rsplit(".", 1)[0] for name in files]
+    if len(set(stems)) == len(stems):
+        return stems
+    paths = [os.path.abspath(name) for name in files]
+    return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
+
+
+def _have_same_cases(two: Sequence[pl.LazyFrame], actual: str | None, ids: Sequence[str]) -> bool:
+    """Parts of one model's predictions do not share most ids, nor start with the same actuals."""
+    shared = set.intersection(*(set(part.collect_schema()) for part in two))
+    if "model" in shared:
+        return False
+    if ids and ids[0] in shared:
+        keys = [named(name) for name in ids if name in shared]
+        cases = pl.concat((part.select(keys).unique() for part in two), how="vertical_relaxed")
+        return bool((cases.collect().is_duplicated().mean() or 0) > 0.5)  # type: ignore[operator]
+    if actual is None or actual not in shared:
+        return False
+    one, other = (part.select(named(actual)).head(_COMPARED).collect()[:, 0] for part in two)
+    return one.equals(other) and one.alias("").rle_id().n_unique() > _CHANGES
+
+
+def with_task(
+    frame: pl.LazyFrame, actual: str | None, predicted: Any, keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """Unlike a lazy frame, a command may look at integer actuals to tell classes from amounts."""
+    if (
+        any(keywords.get(name) is not None for name in ("metric", "metrics", "task"))
+        or actual is predicted is None
+    ):
+        return keywords
+    source, shared = Source(frame, may_peek=True), metric_options(None, keywords)
+    if infer_task(source, actual, predicted, shared) == "regression":
+        return keywords
+    return {**keywords, "task": "classification"}
+
+
+@dataclass(frozen=True)
+class Files:
+    names: Sequence[str]
+    how: Format
+    streaming: bool
+    scheduler: str | None
+    resolution: int | None
+    model_per_file: bool
+    truths: Truths | None
+    #: For a row for each level of a quantile: those rows, and the columns that they become.
+    quantiles: tuple[QuantileRows, ModelColumns] | None = None
+    #: Where the files would be scored as one model: the actuals, and what tells a case.
+    telling: tuple[str | None, Sequence[str]] | None = None
+
+    @classmethod
+    def of(cls, given: dict[str, Any], actual: str | None = None) -> Files:
+        """Takes its options out of `given`."""
+        is_trec, names = bool(given["qrels"]), list_files(given.pop("files"))
+        how = Format(**{each.name: given.pop(each.name, None) for each in fields(Format)})
+        scheduler = given.pop("scheduler", None)
+        return cls(
+            names,
+            replace(how, trec="run") if is_trec else how,
+            given.pop("streaming", False) or scheduler is not None,
+            scheduler,
+            given.pop("resolution", None),
+            given.pop("model_per_file") or (is_trec and len(names) > 1),
+            Truths.of(given, how, actual),
+        )
+
+    @property
+    def every_name(self) -> list[str]:
+        return [*self.names, *(self.truths.names if self.truths else ())]
+
+    def earlier(self, names: Sequence[str]) -> Files:
+        """Other files, of which only those without actuals of their own are joined."""
+        truths = self.truths and replace(self.truths, actual=None, complete=False, guard="quiet")
+        return replace(self, names=names, truths=truths, model_per_file=False, telling=None)
+
+    def with_levels(self, values: str, level: str) -> tuple[Files, ModelColumns]:
+        rows = QuantileRows(values, {0.5: values}, "quantiles", level)
+        roles: dict[str, Role] = {values: "number", level: "feature", "output_type": "key"}
+        model = rows.as_columns(scan(self.names, roles, self.how, ["output_type"]))
+        return replace(self, quantiles=(rows, model)), model
+
+    def _stacked(self, roles: Mapping[str, Role], optional: Collection[str]) -> pl.LazyFrame:
+        optional = [*optional, *["model"] * self.model_per_file]
+        parts = [read_file(name, roles, self.how, optional) for name in self.names]
+        if self.model_per_file:
+            models = _model_names(self.names)
+            parts = [p.with_columns(model=pl.lit(m)) for p, m in zip(parts, models, strict=True)]
+        elif self.telling and len(parts) > 1 and _have_same_cases(parts[:2], *self.telling):
+            raise pe.InputError(
+                "The files hold the same cases. If each is a model, pass --model-per-file. To "
+                "score them as one, pass --allow pooled_models."
+            )
+        return joined(parts, roles)
+
+    def _predictions(self, roles: Mapping[str, Role], optional: Collection[str]) -> pl.LazyFrame:
+        if self.quantiles is None:
+            return self._stacked(roles, optional)
+        rows, model = self.quantiles
+        own = {name: role for name, role in roles.items() if name not in model.columns.values()}
+        # All the other columns together tell a case.
+        own = {OTHERS: "unit", **own, rows.name: "number", rows.level: "feature"}
+        return rows.side_by_side(self._stacked(own, optional), model)
+
+    def scan(self, roles: Mapping[str, Role], optional: Collection[str] = ()) -> pl.LazyFrame:
+        if self.truths is None:
+            return self._predictions(roles, optional)
+        return self.truths.joined(self._predictions, roles, optional)
+
+    def summarize(
+        self,
+        roles: Mapping[str, Role],
+        actual: str | None,
+        predicted: Any,
+        optional: Collection[str] = (),
+        /,
+        **keywords: Any,
+    ) -> pe.Summary:
+        keywords["resolution"] = self.resolution
+        if self.scheduler is None:
+            frame = self.scan(roles, optional)
+            return pe.on(frame).summarize(
+                actual, predicted, **with_task(frame, actual, predicted, keywords)
+            )
+        if self.truths or self.model_per_file or self.quantiles:
+            raise click.UsageError(
+                "--scheduler reads each file by itself, so it takes no --actuals, --qrels, "
+                "--model-per-file or --quantile-level. Use --streaming."
+            )
+        if "-" in self.names:
+            raise pe.InputError(
+                "A cluster cannot read standard input. Name files that it can reach."
+            )
+        distributed = need_extra("distributed", "dask", "--scheduler")
+        read = partial(scan_file, roles, self.how, optional=optional)
+        names = [os.path.abspath(name) for name in self.names]
+        if keywords.get("metrics") is None:
+            keywords = with_task(read(names[0]), actual, predicted, keywords)
+        with distributed.Client(self.scheduler, set_as_default=False) as client:
+            if not client.nthreads():
+                click.echo("Waiting for a worker to join the cluster.", err=True)
+            return pe.distributed.summarize(client, names, actual, predicted, scan=read, **keywords)

@@ -1,0 +1,92 @@
+"""The files given as --actuals or --qrels, and their join with the predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import click
+import polars as pl
+
+from polars_eval.core.columns import named
+from polars_eval.core.types import Guard
+from polars_eval.scoring.actuals import with_actuals
+from polars_eval.storage.reading import trec
+from polars_eval.storage.reading.files import list_files
+from polars_eval.storage.reading.formats import Format
+from polars_eval.storage.reading.headers import OTHERS, UNITS
+from polars_eval.storage.reading.opened import Role
+from polars_eval.storage.reading.table import scan
+
+Reader = Callable[[Mapping[str, Role], Collection[str]], pl.LazyFrame]
+
+
+def _alike(ours: pl.DataFrame, theirs: pl.DataFrame, key: str) -> list[pl.DataFrame]:
+    """The type of a column in a text file is our own reading, so it is no reason to refuse."""
+    types = [ours.schema[key], theirs.schema[key]]
+    if types.count(pl.String()) != 1:
+        return [ours, theirs]
+    other = types[1 - types.index(pl.String())]
+    if other in (pl.Date, pl.Datetime):
+        parsed = named(key).str.strptime(other)  # type: ignore[arg-type]
+        return [e.with_columns(parsed) if e.schema[key] == pl.String else e for e in (ours, theirs)]
+    return [each.with_columns(named(key).cast(pl.String)) for each in (ours, theirs)]
+
+
+@dataclass(frozen=True)
+class Truths:
+    names: Sequence[str]
+    how: Format
+    on: Sequence[str]
+    complete: bool
+    #: The column that is taken from here even if the predictions have one of its name.
+    actual: str | None
+    model: str
+    guard: Guard
+
+    @classmethod
+    def of(cls, given: dict[str, Any], how: Format, actual: str | None) -> Truths | None:
+        """Takes its options out of `given`."""
+        names, on, complete, qrels = map(given.pop, ("actuals", "on", "complete", "qrels"))
+        if qrels and not (names or on):
+            names, on, complete, how = qrels, trec.KEYS, True, replace(how, trec="qrels")
+        elif qrels or bool(names) != bool(on) or (complete and not names):
+            raise click.UsageError("Give --actuals FILE together with --on KEY, or --qrels alone.")
+        guard: Guard = "quiet" if "unpredicted" in given.get("allow", ()) else "warn"
+        model = given.get("model") or "model"
+        return cls(list_files(names), how, on, complete, actual, model, guard) if names else None
+
+    def _read(self, roles: Mapping[str, Role], lacking: Sequence[str]) -> pl.DataFrame:
+        """Those of the `lacking` columns that it has. As in Python, y_actual may be its y."""
+        stems = {n.removesuffix("_actual"): n for n in lacking if n.endswith("_actual")}
+        wanted = {**{stem: roles[n] for stem, n in stems.items()}, **{n: roles[n] for n in lacking}}
+        optional = [name for name in wanted if name != self.actual or name in stems.values()]
+        wanted |= {key: roles[key] for key in self.on}
+        rows = scan(self.names, wanted, self.how, optional).collect()
+        copies = {n: named(stem) for stem, n in stems.items() if stem in rows and n not in rows}
+        rows = rows.with_columns(**copies)
+        return rows[[name for name in (*self.on, *lacking) if name in rows]]
+
+    def joined(
+        self, read: Reader, roles: Mapping[str, Role], optional: Collection[str]
+    ) -> pl.LazyFrame:
+        """Each column comes from the predictions if they have it, and otherwise from here."""
+        others = [name for name in roles if name not in (*self.on, UNITS, OTHERS)]
+        roles = {**dict.fromkeys(self.on, "key"), **roles}
+        own = {name: role for name, role in roles.items() if name != self.actual or name in self.on}
+        rows = read(own, [*others, *optional]).collect()
+        rows = rows[[name for name in rows.columns if name != self.actual or name in self.on]]
+        lacking = [name for name in others if name not in rows and name not in optional]
+        if not lacking:
+            return rows.lazy()
+        truths = self._read(roles, lacking)
+        if absent := [name for name in lacking if name not in truths]:
+            # It fails, and names the columns that there are.
+            read(roles, [name for name in (*others, *optional) if name not in absent])
+        for key in self.on:
+            rows, truths = _alike(rows, truths, key)
+        model = self.model if self.model in rows else None
+        return with_actuals(
+            rows, truths, on=self.on, complete=self.complete, model=model, guard=self.guard
+        ).lazy()
