@@ -43,13 +43,17 @@ bands = [
 ]
 CHARTS = {
     "backtest": pe.on(sales).plot.backtest("y", history=pl.read_parquet("sales.parquet"), season=7),
-    "coverage": pe.on(sales).plot.coverage("y", bands),
+    "coverage": pe.on(sales).plot.coverage("y", bands, cluster="ds"),
     "forecast": pe.on(sales.filter(unique_id="shop 1").tail(35)).plot.forecast("y"),
-    "weak_segments": pe.on(turned).plot.weak_segments("late", "score", features=columns),
-    "explain_change": pe.on(turned).plot.explain_change(
-        "late", "score", reference=winter, features=columns
+    "weak_segments": pe.on(turned).plot.weak_segments(
+        "late", "score", features=columns, allow="few_days"
     ),
-    "gaps": pe.on(turned).plot.gaps("late", "score", across="courier", cutoff=0.5),
+    "explain_change": pe.on(turned).plot.explain_change(
+        "late", "score", reference=winter, features=columns, allow="found_unit"
+    ),
+    "gaps": pe.on(turned).plot.gaps(
+        "late", "score", across="courier", cutoff=0.5, allow="few_days"
+    ),
     "gates": pe.on(spring).gate(nightly, baseline=north).plot(),
     "drift": pe.on(lost).plot.drift(reference=winter, columns=["hour", "score", "courier"]),
     "roc": pe.on(three).plot.roc(*scores, by="model", at_least={"sensitivity": 0.85}),

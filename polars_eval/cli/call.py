@@ -10,7 +10,7 @@ import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.cli.inputs import Files
+from polars_eval.cli.inputs import Files, Telling
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.source import as_list
 from polars_eval.metrics.catalog import spec_of
@@ -59,13 +59,10 @@ def _with_trec_defaults(given: dict[str, Any]) -> None:
             given[name] = value
 
 
-def _telling(given: Mapping[str, Any], actual: str | None) -> tuple[str | None, list[str]] | None:
-    """What would show that files, which are about to be pooled, are each a model."""
-    if "id" not in given:
-        return None if given["by"] else (actual, [])
-    parts = [given["id"] or given["order_by"] or "id"]
-    parts += [given[name] for name in ("id", "order_by", "per", "by", "fold")]
-    return actual, list(dict.fromkeys(name for part in parts for name in as_list(part)))
+def _telling(given: Mapping[str, Any], actual: str | None, on: Sequence[str]) -> Telling:
+    ids = on or given.get("id") or as_list(given.get("order_by")) or ["id"] * ("id" in given)
+    beside = (as_list(given.get(name)) for name in ("id", "order_by", "per", "by", "fold", "split"))
+    return Telling(actual, ids, [name for names in beside for name in names])
 
 
 def chosen_quantiles(
@@ -112,10 +109,12 @@ class Call:
             actual = f"{actual}_actual"
         files, quantiles = chosen_quantiles(given, Files.of(given, actual), columns)
         predicted = quantiles or classes or (columns[0] if len(columns) == 1 else list(columns))
+        if "id" in given and not given["id"] and files.model_per_file and not given["order_by"]:
+            given["id"] = tuple(files.on)
         if files.model_per_file and "id" not in given:
             given["by"] = tuple(dict.fromkeys(["model", *given["by"]]))
         elif not (given.get("model") or "pooled_models" in given["allow"]):
-            files = replace(files, telling=_telling(given, actual))
+            files = replace(files, telling=_telling(given, actual, files.on))
         named = as_list(given.get("metric"))
         if actual is None and (not named or any(spec_of(m).definition.needs_labels for m in named)):
             raise click.UsageError("Missing option '--actual'.")

@@ -77,6 +77,8 @@ def backtest(
     Example:
       polars-eval backtest cv.parquet --actual y --history sales.parquet --season 12 --by horizon
     """
+    if given["actuals"] and actual in predicted:
+        raise click.UsageError(f"Rename the model {actual!r}, since history has its actuals there.")
     files, quantiles = chosen_quantiles(given, Files.of(given, actual), predicted)
     series, origin = [*filter(None, given.pop("series"))], given.pop("origin") or None
     past: dict[str, Role] = {

@@ -12,7 +12,7 @@ import polars_eval as pe
 from polars_eval.api.gates import opened, verdict_of
 from polars_eval.cli import options
 from polars_eval.cli.call import unit_roles
-from polars_eval.cli.inputs import Files
+from polars_eval.cli.inputs import Files, Telling
 from polars_eval.cli.output import junit, print_gates
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, need_own_kind, write_text
@@ -27,6 +27,9 @@ def _batch(files: Files, spec: Spec) -> Any:
     roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
     if spec.clock and not files.how.date_format:
         files = replace(files, how=replace(files.how, date_format=spec.clock.date_format))
+    if spec.may_pool_models:
+        beside = [*spec.by, *([spec.clock.time] if spec.clock else [])]
+        files = replace(files, telling=Telling(spec.actual, files.on or spec.id, beside))
     if files.streaming:
         return files.summarize(roles, None, None, optional, spec=spec)
     return pe.on(files.scan(roles | unit_roles(vars(spec.design)), optional))

@@ -38,7 +38,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(130)
         except (pe.InputError, ImportError) as error:
-            say("Error:", "red", error)
+            say("Error:", "red", explained(error))
         except (Exception, pl.exceptions.PanicException) as error:
             # Left to Python, the status would be 1, which says that a gate has failed.
             expected = isinstance(error, OSError | pl.exceptions.PolarsError)

@@ -37,19 +37,32 @@ def _model_names(files: Sequence[str]) -> list[str]:
     return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
 
 
-def _have_same_cases(two: Sequence[pl.LazyFrame], actual: str | None, ids: Sequence[str]) -> bool:
-    """Parts of one model's predictions do not share most ids, nor start with the same actuals."""
-    shared = set.intersection(*(set(part.collect_schema()) for part in two))
-    if "model" in shared:
-        return False
-    if ids and ids[0] in shared:
-        keys = [named(name) for name in ids if name in shared]
-        cases = pl.concat((part.select(keys).unique() for part in two), how="vertical_relaxed")
-        return bool((cases.collect().is_duplicated().mean() or 0) > 0.5)  # type: ignore[operator]
-    if actual is None or actual not in shared:
-        return False
-    one, other = (part.select(named(actual)).head(_COMPARED).collect()[:, 0] for part in two)
-    return one.equals(other) and one.alias("").rle_id().n_unique() > _CHANGES
+@dataclass(frozen=True)
+class Telling:
+    """The columns by which files show that they hold the same cases."""
+
+    actual: str | None
+    ids: Sequence[str]
+    #: Those that divide the cases, such as groups and times.
+    beside: Sequence[str]
+
+    def are_alike(self, two: Sequence[pl.LazyFrame]) -> bool:
+        """Parts of one model's rows do not share most ids, nor start with the same actuals."""
+        shared = set.intersection(*(set(part.collect_schema()) for part in two))
+
+        def columns(*names: str) -> list[pl.Expr]:
+            return [named(name) for name in dict.fromkeys([*names, *self.beside]) if name in shared]
+
+        if shared & {"model", "model_id"}:
+            return False
+        if self.ids and shared >= set(self.ids):
+            every = (part.select(columns(*self.ids)).unique() for part in two)
+            is_shared = pl.concat(every, how="vertical_relaxed").collect().is_duplicated()
+            return 2 * is_shared.sum() > len(is_shared)
+        if self.actual is None or self.actual not in shared:
+            return False
+        one, other = (part.select(columns(self.actual)).head(_COMPARED).collect() for part in two)
+        return one.equals(other) and one[:, 0].alias("").rle_id().n_unique() > _CHANGES
 
 
 def with_task(
@@ -78,8 +91,8 @@ class Files:
     truths: Truths | None
     #: For a row for each level of a quantile: those rows, and the columns that they become.
     quantiles: tuple[QuantileRows, ModelColumns] | None = None
-    #: Where the files would be scored as one model: the actuals, and what tells a case.
-    telling: tuple[str | None, Sequence[str]] | None = None
+    #: Given where several files would be scored as one model.
+    telling: Telling | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any], actual: str | None = None) -> Files:
@@ -96,6 +109,10 @@ class Files:
             given.pop("model_per_file") or (is_trec and len(names) > 1),
             Truths.of(given, how, actual),
         )
+
+    @property
+    def on(self) -> Sequence[str]:
+        return self.truths.on if self.truths else ()
 
     @property
     def every_name(self) -> list[str]:
@@ -118,10 +135,10 @@ class Files:
         if self.model_per_file:
             models = _model_names(self.names)
             parts = [p.with_columns(model=pl.lit(m)) for p, m in zip(parts, models, strict=True)]
-        elif self.telling and len(parts) > 1 and _have_same_cases(parts[:2], *self.telling):
+        elif self.telling and len(parts) > 1 and self.telling.are_alike(parts[:2]):
             raise pe.InputError(
                 "The files hold the same cases. If each is a model, pass --model-per-file. To "
-                "score them as one, pass --allow pooled_models."
+                "score them as one, allow the flag pooled_models."
             )
         return joined(parts, roles)
 

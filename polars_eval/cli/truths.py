@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,8 @@ import click
 import polars as pl
 
 from polars_eval.core.columns import named
+from polars_eval.core.errors import InputError
+from polars_eval.core.times import read_times
 from polars_eval.core.types import Guard
 from polars_eval.scoring.actuals import with_actuals
 from polars_eval.storage.reading import trec
@@ -22,16 +25,25 @@ from polars_eval.storage.reading.table import scan
 Reader = Callable[[Mapping[str, Role], Collection[str]], pl.LazyFrame]
 
 
-def _alike(ours: pl.DataFrame, theirs: pl.DataFrame, key: str) -> list[pl.DataFrame]:
+def _as_times(keys: pl.Series, date_format: str | None) -> pl.Series:
+    known = keys.drop_nulls().unique()
+    times = read_times(known, "on", local=False, date_format=date_format)
+    return keys if times.dtype == keys.dtype else keys.replace_strict(known, times, default=None)
+
+
+def _alike(ours: pl.Series, theirs: pl.Series, date_format: str | None) -> list[pl.Series]:
     """The type of a column in a text file is our own reading, so it is no reason to refuse."""
-    types = [ours.schema[key], theirs.schema[key]]
-    if types.count(pl.String()) != 1:
-        return [ours, theirs]
-    other = types[1 - types.index(pl.String())]
-    if other in (pl.Date, pl.Datetime):
-        parsed = named(key).str.strptime(other)  # type: ignore[arg-type]
-        return [e.with_columns(parsed) if e.schema[key] == pl.String else e for e in (ours, theirs)]
-    return [each.with_columns(named(key).cast(pl.String)) for each in (ours, theirs)]
+    both = [ours, theirs]
+    if pl.String not in (ours.dtype, theirs.dtype) or not (ours.count() and theirs.count()):
+        return both
+    if any(each.dtype in (pl.Date, pl.Datetime) for each in both):
+        return [_as_times(each, date_format) for each in both]
+    text = [each.cast(pl.String) for each in both]
+    if not text[0].is_in(text[1].implode()).any():
+        # Two tools may spell the same times in two ways.
+        with suppress(InputError):
+            return [_as_times(each, date_format) for each in text]
+    return text
 
 
 @dataclass(frozen=True)
@@ -75,18 +87,30 @@ class Truths:
         others = [name for name in roles if name not in (*self.on, UNITS, OTHERS)]
         roles = {**dict.fromkeys(self.on, "key"), **roles}
         own = {name: role for name, role in roles.items() if name != self.actual or name in self.on}
+        # Only all the columns show whether a row is a copy.
+        own = {OTHERS: "unit", **own} if self.complete and not self.how.trec else own
         rows = read(own, [*others, *optional]).collect()
         rows = rows[[name for name in rows.columns if name != self.actual or name in self.on]]
         lacking = [name for name in others if name not in rows and name not in optional]
         if not lacking:
             return rows.lazy()
-        truths = self._read(roles, lacking)
+        # A case that nobody predicted has its group and its time only here.
+        shared = [n for n in others if self.complete and n in rows and roles[n] in ("key", "time")]
+        truths = self._read(roles, [*lacking, *(name for name in shared if name != self.model)])
         if absent := [name for name in lacking if name not in truths]:
             # It fails, and names the columns that there are.
             read(roles, [name for name in (*others, *optional) if name not in absent])
         for key in self.on:
-            rows, truths = _alike(rows, truths, key)
-        model = self.model if self.model in rows else None
-        return with_actuals(
+            ours, theirs = _alike(rows[key], truths[key], self.how.date_format)
+            rows, truths = rows.with_columns(ours), truths.with_columns(theirs)
+        model = self.model if self.model in rows else "model"
+        found = with_actuals(
             rows, truths, on=self.on, complete=self.complete, model=model, guard=self.guard
-        ).lazy()
+        )
+        for name in (name for name in shared if name in truths):
+            filler = found.drop_in_place(f"{name}_actual").cast(found.schema[name], strict=False)
+            is_added = pl.row_index() >= rows.height
+            found = found.with_columns(
+                pl.when(is_added).then(filler).otherwise(named(name)).alias(name)
+            )
+        return found.lazy()

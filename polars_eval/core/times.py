@@ -15,7 +15,7 @@ from polars_eval.core.wording import either
 _OFFSET = r"(\d\d:\d\d(?::[\d.]+)?) ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _CLOCKS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p")
 #: A date that starts with its year has one reading. Others may have two, which must agree.
-_YEAR_FIRST = ("%Y-%m-%d", "%Y-%m")
+_YEAR_FIRST = ("%Y-%m-%d", "%Y-%m", "%Y-%B", "%Y-M%m", "%G-W%V-%u")
 _YEAR_LAST = ("%d-%m-%Y", "%m-%d-%Y", "%d-%B-%Y", "%B-%d-%Y", "%B-%Y", "%m-%Y")
 #: Words of months or days, a 12-hour clock, a year of two digits, or a date without marks.
 _UNREAD_TIME = (
@@ -39,13 +39,14 @@ def how_to_parse() -> str:
 
 
 def _with_plain_dates(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The date, with hyphens and with a quarter as its first month; and any time after it."""
+    """The date, with hyphens and with a period as its start; and any time after it."""
     parts = text.str.strip_chars().str.extract_groups(r"^(.*?)(?:[T ]+(\d\d?:\d\d.*))?$").struct
     date = parts[0].str.replace(r"^[Qq]([1-4])\W*(\d{4})$", "${2}Q$1")
     for quarter in range(1, 5):
         date = date.str.replace(rf"^(\d{{4}})\W?[Qq]{quarter}$", f"$1-{3 * quarter - 2:02}")
     date = date.str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)?$", "$1-$2-$3").str.strip_suffix("-")
-    return date.str.replace_all("[-/., ]+", "-"), parts[1]
+    date = date.str.replace(r"^(\d{4})-?W(\d\d)$", "$1-W$2-1").str.replace(r"^(\d{4})M", "$1-M")
+    return date.str.replace(r"^\d{4}$", "$0-01").str.replace_all("[-/., ]+", "-"), parts[1]
 
 
 def _at_their_clocks(dates: pl.Series, clocks: pl.Series, *, local: bool) -> pl.Series:
@@ -106,6 +107,11 @@ def in_format(values: pl.Series, date_format: str) -> pl.Series:
         found = text.str.strptime(dtype, date_format, strict=False)  # type: ignore[arg-type]
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{quote(date_format)} is no format of dates: {error}") from None
+    if text.count() and not found.count() and text.str.contains(r"^\d{4}-\d\d-\d\d").all():
+        # Another file of the same call may be in ISO form, which needs no format.
+        dates, clocks = _with_plain_dates(text)
+        days = dates.str.to_date("%Y-%m-%d", strict=False)
+        found = _at_their_clocks(days, clocks, local=False).cast(dtype)
     if found.null_count() > text.null_count():
         raise InputError(
             f"Column {quote(values.name)} has {quote(text.filter(found.is_null()).drop_nulls()[0])}"
@@ -133,6 +139,12 @@ def _are_dates(numbers: pl.Series) -> bool:
     return any(text.str.contains(month + day).all() for day in ("$", r"(0[1-9]|[12]\d|3[01])$"))
 
 
+def _are_quarters(numbers: pl.Series) -> bool:
+    """As 20231 is. Steps that are counted would not jump from 20234 to 20241."""
+    text = numbers.unique().cast(pl.String)
+    return len(text) > 4 and text.str.contains(r"^(19|20)\d\d[1-4]$").all()
+
+
 def read_times(
     values: pl.Series,
     role: str,
@@ -156,6 +168,9 @@ def read_times(
     is_text = values.dtype in (pl.String, pl.Categorical, pl.Enum)
     if date_format:
         values = in_format(values, date_format)
+    elif values.dtype.is_integer() and not counts_steps and _are_quarters(values):
+        start = pl.date(pl.first() // 10, pl.first() % 10 * 3 - 2, 1)
+        values = values.to_frame().select(start).to_series().alias(values.name)
     elif len(values) and (
         is_text or (values.dtype.is_integer() and not counts_steps and _are_dates(values))
     ):

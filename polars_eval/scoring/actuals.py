@@ -35,6 +35,8 @@ def _shared_type(ours: pl.DataType, theirs: pl.DataType) -> pl.DataType | None:
     zones = {getattr(each, "time_zone", None) is None for each in (ours, theirs)}
     if ours == pl.Datetime and theirs == pl.Datetime and len(zones) == 1:
         return pl.Datetime("us", getattr(ours, "time_zone", None))
+    if {ours.base_type(), theirs.base_type()} == {pl.Date, pl.Datetime} and zones == {True}:
+        return pl.Datetime("us")
     empty = [pl.DataFrame(schema={"key": each}) for each in (ours, theirs)]
     return pl.concat(empty, how="vertical_relaxed").dtypes[0] if are_numbers else None
 
@@ -65,6 +67,18 @@ def _lookalikes(ours: pl.DataFrame, theirs: pl.DataFrame) -> str | None:
     return (
         f"{counted(pairs.height, 'key')} would match if written alike, such as {'; '.join(shown)}"
     )
+
+
+def _is_label(values: pl.Series) -> bool:
+    if values.dtype.is_float():
+        return bool((values % 1 == 0).all())
+    return values.dtype.is_integer() or values.dtype in (*_TEXT, pl.Boolean)
+
+
+def _as_labels(values: pl.Series) -> pl.Series:
+    """As text, in which true, 1 and 1.0 are alike."""
+    plain = values if values.dtype in _TEXT else values.cast(pl.Int128, strict=False)
+    return plain.cast(pl.String).alias("")
 
 
 def _need_one_truth(rows: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:
@@ -130,19 +144,27 @@ class _Join:
         shared = pairs.height - pairs[list(self.on)].n_unique()
         return self.complete or bool(2 * shared >= pairs.height - largest > 0)
 
-    def _of_cases(self, rows: pl.DataFrame) -> list[str]:
-        """The columns that describe a case, such as its date: those on which all models agree.
+    def _of_cases(self, rows: pl.DataFrame, truths: pl.DataFrame) -> list[str]:
+        """The columns that describe a case, such as its date or region: all models agree on them.
 
-        Where that is all of them, one is the prediction, so only times are trusted.
+        Models may agree on a predicted class too, but that has the values of some truth.
         """
         others = [name for name in rows.columns if name not in (*self.on, self.model)]
         cases = rows[list(self.on)].n_unique()
         agree = [name for name in others if rows[[*self.on, name]].n_unique() == cases]
-        if agree == others:
-            return [name for name in agree if rows.schema[name].is_temporal()]
-        return [name for name in agree if not rows.schema[name].is_float()]
+        answers = [truths[name] for name in self.names.values() if _is_label(truths[name])]
+        known = pl.concat([pl.Series("", [], pl.String), *map(_as_labels, answers)]).implode()
 
-    def _with_skipped(self, rows: pl.DataFrame, owed: pl.DataFrame) -> pl.DataFrame:
+        def describes(values: pl.Series) -> bool:
+            if agree == others or values.dtype.is_float() or not _is_label(values):
+                return values.dtype.is_temporal()
+            return 2 * _as_labels(values).is_in(known).sum() <= values.count()
+
+        return [name for name in agree if describes(rows[name])]
+
+    def _with_skipped(
+        self, rows: pl.DataFrame, truths: pl.DataFrame, owed: pl.DataFrame
+    ) -> pl.DataFrame:
         """With a null prediction for each case that a model lacks. All lack those of `owed`."""
         if self.model is None or rows.is_empty():
             return pl.concat([rows, owed], how="diagonal") if owed.height else rows
@@ -152,7 +174,7 @@ class _Join:
         is_whole = pairs.height == models.height * pairs[list(self.on)].n_unique()
         if (is_whole and owed.is_empty()) or not self._are_rivals(pairs):
             return rows
-        cases = rows[[*self.on, *self._of_cases(rows)]].filter(has_keys)
+        cases = rows[[*self.on, *self._of_cases(rows, truths)]].filter(has_keys)
         cases = cases.unique(list(map(named, self.on)), keep="first", maintain_order=True)
         every = models.join(
             pl.concat([cases, owed], how="diagonal"), how="cross", maintain_order="left_right"
@@ -183,6 +205,25 @@ class _Join:
             found = self._left_join(rows, once)
         return found, truths[list(self.on)].filter(is_left).drop_nulls()
 
+    def _need_fair(self, rows: pl.DataFrame, found: pl.DataFrame, left: pl.DataFrame) -> None:
+        """Where each truth is owed a prediction, some key must match, and none may count twice."""
+        keys = rows[list(self.on)]
+        if rows.height and left.height and not found[_ROW].count():
+            raise InputError(
+                f"No key of the predictions is in actuals. They start with "
+                f"{describe_group(keys.row(0, named=True))}, and actuals with "
+                f"{describe_group(left.row(0, named=True))}. Name the cases alike in both."
+            )
+        if (
+            keys.n_unique() < rows.height
+            and (copies := keys.filter(rows.is_duplicated()).drop_nulls()).height
+        ):
+            raise InputError(
+                f"The predictions have {counted(copies.height, 'row')} that are copies of one "
+                f"another, such as those of {describe_group(copies.row(0, named=True))}. Each "
+                "would earn credit, so keep one."
+            )
+
     def joined(self, given: pl.DataFrame, actuals: pl.DataFrame) -> pl.DataFrame:
         rows, truths = self._typed(given, actuals.rename(self.names))
         truths = truths.with_row_index(_ROW)
@@ -194,10 +235,17 @@ class _Join:
                 raise InputError(
                     f"In {listing(self.on)}, given as on, {alike}. Spell them alike in both tables."
                 )
+        if self.complete:
+            self._need_fair(rows, found, unpredicted)
         owed = unpredicted.unique(maintain_order=True) if self.complete else unpredicted.clear()
-        if (every := self._with_skipped(rows, owed)) is not rows:
+        if (every := self._with_skipped(rows, truths, owed)) is not rows:
             added = self._matched(every[rows.height :], truths)[0]
-            found = pl.concat([found, added])
+            dated = (k for k, v in self.names.items() if k != v and rows.schema[k].is_temporal())
+            times = (
+                named(k).fill_null(named(self.names[k]).cast(rows.schema[k], strict=False))
+                for k in dated
+            )
+            found = pl.concat([found, added.with_columns(times)])
         if unpredicted.height and not self.complete:
             check = flag_check("unpredicted", "with_actuals", ", ".join(self.on))
             self.policy.enforce(Checks({"n": check}, {}), pl.DataFrame({"n": [unpredicted.height]}))
@@ -249,6 +297,8 @@ def with_actuals(
         theirs.need(key, "on, in actuals")
     if model not in (None, "model"):
         ours.need(model, "model")
+    # Forecast hubs have their own name for it.
+    model = "model_id" if model == "model" and model not in ours.schema else model
     is_long = model in ours.schema and model not in keys
     names = _names_of(theirs.schema.names(), ours.schema, keys)
     job = _Join(keys, names, model if is_long else None, complete, Policy.of(guard, allow))

@@ -283,7 +283,8 @@ def need_two_columns(name: str, metrics: Sequence[MetricSpec]) -> None:
         join = either("df.eval.with_actuals(actuals, on=...)", "--actuals FILE --on KEY")
         raise InputError(
             f"Column {quote(name)} is given as both actual and predicted, and would be scored "
-            f"against itself. If the actuals are in another table, join it with {join}."
+            f"against itself. If the actuals are in another table, join it with {join}. "
+            f"Theirs is then {quote(name + '_actual')}."
         )
 
 

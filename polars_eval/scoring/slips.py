@@ -23,7 +23,7 @@ from polars_eval.metrics.statistics.sums import Sum
 
 _QUERIES = ("query", "query_id", "qid")
 #: What forecast hubs and scoringutils call the level of the quantile in each row.
-LEVELS = ("quantile_level", "output_type_id")
+LEVELS = ("quantile_level", "output_type_id", "quantile")
 #: A `top` of more cases than this is of one long list, such as a campaign's.
 _LIST_TOP = 50
 
@@ -76,7 +76,7 @@ def _pooled_models(model: Column, case: tuple[Column, ...], *, is_known: bool) -
 
     given: dict[str, Any] = {
         "about": model.name,
-        "fix": "For a result for each model, pass {by=model}.",
+        "fix": f"For a result for each model, pass {{by={model.name}}}.",
     }
     return [
         slip(
@@ -104,13 +104,14 @@ def _repeats_cases(source: Source, model: Column, keys: Sequence[Column], actual
 
 
 def pooled_models(source: Source, actual: Column) -> list[Rule]:
-    """Where the frame has a column "model" that the call does not read.
+    """Where the frame has a column "model", or a hub's "model_id", that the call does not read.
 
     A log whose model is a version has other cases for each, and gets only advice.
     """
-    if source.schema.get("model", pl.Null()).is_float() or not (model := _unread(source, "model")):
+    own = "model" if "model" in source.schema else "model_id"
+    if source.schema.get(own, pl.Null()).is_float() or not (model := _unread(source, own)):
         return []
-    names = [name for name, dtype in source.schema.items() if may_be_unit(name, dtype)]
+    names = [k for k, dtype in source.schema.items() if may_be_unit(k, dtype) and k != own]
     keys = [source.take_for_guard(name) for name in names if name in source.comparable]
     case = [key for key in keys if key.name == "id"] or keys
     if not actual.dtype.is_nested() and (case or actual.dtype.is_float()):
@@ -158,7 +159,9 @@ def with_call_rules(
     if any(metric.definition.ranks_list for metric in metrics) and not source.has_units:
         queries = (_unread(source, name) for name in _QUERIES)
         found = [*found, *(pooled_lists(query) for query in queries if query)]
-    levels = (_unread(source, name) for name in LEVELS)
+    # A column "quantile" of whole numbers or of names is a segment.
+    is_level = source.schema.get("quantile", pl.Null()).is_float()
+    levels = (_unread(source, name) for name in LEVELS if is_level or name != "quantile")
     found = [*found, *(_pooled_quantiles(level) for level in levels if level)]
     return tuple(replace(metric, call_rules=(*metric.call_rules, *found)) for metric in metrics)
 

@@ -168,6 +168,6 @@ def test_a_gate_takes_a_narrower_float_or_a_summary_for_no_drift():
 
 
 def test_a_stray_word_among_numbers_is_named(run, tmp_path):
-    (tmp_path / "a.csv").write_text("x\n0.5\n?\n0.25\n1.5\n")
+    (tmp_path / "a.csv").write_text("x\n0.5\nlow\n0.25\n1.5\n")
     done = run("drift", "a.csv", "--reference", "a.csv", "--column", "x")
-    assert done.exit_code == 2 and 'row 3: column "x" has "?"' in done.stderr
+    assert done.exit_code == 2 and 'row 3: column "x" has "low"' in done.stderr

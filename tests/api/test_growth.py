@@ -47,10 +47,10 @@ def test_a_rule_on_the_whole_frame_keeps_to_one_model():
     frame = pl.DataFrame(
         {"y": [0, 1, 1, 0], "a": [0, 1, 0, 0], "b": [0, 1, 2, 0], "g": [0, 0, 1, 1]}
     )
-    frame = frame.with_columns(c=pl.col("a").cast(pl.Float32), d="y")
+    frame = frame.with_columns(c=pl.col("a").cast(pl.Float32), d="y", e="y")
     with pytest.warns(pe.GuardWarning, match='column "b" has labels other'):
-        found = frame.lazy().eval.sensitivity("y", ["a", "b", "c", "y", "d"], by="g").collect()
-    assert found["model"].to_list() == list("abcyd") * 2
+        found = frame.lazy().eval.sensitivity("y", ["a", "b", "c", "d", "e"], by="g").collect()
+    assert found["model"].to_list() == list("abcde") * 2
     assert found["sensitivity"].to_list() == [1, None, 1, 1, 1, 0, None, 0, 1, 1]
 
 

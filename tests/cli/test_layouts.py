@@ -291,3 +291,47 @@ def test_dates_as_people_save_them(run, refusal):
     assert windows("%d/%m/%Y", 1, "--date-format", "%d/%m/%Y")
     assert windows("%d%m%y", 1, key='date_format = "%d%m%y"')
     assert "does not have the format" in refusal("gate g.toml f --date-format %Y-%m-%d")
+
+
+def test_keys_that_are_times_are_joined_as_times(table, refusal):
+    Path("p").write_text("day,p\n01/01/2024,10\n02/01/2024,20\n03/01/2024,30\n")
+    days = [dt.date(2024, *each) for each in [(1, 1), (2, 1), (3, 1), (1, 2), (1, 3)]]
+    truths = pl.DataFrame({"day": days, "y": [10, 20, 30, 11, 12]})
+    given = "score p --actuals t --on day --actual y --predicted p --metric mae"
+    truths.write_parquet("t")
+    assert "--date-format" in refusal(given)
+    for save in (
+        truths.write_parquet,
+        truths.write_csv,
+        truths.cast({"day": pl.Datetime}).write_csv,
+    ):
+        save("t")
+        assert table(f"{given} --date-format %m/%d/%Y")[0]["mae"] == 0
+        assert table(f"{given} --date-format %d/%m/%Y")[0]["mae"] == 9
+
+
+def test_two_submissions_are_not_pooled_and_a_skipped_case_counts_in_its_group(table, refusal):
+    rows = binary().with_columns(id=pl.row_index())
+    rows.drop("score").write_csv("truth")
+    rows.drop("actual").write_csv("a")
+    rows.drop("actual")[20:].reverse().write_csv("b")
+    Path("g.toml").write_text(
+        'actual="actual"\npredicted="score"\n[[gate]]\nmetric="roc_auc"\nmin=0.6'
+    )
+    join = "--actuals truth --on id"
+    given = f"{join} --actual actual --predicted score --metric roc_auc --by g"
+    assert "--model-per-file" in refusal(f"score a b {given}")
+    assert "--model-per-file" in refusal(f"gate g.toml a b {join}")
+    found = table(f"score b {given} --complete")
+    assert [(row["g"], row["roc_auc"]) for row in found] == [(0, None), (1, None), (2, None)]
+
+
+@pytest.mark.parametrize("head", ["d\td\nclass\tmeta", "a b\ta b\n\t", "discrete\td\nc\tm"])
+def test_every_form_of_the_header_of_orange(head, table):
+    Path("f").write_text(f"y\tp\n{head}\na\ta\nb\ta\nb\tb\n")
+    assert table("score f --actual y --predicted p --metric accuracy")[0]["n"] == 3
+
+
+def test_escapes_in_a_list_of_json(table):
+    pl.DataFrame({"y": [json.dumps(["café", 'b"'])], "p": [str(["café", 'b"'])]}).write_csv("f")
+    assert table("score f --actual y --predicted p --metric recall_at")[0]["recall_at"] == 1

@@ -27,10 +27,12 @@ MARCH = dt.date(2025, 3, 13)
         ),
         *(
             (each, dt.date(2023, 4, 1))
-            for each in ["2023Q2", "Q2 2023", "2023-04", "Apr 2023", 202304]
+            for each in ["2023Q2", "Q2 2023", "2023-04", "Apr 2023", "2023 Apr", "2023M04", 202304]
         ),
         ("13.03.2025 14:30", dt.datetime(2025, 3, 13, 14, 30)),
         ("3/13/2025 2:30 PM", dt.datetime(2025, 3, 13, 14, 30)),
+        ("2023-W06", dt.date(2023, 2, 6)),
+        ("2017", dt.date(2017, 1, 1)),
         (17, 17),
     ],
 )
@@ -66,6 +68,7 @@ WEEKDAYS = [d for i in range(70) if (d := dt.date(2024, 1, 1) + dt.timedelta(i))
     [
         ([f"{year}Q{quarter}" for year in range(2015, 2025) for quarter in range(1, 5)], 4),
         ([100 * year + month for year in range(2019, 2025) for month in range(1, 13)], 12),
+        ([10 * year + quarter for year in range(2015, 2025) for quarter in range(1, 5)], 4),
         (WEEKDAYS, 5),
         (
             [
@@ -108,3 +111,10 @@ def test_quantiles_and_ends_are_no_models(names):
     board = rows.eval.backtest("y", guard="quiet")
     assert set(board["model"]) == {names[0].removesuffix("_ql0.5")}
     assert board.filter(metric="coverage")["estimate"].to_list() == [0.6] * (names[0] != "yhat")
+
+
+def test_the_parts_of_a_forecast_are_no_models():
+    rows = pl.DataFrame({"unique_id": "a", "ds": range(1, 6), "cutoff": 0, "y": range(5)})
+    parts = [part + end for part in ("yhat", "trend", "weekly") for end in ("", "_lower", "_upper")]
+    rows = rows.with_columns(**dict.fromkeys([*parts, "D", "D-loc", "D-scale"], 1.0))
+    assert set(rows.eval.backtest("y", guard="quiet")["model"]) == {"yhat", "D"}

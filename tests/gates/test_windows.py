@@ -329,7 +329,7 @@ def test_a_summary_regroups_by_expressions():
         (spec(), OLD.filter(pl.col("date") < day(5)), "5 windows.*at least 7"),
         (spec(every="daily"), OLD, 'such as "1d"'),
         (spec(every="6h"), OLD, "is Date, so every"),
-        (spec(), OLD.with_columns(pl.col("date").dt.to_string("%d/%m/%Y")), "year first"),
+        (spec(), OLD.with_columns(pl.col("date").dt.to_string("%d/%m/%y")), "date_format"),
         (spec(), OLD.with_columns(date=pl.row_index() // 240), 'every = "1i"'),
         (spec(), without(OLD, "date", on(3)), "is null in 240 rows"),
         (spec(time=None, label_delay="7d"), OLD, "label_delay needs windows"),

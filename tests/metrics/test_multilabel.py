@@ -90,9 +90,10 @@ def test_the_interval_is_near_the_bootstraps(average):
 
 
 def test_exact_matches_get_mcnemars_test():
-    board = FRAME.eval.compare("tags", ["called", "tags"], metric="accuracy", guard="quiet")
+    frame = FRAME.with_columns(perfect="tags")
+    board = frame.eval.compare("tags", ["called", "perfect"], metric="accuracy", guard="quiet")
     assert board.select("model", "method", "tied_with_best").rows() == [
-        ("tags", "mcnemar", True),
+        ("perfect", "mcnemar", True),
         ("called", "mcnemar", False),
     ]
 

@@ -24,6 +24,8 @@ def test_no_prediction_is_lost_or_doubled(seed):
     dtype = [pl.Int64, pl.UInt8, pl.Int32][seed % 3]
     truths = pl.DataFrame(rows, {"id": dtype, "y": pl.Float64}, orient="row")
     scores = pl.DataFrame({"id": keys, "p": rng.random(n)}, {"id": pl.Int16, "p": pl.Float64})
+    # A submission without one known key is refused.
+    complete &= not known.keys().isdisjoint(keys)
     found = pe.on(scores, lazy=lazy).with_actuals(truths, on="id", complete=complete, guard="quiet")
     expected = [(key, p, known.get(key)) for key, p in scores.rows()]
     expected += [(key, None, y) for key, y in known.items() if complete and key not in keys]
@@ -103,3 +105,26 @@ def test_every_second_table_takes_what_on_takes(convert):
 def test_one_column_as_both_is_refused(call):
     with pytest.raises(pe.InputError, match="both actual and predicted"):
         call()
+
+
+def test_a_skipped_case_keeps_its_group_and_never_gets_a_rivals_answer():
+    rows = pl.DataFrame({"model": list("aaabb"), "id": [1, 2, 3, 1, 2], "p": [9, 1, 8, 7, 2]})
+    rows = rows.with_columns(label=pl.col("id") != 2, region=pl.format("r{}", "id"))
+    found = rows.eval.with_actuals(pl.DataFrame({"id": [1, 2, 3], "y": [1.0, 0, 1]}), on="id")
+    assert found.row(-1) == ("b", 3, None, None, "r3", 1)
+    hub = rows.rename({"model": "model_id"}).eval.with_actuals(found[:3]["id", "y"], on="id")
+    assert hub.height == 6
+
+
+def test_a_competition_refuses_copies_and_keys_that_all_differ():
+    truths = pl.DataFrame({"id": [1, 2, 3], "y": 1})
+    with pytest.raises(pe.InputError, match=r"copies.*id=1"):
+        SCORES[[0, 0, 1, 2]].eval.with_actuals(truths, on="id", complete=True)
+    with pytest.raises(pe.InputError, match=r"No key.*id=1.*id=11"):
+        SCORES.eval.with_actuals(truths.with_columns(pl.col("id") + 10), on="id", complete=True)
+
+
+def test_dates_join_the_midnights_of_pandas():
+    rows = pl.DataFrame({"day": [dt.date(2024, 1, 2)], "p": 1})
+    truths = pd.DataFrame({"day": pd.to_datetime(["2024-01-02"]), "y": 5})
+    assert rows.eval.with_actuals(truths, on="day").rows() == [(dt.date(2024, 1, 2), 1, 5)]

@@ -26,7 +26,7 @@ def test_default_sets():
     assert metric_columns(FRAME.lazy(), "actual", "score", task="classification") == SCORES
     assert "sensitivity" in metric_columns(FRAME.lazy(), "actual", "score", cutoff=0.5)
     assert "sensitivity" in metric_columns(FRAME, "actual", pl.col("score") > 0.5)
-    assert "macro_f_score" in metric_columns(FRAME.cast(pl.String), "g", "g")
+    assert "macro_f_score" in metric_columns(FRAME.cast(pl.String).with_columns(h="g"), "g", "h")
     for frame, actual in [(FRAME, "g"), (FRAME.lazy(), "actual")]:
         with pytest.raises(pe.InputError, match="task="):
             frame.eval.score(actual, "score")

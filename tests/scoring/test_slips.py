@@ -257,21 +257,24 @@ def test_long_labels_are_compared_exactly(kind):
 DAYS = [date(2023, 1, 1) + timedelta(9 * i) for i in range(60)]
 HOURS = ["11:00 AM", "12:00 PM", "01:00 PM", "02:00 PM"]
 MISSORTED = [
-    *([day.strftime(form) for day in DAYS] for form in ("%m/%d/%Y", "%d.%m.%y", "%d %b %Y")),
-    *([day.strftime(form) for day in DAYS] for form in ("%B %d, %Y", "%m%d%Y")),
+    *([day.strftime(form) for day in DAYS] for form in ("%d.%m.%y", "%m%d%Y")),
     ["Nov", "Dec", "Jan", "Feb"],
     *(
         text.split(",")
         for text in ("3Q22,4Q22,1Q23", "Q3 FY22,Q4 FY22,Q1 FY23", "11-22,12-22,01-23")
     ),
     *(text.split(",") for text in ("30122022,31122022,01012023", "Summer 2022,Autumn 2022")),
-    ["Q3 2023", "Q4 2023", "Q1 2024", "Q2 2024"],
     ["2024.8", "2024.9", "2024.10", "2024.11"],
     ["week 8", "week 9", "week 10", "week 11"],
     ["8", "9", "10", "11"],
-    [f"2024-01-01 {hour}" for hour in HOURS],
 ]
 IN_ORDER = [
+    *(
+        [day.strftime(form) for day in DAYS[38:42]]
+        for form in ("%m/%d/%Y", "%d %b %Y", "%B %d, %Y")
+    ),
+    ["Q3 2023", "Q4 2023", "Q1 2024", "Q2 2024"],
+    [f"2024-01-01 {hour}" for hour in HOURS],
     ["2023Q3", "2023Q4", "2024Q1", "2024Q2"],
     ["2023-W51", "2023-W52", "2024-W01", "2024-W02"],
     ["20231230", "20231231", "20240101", "20240102"],
@@ -299,7 +302,7 @@ def test_text_that_does_not_sort_by_time_is_refused(times):
         lambda: frame.eval.compare("y", ["p", "q"], order_by="t"),
     ]
     for call in calls:
-        with pytest.raises(pe.InputError, match=r"does not sort by time.*to_date"):
+        with pytest.raises(pe.InputError, match=r"does not sort by time.*date_format"):
             call()
 
 

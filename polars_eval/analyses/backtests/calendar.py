@@ -34,6 +34,7 @@ def as_times(values: pl.Series, role: str, date_format: str | None = None) -> pl
 def alike(columns: Sequence[pl.Series], date_format: str | None) -> list[pl.Series]:
     """The times of some columns, the origins last. Text is read together, so in one way."""
     roles = [*["time"] * (len(columns) - 1), "origin"]
+    columns = [each.cast(pl.Int64) if each.dtype.is_integer() else each for each in columns]
     is_shared = len({each.dtype for each in columns}) == 1 and not columns[0].dtype.is_temporal()
     if is_shared and not any(each.has_nulls() for each in columns):
         every = as_times(pl.concat(c.alias(columns[0].name) for c in columns), "time", date_format)

@@ -16,16 +16,18 @@ from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.source import Source
 
 #: How Nixtla's libraries name the ends of an interval, and quantiles: ets-lo-80, TimeGPT-q-10 and
-#: NHITS_ql0.1. Prophet's yhat_lower and yhat_upper do not say their level.
-_END = re.compile(r"(.+)(-lo-|-hi-|-q-|_ql)(\d+(?:\.\d+)?)|(yhat)_(?:lower|upper)")
+#: NHITS_ql0.1. Prophet's yhat_lower, and parameters such as DeepAR-scale, have no level.
+_END = re.compile(
+    r"(.+)(-lo-|-hi-|-q-|_ql)(\d+(?:\.\d+)?)|(.+)(?:-loc|-scale)|(yhat)_(?:lower|upper)"
+)
 
 
 def _end_of(name: str) -> tuple[str, float | None] | None:
     """For a column that is part of a model's distribution: that model, and any level."""
     if not (found := _END.fullmatch(name)):
         return None
-    if found[4]:
-        return found[4], None
+    if model := found[4] or found[5]:
+        return model, None
     number = float(found[3])
     levels = {"-lo-": 0.5 - number / 200, "-hi-": 0.5 + number / 200, "-q-": number / 100}
     level = level_of(levels.get(found[2], number))
@@ -84,6 +86,10 @@ def forecasters(source: Source, predicted: Any, others: Collection[str]) -> list
         numbers = [
             k for k, v in schema.items() if (v.is_numeric() or v == pl.Null) and k not in others
         ]
+        if {"yhat", "trend", "trend_lower"} <= set(numbers):
+            # Prophet gives each part of its forecast, with the ends of that part.
+            parts = {k.removesuffix("_lower") for k in numbers if k.endswith("_lower")} - {"yhat"}
+            numbers = [k for k in numbers if re.sub("_(lower|upper)$", "", k) not in parts]
         ends = {name: end for name in numbers if (end := _end_of(name))}
         given: list[Any] = [k for k in numbers if k != "index" and k not in ends]
         # A model that has only quantiles is judged by its median.

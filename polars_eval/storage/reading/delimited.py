@@ -22,6 +22,7 @@ _HEAD = 1 << 17
 #: The words of Orange's header.
 _TYPES = {"continuous", "discrete", "string", "time"}
 _ROLES = {"class", "meta", "ignore", "weight"}
+_LETTERS = {word[0] for word in _TYPES | _ROLES}
 
 
 def _is_plain(path: Path, header: Header) -> bool:
@@ -55,10 +56,17 @@ def _has_row_names(header: Header, below: Sequence[Header], head: str) -> bool:
 
 def _is_orange(below: Sequence[Header]) -> bool:
     """Orange puts a row of types, or of a column's classes, and one of roles under the header."""
-    types, roles = (below[0].names, below[1].names) if len(below) > 1 else ((), ())
+    if len(below) < 3:
+        return False
+    types, roles, first = (row.names for row in below[:3])
     words = {word for cell in roles for word in cell.split() if "=" not in word}
-    are_types = bool(types) and all(cell in _TYPES or " " in cell or not cell for cell in types)
-    return are_types and words <= _ROLES and bool(words or _TYPES & set(types))
+    is_typed = [cell in _TYPES or cell in _LETTERS or " " in cell or not cell for cell in types]
+    # Single letters and spaces could be data, so one sure sign is needed.
+    is_sure = (words & _ROLES or _TYPES & set(types)) or any(
+        cell[:1].isdigit() if kind == "c" else " " in kind and cell in kind.split() and bool(roles)
+        for kind, cell in zip(types, first, strict=False)
+    )
+    return bool(types and all(is_typed) and words <= _ROLES | _LETTERS and is_sure)
 
 
 def _kinds(cells: Sequence[str], indices: Collection[int]) -> list[bool]:

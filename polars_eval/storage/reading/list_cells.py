@@ -50,4 +50,7 @@ def as_lists(rows: pl.LazyFrame, name: str) -> pl.Expr | None:
     unquoted = item.str.replace(r"""(?s)^['"](.*)['"]$""", "$1").str.replace_all(
         r"""\\(['"\\])""", "$1"
     )
-    return inside.str.extract_all(rf"{_QUOTED}|[^,\s][^,]*").list.eval(unquoted)
+    of_json = pl.when(item.str.contains(r'^".*\\')).then(item).str.json_path_match("$")
+    return inside.str.extract_all(rf"{_QUOTED}|[^,\s][^,]*").list.eval(
+        pl.coalesce(of_json, unquoted)
+    )

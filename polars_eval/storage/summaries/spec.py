@@ -162,9 +162,10 @@ class SummarySpec:
                 )
         for slot, origin in self.settings["columns"].items():
             own = other.settings["columns"].get(slot, {})
-            if origin.get("polars") == own.get("polars") and origin.get("digest") != own.get(
-                "digest"
-            ):
+            # An expression may hold the name of its column's time zone, which `widened` compares.
+            zones = {getattr(each.types.get(slot), "time_zone", None) for each in (self, other)}
+            is_comparable = origin.get("polars") == own.get("polars") and len(zones) == 1
+            if is_comparable and origin.get("digest") != own.get("digest"):
                 raise InputError(
                     f"These summaries differ in an argument of {origin['from']}, such as its "
                     "digits or its time zone. Make them with the same expression."
