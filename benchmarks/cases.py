@@ -1,5 +1,8 @@
 """The benchmark cases of scoring, curves and holdouts."""
 
+import os
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from importlib import import_module
@@ -69,16 +72,45 @@ def ranking(metric, groups, weight=None, change=None, rows=ROWS, slow=False):
     return Case(partial(scores, groups, rows, change), contenders, 1e-6)
 
 
-def rmse(groups, lazy=False):
-    def ours(frame):
-        return pe.on(frame).rmse("w", "s", by="g" if groups > 1 else None)
+def guarded(metric, groups, lazy=False):
+    """A frame method, beside the plainest lazy expression of the same number."""
+    y, s, error = pl.col("y"), pl.col("s"), pl.col("s") - pl.col("w")
+    actual, options, bare = {
+        "rmse": ("w", {}, (error**2).mean().sqrt()),
+        "mae": ("w", {}, error.abs().mean()),
+        "log_loss": ("y", {}, -pl.when(y == 1).then(s).otherwise(1 - s).log().mean()),
+        "f_score": (
+            "y",
+            {"cutoff": 0.5},
+            2 * ((s >= 0.5) & (y == 1)).sum() / ((s >= 0.5).sum() + y.sum()),
+        ),
+    }[metric]
 
-    bare = ((pl.col("s") - pl.col("w")) ** 2).mean().sqrt()
+    def ours(frame):
+        method = getattr(pe.on(frame.lazy() if lazy else frame), metric)
+        return method(actual, "s", by="g" if groups > 1 else None, **options)
+
     contenders = {
-        US: lambda f: ours(f.lazy() if lazy else f).lazy().collect()["rmse"].mean(),
+        US: lambda f: ours(f).lazy().collect()[metric].mean(),
         "bare Polars": lambda f: grouped(f, bare, groups),
     }
     return Case(partial(scores, groups), contenders)
+
+
+def leaderboard(metric, rows, models):
+    contenders = {
+        US: lambda f: (
+            pe.on(f).compare("y", MODELS, metric=metric, guard="quiet")["estimate"].mean()
+        ),
+        "our score": lambda f: pe.on(f).score("y", MODELS, metrics=metric)[metric].mean(),
+    }
+    return Case(partial(wide, rows, models), contenders)
+
+
+def started(folder, *words):
+    """With compiled modules at hand, as after an install."""
+    given = {"PYTHONPYCACHEPREFIX": folder.name, "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.run(words, env=os.environ | given, capture_output=True, check=True).returncode
 
 
 def expression(metric, groups, lazy):
@@ -243,6 +275,7 @@ CASES = {
     "Weighted average precision, 100 groups": ranking("average_precision", 100, "w"),
     "AUC, Float32": changed(s=pl.col("s").cast(pl.Float32)),
     "AUC, heavy ties": changed(s=pl.col("s").round(2)),
+    "AUC, 0.5% positives": changed(y=pl.col("y") * (pl.col("w") < 0.5 + 1 / 60)),
     "AUC, string keys": changed(g=pl.format("segment number {}", "g")),
     "AUC, skewed groups": changed(g=(pl.col("w") - 0.49).pow(-1).cast(pl.Int64)),
     "AUC, sorted input": ranking("roc_auc", 100, change=lambda f: f.sort("g", "s")),
@@ -282,8 +315,11 @@ CASES = {
             "our AUC alone": lambda f: pe.on(f).roc_auc("y", "s", by="g")["roc_auc"].mean(),
         },
     ),
-    **{f"Guarded RMSE, {g:,} groups": rmse(g) for g in (1, 100, 100_000)},
-    "Guarded RMSE of a lazy frame, 1 group": rmse(1, lazy=True),
+    **{f"Guarded RMSE, {g:,} groups": guarded("rmse", g) for g in (1, 100, 100_000)},
+    "Guarded MAE, 100 groups": guarded("mae", 100),
+    "Guarded log loss, 100 groups": guarded("log_loss", 100),
+    "Guarded F-score, 100 groups": guarded("f_score", 100),
+    "Guarded RMSE of a lazy frame, 1 group": guarded("rmse", 1, lazy=True),
     **{
         f"pe.{metric}, {g:,} groups, {'lazy' if lazy else 'eager'}": expression(metric, g, lazy)
         for metric in ("rmse", "mae", "r2", "f_score", "mcc", "log_loss", "roc_auc")
@@ -343,7 +379,17 @@ CASES = {
         },
         1e-2,
     ),
-    "Compare 20 models of 1M rows": Case(
+    "Compare 20 columns of 1M rows by RMSE": leaderboard("rmse", ROWS // 10, 20),
+    "Compare 20 columns of 1M rows by AUC": leaderboard("roc_auc", ROWS // 10, 20),
+    "Compare 2 columns of 1,000 rows by RMSE": leaderboard("rmse", 1000, 2),
+    "polars-eval --help": Case(
+        tempfile.TemporaryDirectory,
+        {
+            US: lambda folder: started(folder, Path(sys.executable).with_name("polars-eval"), "-h"),
+            "import polars": lambda folder: started(folder, sys.executable, "-c", "import polars"),
+        },
+    ),
+    "Compare 20 models of 1M rows, long, by AUC": Case(
         partial(long, ROWS // 10, 20),
         {
             US: lambda f: pe.on(f).compare("y", "s", metric="roc_auc")["estimate"].mean(),

@@ -10,6 +10,7 @@ mod input;
 mod ranking;
 mod sampling;
 mod sorting;
+mod summing;
 mod system;
 
 /// Being a module is what gets the library into a wheel and lets Python find it.

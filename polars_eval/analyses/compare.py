@@ -89,7 +89,7 @@ class Leaderboards:
     @cached_property
     def _sample(self) -> Sample:
         """With the rows of all models in one order."""
-        sample = Sample.of_rows(self.study, self.rows)
+        sample = Sample.of_rows(self.study, self.rows, "pairs")
         rows = sample.numbered_rows
         if self.model:
             rows = in_case_order(rows, sample.groups, self.case)
@@ -200,6 +200,10 @@ def _parts(
 ) -> list[Part[pl.DataFrame]]:
     """The rows, by the unit of their leaderboard."""
     design = study.design
+    if model and len(case) == 1:
+        # Pairing refuses a case that repeats, so there is nothing to find in that column.
+        others = tuple(each for each in design.candidates if each.column != case[0])
+        study = replace(study, design=(design := replace(design, candidates=others)))
     if model and design.candidates:
         numbers = numbered(rows, study.plan.slots)
         rows = rows.with_columns(pl.Series(GROUP, numbers))

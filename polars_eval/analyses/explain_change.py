@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -32,7 +33,7 @@ from polars_eval.inference.found_units import under_units
 from polars_eval.inference.influence import Influence
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study, need_level
-from polars_eval.inference.units import GROUP, Array, partition
+from polars_eval.inference.units import GROUP, Array, numbered, partition
 from polars_eval.inference.variance import Sampling, borrows, of_other_days, satterthwaite
 from polars_eval.metrics.catalog import IntoMetric
 from polars_eval.metrics.formulas.compile import Check
@@ -52,9 +53,9 @@ RESULT: dict[str, Any] = {
 }
 _FEWEST_CLUSTERS = 10
 REMAINDER = "(remainder)"
+_PERIODS = ("reference", "frame")
 _BIN = Column("segment", "bin", pl.UInt8(), pl.col("bin"))
-
-
+_WHOLE = Column("group", "whole", pl.Int64(), pl.col("whole"))
 _PERIOD = Column("rows", "period", pl.String(), pl.col("period"))
 
 
@@ -79,70 +80,104 @@ def _shares(influence: Influence) -> tuple[Array, Array]:
     return np.bincount(rows.group, weights, rows.groups) / weights.sum(), np.sqrt(variances)
 
 
-def _added_by_days(estimates: Estimates, others: int, in_groups: Array) -> list[Array]:
-    """By group, what a few `others` add to the variance of its value and its share; and the df.
+@dataclass(frozen=True, eq=False)
+class _Scored:
+    """One feature in one period, with the bins of every group of `by` scored together."""
 
-    `in_groups` says on how many of those days each group has rows.
-    """
-    influence, lasting = estimates.sample.influence(), estimates["standard_error"] ** 2
-    apart, of_rows = lasting, np.zeros_like(lasting)
-    if has_influence(influence.compiled):
+    estimates: Estimates
+
+    def rows_of(self, whole: int) -> slice:
+        start, end = np.searchsorted(self.estimates[_WHOLE.slot], [whole, whole + 1])
+        return slice(int(start), int(end))
+
+    @cached_property
+    def flags(self) -> list[list[str]]:
+        sample = self.estimates.sample
+        checks = sample.study.plan.checks.where(advice=False).broken(sample.table)
+        own = sample.table.select(_BIN.slot, flags=checks.flags())["flags"].to_list()
+        return [[*of_inputs, *self.estimates.flags(row)] for row, of_inputs in enumerate(own)]
+
+    @cached_property
+    def variances(self) -> Array:
+        """Of each value: with each day taken alone, in the long run, and with independent rows."""
+        influence, lasting = (
+            self.estimates.sample.influence(),
+            self.estimates["standard_error"] ** 2,
+        )
+        if not has_influence(influence.compiled):
+            return np.array([lasting, lasting, np.zeros_like(lasting)])
         each = influence.influence(influence.each_row)
         apart = influence.sampling.apart.variance(influence.by_cell)[0]
-        of_rows = influence.each_row.dot(each, each)
-    whole = _whole_sampling(influence, influence.design)
-    samplings = whole.apart, whole, _whole_sampling(influence, influence.design.unrelated)
-    shares = [_share_variances(influence, each) for each in samplings]
-
-    def added(variances: Sequence[Array], days: Array, others: Any) -> list[tuple[Array, Array]]:
-        apart, lasting = (np.nan_to_num(each - variances[2]).clip(0) for each in variances[:2])
-        return of_other_days(apart, lasting, days, others)
-
-    of_value = added([apart, lasting, of_rows], estimates["units"], in_groups.clip(1))
-    both = of_value, added(shares, whole.cells.cases, others)
-    return [*(first + second for (first, _), (second, _) in both), satterthwaite(*of_value)]
+        return np.array([apart, lasting, influence.each_row.dot(each, each)])
 
 
 @dataclass(frozen=True, eq=False)
 class _Segments:
-    """One feature in one period. Its arrays have a value for each bin of the feature."""
+    """One group's part of that. Its arrays have a value for each bin of the feature."""
 
-    estimates: Estimates
+    scored: _Scored
+    rows: slice
     bins: int
     whole: float
 
+    def __getitem__(self, name: str) -> Array:
+        """A column of the estimates, for the bins that have rows."""
+        return self.scored.estimates[name][self.rows]
+
+    @cached_property
+    def influence(self) -> Influence:
+        every, groups = self.scored.estimates.sample.influence(), range(self.rows.stop)[self.rows]
+        if len(groups) == every.groups:
+            return every
+        rows = every.rows_of(groups).with_columns(pl.col(GROUP) - groups[0])
+        return replace(every, rows=rows, groups=len(groups), statistics=None)
+
+    def added_by_days(self, others: int, in_groups: Array) -> list[Array]:
+        """By bin, what a few `others` add to the variance of its value and its share; and the df.
+
+        `in_groups` says on how many of those days each bin has rows.
+        """
+        influence = self.influence
+        whole = _whole_sampling(influence, influence.design)
+        samplings = whole.apart, whole, _whole_sampling(influence, influence.design.unrelated)
+        shares = [_share_variances(influence, each) for each in samplings]
+
+        def added(variances: Any, days: Array, others: Any) -> list[tuple[Array, Array]]:
+            apart, lasting = (np.nan_to_num(each - variances[2]).clip(0) for each in variances[:2])
+            return of_other_days(apart, lasting, days, others)
+
+        of_value = added(self.scored.variances[:, self.rows], self["units"], in_groups.clip(1))
+        both = of_value, added(shares, whole.cells.cases, others)
+        return [*(first + second for (first, _), (second, _) in both), satterthwaite(*of_value)]
+
     def in_bins(self, values: Array, absent: float = 0.0) -> Array:
         every = np.full(self.bins, absent)
-        every[self.estimates.table[_BIN.slot].to_numpy()] = values
+        every[self[_BIN.slot]] = values
         return every
 
     @property
     def flags(self) -> list[list[str]]:
-        sample, flags = self.estimates.sample, [list[str]() for _ in range(self.bins)]
-        checks = sample.study.plan.checks.where(advice=False).broken(sample.table)
-        own = sample.table.select(_BIN.slot, flags=checks.flags()).rows()
-        for row, (index, of_inputs) in enumerate(own):
-            flags[index] = [*of_inputs, *self.estimates.flags(row)]
-        return flags
+        own = dict(zip(self[_BIN.slot].tolist(), self.scored.flags[self.rows], strict=True))
+        return [own.get(index, []) for index in range(self.bins)]
 
-    @property
+    @cached_property
     def period(self) -> Period:
-        found, (shares, errors) = self.estimates, _shares(self.estimates.sample.influence())
+        shares, errors = _shares(self.influence)
         return Period(
             self.whole,
             self.in_bins(shares),
             self.in_bins(errors),
-            self.in_bins(found["estimate"], np.nan),
-            self.in_bins(found["standard_error"], np.nan),
-            self.in_bins(found["units"]),
-            self.in_bins(found["df"], np.nan) if found.sample.study.design.time else math.inf,
+            self.in_bins(self["estimate"], np.nan),
+            self.in_bins(self["standard_error"], np.nan),
+            self.in_bins(self["units"]),
+            self.in_bins(self["df"], np.nan) if self.influence.design.time else math.inf,
         )
 
     def varying_as(self, other: _Segments, days: pl.DataFrame) -> Period:
         """For a few days, given by bin: their rows' noise, and what the other period's days add."""
         own, units = self.period, other.period.units
-        by_bin = np.bincount(days["bin"], minlength=self.bins)[other.estimates[_BIN.slot]]
-        added = _added_by_days(other.estimates, days["day"].n_unique(), by_bin)
+        by_bin = np.bincount(days["bin"], minlength=self.bins)[other[_BIN.slot]]
+        added = other.added_by_days(days["day"].n_unique(), by_bin)
         of_value, of_share, df = map(other.in_bins, added)
         return replace(
             own,
@@ -164,14 +199,36 @@ def _few_check(metric: str, cluster: Column | None) -> Check:
     return flag_check("small_sample", metric, name, message=cause, fix=fix)
 
 
+#: From the index of a period, a feature's slot, and whether the period has too few days.
+_Scorer: TypeAlias = Callable[[int, str, bool], _Scored]
+
+
 @dataclass(frozen=True)
 class _ChangeExplainer:
     study: Study
     features: Sequence[Column]
     level: float
 
+    def _scorer(self, rows: pl.DataFrame) -> _Scorer:
+        sides = [rows.filter(period=name) for name in _PERIODS]
+
+        # A single group keeps nothing of one feature for the next.
+        @lru_cache(None if self.study.plan.keys else 0)
+        def scored(side: int, slot: str, is_short: bool) -> _Scored:
+            design = self.study.design.unrelated if is_short else self.study.design
+            study = replace(self.study.keyed_by(_WHOLE, _BIN), design=design)
+            sample = Sample.of_rows(study, sides[side].with_columns(bin=f"bin of {slot}"))
+            return _Scored(estimate(sample, resampled="rough"))
+
+        return scored
+
     def _periods(
-        self, sides: Sequence[pl.DataFrame], wholes: Sequence[float], slot: str, bins: int
+        self,
+        scorer: _Scorer,
+        sides: Sequence[pl.DataFrame],
+        wholes: Sequence[float],
+        slot: str,
+        bins: int,
     ) -> tuple[list[_Segments], list[Period]]:
         design, both = self.study.design, []
         days = [
@@ -179,12 +236,9 @@ class _ChangeExplainer:
             for side in sides
         ]
         is_night = [borrows(own, max(days)) for own in days]
-        for rows, whole, is_short in zip(sides, wholes, is_night, strict=True):
-            study = replace(
-                self.study.keyed_by(_BIN), design=design.unrelated if is_short else design
-            )
-            sample = Sample.of_rows(study, rows.with_columns(bin=f"bin of {slot}"))
-            both.append(_Segments(estimate(sample, resampled="rough"), bins, whole))
+        for side, (rows, whole, is_short) in enumerate(zip(sides, wholes, is_night, strict=True)):
+            scored = scorer(side, slot, is_short)
+            both.append(_Segments(scored, scored.rows_of(rows[_WHOLE.slot][0]), bins, whole))
 
         def days_by_bin(rows: pl.DataFrame) -> pl.DataFrame:
             assert design.time is not None
@@ -199,14 +253,17 @@ class _ChangeExplainer:
 
     def _rows(
         self,
+        scorer: _Scorer,
         sides: Sequence[pl.DataFrame],
         wholes: Sequence[float],
         features: dict[Column, Feature],
     ) -> Iterator[dict[str, Any]]:
         rows, splits, remainders = [], [], []
         for column, feature in features.items():
-            (before, now), (old, new) = self._periods(sides, wholes, column.slot, feature.bins)
-            earlier, flags, n = before.flags, now.flags, now.in_bins(now.estimates["n"])
+            (before, now), (old, new) = self._periods(
+                scorer, sides, wholes, column.slot, feature.bins
+            )
+            earlier, flags, n = before.flags, now.flags, now.in_bins(now["n"])
             splits.append(split := Decomposition(old, new))
             figures = zip(
                 old.share,
@@ -241,7 +298,7 @@ class _ChangeExplainer:
     @np.errstate(all="ignore")
     def table(self, periods: Periods, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         plan = self.study.plan
-        sides = zip(periods.both(rows), ["reference", "frame"], strict=True)
+        sides = zip(periods.both(rows), _PERIODS, strict=True)
         rows = pl.concat(side.with_columns(period=pl.lit(name)) for side, name in sides)
         coded = {column: binned(column, rows[column.slot]) for column in self.features}
         features = {column: each for column, each in coded.items() if each}
@@ -270,26 +327,32 @@ class _ChangeExplainer:
         plan, found = self.study.plan, []
         checks = replace(plan.checks, keys={**plan.groups, "period": "rows"})
         checks = checks.adding("few", _few_check(plan.metrics[0].name, self.study.design.cluster))
-        alone, flagged = reuse(replace(plan, keys=())), []
-        for group in partition(rows, plan.slots):
+        rows = rows.with_columns(pl.Series(_WHOLE.slot, numbered(rows, plan.slots)))
+        alone, flagged, scorer = reuse(replace(plan, keys=())), [], self._scorer(rows)
+        together = self.study.keyed_by(_WHOLE, _PERIOD).plan.scores(rows.lazy()).collect()
+        every_flag = checks.flags().explode().drop_nulls().unique(maintain_order=True)
+        # The reference comes first, though "frame" sorts before it.
+        by_whole = together.reverse().partition_by(_WHOLE.slot, as_dict=True)
+        for number, group in enumerate(partition(rows, plan.slots)):
             keys = {key.name: group[key.slot][0] for key in plan.keys}
-            parts = [group.filter(period=name) for name in ("reference", "frame")]
-            scores = pl.concat(pl.collect_all(alone.scores(part.lazy()) for part in parts))
+            parts = [group.filter(period=name) for name in _PERIODS]
+            if all(part.height for part in parts):
+                scores = by_whole[number,].drop(_WHOLE.slot, _PERIOD.slot)
+            else:
+                scores = pl.concat(pl.collect_all(alone.scores(part.lazy()) for part in parts))
             scores = scores.with_columns(
                 *(group[slot].head(1).new_from_index(0, 2) for slot in plan.slots),
-                period=pl.Series(["reference", "frame"]),
+                period=pl.Series(_PERIODS),
             )
             few = [_few_clusters(part, self.study.design.cluster) for part in parts]
             scores = scores.with_columns(few=pl.Series(few, dtype=pl.Int64))
             flagged.append(scores)
-            said = scores.select(
-                flags=checks.flags().explode().drop_nulls().unique(maintain_order=True)
-            )
+            said = scores.select(flags=every_flag)
             flags = [*said["flags"], *(["id_feature"] if ids else [])]
             if scores["value0"].has_nulls() or not features:
                 found.append({**keys, "n": scores["n"][1], "flags": flags})
             else:
-                own = self._rows(parts, scores["value0"].to_list(), features)
+                own = self._rows(scorer, parts, scores["value0"].to_list(), features)
                 found += [
                     {**keys, **row, "flags": [*dict.fromkeys(flags + row["flags"])]} for row in own
                 ]

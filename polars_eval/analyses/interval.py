@@ -102,7 +102,7 @@ def interval(
         method_of(compiled, method, study.design)
 
     def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-        return intervals(Sample.of_rows(study, rows), level, method, policy)
+        return intervals(Sample.of_rows(study, rows, "intervals"), level, method, policy)
 
     def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
         return under_units("interval", study, rows, groups, policy, work)

@@ -5,21 +5,76 @@ from __future__ import annotations
 import io
 import sys
 import warnings
+from importlib import import_module
 from typing import Any
 
 import click
 import polars as pl
 
 import polars_eval as pe
-from polars_eval.cli import analyses, forecasts, gating, pictures, scoring
 from polars_eval.core.errors import printable
 from polars_eval.core.wording import for_command
-from polars_eval.storage.reading.table import explained
 
 CANNOT_JUDGE = 2
+#: The module of each command, which is loaded only for that command, and its line of the help.
+COMMANDS = {
+    "backtest": (
+        "forecasts",
+        "A leaderboard of forecasts for each metric, over many series and origins.",
+    ),
+    "baseline": (
+        "gating",
+        "Records how a batch that you trust does on the metrics of the gate file SPEC.",
+    ),
+    "check": ("scoring", "What the guards find. The status is 1 if they find anything."),
+    "compare": ("scoring", "A leaderboard with paired tests, and its conclusion."),
+    "drift": (
+        "analyses",
+        "Whether columns are distributed as they were. To fail a job on that, use a gate.",
+    ),
+    "explain-change": (
+        "analyses",
+        "Why a metric moved: a shift in the mix of cases, or a change within a segment.",
+    ),
+    "gaps": ("analyses", "Whether groups are treated alike. To fail a job on that, use a gate."),
+    "gate": (
+        "gating",
+        "Judges a batch by the gate file SPEC: 0 passed, 1 failed, 2 could not judge.",
+    ),
+    "metrics": ("scoring", "Every metric, with the direction that is better."),
+    "plot": ("pictures", "Saves one chart."),
+    "report": (
+        "pictures",
+        "One page that works offline: conclusion, leaderboard, findings and charts.",
+    ),
+    "score": ("scoring", "Metrics for each group. Flags go to standard error."),
+    "weak-segments": ("analyses", "Where the model does worse than elsewhere, by more than noise."),
+}
+
+
+def _command(name: str) -> click.Command:
+    module = import_module(f"polars_eval.cli.{COMMANDS[name][0]}")
+    command: click.Command = getattr(module, name.replace("-", "_"))
+    return command
+
+
+def _explained(error: BaseException) -> str:
+    from polars_eval.storage.reading.table import explained
+
+    return explained(error)
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         def say(label: str, colour: str, message: object) -> None:
             text = "\n".join(map(printable, str(message).split("\n")))
@@ -38,11 +93,11 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(130)
         except (pe.InputError, ImportError) as error:
-            say("Error:", "red", explained(error))
+            say("Error:", "red", _explained(error))
         except (Exception, pl.exceptions.PanicException) as error:
             # Left to Python, the status would be 1, which says that a gate has failed.
             expected = isinstance(error, OSError | pl.exceptions.PolarsError)
-            say("Error:", "red", explained(error) if expected else repr(error))
+            say("Error:", "red", _explained(error) if expected else repr(error))
         ctx.exit(CANNOT_JUDGE)
 
 
@@ -62,23 +117,5 @@ def main() -> None:
       polars-eval gate gates.toml tonight.parquet --baseline baseline.json
     """
     context = click.get_current_context()
-    command = main.commands[context.invoked_subcommand or ""]
+    command = _command(context.invoked_subcommand or "")
     context.with_resource(for_command([each.name or "" for each in command.params]))
-
-
-for _command in (
-    scoring.score,
-    scoring.check,
-    scoring.compare,
-    forecasts.backtest,
-    scoring.metrics,
-    analyses.drift,
-    analyses.weak_segments,
-    analyses.explain_change,
-    analyses.gaps,
-    gating.baseline,
-    gating.gate,
-    pictures.report,
-    pictures.plot,
-):
-    main.add_command(_command)

@@ -7,7 +7,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 import click
@@ -16,7 +16,9 @@ from rich.cells import cell_len
 
 from polars_eval.core.errors import printable, shown
 from polars_eval.core.files import as_json, need_apart, records
-from polars_eval.gates.verdict import Verdict
+
+if TYPE_CHECKING:
+    from polars_eval.gates.verdict import Verdict
 
 FORMATS = ("table", "csv", "json", "markdown")
 _COLOURS = {"FAIL": "red", "WARN": "yellow", "PASS": "green"}

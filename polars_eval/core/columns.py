@@ -129,6 +129,11 @@ class ColumnSet:
     form: Form = "classes"
 
     @cached_property
+    def built(self) -> dict[Any, Any]:
+        """Expressions of all its columns, which the metrics of each class would build again."""
+        return {}
+
+    @cached_property
     def total(self) -> Column:
         """Their sum, which is missing where any one is."""
         total = pl.sum_horizontal([c.number for c in self.columns], ignore_nulls=False)

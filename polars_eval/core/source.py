@@ -134,6 +134,9 @@ class Source:
             if len(schema) != 1:
                 raise InputError(f"{role} must be one column, but it selects {len(schema)}.")
             name, dtype = name_of(value, role), schema.dtypes()[0]
+            if dtype == pl.Unknown:
+                # Polars 2.0 settles the type of a literal times a Boolean only as it runs.
+                dtype = pl.DataFrame(schema=self.schema).select(expr).dtypes[0]
             if role != "by" and self.keys and not is_elementwise(expr):
                 # As inside group_by().agg, an aggregate such as a mean is the group's own.
                 expr = expr.over([e for _, column, e in self._taken if column in self.keys])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,19 +48,25 @@ def _table(segments: Sequence[GatedSegment]) -> dict[str, list[Any]]:
     }
 
 
+def _need_few_values(name: str, count: int) -> None:
+    if count > MOST_VALUES:
+        raise InputError(
+            f"Column {quote(name)}, given as explain, has {count:,} values, and a baseline "
+            f"keeps at most {MOST_VALUES:,}. Pool the rare ones, or bin numbers."
+        )
+
+
 def recorded(batch: Batch) -> list[dict[str, Any]]:
     """For each metric, what a baseline keeps of each column that explains it."""
     spec, found = batch.spec, list[dict[str, Any]]()
-    columns = {name: Segmented(batch, [name], pooled=True) for name in spec.explaining()}
+    columns = {
+        name: Segmented(batch, [name], partial(_need_few_values, name), pooled=True)
+        for name in spec.explaining()
+    }
     for index in range(len(spec.metrics)):
         found.append({})
         for name in spec.explaining(index):
             cells = columns[name].of_metric(index)
-            if (count := max(map(len, cells.values()), default=0)) > MOST_VALUES:
-                raise InputError(
-                    f"Column {quote(name)}, given as explain, has {count:,} values, and a baseline "
-                    f"keeps at most {MOST_VALUES:,}. Pool the rare ones, or bin numbers."
-                )
             found[-1][name] = [{"group": [*key], **_table(own)} for (_, key), own in cells.items()]
     return found
 

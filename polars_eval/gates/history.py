@@ -240,7 +240,7 @@ class DriftHistory:
     def outliers(self) -> list[int]:
         return self.range.outliers
 
-    @property
+    @cached_property
     def normal(self) -> float:
         return float(np.median(floats(self.series, "estimate")))
 

@@ -58,9 +58,13 @@ class Shape(NamedTuple):
         return [self.n, self.mean, self.deviation] if is_rich else None
 
 
+def mean_tolerance(mark: Sequence[float]) -> float:
+    return 1e-9 * mark[2] + 1e-14 * abs(mark[1])
+
+
 def same_marks(mark: Sequence[float], others: np.ndarray) -> np.ndarray:
     """For each row of `others`. Sums differ in their last digits with the order of the rows."""
-    close = np.abs(others - mark) <= [0, 1e-9 * mark[2] + 1e-14 * abs(mark[1]), 1e-8 * mark[2]]
+    close = np.abs(others - mark) <= [0, mean_tolerance(mark), 1e-8 * mark[2]]
     return np.asarray(close.all(1))
 
 

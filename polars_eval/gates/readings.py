@@ -204,7 +204,6 @@ class Readings:
 
 
 def _readings(keys: pl.DataFrame, cells: Sequence[Cell]) -> Readings:
-    need_few_groups(len(cells), windowed=WINDOW in keys)
     found: dict[Window, dict[Key, Cell]] = {}
     for (window, key), cell in zip(placed(keys, len(cells)), cells, strict=True):
         if cell.rows:
@@ -256,6 +255,7 @@ def _cells(scores: BatchScores, spec: Spec) -> Iterator[Cell]:
 
 def gather(scores: BatchScores, spec: Spec) -> Readings:
     keys = scores.sample.table.select(scores.sample.study.plan.named_groups())
+    need_few_groups(keys.height, windowed=WINDOW in keys)
     return _readings(keys, list(_cells(scores, spec)))
 
 
@@ -266,5 +266,6 @@ def read(batch: Batch, *, pooled: bool = False) -> Readings:
     if not names:
         return _readings(pl.DataFrame(), [Cell(int(sizes[COUNT].sum()))])
     sizes = sizes.group_by(sizes[names]).agg(pl.sum(COUNT))
+    need_few_groups(sizes.height, windowed=WINDOW in names)
     sizes = sizes.sort(sizes[names])
     return _readings(sizes[names], [Cell(rows) for rows in sizes[COUNT]])

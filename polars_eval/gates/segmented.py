@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from polars_eval.analyses.features import identifier, literal
@@ -14,6 +15,7 @@ from polars_eval.gates.batch import Batch
 from polars_eval.gates.keys import Key
 from polars_eval.gates.readings import Reading, Readings, gather
 from polars_eval.gates.windows import Window
+from polars_eval.inference.units import numbered
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,19 @@ class GatedSegment:
 class Segmented:
     batch: Batch
     columns: Sequence[str]
+    #: Refuses the number of segments of the most divided group, if that is too many.
+    need_few: Callable[[int], None] | None = None
     #: Whether all windows are taken together.
     pooled: bool = False
 
     @cached_property
     def _readings(self) -> Readings:
-        return gather(self.batch.scores(pooled=self.pooled, within=self.columns), self.batch.spec)
+        scores = self.batch.scores(pooled=self.pooled, within=self.columns)
+        if self.need_few:
+            groups, slots = scores.sample.group_keys, scores.sample.study.plan.slots
+            wholes = slots[: len(self.batch.keys(pooled=self.pooled))]
+            self.need_few(int(np.bincount(numbered(groups, wholes)).max(initial=0)))
+        return gather(scores, self.batch.spec)
 
     def condition(self, key: Key) -> str:
         def one(column: str, value: str | None) -> str:

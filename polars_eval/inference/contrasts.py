@@ -78,17 +78,17 @@ class Contrast:
         found[others] = self.estimates.correlation(self.first[others], self.second[others])
         return found
 
-    @cached_property
-    def _own_half_widths(self) -> Array:
+    def _own_half_widths(self, rows: Array) -> Array:
         """How far each interval extends from its value: by deviate, side and row."""
-        value, cases = self.estimates["estimate"], self.estimates["cases"]
-        ends = np.array([self.estimates.ends[level] for level in _LEVELS])
+        distinct, places = np.unique(rows, return_inverse=True)
+        value, cases = self.estimates["estimate"][distinct], self.estimates["cases"][distinct]
+        ends = np.array([self.estimates.ends[level][:, distinct] for level in _LEVELS])
         if not np.isnan(cases).all():
             # Wilson's tails are lopsided, which tells at the levels that many groups call for.
             even = np.array([jeffreys(value, cases, level) for level in _LEVELS])
             ends = np.where(np.isnan(cases), ends, even)
         half_widths = (SIDES * (ends - value)).clip(0)
-        return np.maximum.accumulate([half_widths[0] * 0, *half_widths])
+        return np.asarray(np.maximum.accumulate([half_widths[0] * 0, *half_widths])[:, :, places])
 
     def _moderated(self, rows: Array, others: Array) -> Array:
         """A small group that missed its rare large errors looks both good and steady.
@@ -97,12 +97,12 @@ class Contrast:
         could show of tails like those (Smyth 2004).
         """
         table = self.estimates
-        variance, size = table["standard_error"] ** 2, table["units"][rows] / table["units"][others]
-        excess = variance[others] / size - variance[rows]
+        errors, size = table["standard_error"], table["units"][rows] / table["units"][others]
+        excess = errors[others] ** 2 / size - errors[rows] ** 2
         added = excess * _BORROWED / (_BORROWED + table["df"][others] * size)
         added = np.where((added > 0) & np.isnan(table["cases"][rows]), added, 0)
         borrowed = _DEVIATES[:, None, None] * np.sqrt(added)
-        return np.asarray(np.hypot(self._own_half_widths[:, :, rows], borrowed))
+        return np.asarray(np.hypot(self._own_half_widths(rows), borrowed))
 
     @cached_property
     def _profiles(self) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import singledispatch
 
 import numpy as np
@@ -19,10 +19,11 @@ from polars_eval.core import plugin
 from polars_eval.inference.smooth import evaluated
 from polars_eval.inference.units import GROUP, Array, Units, numbered
 from polars_eval.metrics.formulas.counts import CELLS
-from polars_eval.metrics.statistics.base import Statistic
+from polars_eval.metrics.statistics.base import Groups, Statistic
 from polars_eval.metrics.statistics.cells import BinnedSums, ConfusionCells, LabelCells
 from polars_eval.metrics.statistics.fits import Concentration, Line
 from polars_eval.metrics.statistics.ranks import Ranks
+from polars_eval.metrics.statistics.table import attach, tabulate
 
 _STEP = 1e-5
 #: Items of lists in one evaluation.
@@ -91,18 +92,12 @@ def _rank_slopes(statistic: Ranks, at: AppliedFormula) -> Array:
     return at.slopes(statistic, measure.field, 0.01).round(9)
 
 
-def _of_measure(kernel: str, statistic: Ranks, keys: list[pl.Expr]) -> pl.Expr:
-    options = {"measure": statistic.measures[0].name}
-    return plugin.keyed(keys).call(kernel, statistic.inputs, statistic.weight, options)
-
-
 @derivatives.register
 def _of_ranks(statistic: Ranks, at: AppliedFormula) -> Array:
     keys = [pl.col(GROUP)] if at.table.height > 1 else []
-    found, slopes = (
-        at.column(_of_measure("influence", statistic, keys)),
-        _rank_slopes(statistic, at),
-    )
+    options = {"measure": statistic.measures[0].name}
+    each = plugin.keyed(keys).call("influence", statistic.inputs, statistic.weight, options)
+    found, slopes = at.rows.select(each)[:, 0].to_numpy(), _rank_slopes(statistic, at)
     is_plain = ((slopes == 1) | np.isnan(slopes)).all()
     return found if is_plain else np.asarray(found * slopes[at.rows[GROUP].to_numpy()])
 
@@ -112,11 +107,12 @@ def squares_by_class(statistic: Ranks, at: AppliedFormula) -> Array:
 
     The kernel adds them up as it goes, in a third of the time that a value for each row takes.
     """
-    found = at.rows.select(_of_measure("influence_squares", statistic, [pl.col(GROUP)]))[
-        :, 0
-    ].struct
-    squares = np.zeros((at.table.height, 2))
-    squares[found["key0"].to_numpy()] = found.unnest()["negatives", "positives"].to_numpy()
+    fields, table = statistic.measures[0].squares, at.table
+    if fields[0] not in table[statistic.name].struct.fields:
+        wanted = [replace(statistic, squared=statistic.measures)]
+        found = tabulate(Groups(at.rows.lazy(), {GROUP: pl.Int64()}), wanted)
+        table = attach(pl.LazyFrame({GROUP: np.arange(table.height)}), found, [GROUP]).collect()
+    squares = table[statistic.name].struct.unnest()[fields].fill_null(0).to_numpy()
     return np.asarray(squares * _rank_slopes(statistic, at)[:, None] ** 2)
 
 

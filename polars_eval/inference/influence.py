@@ -129,7 +129,7 @@ class Influence:
         return units.gather(values if weights is None else values * weights)
 
     def _tabulated(self, rows: pl.DataFrame) -> pl.DataFrame:
-        table = tabulate(Groups(rows.lazy(), {GROUP: pl.Int64()}), self.compiled.reads)
+        table = tabulate(Groups(rows.lazy(), {GROUP: pl.Int64()}, rows.height), self.compiled.reads)
         every = pl.LazyFrame({GROUP: np.arange(self.groups)})
         return attach(every, table, [GROUP]).drop(GROUP).collect()
 
@@ -139,7 +139,6 @@ class Influence:
             return self._tabulated(self.rows)
         return self.statistics.select(s.name for s in self.compiled.reads)
 
-    @cached_property
     def _distances(self) -> tuple[Array, list[Array]]:
         """The origins of `SumFormula`, and each row's coordinates before its weight."""
         rows, ones = self.each_row, np.broadcast_to(1.0, self.rows.height)
@@ -156,18 +155,26 @@ class Influence:
             coordinates += [distances, distances**2] if term.squared else [distances]
         return origins, coordinates
 
+    @cached_property
+    def _kept(self) -> tuple[Array, list[Array]]:
+        """The origins and `unit_coordinates`. With clusters, nothing is kept for each row."""
+        origins, distances = self._distances()
+        return origins, [self.in_units(values, self.units) for values in distances]
+
     def coordinates(self, units: Units) -> list[Array]:
         """The coordinates of `SumFormula`, added up in each unit."""
-        return [self.in_units(values, units) for values in self._distances[1]]
+        if units is self.units:
+            return self._kept[1]
+        return [self.in_units(values, units) for values in self._distances()[1]]
 
-    @cached_property
+    @property
     def unit_coordinates(self) -> list[Array]:
-        return self.coordinates(self.units)
+        return self._kept[1]
 
     @cached_property
     def formula(self) -> SumFormula:
         others = [s.name for s in self.compiled.reads if not isinstance(s, Smooth)]
-        return SumFormula(self.compiled, self._distances[0], self.table[others] if others else None)
+        return SumFormula(self.compiled, self._kept[0], self.table[others] if others else None)
 
     @cached_property
     def curve(self) -> LocalFormula:
@@ -177,7 +184,7 @@ class Influence:
     def _applied(self) -> AppliedFormula:
         return AppliedFormula(self.compiled.formula, self.rows, self.table)
 
-    @cached_property
+    @property
     def derivatives(self) -> Array:
         """The derivative of the metric in each row's weight."""
         kernels = [s for s in self.compiled.reads if not isinstance(s, Smooth)]
@@ -185,7 +192,7 @@ class Influence:
         if smooth_reads(self.compiled) or not kernels:
             slopes, each = self.slopes.T, self.each_row.each
             parts += [
-                each(s) * values for s, values in zip(slopes, self._distances[1], strict=True)
+                each(s) * values for s, values in zip(slopes, self._distances()[1], strict=True)
             ]
         return sum(parts[1:], parts[0])
 
@@ -219,17 +226,13 @@ class Influence:
         return next(ranks, None) if weight is None or weight.slot == self.frequency else None
 
     @cached_property
-    def _classes(self) -> Array:
-        """Numbers each row's group and class together."""
-        return np.asarray(self.each_row.group * 2 + self._labels)
-
-    @cached_property
     def _class_sizes(self) -> Array:
         """A row of negative cases, and one of positive."""
         if ranks := self._counted_ranks:
             totals = self.table[ranks.name].struct.unnest()["negatives", "positives"]
             return totals.fill_null(0).to_numpy().T
-        found = np.bincount(self._classes, self.each_row.frequency, 2 * self.groups)
+        classes = self.each_row.group * 2 + self._labels
+        found = np.bincount(classes, self.each_row.frequency, 2 * self.groups)
         return found.reshape(-1, 2).T.astype(float)
 
     @cached_property
@@ -255,7 +258,11 @@ class Influence:
         """What each unit adds to the error of its group's estimate."""
         if units in self._influences:
             return self._influences[units]
-        values = self.in_units(self.derivatives, units)
+        if is_smooth(self.compiled):
+            parts = zip(self.slopes.T, self.coordinates(units), strict=True)
+            values = np.sum([units.each(slopes) * sums for slopes, sums in parts], 0)
+        else:
+            values = self.in_units(self.derivatives, units)
         # Ranks do not depend on the scale of the weights, so their influences add up to 0.
         is_ranked = any(isinstance(s, Ranks) for s in self.compiled.reads)
         return self._influences.setdefault(units, values if is_ranked else units.centred(values))
@@ -288,10 +295,14 @@ class Influence:
             return unbiased(np.c_[cases - self.positives, self.positives])
         return unbiased(cases)[:, None]
 
+    def factors(self, group: int) -> Array:
+        """Those of `scaled`: one, or one for negatives and one for positives."""
+        return np.asarray(np.sqrt(self._factors[group]))
+
     def scaled(self, group: int) -> Array:
         """The influences of one group's independent rows, whose squares add up to its variance."""
         indices = self.units.indices[group]
-        values, factors = self.influence(self.units)[indices], np.sqrt(self._factors[group])
+        values, factors = self.influence(self.units)[indices], self.factors(group)
         if self._is_by_class:
             return np.asarray(values * np.where(self._labels[indices], factors[1], factors[0]))
         return np.asarray(values * factors[0])
@@ -301,8 +312,10 @@ class Influence:
         if ranks and units not in self._influences:
             squares = squares_by_class(ranks, self._applied)
         elif self._is_by_class:
-            each = self.influence(units) ** 2 * (1 if units.frequency is None else units.frequency)
-            squares = np.bincount(self._classes, each, 2 * self.groups).reshape(-1, 2)
+            values = self.influence(units)
+            of_positives = values * self._labels
+            parts = (values - of_positives, of_positives)
+            squares = np.stack([units.dot(each, each) for each in parts], 1)
         else:
             squares = units.dot(self.influence(units), self.influence(units))[:, None]
         return np.asarray((squares * self._factors).sum(1))

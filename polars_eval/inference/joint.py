@@ -10,12 +10,17 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from polars_eval.core import plugin
+from polars_eval.core.program import Program
+from polars_eval.core.source import SMALL
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.influence import Influence
 from polars_eval.inference.sample import Sample
+from polars_eval.inference.smooth import terms_of
 from polars_eval.inference.units import GROUP, Array, Units
 from polars_eval.inference.variance import Covariance, independent, larger
-from polars_eval.scoring.closed_forms import has_influence
+from polars_eval.metrics.families.classified import Classified
+from polars_eval.scoring.closed_forms import has_influence, moments_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +100,46 @@ def _resampled_across_folds(models: Sequence[ModelSample]) -> Covariance:
     return sampling.resampled(lambda units: np.array([of_model(each, units) for each in models]))
 
 
+def _scaled_in(program: Program, model: ModelSample) -> tuple[int, list[pl.Series]]:
+    """The register of a model's `Influence.scaled`, and the inputs that it adds to the program."""
+    own, rows, start = model.influence, model.rows, len(program.inputs)
+    x, factors = own.compiled.inputs, own.factors(model.group)
+    if moments_of(own.compiled, model.sample.study.design.weight_kind):
+        curve = model.sample.moments(model.model, model.metric).curve
+        assert curve is not None
+        origins, slopes = model.sample.tangent(model.model, model.metric)
+        coordinates = [pl.lit(1.0, pl.Float64)]
+        for term, origin in zip(terms_of(own.compiled), origins[model.group], strict=True):
+            distance = term.values - float(origin)
+            coordinates += [distance, distance**2] if term.squared else [distance]
+        parts = [c * float(s) for c, s in zip(coordinates, slopes[model.group], strict=True)]
+        value = sum(parts[1:], parts[0])
+        value = value if x.weight is None else value * x.weight.fill_null(0.0)
+        value -= float(slopes[model.group] @ curve.sums[model.group]) / rows.height
+    else:
+        values = model.own(own.influence(own.each_row), own.each_row)
+        rows, value = rows.with_columns(pl.Series("influence", values)), pl.col("influence")
+    factor = pl.lit(float(factors[0]), pl.Float64)
+    if len(factors) > 1:
+        assert isinstance(x, Classified)
+        factor = pl.when(x.is_positive("actual")).then(float(factors[1])).otherwise(factor)
+    program.read_from(rows.schema)
+    register = program.register(value * factor)
+    return register, rows.select(program.inputs[start:]).get_columns()
+
+
+def _in_blocks(models: Sequence[ModelSample]) -> Array:
+    """The covariance over independent rows, summed by the kernel a block of rows at a time."""
+    program = Program({})
+    registers, inputs = zip(*(_scaled_in(program, each) for each in models), strict=True)
+    options = {"steps": program.steps, "registers": registers}
+    columns = pl.DataFrame([column for own in inputs for column in own])
+    products = plugin.call(
+        "products", [*map(pl.col, columns.columns)], options, changes_length=True
+    )
+    return columns.select(products)[:, 0].to_numpy().reshape(len(models), -1)
+
+
 def joint_covariance(models: Sequence[ModelSample], *, resamples: bool = False) -> Covariance:
     """That of the models' estimates, from their influence values or else from resamples."""
     lead = models[0]
@@ -112,6 +157,8 @@ def joint_covariance(models: Sequence[ModelSample], *, resamples: bool = False) 
     sampling = lead.influence.sampling
     if sampling.is_independent:
         rows = sampling.cells
+        if rows.frequency is None and rows.cases[group] >= SMALL:
+            return Covariance("influence", _in_blocks(models), rows.cases[group] - 1)
         frequency = None if rows.frequency is None else lead.own(rows.frequency, rows)
         scaled = np.array([each.influence.scaled(each.group) for each in models])
         return independent(scaled, frequency, rows.cases[group] - 1 or math.nan)

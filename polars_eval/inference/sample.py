@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from polars_eval.core.errors import InputError
 from polars_eval.core.flags import FEW_UNITS
-from polars_eval.core.source import Source
+from polars_eval.core.source import SMALL, Source
+from polars_eval.core.types import WeightKind
 from polars_eval.inference import stand_ins
 from polars_eval.inference.bootstrap import Bootstrap
 from polars_eval.inference.influence import Influence
@@ -21,10 +23,13 @@ from polars_eval.inference.study import Study
 from polars_eval.inference.units import GROUP, Array, Units, numbered, run_starts
 from polars_eval.inference.variance import Sampling
 from polars_eval.metrics.formulas.compile import CompiledMetric
-from polars_eval.metrics.statistics.base import Groups, Mergeable
+from polars_eval.metrics.statistics.base import Groups, Mergeable, Statistic
 from polars_eval.metrics.statistics.fits import Line
+from polars_eval.metrics.statistics.moments import CoMoments
 from polars_eval.metrics.statistics.ranks import Ranks
-from polars_eval.metrics.statistics.table import attach, side_by_side
+from polars_eval.metrics.statistics.registry import union
+from polars_eval.metrics.statistics.sums import Sum
+from polars_eval.metrics.statistics.table import attach, side_by_side, tabulate
 from polars_eval.scoring.closed_forms import (
     has_influence,
     has_interval,
@@ -33,7 +38,7 @@ from polars_eval.scoring.closed_forms import (
     positives_of,
 )
 from polars_eval.scoring.per import PerPlan
-from polars_eval.scoring.plan import sized_values
+from polars_eval.scoring.plan import Plan, sized_values
 from polars_eval.scoring.states import StateLayout, States, batches, merged, unmergeable
 
 #: The column with the index of each row's model in the plan.
@@ -49,6 +54,18 @@ def needs_rows(compiled: CompiledMetric, what: str) -> InputError:
 
 def _is_ranked(compiled: CompiledMetric) -> bool:
     return any(isinstance(statistic, Ranks) for statistic in compiled.reads)
+
+
+@lru_cache(maxsize=128)
+def _with_noise(plan: Plan, kind: WeightKind, *, squares: bool) -> tuple[Statistic, ...]:
+    """The plan's statistics, and those that give standard errors in the same pass."""
+    found = list(plan.statistics)
+    for each in plan.every_metric:
+        if moments := moments_of(each, kind):
+            found += filter(None, [moments, positives_of(each, kind)])
+        elif squares and has_influence(each) and (each.inputs.weight is None or kind != "case"):
+            found += [replace(s, squared=s.measures) for s in each.reads if isinstance(s, Ranks)]
+    return union(found)
 
 
 def streams(study: Study) -> bool:
@@ -90,7 +107,10 @@ class Sample:
     _bootstraps: dict[tuple[int, int, int], Bootstrap] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of_rows(cls, study: Study, rows: pl.DataFrame) -> Sample:
+    def of_rows(
+        cls, study: Study, rows: pl.DataFrame, ahead: Literal["intervals", "pairs"] | None = None
+    ) -> Sample:
+        """`ahead` says what will be asked of it, so that one pass over the rows serves that too."""
         plan, collect = study.plan, Source(rows).collect
         for fold in study.design.folds:
             fold.need_complete(rows[fold.slot], "fold")
@@ -98,8 +118,11 @@ class Sample:
             units = collect(plan.unit_scores(rows.lazy()))
             table = plan.means(units.lazy()).collect(engine="in-memory")
             return cls(study, table, None, plan.unit_rows(rows, units, study.design.related))
-        statistics = collect(plan.tabulate(rows.lazy()))
-        table = Source(statistics).collect(plan.select(statistics.lazy(), sized_values))
+        wanted = plan.statistics
+        if ahead and study.design.is_independent and rows.height >= SMALL:
+            wanted = _with_noise(plan, study.design.weight_kind, squares=ahead == "intervals")
+        statistics = collect(tabulate(plan.grouped(rows.lazy(), rows.height), wanted))
+        table = Source(statistics).collect(plan.select(statistics, sized_values))
         windowed = plan.grouped(rows.lazy()).rows.collect() if plan.windows else rows
         return cls(study, table, statistics, windowed)
 
@@ -254,13 +277,16 @@ class Sample:
             names = [statistic.name for statistic in wanted]
             return self.states.select(names) if set(names) <= set(self.states.columns) else None
         assert self.rows is not None and self.statistics is not None
-        groups = Groups(self.rows.lazy(), self.study.plan.key_types)
-        # The state of a sum is its value.
-        known = [s.name for s in wanted if self.statistics.schema.get(s.name) == pl.Float64]
-        rest = {s.name: s.state(groups, 0) for s in wanted if s.name not in known}
-        found = self.statistics.select(known).get_columns()
-        if rest:
-            found.extend(Source(self.rows).collect(side_by_side(groups, rest)).select(*rest))
+        groups = Groups(self.rows.lazy(), self.study.plan.key_types, self.rows.height)
+        # The state of a sum, or of co-moments, is its value.
+        own = (self.statistics.get_column(s.name, default=None) for s in wanted)
+        found = [each for each in own if each is not None and each.dtype in (pl.Float64, pl.List)]
+        if rest := [s for s in wanted if all(s.name != each.name for each in found)]:
+            if all(isinstance(s, Sum | CoMoments) for s in rest):
+                table = tabulate(groups, rest)
+            else:
+                table = side_by_side(groups, {s.name: s.state(groups, 0) for s in rest})
+            found.extend(Source(self.rows).collect(table).select(s.name for s in rest))
         return pl.DataFrame(found)
 
     def stand_ins(self, compiled: CompiledMetric) -> tuple[Study, pl.DataFrame] | None:
@@ -312,7 +338,7 @@ class Sample:
         """For a share of all rows: the number of unweighted cases that would vary as much."""
         if compiled.cases is None or self.statistics is None:
             return found
-        share = evaluated(compiled.formula, self.statistics)
+        share = evaluated(compiled.formula, self.statistics[[s.name for s in compiled.reads]])
         cases = share * (1 - share) / found.variance * unbiased(found.units)
         return replace(found, cases=np.where(cases > 0, np.fmin(cases, found.units), found.units))
 
@@ -327,7 +353,7 @@ class Sample:
         if isinstance(line, Line) and study.frequency_of(compiled) is None:
             return of_line(line, self.statistics[line.name], n, self._positives(compiled)), None
         moments = moments_of(compiled, kind)
-        if moments and self.is_paired:
+        if moments and self.is_paired and self.rows is not None and self.rows.height < SMALL:
             return self._with_cases(compiled, self.influence(model, metric).moments_of_sums), None
         if moments and (states := self._states([moments])) is not None:
             found = of_moments(compiled, moments, states[:, 0], self._positives(compiled))

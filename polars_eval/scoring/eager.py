@@ -15,7 +15,7 @@ from polars_eval.core.columns import LARGEST
 from polars_eval.core.source import SMALL, Source
 from polars_eval.metrics.statistics.base import Groups, Kernel, Statistic
 from polars_eval.metrics.statistics.faults import ViolationCount, suspicious
-from polars_eval.metrics.statistics.table import OF_FAULTS, tabulate, with_faults
+from polars_eval.metrics.statistics.table import OF_FAULTS, in_kernel, tabulate, with_faults
 from polars_eval.scoring.plan import Plan
 
 _FAULTY = "faulty"
@@ -128,7 +128,11 @@ def _result(plan: Plan, clean: CleanPlan, table: pl.DataFrame, full: bool) -> pl
 
 def attempt(source: Source, plan: Plan, *, full: bool) -> pl.DataFrame | pl.LazyFrame:
     """The finished result if there are no flags; otherwise what `Plan.tabulate` gives."""
-    clean, groups = _clean_plan(plan), plan.grouped(source.rows())
-    table, may_have_faults = _statistics(source, clean, groups)
+    assert isinstance(source.frame, pl.DataFrame)
+    clean, groups = _clean_plan(plan), plan.grouped(source.rows(), source.frame.height)
+    found = in_kernel(groups, plan.statistics)
+    table, may_have_faults = found or _statistics(source, clean, groups)
+    # Polars 2.0 cannot mask a struct that is in several chunks.
+    table = table.rechunk()
     result = None if may_have_faults else _result(plan, clean, table, full)
     return with_faults(table.lazy(), groups, plan.statistics) if result is None else result

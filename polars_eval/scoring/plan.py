@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, ClassVar
 
 import polars as pl
@@ -130,13 +131,13 @@ class Plan:
                     "Rename it with pe.metric(..., name=...)."
                 )
 
-    def grouped(self, rows: pl.LazyFrame) -> Groups:
-        """`rows`, with the windows that the statistics read."""
-        return Groups(with_windows(rows, self.windows, self.slots), self.key_types)
+    def grouped(self, rows: pl.LazyFrame, held: int | None = None) -> Groups:
+        """`rows`, with the windows that the statistics read. See `Groups` for `held`."""
+        return Groups(with_windows(rows, self.windows, self.slots), self.key_types, held)
 
-    def tabulate(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+    def tabulate(self, rows: pl.LazyFrame, held: int | None = None) -> pl.LazyFrame:
         """A row of statistics for each group."""
-        return tabulate(self.grouped(rows), self.statistics)
+        return tabulate(self.grouped(rows, held), self.statistics)
 
     def scores(self, rows: pl.LazyFrame, *, checked: bool = True) -> pl.LazyFrame:
         """A row for each group and model, with `sized_values` and the columns of `checks`."""
@@ -170,21 +171,26 @@ class Plan:
 
     def select(
         self,
-        table: pl.LazyFrame,
+        table: pl.DataFrame | pl.LazyFrame,
         values: Callable[[Compiled], Mapping[str, pl.Expr]],
         *,
         checked: bool = True,
     ) -> pl.LazyFrame:
         """A row for each group and model: `groups`, `values`, and the columns of `checks`."""
         parts = []
-        table = table.cache() if len(self._alike) > 1 else table
+        if isinstance(table, pl.LazyFrame) and len(self._alike) > 1:
+            table = table.cache()
         for indices in self._alike:
             columns = dict(values(self.compiled[indices[0]]))
             for name, check in self._checks_by_model[indices[0]].items() if checked else ():
                 columns[name] = check.count
                 if check.detail is not None:
                     columns[f"{name} detail"] = check.detail
-            stacked = stack(table, self.slots, {i: self._statistic_names(i) for i in indices})
+            names, own = {i: self._statistic_names(i) for i in indices}, table
+            if isinstance(table, pl.DataFrame) and len(self._alike) > 1:
+                # Planning each part over every model's columns would cost their square.
+                own = table[list(dict.fromkeys(chain(self.slots, *names.values())))]
+            stacked = stack(own.lazy(), self.slots, names)
             if len(indices) > 1:
                 columns = {name: within_model(column) for name, column in columns.items()}
             parts.append(stacked.with_columns(**columns).select(*self.slots, PLACE, *columns))

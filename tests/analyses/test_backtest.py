@@ -44,6 +44,7 @@ def backtest(rows=ROWS, history=HISTORY, **given):
 
 @needs_reference
 def test_m3_agrees_with_utilsforecast():
+    pytest.importorskip("utilsforecast", "0.2.15", reason="older ones take cutoff for a model")
     rows, history = (
         pl.read_parquet(REFERENCE / f"data/m3_{n}.parquet") for n in ("backtest", "history")
     )

@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import polars as pl
 import pytest
 from conftest import binary
 from metrics.test_catalog import FRAME, every_form, expression
+from polars.testing import assert_frame_equal
 
 import polars_eval as pe
 from polars_eval.gates import batch
@@ -120,3 +122,61 @@ def test_rules_on_the_labels_of_all_groups_take_no_memory_in_their_square():
     command = [sys.executable, "-c", IN_MANY_GROUPS]
     done = subprocess.run(command, capture_output=True, text=True, env=two_threads)
     assert done.returncode == 0, done.stderr[:300]
+
+
+def peak_of(work):
+    """Of the memory that Python and NumPy hold, in MB."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def test_a_long_season_costs_no_memory():
+    history = pl.DataFrame({"unique_id": 1, "ds": range(9400), "y": np.sin(np.arange(9400))})
+    rows = history[9000:].with_columns(cutoff=pl.col("ds") - 1, m=0.0)
+    peaks = [
+        peak_of(lambda s=s: rows.eval.backtest("y", history=history, season=s, guard="quiet"))
+        for s in (24, 24, 8760)
+    ]
+    assert peaks[2] < peaks[1] + 5
+
+
+def test_the_pairs_of_a_gate_are_held_a_few_windows_at_a_time():
+    rule = {"metric": "selection_rate", "across": "shop", "min_ratio": 0.8}
+    spec = {"predicted": "score", "cutoff": 0.3, "time": "t", "every": "1i", "gate": [rule]}
+    rows = binary(10_000).with_columns(t=pl.row_index() // 1000, shop=pl.row_index() % 200)
+    one, ten = (peak_of(lambda n=n: rows.head(n).eval.gate(spec)) for n in (1000, 10_000))
+    assert ten < one + 20
+
+
+def test_a_leaderboard_keeps_nothing_for_each_row_and_model():
+    rows = binary(300_000).with_columns((pl.col("score") + i).alias(f"m{i}") for i in range(20))
+    models = [f"m{i}" for i in range(20)]
+    rows.head(99).eval.compare("w", models, metric="rmse", guard="quiet")
+    # One float for each would be 46 MB.
+    assert peak_of(lambda: rows.eval.compare("w", models, metric="rmse", guard="quiet")) < 23
+
+
+def test_too_many_groups_are_refused_before_any_is_read(monkeypatch):
+    monkeypatch.setattr("polars_eval.gates.readings._cells", None)
+    spec = {"actual": "actual", "predicted": "score", "by": "id"}
+    rows = binary(100_001).with_row_index("id").lazy()
+    with pytest.raises(pe.InputError, match="100,001 groups"):
+        rows.eval.gate(spec | {"gate": [{"metric": "brier", "max": 0.5}]})
+
+
+@pytest.mark.parametrize("cluster", [False, "k"])
+def test_a_change_is_explained_in_each_group_as_it_is_alone(cluster):
+    before, now = (
+        binary(900, seed).with_columns(k=pl.row_index() // 9, w=pl.col("w") // 0.5)
+        for seed in (1, 2)
+    )
+    given = {"features": "w", "metric": "brier", "cluster": cluster, "guard": "quiet"}
+    every = now.eval.explain_change("actual", "score", reference=before, by="g", **given)
+    alone = now.filter(g=1).eval.explain_change(
+        "actual", "score", reference=before.filter(g=1), **given
+    )
+    assert every.filter(g=1).height > 5
+    assert_frame_equal(every.filter(g=1).drop("g").sort("segment"), alone.sort("segment"))

@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -8,6 +10,7 @@ import pytest
 from conftest import REFERENCE, ROOT, binary, needs_reference
 
 from polars_eval.cli import main
+from polars_eval.cli.group import COMMANDS
 
 TUMOURS = ROOT / "examples" / "data" / "tumours.csv"
 COLUMNS = ["--actual", "actual", "--predicted", "score"]
@@ -163,6 +166,17 @@ def test_a_huge_gate_file_is_refused_at_once(run):
     assert "over 1 MB" in run("gate", "g.toml", TUMOURS).stderr
 
 
-@pytest.mark.parametrize("command", main.commands)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(run, command):
     assert f"polars-eval {command}" in run(command, "--help").stdout
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_list_of_commands_quotes_each_one(name):
+    assert main.get_command(None, name).help.startswith(COMMANDS[name][1])
+
+
+def test_the_help_loads_no_command():
+    code = "import sys, polars_eval.cli as c; c.main(['-h'], standalone_mode=False); "
+    code += "sys.exit(bool({'numpy', 'polars_eval.cli.options'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import narwhals as nw
 import numpy as np
 import pandera.polars as pa
 import polars as pl
@@ -317,6 +318,9 @@ def test_pandera_checks_the_values_of_a_lazy_frame():
             schema.validate(NIGHT.lazy().with_columns(-pl.col("s")))
 
 
+@pytest.mark.skipif(
+    not hasattr(nw.Implementation, "PYSPARK_CONNECT"), reason="that backend needs a newer narwhals"
+)
 def test_a_gate_check_judges_under_the_narwhals_backend(monkeypatch):
     monkeypatch.setenv("PANDERA_USE_NARWHALS_BACKEND", "True")
     program = f"""

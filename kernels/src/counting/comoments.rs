@@ -37,24 +37,34 @@ impl Shape {
         self.products.len()
     }
 
-    /// Adds a row that stands for `times` units. `distances` has one value for each term.
-    #[inline(always)]
-    pub fn add<const N: usize>(
-        &self,
-        sums: &mut [f64],
-        distances: impl Iterator<Item = f64>,
-        weight: f64,
-        times: f64,
-    ) {
-        let (mut row, mut next) = ([1.0; N], self.weight + 1);
-        row[self.weight] = weight;
-        for (distance, &squared) in distances.zip(&self.squared) {
-            row[next] = weight * distance;
-            if squared {
-                row[next + 1] = row[next] * distance;
-            }
-            next += 1 + usize::from(squared);
+    pub fn products(&self) -> &[[usize; 4]] {
+        &self.products
+    }
+
+    /// From a state about 0, the mean of each term. False if any is so far from 0, beside the
+    /// term's spread, that the sums of its powers have lost digits.
+    pub fn means(&self, state: &[f64], means: &mut [f64]) -> bool {
+        let sums = &state[self.terms()..];
+        let pair = |i: usize, j: usize| sums[self.products.partition_point(|p| p < &[0, 0, i, j])];
+        let (w, mut at, mut is_near) = (self.weight, self.weight + 1, true);
+        for (mean, &squared) in means.iter_mut().zip(&self.squared) {
+            *mean = if pair(0, w) > 0.0 {
+                pair(0, at) / pair(0, w)
+            } else {
+                0.0
+            };
+            let offset = *mean * *mean * pair(w, w);
+            let spread = pair(at, at) - 2.0 * *mean * pair(w, at) + offset;
+            is_near &=
+                offset <= 16.0 * spread && sums.iter().take(self.sums()).all(|s| s.is_finite());
+            at += 1 + usize::from(squared);
         }
+        is_near
+    }
+
+    /// Adds a row of coordinates that stands for `times` units.
+    #[inline(always)]
+    pub fn add<const N: usize>(&self, sums: &mut [f64], row: &[f64; N], times: f64) {
         // A width known when compiling lets these loops be unrolled.
         let (width, mut at) = (if N < MOST { N } else { self.width }, 0);
         for i in 0..width {
@@ -89,11 +99,16 @@ impl Shape {
 
     /// One state from several, about the origins of the one with most units.
     pub fn merge(&self, states: &[&[f64]]) -> Vec<f64> {
+        let terms = self.terms();
+        let largest = states.iter().max_by(|a, b| a[terms].total_cmp(&b[terms]));
+        self.about(largest.map_or(&[], |state| &state[..terms]), states)
+    }
+
+    /// One state from several, about some origins.
+    pub fn about(&self, origins: &[f64], states: &[&[f64]]) -> Vec<f64> {
         let (terms, width) = (self.terms(), self.width);
-        let mut merged = vec![0.0; terms + self.sums()];
-        if let Some(largest) = states.iter().max_by(|a, b| a[terms].total_cmp(&b[terms])) {
-            merged[..terms].copy_from_slice(&largest[..terms]);
-        }
+        let mut merged = origins.to_vec();
+        merged.resize(terms + self.sums(), 0.0);
         let place = |product: [usize; 4]| product.iter().fold(0, |at, i| at * width + i);
         let mut full = vec![0.0; width.pow(4)];
         for state in states.iter().filter(|state| state[terms] != 0.0) {
@@ -136,12 +151,9 @@ mod tests {
     fn state(shape: &Shape, rows: &[[f64; 3]], origins: [f64; 2]) -> Vec<f64> {
         let mut sums = vec![0.0; shape.sums()];
         for &[weight, a, b] in rows {
-            shape.add::<MOST>(
-                &mut sums,
-                [a - origins[0], b - origins[1]].into_iter(),
-                weight,
-                1.0,
-            );
+            let (a, b) = (a - origins[0], b - origins[1]);
+            let row = [1.0, weight, weight * a, weight * b, weight * b * b];
+            shape.add(&mut sums, &row, 1.0);
         }
         [origins.to_vec(), sums].concat()
     }

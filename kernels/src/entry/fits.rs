@@ -9,9 +9,11 @@ use super::ranks;
 use crate::fitting::concentration::gini;
 use crate::fitting::isotonic::{Block, blocks, excursion};
 use crate::fitting::{Case, line};
+use crate::input::columns::{self, Numbers};
 use crate::input::layout::{Cases, Layout, float_fields, floats, lists, record, transpose};
 use crate::sorting::sorted::{Payload, is_positive};
 use crate::system::abi::Kernel;
+use crate::system::memory::stride;
 
 /// `work` on the cases of each result row, from the highest prediction down.
 fn in_order<T: Send>(cases: &Cases, work: impl Fn(&[Case]) -> T + Sync) -> PolarsResult<Vec<T>> {
@@ -108,6 +110,36 @@ impl Kernel for Isotonic {
     }
 }
 
+/// For each part of the rows, the cases of each group in their order.
+fn by_group(cases: &Cases, actuals: &Numbers, predictions: &Numbers) -> Vec<Vec<Vec<Case>>> {
+    let (rows, sizes) = (cases.groups.rows, &cases.groups.sizes);
+    let stride = stride(rows, 8 * sizes.len());
+    let of_task = |task: usize| {
+        let share = |size: &usize| Vec::with_capacity(size / rows.div_ceil(stride) * 17 / 16);
+        let mut groups: Vec<_> = sizes.iter().map(share).collect();
+        let mut read = [[1.0; columns::BLOCK]; 3];
+        for block in columns::blocks(task * stride..rows.min((task + 1) * stride)) {
+            let given = [Some(actuals), Some(predictions), cases.weight.as_ref()];
+            for (column, out) in given.iter().flatten().zip(&mut read) {
+                column.floats(block.start, &mut out[..block.len()]);
+            }
+            for (i, &group) in cases.groups.of_block(block).iter().enumerate() {
+                let [actual, predicted, weight] = [0, 1, 2].map(|k| read[k][i]);
+                groups[group as usize].push(Case {
+                    actual,
+                    predicted,
+                    weight,
+                });
+            }
+        }
+        groups
+    };
+    (0..rows.div_ceil(stride))
+        .into_par_iter()
+        .map(of_task)
+        .collect()
+}
+
 /// For a logistic line the predictions are logits.
 #[derive(Deserialize)]
 pub struct Line {
@@ -153,19 +185,33 @@ impl Kernel for Line {
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
         let cases = self.layout.open(inputs)?;
-        let (actuals, predictions) = (cases.numbers(0)?.to_vec(), cases.numbers(1)?.to_vec());
-        let members = cases.groups.members();
-        let found = cases.each(&cases.weights(), |_, group, weights| {
-            let case = |&row: &u32| Case {
-                actual: actuals[row as usize],
-                predicted: predictions[row as usize],
-                weight: weights[row as usize],
-            };
-            let mut own: Vec<_> = members[group].iter().map(case).collect();
+        let (actuals, predictions) = (cases.numbers(0)?, cases.numbers(1)?);
+        let of = |mut own: Vec<Case>| {
             own.retain(|c| c.weight > 0.0 && !(c.actual + c.predicted).is_nan());
             let figures = self.figures(own, cases.is_resampled());
             figures.unwrap_or_else(|| vec![f64::NAN; LINE.len()])
-        });
+        };
+        let found: Vec<_> = if cases.is_resampled() {
+            let (actuals, predictions) = (actuals.to_vec(), predictions.to_vec());
+            cases.each(&cases.weights(), |_, _, weights| {
+                let case = |row: usize| Case {
+                    actual: actuals[row],
+                    predicted: predictions[row],
+                    weight: weights[row],
+                };
+                of((0..weights.len()).map(case).collect())
+            })
+        } else {
+            let groups = by_group(&cases, &actuals, &predictions);
+            let each = |&group: &usize| {
+                of(groups
+                    .iter()
+                    .map(|part| &part[group][..])
+                    .collect::<Vec<_>>()
+                    .concat())
+            };
+            cases.shown.par_iter().map(each).collect()
+        };
         cases.finish(transpose(&float_fields(LINE), &found))
     }
 }

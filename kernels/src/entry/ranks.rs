@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use crate::input::layout::{Cases, Layout, float_fields, floats, transpose};
 use crate::ranking::influence::{Smooth, influence, squares};
-use crate::ranking::measures::{Measures, measure};
+use crate::ranking::knots::Scored;
+use crate::ranking::measures::{Measures, measure, measure_points};
 use crate::sorting::sorted::{Payload, Rows, Sorted};
 use crate::sorting::steps::{Path, by_label, own_mass};
 use crate::system::abi::Kernel;
@@ -34,14 +35,43 @@ pub fn sort<const W: usize>(cases: &Cases, payload: Payload) -> PolarsResult<Sor
 pub struct Ranks {
     layout: Layout,
     measures: Measures,
+    /// For each: the names of the sums of its squared influences, over negatives and positives.
+    #[serde(default)]
+    squares: Vec<([String; 2], Smooth)>,
 }
 
 impl Ranks {
+    fn fields(&self) -> Vec<Field> {
+        let squares = self
+            .squares
+            .iter()
+            .flat_map(|(names, _)| names.iter().map(String::as_str));
+        [fields(&self.measures), float_fields(squares)].concat()
+    }
+
+    fn by_counting(&self, cases: &Cases) -> PolarsResult<Option<Vec<Vec<f64>>>> {
+        let (label, score) = (&cases.numbers(0)?, &cases.numbers(1)?);
+        let scored = Scored {
+            groups: &cases.groups,
+            label,
+            score,
+        };
+        let paths = self.squares.is_empty().then(|| scored.paths()).flatten();
+        Ok(paths.map(|paths| {
+            let of = |&group: &usize| measure_points(&paths[group], &self.measures.all);
+            cases.shown.par_iter().map(of).collect()
+        }))
+    }
+
     fn by_group<const W: usize>(&self, cases: &Cases) -> PolarsResult<Vec<Vec<f64>>> {
         let of_all = |cases: &Cases| {
             let sorted = sort::<W>(cases, Payload::Weight)?;
-            let path = |group| Path::new(&sorted, group, own_mass);
-            let of = |&group: &usize| measure(&path(group), &self.measures.all);
+            let of = |&group: &usize| {
+                let path = Path::new(&sorted, group, own_mass);
+                let mut found = measure(&path, &self.measures.all);
+                found.extend(self.squares.iter().flat_map(|&(_, of)| squares(&path, of)));
+                found
+            };
             Ok(cases.shown.par_iter().map(of).collect::<Vec<_>>())
         };
         let Some(batches) = cases.batches() else {
@@ -65,7 +95,7 @@ impl Ranks {
 
 impl Kernel for Ranks {
     fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
-        self.layout.dtype(inputs, fields(&self.measures))
+        self.layout.dtype(inputs, self.fields())
     }
 
     fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
@@ -73,9 +103,11 @@ impl Kernel for Ranks {
         let rows = match (cases.is_resampled(), &cases.weight) {
             (true, _) => self.by_resample(&cases),
             (false, Some(_)) => self.by_group::<2>(&cases),
-            (false, None) => self.by_group::<1>(&cases),
+            (false, None) => {
+                (self.by_counting(&cases)?).map_or_else(|| self.by_group::<1>(&cases), Ok)
+            }
         }?;
-        cases.finish(transpose(&fields(&self.measures), &rows))
+        cases.finish(transpose(&self.fields(), &rows))
     }
 }
 
@@ -104,37 +136,5 @@ impl Kernel for Influence {
             |&group: &usize| influence(&sorted, group, weights.as_deref(), self.measure, &store);
         cases.shown.par_iter().for_each(of);
         Ok(floats("", values))
-    }
-}
-
-/// Inputs: label, score. Gives the sums of squared influences, without a value for each row.
-#[derive(Deserialize)]
-pub struct InfluenceSquares {
-    layout: Layout,
-    measure: Smooth,
-}
-
-impl InfluenceSquares {
-    const FIELDS: [&str; 2] = ["negatives", "positives"];
-
-    fn by_group<const W: usize>(&self, cases: &Cases) -> PolarsResult<Vec<Vec<f64>>> {
-        let sorted = sort::<W>(cases, Payload::Weight)?;
-        let of = |&group: &usize| squares(&Path::new(&sorted, group, own_mass), self.measure);
-        Ok(cases.shown.par_iter().map(of).collect())
-    }
-}
-
-impl Kernel for InfluenceSquares {
-    fn dtype(&self, inputs: &[Field]) -> PolarsResult<DataType> {
-        self.layout.dtype(inputs, float_fields(Self::FIELDS))
-    }
-
-    fn run(&self, inputs: &[Series]) -> PolarsResult<Series> {
-        let cases = self.layout.open(inputs)?;
-        let rows = match cases.weight {
-            Some(_) => self.by_group::<2>(&cases),
-            None => self.by_group::<1>(&cases),
-        }?;
-        cases.finish(transpose(&float_fields(Self::FIELDS), &rows))
     }
 }

@@ -7,6 +7,7 @@ use polars_arrow::bitmap::Bitmap;
 use polars_core::prelude::*;
 use rayon::prelude::*;
 
+use crate::system::cpu::vectorised;
 use crate::system::memory::zeroed;
 
 /// Rows per block: a few blocks of floats fit in the first-level cache together.
@@ -35,10 +36,20 @@ pub(crate) use with_native;
 /// Calls `visit` with the position of each unset bit among `length` bits from `offset`.
 pub fn each_unset(bits: &Bitmap, offset: usize, length: usize, mut visit: impl FnMut(usize)) {
     let (bytes, start, _) = bits.as_slice();
-    for i in 0..length {
-        let bit = start + offset + i;
-        if bytes[bit / 8] >> (bit % 8) & 1 == 0 {
-            visit(i);
+    let (first, end) = (start + offset, start + offset + length);
+    for (byte, &set) in bytes
+        .iter()
+        .enumerate()
+        .take(end.div_ceil(8))
+        .skip(first / 8)
+    {
+        let mut unset = !set;
+        while unset != 0 {
+            let bit = 8 * byte + unset.trailing_zeros() as usize;
+            if (first..end).contains(&bit) {
+                visit(bit - first);
+            }
+            unset &= unset - 1;
         }
     }
 }
@@ -74,6 +85,7 @@ fn unpack(bits: &Bitmap, offset: usize, out: &mut [f64]) {
 pub struct Numbers {
     series: Series,
     ends: Vec<usize>,
+    pub has_nulls: bool,
 }
 
 impl Numbers {
@@ -88,6 +100,7 @@ impl Numbers {
         Ok(Self {
             ends: ends.collect(),
             series: series.clone(),
+            has_nulls: series.has_nulls(),
         })
     }
 
@@ -147,6 +160,11 @@ impl Numbers {
         });
     }
 
+    /// Fills `out` from `row` on, with 0 for a null and 1 for any other.
+    pub fn validity(&self, row: usize, out: &mut [f64]) {
+        self.read(row, out, 0.0, |_, _, out| out.fill(1.0));
+    }
+
     pub fn to_vec(&self) -> Vec<f64> {
         const STRIDE: usize = 1 << 16;
         let mut values = zeroed(self.len());
@@ -163,8 +181,14 @@ fn convert<T: polars_arrow::types::NativeType, U>(
     cast: impl Fn(T) -> U,
 ) {
     if let Some(array) = chunk.as_any().downcast_ref::<PrimitiveArray<T>>() {
-        for (to, &from) in out.iter_mut().zip(&array.values()[offset..]) {
-            *to = cast(from);
-        }
+        let values = &array.values()[offset..];
+        vectorised(
+            #[inline(always)]
+            || {
+                out.iter_mut()
+                    .zip(values)
+                    .for_each(|(to, &from)| *to = cast(from))
+            },
+        )
     }
 }

@@ -9,6 +9,8 @@ use polars_core::prelude::*;
 use rayon::prelude::*;
 
 use crate::input::columns::{BLOCK, Numbers, blocks};
+use crate::input::ranges::{KeyRanges, is_dense};
+use crate::system::cpu::vectorised;
 use crate::system::memory::{pieces, stride, zeroed};
 
 /// A number below `count` for each row. Some numbers may be unused.
@@ -59,62 +61,46 @@ fn by_hashing<K: Copy + Hash + Ord + Send + Sync>(
     }
 }
 
-/// True where a table with a slot for every possible code is cheaper than hashing.
-fn is_dense(slots: u128, rows: usize) -> bool {
-    slots <= (rows as u128 / 2).max(256)
+/// Whole numbers that lie too far apart to be their own codes.
+fn of_integers(key: &Series) -> PolarsResult<Codes> {
+    let column = Numbers::new(key)?;
+    // A UInt64 past 2^63 reads as negative; flipping its top bit restores the order.
+    let flip = if key.dtype() == &DataType::UInt64 {
+        i64::MIN
+    } else {
+        0
+    };
+    Ok(by_hashing(key.len(), |block, out| {
+        let (mut values, mut again) = ([0; BLOCK], [0; BLOCK]);
+        let (values, again) = (&mut values[..block.len()], &mut again[..block.len()]);
+        column.integers(block.start, values, 0);
+        if column.has_nulls {
+            column.integers(block.start, again, 1);
+        }
+        let pairs = values.iter().zip(&*again);
+        out.extend(pairs.map(|(v, w)| (!column.has_nulls || v == w).then_some(v ^ flip)));
+    }))
 }
 
-fn of_integers(key: &Series) -> PolarsResult<Codes> {
-    let (column, rows) = (Numbers::new(key)?, key.len());
-    let (nulls, stride) = (key.has_nulls(), stride(rows, 0));
-    let extremes = |task: usize| {
-        let (mut low, mut high, mut buffer) = (i64::MAX, i64::MIN, [0; BLOCK]);
-        for block in blocks(task * stride..rows.min((task + 1) * stride)) {
-            let values = &mut buffer[..block.len()];
-            column.integers(block.start, values, i64::MAX);
-            low = values.iter().fold(low, |low, &v| low.min(v));
-            if nulls {
-                column.integers(block.start, values, i64::MIN);
-            }
-            high = values.iter().fold(high, |high, &v| high.max(v));
-        }
-        (low, high)
-    };
-    let tasks = (0..rows.div_ceil(stride)).into_par_iter().map(extremes);
-    let (low, high) = tasks.reduce(|| (i64::MAX, i64::MIN), |a, b| (a.0.min(b.0), a.1.max(b.1)));
-    // A UInt64 past 2^63 reads as negative; flipping its top bit restores the order.
-    let wrapped = key.dtype() == &DataType::UInt64 && low < 0;
-    let slots = (i128::from(high) - i128::from(low)).max(0) as u128 + 2;
-    if wrapped || !is_dense(slots, rows) {
-        let flip = if wrapped { i64::MIN } else { 0 };
-        return Ok(by_hashing(rows, |block, out| {
-            let (mut values, mut again) = ([0; BLOCK], [0; BLOCK]);
-            let (values, again) = (&mut values[..block.len()], &mut again[..block.len()]);
-            column.integers(block.start, values, 0);
-            if nulls {
-                column.integers(block.start, again, 1);
-            }
-            let pairs = values.iter().zip(&*again);
-            out.extend(pairs.map(|(v, w)| (!nulls || v == w).then_some(v ^ flip)));
-        }));
-    }
-    let null = low.wrapping_sub(1);
-    let mut of_row = zeroed::<u32>(rows);
-    let tasks = of_row.par_chunks_mut(stride).enumerate();
-    tasks.for_each(|(task, codes)| {
-        let mut buffer = [0; BLOCK];
-        for block in blocks(0..codes.len()) {
-            let values = &mut buffer[..block.len()];
-            column.integers(task * stride + block.start, values, null);
-            for (code, value) in codes[block].iter_mut().zip(&*values) {
-                *code = value.wrapping_sub(null) as u32;
-            }
-        }
-    });
-    Ok(Codes {
+fn of_ranges(ranges: &KeyRanges, rows: usize) -> Codes {
+    let (mut of_row, stride) = (zeroed::<u32>(rows), stride(rows, 0));
+    of_row
+        .par_chunks_mut(stride)
+        .enumerate()
+        .for_each(|(task, codes)| {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for block in blocks(0..codes.len()) {
+                        ranges.codes(task * stride + block.start, 1, &mut codes[block]);
+                    }
+                },
+            )
+        });
+    Codes {
         of_row,
-        count: slots as usize,
-    })
+        count: ranges.count,
+    }
 }
 
 fn of_text(key: &StringChunked) -> Codes {
@@ -152,6 +138,9 @@ fn of_text(key: &StringChunked) -> Codes {
 }
 
 fn of_column(key: &Series) -> PolarsResult<Codes> {
+    if let Some(ranges) = KeyRanges::of(std::slice::from_ref(key), 1, false)? {
+        return Ok(of_ranges(&ranges, key.len()));
+    }
     match key.dtype() {
         DataType::String => Ok(of_text(key.str()?)),
         DataType::Int128 => {

@@ -83,6 +83,14 @@ pub fn flatten(column: &Series) -> PolarsResult<(Series, Vec<usize>)> {
 }
 
 impl Layout {
+    /// How many inputs are keys, where the kernel does the grouping.
+    pub fn keys(&self) -> Option<usize> {
+        match self.mode {
+            Mode::Keys { keys } => Some(keys),
+            _ => None,
+        }
+    }
+
     fn leading(&self) -> usize {
         match self.mode {
             Mode::Keys { keys } => keys,
@@ -106,11 +114,7 @@ impl Layout {
 
     /// A struct of any keys, the group's number of rows, and `fields`.
     pub fn dtype(&self, inputs: &[Field], fields: Vec<Field>) -> PolarsResult<DataType> {
-        let count = if let Mode::Keys { keys } = self.mode {
-            keys
-        } else {
-            0
-        };
+        let count = self.keys().unwrap_or(0);
         let key =
             |(i, key): (usize, &Field)| Field::new(format!("key{i}").into(), key.dtype().clone());
         let keys = inputs.iter().take(count).enumerate().map(key);

@@ -4,3 +4,4 @@ pub mod columns;
 pub mod groups;
 pub mod items;
 pub mod layout;
+pub mod ranges;

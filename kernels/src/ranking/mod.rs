@@ -3,6 +3,7 @@
 pub mod curves;
 pub mod histogram;
 pub mod influence;
+pub mod knots;
 pub mod list;
 pub mod measures;
 pub mod places;

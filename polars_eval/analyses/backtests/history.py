@@ -138,8 +138,7 @@ class History:
 
     def naive(self, origins: Array, unit: Array, horizons: Array) -> Array:
         """For each forecast, the last value at its origin from the same point of the season."""
-        season = self.at((origins[:, None] + np.arange(1 - self.season, 1)).ravel())
-        return np.asarray(season[unit * self.season + (horizons - 1) % self.season])
+        return self.at(origins[unit] + 1 - self.season + (horizons - 1) % self.season)
 
 
 def in_order(series: Array, ticks: Array, values: Array) -> tuple[Array, Array, Array, Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from polars_eval.gates.evidence import Evidence
 from polars_eval.gates.history import MetricHistory, Series, floats, series_of
 from polars_eval.gates.keys import Key
 from polars_eval.gates.outcome import Outcome, excusable
-from polars_eval.gates.profiles import Profile, same_marks
+from polars_eval.gates.profiles import Profile, mean_tolerance, same_marks
 from polars_eval.gates.readings import Reading
 from polars_eval.gates.rules.base import RARE, Rule
 from polars_eval.gates.schedule import COPIES_BACK
@@ -104,19 +105,36 @@ class Duplicates(ProfileRule):
         return None
 
 
+def _mean_of(marked: tuple[Window, list[float]]) -> float:
+    return marked[1][1]
+
+
 class Copies(ProfileRule):
     """The scores must not be those of a window of the baseline, or of one of the seven before."""
 
     key, fault = "copies", "copied windows"
 
+    def __init__(self, gate: Gate, evidence: Evidence) -> None:
+        super().__init__(gate, evidence)
+        self._by_mean: dict[int, list[tuple[Window, list[float]]]] = {}
+
+    def _near(self, mark: list[float], marks: list[Any]) -> dict[Window, list[float]]:
+        """Of the baseline's `marks`, those that have about this one's mean."""
+        assert self.evidence.schedule.routine is not None
+        if id(marks) not in self._by_mean:
+            every = zip(self.evidence.schedule.routine.windows, marks, strict=True)
+            self._by_mean[id(marks)] = sorted(((w, m) for w, m in every if m), key=_mean_of)
+        known, reach = self._by_mean[id(marks)], mean_tolerance(mark)
+        start = bisect_left(known, mark[1] - reach, key=_mean_of)
+        return dict(known[start : bisect_right(known, mark[1] + reach, key=_mean_of)])
+
     def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
-        schedule, record = self.evidence.schedule, self.evidence.record
-        assert schedule.routine is not None and record is not None
+        schedule = self.evidence.schedule
         for name, normal in self.scores(key):
             mark = profile.shapes[name].mark if name in profile.shapes else None
             if mark is None or normal["marks"] is None:
                 continue
-            marks = dict(zip(schedule.routine.windows, normal["marks"], strict=True))
+            marks: dict[Window, Any] = self._near(mark, normal["marks"])
             for earlier in schedule.back(window, COPIES_BACK):
                 other = self.evidence.profiles.get((earlier, key))
                 if other and name in other.shapes:

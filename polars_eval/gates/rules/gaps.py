@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,24 @@ from polars_eval.gates.rules.limits import past_range
 from polars_eval.gates.segmented import GatedSegment, Segmented
 from polars_eval.gates.windows import Window
 from polars_eval.inference.contrasts import Contrast, for_contrasts, ratio_of
+from polars_eval.inference.estimates import Estimates
 from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.units import Array
 from polars_eval.metrics.formulas.definition import Definition
 
 #: Every pair is tested, so the work grows with their square.
 MOST_GROUPS = 200
+#: About as many pairs are held at once.
+_PAIRS = 20_000
+
+
+class _Tests(NamedTuple):
+    """What the tests of one cell's pairs found."""
+
+    #: The places of the two segments that are most surely past the limit, if any are.
+    evident: tuple[int, int] | None
+    #: Whether some pair is past the limit and has no test.
+    has_untested: bool
 
 
 class MaxGap(MetricRule):
@@ -50,37 +62,58 @@ class MaxGap(MetricRule):
         """How far past the limit they are."""
         return values - self.gate.limit
 
+    def _need_few(self, count: int) -> None:
+        if count > MOST_GROUPS:
+            raise InputError(
+                f"{listing(self.gate.across)}, given as across, makes {count:,} groups, and "
+                f"a gate compares at most {MOST_GROUPS}. Pool the rare ones, or bin numbers."
+            )
+
     @cached_property
     def _segments(self) -> dict[tuple[Window, Key], list[GatedSegment]]:
-        return Segmented(self.evidence.batch, self.gate.across).of_metric(self.index)
+        return Segmented(self.evidence.batch, self.gate.across, self._need_few).of_metric(
+            self.index
+        )
 
     @cached_property
     def _compared(self) -> dict[tuple[Window, Key], list[GatedSegment]]:
         """The segments that have a value, the lowest first."""
         gate, found = self.gate, {}
         for cell, segments in self._segments.items():
-            if len(segments) > MOST_GROUPS:
-                raise InputError(
-                    f"{listing(gate.across)}, given as across, makes {len(segments):,} groups, and "
-                    f"a gate compares at most {MOST_GROUPS}. Pool the rare ones, or bin numbers."
-                )
             kept = [s for s in segments if not np.isnan(s.value) and s.rows >= gate.skip_below]
             found[cell] = sorted(kept, key=lambda each: each.value)
         return found
 
     @cached_property
-    def _bounds(self) -> Mapping[tuple[Window, Key], Array]:
-        """For each pair of segments of each cell, the bound that is nearest to equality."""
+    def _tests(self) -> Mapping[tuple[Window, Key], _Tests]:
         # Cells whose units differ have estimates of their own.
         by_unit: dict[GatedMetric, dict[tuple[Window, Key], list[Reading]]] = {}
         for cell, segments in self._compared.items():
             if len(readings := [each.reading.under_unit for each in segments]) > 1:
                 by_unit.setdefault(readings[0].metric, {})[cell] = readings
-        return {k: v for metric, own in by_unit.items() for k, v in self._bounds_of(metric, own)}
+        found = {}
+        for metric, own in by_unit.items():
+            estimates = for_contrasts(metric.sample, metric.index, resampled="extremes")
+            cells, step = list(own.items()), max(2 * _PAIRS // max(map(len, own.values())) ** 2, 1)
+            for start in range(0, len(cells), step):
+                for cell, bounds in self._bounds_of(estimates, dict(cells[start : start + step])):
+                    found[cell] = self._read(self._compared[cell], bounds)
+        return found
+
+    def _read(self, segments: Sequence[GatedSegment], bounds: Array) -> _Tests:
+        beyond, (low, high) = self.excess(bounds), np.triu_indices(len(segments), 1)
+        if (beyond > 1e-12).any():
+            worst = np.nanargmax(beyond)
+            return _Tests((low[worst], high[worst]), has_untested=False)
+        untested = ((segments[low[i]], segments[high[i]]) for i in np.flatnonzero(np.isnan(beyond)))
+        return _Tests(
+            None, any(self.excess(self.between(a.value, b.value)) > 0 for a, b in untested)
+        )
 
     def _bounds_of(
-        self, metric: GatedMetric, cells: Mapping[tuple[Window, Key], Sequence[Reading]]
+        self, estimates: Estimates, cells: Mapping[tuple[Window, Key], Sequence[Reading]]
     ) -> Iterator[tuple[tuple[Window, Key], Array]]:
+        """For each pair of segments of each cell, the bound that is nearest to equality."""
         lows, highs, alphas = [], [], []
         for (window, _), readings in cells.items():
             rows = np.array([each.row for each in readings])
@@ -89,7 +122,6 @@ class MaxGap(MetricRule):
             highs.append(rows[high])
             alpha = adjusted_alpha(self.evidence.alarms.alpha(self.gate, window), len(low))
             alphas.append(np.full(len(low), alpha))
-        estimates = for_contrasts(metric.sample, metric.index, resampled="extremes")
         low, high, alpha = map(np.concatenate, (lows, highs, alphas))
         both = Contrast(estimates, low, high), Contrast(estimates, high, low)
         ends = self.nearest_bounds(*both, alpha)
@@ -116,14 +148,8 @@ class MaxGap(MetricRule):
 
     def _of_pairs(self, window: Window, key: Key) -> Outcome:
         gate, segments = self.gate, self._compared[window, key]
-        limit, beyond = gate.limit or 0, self.excess(self._bounds[window, key])
-        pairs = [
-            (segments[i], segments[j])
-            for i, j in zip(*np.triu_indices(len(segments), 1), strict=True)
-        ]
-        is_evident, low, high = (beyond > 1e-12).any(), segments[0], segments[-1]
-        if is_evident:
-            low, high = pairs[np.nanargmax(beyond)]
+        limit, tests = gate.limit or 0, self._tests[window, key]
+        low, high = (segments[place] for place in tests.evident or (0, -1))
         seen = self.between(low.value, high.value)
         if math.isnan(seen):
             both = " and ".join(
@@ -136,12 +162,11 @@ class MaxGap(MetricRule):
         )
         figures, rule = {"estimate": seen}, f"{gate.rule} {limit:g}"
         past = f"{text}, {self.side} {rule}"
-        if is_evident:
+        if tests.evident:
             return Outcome(f"{past} by more than noise", self.reason, None, figures)
         if self.excess(seen) <= 0:
             return Outcome(f"{text}, which meets {rule}", figures=figures)
-        untested = (pairs[i] for i in np.flatnonzero(np.isnan(beyond)))
-        if any(self.excess(self.between(a.value, b.value)) > 0 for a, b in untested):
+        if tests.has_untested:
             text = f"{past}, and a group has too few rows or clusters for any test"
             return Outcome(text, "underpowered", None, figures)
         flags = {*low.reading.measured.flags, *high.reading.measured.flags} - gate.allow

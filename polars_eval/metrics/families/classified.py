@@ -38,7 +38,7 @@ class Classified(Family):
     def model_columns(self, predicted: Column | ColumnSet) -> Mapping[str, Column]:
         if isinstance(predicted, Column):
             return {"predicted": predicted}
-        for column in predicted.columns:
+        for column in () if predicted.built else predicted.columns:
             column.need_numbers("predicted")
         return {"predicted": predicted.total}
 
@@ -52,8 +52,10 @@ class Classified(Family):
                 f'average="samples" is for lists of labels, and column {quote(actual.name)} has '
                 'one label a row. Use "macro", "weighted" or "micro".'
             )
-        if self.column_set:
-            self.place = labels.position(actual, self.column_set.labels, "predicted")
+        if classes := self.column_set:
+            if actual not in classes.built:
+                classes.built[actual] = labels.position(actual, classes.labels, "predicted")
+            self.place = classes.built[actual]
 
     def is_positive(self, role: str) -> pl.Expr:
         return labels.equals(self.labels[role], 1 if self.positive is None else self.positive)
@@ -116,14 +118,21 @@ def _in_steps(array: pl.Expr, steps: int) -> pl.Expr:
 def _improbable(x: Classified) -> pl.Expr | Fault:
     if x.column_set is None:
         return x.columns["predicted"].outside(0, 1)
-    array, excess = x.column_set.array, x.column_set.total.raw - 1
+    if "improbable" not in x.column_set.built:
+        x.column_set.built["improbable"] = _improbable_set(x.column_set)
+    fault: Fault = x.column_set.built["improbable"]
+    return fault
+
+
+def _improbable_set(classes: ColumnSet) -> Fault:
+    array, excess = classes.array, classes.total.raw - 1
     off, outside = (
         excess.abs() > SUM_TOLERANCE + _DUST,
         (array.arr.min() < 0) | (array.arr.max() > 1),
     )
     # Rounding moves each value by up to half a step, and has not raised one that is 0.
-    raised = pl.sum_horizontal(column.number > 0 for column in x.column_set.columns)
-    moved = pl.when(excess > 0).then(raised).otherwise(len(x.column_set.columns))
+    raised = pl.sum_horizontal(column.number > 0 for column in classes.columns)
+    moved = pl.when(excess > 0).then(raised).otherwise(len(classes.columns))
     rounded = [
         _in_steps(array, steps) & (excess.abs() <= moved / (2 * steps) + _DUST)
         for steps in (100, 1000, 10_000)

@@ -7,13 +7,14 @@ is the same in all four.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import polars as pl
 
 from polars_eval.core import plugin
+from polars_eval.core.program import Program
 
 #: A value for each group: an aggregation, or a table of the sorted keys and that one column.
 PerGroup: TypeAlias = pl.Expr | pl.LazyFrame
@@ -25,6 +26,8 @@ class Groups:
 
     rows: pl.LazyFrame
     keys: Mapping[str, pl.DataType]
+    #: The number of rows, where they are in memory and the result is wanted at once.
+    held: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +98,21 @@ class Mergeable(Statistic):
     def finish(self) -> pl.Expr:
         """The value of a state."""
         return pl.col(self.name)
+
+
+#: Asks for a tally of `kernels/src/summing/tallies.rs`, by kind and registers, and gives its value.
+Tally: TypeAlias = Callable[..., pl.Expr]
+
+
+class Tallied(Statistic):
+    """The kernel can add it up too, which is faster for rows in memory."""
+
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        """What `aggregate` would give."""
+        raise NotImplementedError
+
+    def _weight_in(self, program: Program) -> int:
+        return program.constant(1) if self.weight is None else program.register(self.weight)
 
 
 class Term(NamedTuple):

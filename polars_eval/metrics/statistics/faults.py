@@ -46,23 +46,28 @@ class SeenLabels(Mergeable):
         return self._first(pl.col(self.name).explode())
 
 
-def suspicious(faults: Iterable[Fault]) -> pl.Expr:
-    """True for every row that has any of `faults`, and false for nearly all others."""
+def screens(faults: Iterable[Fault]) -> tuple[dict[Column, tuple[float, float]], list[pl.Expr]]:
+    """A row with any of `faults` lies outside a column's range, or meets one of the conditions."""
     ranges: dict[Column, tuple[float, float]] = {}
     conditions: dict[tuple[str, ...], list[pl.Expr]] = {}
     for fault in faults:
         if fault.screen:
             column, low, high = fault.screen
             known = ranges.get(column, (-math.inf, math.inf))
-            ranges[column] = (max(low, known[0]), min(high, known[1]))
+            ranges[column] = (float(max(low, known[0])), float(min(high, known[1])))
         else:
             rows = fault.rows if fault.cheaper is None else fault.cheaper
             alike = conditions.setdefault(tuple(rows.meta.root_names()), [])
             if not any(rows.meta.eq(known) for known in alike):
                 alike.append(rows)
-    every = [condition for alike in conditions.values() for condition in alike]
+    return ranges, [condition for alike in conditions.values() for condition in alike]
+
+
+def suspicious(faults: Iterable[Fault]) -> pl.Expr:
+    """True for every row that has any of `faults`, and false for nearly all others."""
+    ranges, every = screens(faults)
     if ranges:
-        options = {"ranges": [(float(low), float(high)) for low, high in ranges.values()]}
+        options = {"ranges": list(ranges.values())}
         columns = [column.raw for column in ranges]
         every.append(plugin.call("irregular", columns, options, elementwise=True))
     return pl.any_horizontal(every)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
 from typing import Any
@@ -10,14 +9,16 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core import plugin
-from polars_eval.metrics.statistics.base import Groups, Kernel, Mergeable, PerGroup
+from polars_eval.core.program import Program
+from polars_eval.metrics.statistics.base import Groups, Mergeable, PerGroup, Tallied, Tally
+from polars_eval.metrics.statistics.scan import scanned
 
 #: The terms and their squares that the kernel takes.
 MOST_COORDINATES = 10
 
 
 @dataclass(frozen=True, eq=False)
-class CoMoments(Kernel, Mergeable):
+class CoMoments(Mergeable, Tallied):
     """Of some terms. See `kernels/src/counting/comoments.rs` for the list that is its state."""
 
     kind = "comoments"
@@ -39,17 +40,16 @@ class CoMoments(Kernel, Mergeable):
         """The four coordinates of each sum, in the order of the state."""
         return list(combinations_with_replacement(range(self.width), 4))
 
-    def _called(
-        self, groups: Groups, inputs: Sequence[pl.Expr], weight: pl.Expr | None, *, merge: bool
-    ) -> PerGroup:
-        options = {**self.options, "merge": merge}
-        found = plugin.by_group(
-            groups.rows, groups.keys, self.kind, inputs, weight, options, self.name
-        )
-        return found.with_columns(pl.col(self.name).struct.field("state").alias(self.name))
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        terms = tuple(map(program.register, self.inputs))
+        return tally("co_moments", terms, self._weight_in(program), self.squared, self.case_weights)
 
-    def state(self, groups: Groups, bits: int) -> PerGroup:
-        return self._called(groups, self.inputs, self.weight, merge=False)
+    def by_group(self, groups: Groups) -> PerGroup:
+        return scanned(groups, [self])
 
     def merge(self, groups: Groups, bits: int) -> PerGroup:
-        return self._called(groups, [pl.col(self.name)], None, merge=True)
+        states = [pl.col(self.name)]
+        found = plugin.by_group(
+            groups.rows, groups.keys, "merge_comoments", states, None, self.options, self.name
+        )
+        return found.with_columns(pl.col(self.name).struct.field("state").alias(self.name))

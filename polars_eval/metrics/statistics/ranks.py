@@ -28,6 +28,11 @@ class Measure(NamedTuple):
     def argument(self) -> tuple[str, dict[str, Any]]:
         return self.field, {"name": self.name} | ({} if self.at is None else {"at": self.at})
 
+    @property
+    def squares(self) -> list[str]:
+        """The fields with the sums of its squared influences."""
+        return [f"{self.name} squares of {each}" for each in ("negatives", "positives")]
+
 
 @dataclass(frozen=True, eq=False)
 class Sorted(Kernel):
@@ -44,11 +49,22 @@ class Sorted(Kernel):
         return replace(self, measures=tuple(dict.fromkeys(self.measures + other.measures)))
 
 
+@dataclass(frozen=True, eq=False)
 class Ranks(Sorted, Mergeable):
     """Of two classes. Rows are sorted exactly; the state is a histogram of the scores."""
 
     kind = "ranks"
     PARTS = ("low", "high", "positives", "negatives")
+    #: The measures whose `squares` are read off the sort as well. Any weights count cases.
+    squared: tuple[Measure, ...] = field(default=(), kw_only=True)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments, "squares": [(m.squares, m.name) for m in self.squared]}
+
+    def including(self, other: Self) -> Self:
+        squared = tuple(dict.fromkeys(self.squared + other.squared))
+        return replace(super().including(other), squared=squared)
 
     @property
     def is_differentiable(self) -> bool:

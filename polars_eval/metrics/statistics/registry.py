@@ -49,7 +49,7 @@ class Registry:
     def __init__(self, refer: Callable[[Statistic], pl.Expr] | None = None) -> None:
         self.sees_frame = refer is None
         self.refer = refer or (lambda statistic: pl.col(statistic.name))
-        self._statistics: dict[tuple[str, ...], list[Statistic]] = {}
+        self._statistics: dict[tuple[str | int, ...], list[Statistic]] = {}
         self._windows: dict[tuple[str, ...], list[Window]] = {}
         self._count = 0
 
@@ -58,8 +58,8 @@ class Registry:
         return f"{prefix}{self._count}"
 
     def named(self, wanted: S) -> S:
-        roots = (name for term in wanted.inputs for name in term.meta.root_names())
-        alike = self._statistics.setdefault((wanted.kind, *roots), [])
+        hashes = (hash(term.meta) for term in wanted.inputs)
+        alike = self._statistics.setdefault((wanted.kind, *hashes), [])
         if known := next((each for each in alike if each.same(wanted)), None):
             return replace(wanted, name=known.name)
         alike.append(named := replace(wanted, name=self._name("statistic")))

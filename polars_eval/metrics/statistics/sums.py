@@ -1,4 +1,4 @@
-"""The statistics that Polars itself aggregates: sums, moments and extremes."""
+"""The statistics that need no order: sums, moments and extremes."""
 
 from __future__ import annotations
 
@@ -9,10 +9,24 @@ from typing import Any
 import polars as pl
 
 from polars_eval.core import plugin
-from polars_eval.metrics.statistics.base import Groups, Mergeable, PerGroup, Smooth, Term, TermSums
+from polars_eval.core.program import Program
+from polars_eval.metrics.statistics.base import (
+    Groups,
+    Mergeable,
+    PerGroup,
+    Smooth,
+    Tallied,
+    Tally,
+    Term,
+    TermSums,
+)
 
 
-class RowCount(Mergeable, Smooth):
+def _unless_all_null(value: pl.Expr, term: int, program: Program, tally: Tally) -> pl.Expr:
+    return pl.when(tally("rare", program.step("is_null", term)) < pl.col("rows")).then(value)
+
+
+class RowCount(Mergeable, Smooth, Tallied):
     """Every row of the group, used or not."""
 
     kind = "rows"
@@ -22,8 +36,11 @@ class RowCount(Mergeable, Smooth):
         # Polars has the group's length at hand, but an expression may have another.
         return (pl.len() if column.meta.is_column() else column.len()).cast(pl.Float64)
 
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        return pl.col("rows")
 
-class Total(Mergeable, Smooth):
+
+class Total(Mergeable, Smooth, Tallied):
     """The weight of the rows that are used."""
 
     kind = "total"
@@ -35,9 +52,12 @@ class Total(Mergeable, Smooth):
     def aggregate(self) -> pl.Expr:
         return self.inputs[0].sum().cast(pl.Float64)
 
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        return tally("sum", program.register(self.inputs[0]))
+
 
 @dataclass(frozen=True, eq=False)
-class Sum(Mergeable, Smooth):
+class Sum(Mergeable, Smooth, Tallied):
     kind = "sum"
 
     @property
@@ -52,6 +72,12 @@ class Sum(Mergeable, Smooth):
         return (
             (self.term if self.weight is None else self.term * self.weight).sum().cast(pl.Float64)
         )
+
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        term = program.register(self.term)
+        if self.weight is not None:
+            term = program.step("binary", "multiply", term, self._weight_in(program))
+        return tally("sum", term)
 
     def terms(self) -> Sequence[Term]:
         return [Term(self.inputs[0].cast(pl.Float64).fill_null(0.0))]
@@ -68,7 +94,7 @@ class Count(Sum):
         return self.weight is not None
 
 
-class Variance(Mergeable, Smooth):
+class Variance(Mergeable, Smooth, Tallied):
     """Its state has the mean as a `shift` from one of the values, the `origin`.
 
     The mean itself would lose the digits that matter under a large offset. The origin is the
@@ -97,6 +123,11 @@ class Variance(Mergeable, Smooth):
             return self.inputs[0].var(ddof=0)
         weight, _, _, distance = self._moments()
         return (weight * distance**2).sum() / weight.sum()
+
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        term = program.register(self.inputs[0])
+        value = tally("variance", term, self._weight_in(program))
+        return _unless_all_null(value, term, program, tally) if self.weight is None else value
 
     def state(self, groups: Groups, bits: int) -> PerGroup:
         weight, origin, shift, distance = self._moments()
@@ -130,7 +161,7 @@ class Variance(Mergeable, Smooth):
 
 
 @dataclass(frozen=True, eq=False)
-class Extreme(Mergeable):
+class Extreme(Mergeable, Tallied):
     largest: bool = field(kw_only=True)
 
     @property
@@ -150,6 +181,10 @@ class Extreme(Mergeable):
 
     def aggregate(self) -> pl.Expr:
         return self._of(self.inputs[0])
+
+    def tallied(self, program: Program, tally: Tally) -> pl.Expr:
+        term = program.register(self.inputs[0])
+        return _unless_all_null(tally(self.kind, term), term, program, tally)
 
     def merge(self, groups: Groups, bits: int) -> PerGroup:
         return self._of(pl.col(self.name))

@@ -7,9 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.core.plugin import as_key
+from polars_eval.core.source import SMALL
 from polars_eval.metrics.statistics.base import Groups, PerGroup, Statistic
 from polars_eval.metrics.statistics.faults import SeenLabels, ViolationCount, suspicious
 from polars_eval.metrics.statistics.ranks import Sorted
+from polars_eval.metrics.statistics.scan import SUSPECTS, can_tally, scanned
 from polars_eval.metrics.statistics.sums import RowCount
 
 OF_FAULTS = (ViolationCount, SeenLabels)
@@ -39,8 +42,30 @@ def side_by_side(groups: Groups, columns: Mapping[str, PerGroup]) -> pl.LazyFram
     return pl.concat([first, *(other.drop(keys) for other in others)], how="horizontal")
 
 
+def in_kernel(groups: Groups, wanted: Sequence[Statistic]) -> tuple[pl.DataFrame, bool] | None:
+    """The table without the statistics of faults, and whether any row may be at fault.
+
+    This is where the executor is chosen. None leaves the sums to Polars, which can stream, and
+    starts sooner on a few rows. It also adds up one term of a whole frame as fast as it reads it.
+    """
+    if (groups.held or 0) < SMALL or any(as_key(*key) is None for key in groups.keys.items()):
+        return None
+    tallied = [s for s in wanted if can_tally(s)]
+    if sum(not isinstance(s, RowCount) for s in tallied) < (1 if groups.keys else 2):
+        return None
+    query = scanned(groups, [*tallied, *(s for s in wanted if isinstance(s, ViolationCount))])
+    table = query.collect(engine="in-memory")
+    may_have_faults = SUSPECTS in table and table.drop_in_place(SUSPECTS).sum() > 0
+    if rest := [s for s in wanted if s.name not in table and not isinstance(s, OF_FAULTS)]:
+        others = side_by_side(groups, {s.name: s.by_group(groups) for s in rest}).collect()
+        table = table.hstack(others.drop(groups.keys))
+    return table, may_have_faults
+
+
 def tabulate(groups: Groups, wanted: Sequence[Statistic]) -> pl.LazyFrame:
     """The keys, sorted, and a column for each statistic."""
+    if found := in_kernel(groups, wanted):
+        return with_faults(found[0].lazy(), groups, wanted, is_clean=not found[1])
     counts = [s for s in wanted if isinstance(s, RowCount)]
     others = [s for s in wanted if not isinstance(s, (RowCount, *OF_FAULTS))]
     if not others or not all(isinstance(s, Sorted) for s in others):
@@ -59,10 +84,15 @@ def tabulate_as(
     return with_faults(side_by_side(groups, columns), groups, wanted)
 
 
-def with_faults(table: pl.LazyFrame, groups: Groups, wanted: Sequence[Statistic]) -> pl.LazyFrame:
+def with_faults(
+    table: pl.LazyFrame, groups: Groups, wanted: Sequence[Statistic], *, is_clean: bool = False
+) -> pl.LazyFrame:
     """`table` with the statistics that only the guards need."""
     keys = list(groups.keys)
-    if counts := [s for s in wanted if isinstance(s, ViolationCount)]:
+    counts = [s for s in wanted if isinstance(s, ViolationCount)]
+    if is_clean:
+        table = table.with_columns(pl.lit(0.0).alias(s.name) for s in counts)
+    elif counts:
         suspects = groups.rows.filter(suspicious(s.suspect for s in counts))
         found = aggregate(suspects, keys, [s.aggregate().alias(s.name) for s in counts])
         table = attach(table, found, keys)
