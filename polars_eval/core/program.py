@@ -156,6 +156,9 @@ class Program:
         if op in ("And", "Or"):
             _need(kinds == {"boolean"})
             return _Value(self.step(op.lower(), a.register, b.register), "boolean")
+        if op == "EqValidity" and b.constant is not None:
+            is_known = self._function({"Boolean": "IsNotNull"}, [a])
+            return self._binary("And", is_known, self._binary("Eq", a, b))
         if op in _ARITHMETIC:
             _need("float" in kinds)
             if op == "TrueDivide" and b.constant:

@@ -313,9 +313,10 @@ class Influence:
             squares = squares_by_class(ranks, self._applied)
         elif self._is_by_class:
             values = self.influence(units)
-            of_positives = values * self._labels
-            parts = (values - of_positives, of_positives)
-            squares = np.stack([units.dot(each, each) for each in parts], 1)
+            of_positives = units.dot(values * self._labels, values)
+            squares = np.stack(
+                [(units.dot(values, values) - of_positives).clip(0), of_positives], 1
+            )
         else:
             squares = units.dot(self.influence(units), self.influence(units))[:, None]
         return np.asarray((squares * self._factors).sum(1))

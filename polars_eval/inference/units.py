@@ -33,16 +33,23 @@ def run_starts(numbers: Array) -> Array:
     return np.flatnonzero(np.r_[len(numbers) > 0, numbers[1:] != numbers[:-1]])
 
 
-def indices_by(numbers: Array, count: int) -> list[Indices]:
-    """Where each of the numbers below `count` stands."""
+def _runs_of(numbers: Array, count: int) -> list[slice] | None:
+    """Where each of the numbers below `count` stands, if equal ones all lie together."""
     if count == 1:
         return [slice(0, len(numbers))]
     starts = run_starts(numbers)
-    if len(starts) <= count and len(np.unique(numbers[starts])) == len(starts):
-        indices: list[Indices] = [slice(0, 0)] * count
-        for start, end in zip(starts, [*starts[1:], len(numbers)], strict=False):
-            indices[numbers[start]] = slice(start, end)
-        return indices
+    if len(starts) > count or len(np.unique(numbers[starts])) < len(starts):
+        return None
+    runs = [slice(0, 0)] * count
+    for start, end in zip(starts, [*starts[1:], len(numbers)], strict=False):
+        runs[numbers[start]] = slice(start, end)
+    return runs
+
+
+def indices_by(numbers: Array, count: int) -> list[Indices]:
+    """Where each of the numbers below `count` stands."""
+    if (runs := _runs_of(numbers, count)) is not None:
+        return [*runs]
     ends = np.bincount(numbers, minlength=count).cumsum()
     return [*np.split(np.argsort(numbers, kind="stable"), ends[:-1])[:count]]
 
@@ -77,14 +84,21 @@ class Units:
         return len(self.group)
 
     @cached_property
+    def _runs(self) -> list[slice] | None:
+        """Where large groups lie one after another and no unit counts twice: each one's units."""
+        if self.frequency is not None or (self.groups > 1 and self.count < 10_000 * self.groups):
+            return None
+        return _runs_of(self.group, self.groups)
+
+    @cached_property
     def cases(self) -> Array:
-        if self.groups == 1 and self.frequency is None:
-            return np.array([float(self.count)])
+        if self._runs:
+            return np.array([run.stop - run.start for run in self._runs], float)
         return np.bincount(self.group, self.frequency, self.groups).astype(float)
 
     @cached_property
     def indices(self) -> list[Indices]:
-        return indices_by(self.group, self.groups)
+        return [*self._runs] if self._runs else indices_by(self.group, self.groups)
 
     def gather(self, values: Array) -> Array:
         """From a value for each row, the sum in each unit."""
@@ -101,9 +115,9 @@ class Units:
 
     def dot(self, first: Array, second: Array) -> Array:
         """The `total` of the product of two values for each unit."""
-        if self.groups == 1 and self.frequency is None:
+        if self._runs:
             # Unlike BLAS, this adds in the same order at any thread count.
-            return np.array([np.einsum("i,i", first, second)])
+            return np.array([np.einsum("i,i", first[run], second[run]) for run in self._runs])
         return self.total(first * second)
 
     def each(self, values: Array) -> Array:

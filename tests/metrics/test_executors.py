@@ -85,8 +85,10 @@ def test_blocks_give_the_intervals_and_tests_of_rows(seed, metric, both):
 
 def test_a_formula_of_ones_own_is_summed_by_the_kernel_too(both, monkeypatch):
     def odd_errors(x):
-        odd = (x.error / 3).floor().sin() + (x.actual > 9).cast(pl.Float64) * x.error.abs().sqrt()
-        return x.mean(odd.clip(-float("inf"), 2.5)) + x.max(-x.error) + x.variance(x.error**3)
+        odd = (x.error / 3).floor() + x.actual.is_in([9.0, 20.0]).cast(
+            pl.Float64
+        ) * x.error.abs().sqrt()
+        return x.mean(odd.clip(-9, 2.5)) + x.max(-x.error) + x.variance(x.error**3)
 
     pe.define_metric("numbers", direction="lower")(odd_errors)
     calls, scanned = [], table.scanned

@@ -94,18 +94,21 @@ impl Knots {
     /// each step together, so that their loads overlap.
     #[inline(always)]
     fn find(&self, groups: &[u32], scores: &[f64], places: &mut [u32]) {
-        let mut ends = [0; BLOCK];
-        for (((place, end), &group), &score) in
-            (places.iter_mut().zip(&mut ends)).zip(groups).zip(scores)
-        {
-            let guide = &self.guides[group as usize];
-            (*place, *end) = (self.firsts[guide.slot(score)], guide.end);
+        let (mut open, mut count) = ([0u16; BLOCK], 0);
+        for ((place, &group), &score) in places.iter_mut().zip(groups).zip(scores) {
+            *place = self.firsts[self.guides[group as usize].slot(score)];
+        }
+        // Most rows are there already.
+        for (i, (&place, &score)) in places.iter().zip(scores).enumerate() {
+            open[count % BLOCK] = i as u16;
+            count += usize::from(self.scores[place as usize] > score);
         }
         let mut step = (self.crowd + 1).next_power_of_two() / 2;
         while step > 0 {
-            for ((place, &end), &score) in places.iter_mut().zip(&ends).zip(scores) {
-                let knot = self.scores[(*place + step - 1).min(end) as usize];
-                *place += select_unpredictable(knot > score, step, 0);
+            for i in open[..count].iter().map(|&i| usize::from(i)) {
+                let end = self.guides[groups[i] as usize].end;
+                let knot = self.scores[(places[i] + step - 1).min(end) as usize];
+                places[i] += select_unpredictable(knot > scores[i], step, 0);
             }
             step /= 2;
         }

@@ -31,6 +31,8 @@ class _Scan:
     options: dict[str, Any]
     #: Each statistic, from the fields of the kernel's result.
     columns: Sequence[pl.Expr]
+    #: Whether Polars has no floats to work out first, which it would hold for every row.
+    is_direct: bool
 
 
 @lru_cache(maxsize=128)
@@ -51,7 +53,13 @@ def _scan(wanted: tuple[Statistic, ...], schema: tuple[tuple[str, pl.DataType], 
     inputs = program.inputs or [pl.first().is_null()]
     # Polars pickles the options, and the kernel cannot read a tuple that is in them twice.
     options = json.loads(json.dumps({"steps": program.steps, "tallies": tallies}))
-    return _Scan(inputs, options, columns)
+    computed = [each for each in inputs if not each.meta.undo_aliases().meta.is_column()]
+    types = pl.LazyFrame(schema=dict(schema)).select(computed).collect_schema().dtypes()
+    return _Scan(inputs, options, columns, not any(dtype.is_float() for dtype in types))
+
+
+def is_direct(groups: Groups, wanted: Sequence[Statistic]) -> bool:
+    return _scan(tuple(wanted), tuple(groups.rows.collect_schema().items())).is_direct
 
 
 def scanned(groups: Groups, wanted: Sequence[Statistic]) -> pl.LazyFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -11,8 +11,9 @@ from polars_eval.core.plugin import as_key
 from polars_eval.core.source import SMALL
 from polars_eval.metrics.statistics.base import Groups, PerGroup, Statistic
 from polars_eval.metrics.statistics.faults import SeenLabels, ViolationCount, suspicious
+from polars_eval.metrics.statistics.moments import CoMoments
 from polars_eval.metrics.statistics.ranks import Sorted
-from polars_eval.metrics.statistics.scan import SUSPECTS, can_tally, scanned
+from polars_eval.metrics.statistics.scan import SUSPECTS, can_tally, is_direct, scanned
 from polars_eval.metrics.statistics.sums import RowCount
 
 OF_FAULTS = (ViolationCount, SeenLabels)
@@ -46,15 +47,19 @@ def in_kernel(groups: Groups, wanted: Sequence[Statistic]) -> tuple[pl.DataFrame
     """The table without the statistics of faults, and whether any row may be at fault.
 
     This is where the executor is chosen. None leaves the sums to Polars, which can stream, and
-    starts sooner on a few rows. It also adds up one term of a whole frame as fast as it reads it.
+    starts sooner on a few rows. Without groups to look up, it is as fast, too.
     """
     if (groups.held or 0) < SMALL or any(as_key(*key) is None for key in groups.keys.items()):
         return None
     tallied = [s for s in wanted if can_tally(s)]
-    if sum(not isinstance(s, RowCount) for s in tallied) < (1 if groups.keys else 2):
+    has_sums = groups.keys and not all(isinstance(s, RowCount) for s in tallied)
+    # Only the kernel has co-moments, so their pass may as well take the rest.
+    has_moments = any(isinstance(s, CoMoments) for s in tallied)
+    tallied += [s for s in wanted if isinstance(s, ViolationCount)]
+    if not (has_moments or (has_sums and is_direct(groups, tallied))):
         return None
-    query = scanned(groups, [*tallied, *(s for s in wanted if isinstance(s, ViolationCount))])
-    table = query.collect(engine="in-memory")
+    engine: Literal["in-memory", "auto"] = "in-memory" if is_direct(groups, tallied) else "auto"
+    table = scanned(groups, tallied).collect(engine=engine)
     may_have_faults = SUSPECTS in table and table.drop_in_place(SUSPECTS).sum() > 0
     if rest := [s for s in wanted if s.name not in table and not isinstance(s, OF_FAULTS)]:
         others = side_by_side(groups, {s.name: s.by_group(groups) for s in rest}).collect()
