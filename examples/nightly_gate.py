@@ -19,4 +19,4 @@ pe.on(log.filter(pl.col("date") < date(2024, 4, 1))).baseline(SPEC).save("baseli
 for tonight in (date(2024, 5, 19), date(2024, 5, 23), date(2024, 6, 12)):
     rows = log.filter(pl.col("date").is_between(tonight - timedelta(30), tonight))
     result = pe.on(rows).gate(SPEC, baseline="baseline.json", since=tonight)
-    print(tonight, *str(result).splitlines()[: 1 if result else 2], sep="\n  ")
+    print(tonight, *str(result).splitlines()[: 1 if result else 3], sep="\n  ")

@@ -32,6 +32,8 @@ import polars as pl
 from polars_eval.charts.style import Chart
 from polars_eval.metrics.catalog import IntoMetric, Metrics
 from polars_eval.core.files import IntoPath
+from polars_eval.gates.spec import IntoSpec
+from polars_eval.gates.windows import Since
 from polars_eval.inference.estimates import Method
 from polars_eval.core.types import (Average, Columns, Flags, Frame, Guard, IntoColumn, Label,
     Missing, Prediction, Predictions, Task, WeightKind)
@@ -39,9 +41,7 @@ from polars_eval.core.types import (Average, Columns, Flags, Frame, Guard, IntoC
 ACCESSOR_IMPORTS = """
 from collections.abc import Callable
 from polars_eval.storage.baselines import Baseline
-from polars_eval.gates.windows import Since
 from polars_eval.api.gates import GateResult, IntoBaseline
-from polars_eval.gates.spec import IntoSpec
 from polars_eval.api.plots import FramePlot
 from polars_eval.api.summary import Summary
 from polars_eval.holdouts.cross_validation import Resample

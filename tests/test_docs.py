@@ -32,6 +32,8 @@ ENVIRONMENT = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "PYTHONWARNINGS": "error::UserWarning",
     "PYTHONUTF8": "1",
+    "DAGSTER_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 
 
@@ -80,6 +82,7 @@ def test_code_blocks_run_and_show_their_output(page, clone):
         ("choose_a_classifier", "held_out"),
         ("score_forecasts", "tied_with_best"),
         ("nightly_gate", "(?s)PASSED.*FAIL  2024-05-20 .*roc_auc.*FAIL  2024-06-12 .*hour"),
+        ("dagster_check", r"(?s)05-19 published \*\*PASSED.*05-20 held \*\*FAILED"),
         ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
         ("holdout_to_cutoff", r"cost +┆ 0.01"),
     ],

@@ -929,8 +929,12 @@ class FrameEval(Generic[Frame]):
 
         Choose it when rare classes matter as much as common ones. A class that is predicted but never
         occurs is left out."""
-    def baseline(self, spec: IntoSpec) -> Baseline:
-        """The `pe.Baseline` of these rows, for the metrics of `spec`: a gate file's path, or a dict."""
+    def baseline(
+        self, spec: IntoSpec, *, until: Since | None = None, history: Any = None
+    ) -> Baseline:
+        """The `pe.Baseline` of these rows, for the metrics of `spec`: a gate file's path, or a dict.
+
+        With `time` in the spec, `until` is the last window to take."""
     def best_cutoff(
         self,
         actual: IntoColumn,
@@ -1351,6 +1355,29 @@ class FrameEval(Generic[Frame]):
 
         Without `cutoffs` it takes every distinct score, falling from an infinite cutoff. A metric is
         null in the rows where its counts make it 0/0."""
+    def draft_gates(
+        self,
+        actual: str,
+        predicted: str,
+        *,
+        time: str,
+        every: str | None = None,
+        path: IntoPath = "gates.toml",
+        false_alarm_rate: float = 0.01,
+        by: str | Sequence[str] | None = None,
+        label_delay: str | None = None,
+        date_format: str | None = None,
+        task: Task | None = None,
+        positive: Label | None = None,
+        cutoff: float | None = None,
+        weight: str | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Writes a gate file from a log that you accept as normal, and gives its path.
+
+        It chooses the metrics, the groups, what to watch without labels, and how much may be missing.
+        All its gates together fail about `false_alarm_rate` of normal windows, or fewer. A window is
+        `every` long: by default a day, or the week or month of the log. Comments give the reasons."""
     def drift(
         self,
         *,
@@ -1586,12 +1613,14 @@ class FrameEval(Generic[Frame]):
         baseline: IntoBaseline | None = None,
         since: Since | None = None,
         until: Since | None = None,
+        history: Any = None,
     ) -> GateResult:
         """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
 
         `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
         those from `since` to `until`, each a date or time. Earlier ones are then only context, later
-        ones are left out, and a window that should be there and is not fails."""
+        ones are left out, and a window that should be there and is not fails. For forecasts,
+        `history` is the past of each series, as in `backtest`."""
     def gini(
         self,
         actual: IntoColumn,
@@ -2284,6 +2313,14 @@ class FrameEval(Generic[Frame]):
         """One over the place of a list's first relevant item, or 0 with none in its `top`.
 
         Choose it where one good answer is enough. Its mean over queries is MRR."""
+    def rehearse(
+        self, spec: IntoSpec, *, since: Since | None = None, history: Any = None
+    ) -> pl.DataFrame:
+        """What a gate file would have caught: `fault`, `windows`, `failed`, `share` and `gate`.
+
+        The windows before `since`, by default the first half, make the baseline. The rest are replayed
+        untouched, as the fault "none", and then with each fault planted in every window. `gate` is the
+        one that failed most. A lazy frame is read now."""
     def report(
         self,
         actual: IntoColumn | None = None,
@@ -2342,6 +2379,7 @@ class FrameEval(Generic[Frame]):
         baseline: IntoBaseline | None = None,
         since: Since | None = None,
         until: Since | None = None,
+        history: Any = None,
     ) -> Frame:
         """The frame itself if it passes its gates, or else `pe.GateError`.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import os
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
@@ -13,12 +13,14 @@ from polars_eval.core.files import IntoPath
 from polars_eval.core.types import Frame
 from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.batch import RowBatch, need_columns
-from polars_eval.gates.judge import judged, need_baseline
+from polars_eval.gates.judge import need_baseline
 from polars_eval.gates.loading import load_spec
+from polars_eval.gates.moving import verdict_on
 from polars_eval.gates.record import need_fit
 from polars_eval.gates.spec import IntoSpec, Spec
+from polars_eval.gates.telling import junit, markdown
 from polars_eval.gates.verdict import Verdict
-from polars_eval.gates.windows import Since, need_clock
+from polars_eval.gates.windows import Since, need_clock, up_to
 from polars_eval.scoring.guards import announce
 from polars_eval.storage.baselines import Baseline, load_baseline
 
@@ -57,8 +59,16 @@ class GateResult:
         """What `polars-eval gate --format json` prints: the verdict, its origin and its checks."""
         return self._verdict.to_json()
 
+    def to_markdown(self) -> str:
+        """The verdict and its failures, to post in a chat or a pull request."""
+        return markdown(self._verdict)
+
+    def to_junit(self) -> str:
+        """What `polars-eval gate --junit` writes: a test case for each check."""
+        return junit(self._verdict.checks.to_dicts())
+
     def plot(self) -> Chart:
-        """Each gated value over the windows, with its normal band and its failures."""
+        """Each gated value in these windows and earlier ones, with its band and its failures."""
         from polars_eval.charts.gates import over_time
 
         return over_time(self._verdict)
@@ -102,9 +112,10 @@ def opened(
     baseline: IntoBaseline | None,
     since: Since | None = None,
     until: Since | None = None,
+    history: Any = None,
 ) -> tuple[Spec, Baseline | None]:
     """Both, once they are known to go together."""
-    spec = load_spec(spec)
+    spec = load_spec(spec, history)
     if not isinstance(baseline, Baseline | str | os.PathLike | None):
         raise InputError(
             f"baseline must be a pe.Baseline or its path, not {type(baseline).__name__}. "
@@ -118,15 +129,20 @@ def opened(
     return spec, baseline
 
 
-def baseline(frame: Frame, spec: IntoSpec) -> Baseline:
+def baseline(
+    frame: Frame, spec: IntoSpec, *, until: Since | None = None, history: Any = None
+) -> Baseline:
     """The `pe.Baseline` of these rows, for the metrics of `spec`: a gate file's path, or a dict.
+
+    With `time` in the spec, `until` is the last window to take.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
     >>> gates = [{"metric": "mae", "max_worsening": 0}]
     >>> df.eval.baseline({"actual": "actual", "predicted": "predicted", "gate": gates})
     <Baseline of mae in 1 group>
     """
-    return make_baseline(RowBatch.of(frame, load_spec(spec), is_baseline=True), measures_all=True)
+    batch = RowBatch.of(frame, load_spec(spec, history), is_baseline=True)
+    return make_baseline(batch, until, measures_all=True)
 
 
 def gate(
@@ -136,12 +152,14 @@ def gate(
     baseline: IntoBaseline | None = None,
     since: Since | None = None,
     until: Since | None = None,
+    history: Any = None,
 ) -> GateResult:
     """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
 
     `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
     those from `since` to `until`, each a date or time. Earlier ones are then only context, later
-    ones are left out, and a window that should be there and is not fails.
+    ones are left out, and a window that should be there and is not fails. For forecasts,
+    `history` is the past of each series, as in `backtest`.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "predicted": [2.0, 8.0]})
     >>> gates = [{"metric": "mae", "max": 1.5}]
@@ -149,8 +167,10 @@ def gate(
     FAILED 1 of 1 check.
     FAIL  mae is 2, above max 1.5. (above_max)
     """
-    loaded, baseline = opened(spec, baseline, since, until)
-    return announced(judged(RowBatch.of(frame, loaded, is_baseline=False), baseline, since, until))
+    loaded, baseline = opened(spec, baseline, since, until, history)
+    return announced(
+        verdict_on(RowBatch.of(frame, loaded, is_baseline=False), baseline, since, until)
+    )
 
 
 def require(
@@ -160,6 +180,7 @@ def require(
     baseline: IntoBaseline | None = None,
     since: Since | None = None,
     until: Since | None = None,
+    history: Any = None,
 ) -> Frame:
     """The frame itself if it passes its gates, or else `pe.GateError`.
 
@@ -171,15 +192,14 @@ def require(
     >>> df.eval.require({"actual": "actual", "predicted": "predicted", "gate": gates}).height
     2
     """
-    loaded, baseline = opened(spec, baseline, since, until)
-    need_columns(frame, loaded)
+    loaded, baseline = opened(spec, baseline, since, until, history)
+    if not loaded.forecasts:
+        need_columns(frame, loaded)
     rows = frame if isinstance(frame, pl.DataFrame) else frame.collect()
     result = gate(rows, loaded, baseline=baseline, since=since, until=until)  # type: ignore[arg-type]
     if not result.passed:
         raise GateError(result)
     announce(verdict_of(result).lines(["warn"]), "warn")
     if loaded.clock and until is not None:
-        starts = loaded.clock.windows(rows[loaded.clock.time])
-        last = loaded.clock.window_of(until, "until", starts.dtype)
-        rows = rows.filter(starts.to_physical() <= last)
+        rows = up_to(rows, loaded.clock, until)
     return rows if isinstance(frame, pl.DataFrame) else rows.lazy()

@@ -22,7 +22,7 @@ from polars_eval.analyses import explain_change as change
 from polars_eval.analyses import fold_summary as folds
 from polars_eval.analyses import weak_segments as segments
 from polars_eval.analyses.backtests.backtest import backtest
-from polars_eval.api import gates, report, summary
+from polars_eval.api import drafts, gates, report, summary
 from polars_eval.api.accessors import FrameEval
 from polars_eval.api.surfaces import add_method
 from polars_eval.holdouts import balance, cross_validation, leaks, smote, splits
@@ -58,6 +58,8 @@ for _function in (
     gates.baseline,
     gates.gate,
     gates.require,
+    drafts.draft_gates,
+    drafts.rehearse,
     actuals.with_actuals,
     splits.split,
     splits.kfold,

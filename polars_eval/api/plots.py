@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.api import drafts
 from polars_eval.api.surfaces import Namespace, add_method
 from polars_eval.charts import (
     classes,
@@ -21,6 +22,11 @@ from polars_eval.charts import (
     roc,
     segments,
 )
+from polars_eval.charts.gates import draw_rehearsal
+from polars_eval.charts.style import Chart
+from polars_eval.core.types import Frame
+from polars_eval.gates.spec import IntoSpec
+from polars_eval.gates.windows import Since
 from polars_eval.metrics.formulas.definition import SHARED
 
 
@@ -29,6 +35,13 @@ class FramePlot(Namespace):
 
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self._frame = frame
+
+
+def rehearse(
+    frame: Frame, spec: IntoSpec, *, since: Since | None = None, history: Any = None
+) -> Chart:
+    """For each planted fault, the share of windows that the gates fail: see `df.eval.rehearse`."""
+    return draw_rehearsal(drafts.rehearse(frame, spec, since=since, history=history))
 
 
 _OF_SCORES = ("weight", "positive", "missing")
@@ -52,3 +65,4 @@ add_method(FramePlot, segments.gaps, tuple(SHARED))
 add_method(FramePlot, forecasts.backtest, ("weight", "missing"))
 add_method(FramePlot, forecasts.coverage, ("weight", "missing"))
 add_method(FramePlot, forecasts.forecast)
+add_method(FramePlot, rehearse)

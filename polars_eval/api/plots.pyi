@@ -18,6 +18,8 @@ from polars_eval.core.types import (
     Task,
     WeightKind,
 )
+from polars_eval.gates.spec import IntoSpec
+from polars_eval.gates.windows import Since
 from polars_eval.inference.estimates import Method
 from polars_eval.metrics.catalog import IntoMetric, Metrics
 
@@ -424,6 +426,8 @@ class FramePlot:
         **options: Any,
     ) -> Chart:
         """Precision against recall, with the share of positives as a line and `cutoff` as a dot."""
+    def rehearse(self, spec: IntoSpec, *, since: Since | None = None, history: Any = None) -> Chart:
+        """For each planted fault, the share of windows that the gates fail: see `df.eval.rehearse`."""
     def residuals(
         self,
         actual: IntoColumn,

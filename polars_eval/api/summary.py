@@ -26,8 +26,8 @@ from polars_eval.core.types import (
 )
 from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.from_summary import SummaryBatch, requests_of
-from polars_eval.gates.judge import judged
 from polars_eval.gates.loading import load_spec
+from polars_eval.gates.moving import verdict_on
 from polars_eval.gates.spec import IntoSpec, Spec
 from polars_eval.gates.windows import Since
 from polars_eval.inference.design import Design
@@ -145,9 +145,9 @@ class Summary:
         """As `df.eval.gains_curve`, at the lowest score of each bin. Every point is exact."""
         return self._curve("gains", by, max_points, Policy.of(guard, allow))
 
-    def baseline(self, spec: IntoSpec) -> Baseline:
+    def baseline(self, spec: IntoSpec, *, until: Since | None = None) -> Baseline:
         """As `df.eval.baseline`."""
-        return make_baseline(SummaryBatch(load_spec(spec), self._parts), measures_all=False)
+        return make_baseline(SummaryBatch(load_spec(spec), self._parts), until, measures_all=False)
 
     def gate(
         self,
@@ -159,7 +159,7 @@ class Summary:
     ) -> GateResult:
         """As `df.eval.gate`. A ranking metric must meet a limit by more than its bound."""
         loaded, baseline = opened(spec, baseline, since, until)
-        return announced(judged(SummaryBatch(loaded, self._parts), baseline, since, until))
+        return announced(verdict_on(SummaryBatch(loaded, self._parts), baseline, since, until))
 
     @property
     def plot(self) -> SummaryPlot:

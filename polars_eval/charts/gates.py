@@ -46,7 +46,9 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
         lower=each("normal_lower"),
         upper=each("normal_upper"),
         failed=failed.any(),
+        judged=(pl.col("status") != "earlier").any(),
     )
+    judged = int(points["judged"].sum())
     times, x = _x(points["window"])
     points = points.with_columns(times)
     y = alt.Y("estimate:Q", title=None, scale=alt.Scale(zero=False))
@@ -57,9 +59,12 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
         band = base.mark_rule(color=style.GREY, opacity=0.3, strokeWidth=24)
     layers = [
         band.encode(alt.Y("lower:Q", title=None), y2="upper:Q"),
-        base.mark_line(color=style.PALETTE[0], strokeWidth=1.2, point=points.height < 60).encode(
-            y, tooltip=tips
-        ),
+        base.transform_filter("!datum.judged")
+        .mark_circle(color=style.INK, size=10, opacity=0.5)
+        .encode(y, tooltip=tips),
+        base.transform_filter("datum.judged")
+        .mark_line(color=style.PALETTE[0], strokeWidth=1.2, point=judged < 60)
+        .encode(y, tooltip=tips),
         base.transform_filter("datum.failed")
         .mark_circle(color=_RED, size=45, opacity=1)
         .encode(y, tooltip=tips),
@@ -70,14 +75,14 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
         layers.append(rules.mark_rule(color=style.INK, strokeDash=[4, 4]).encode(y))
     if (valueless := points.filter("failed", pl.col("estimate").is_null())).height:
         layers.append(alt.Chart(style.data(valueless)).mark_rule(color=_RED, opacity=0.5).encode(x))
-    summary = f"Failed in {points['failed'].sum():,} of {counted(points.height, 'window')}."
+    summary = f"Failed in {points['failed'].sum():,} of {counted(judged, 'window')}."
     return alt.LayerChart(layer=layers, width=420, height=130), [summary]
 
 
 @unchecked
 def over_time(verdict: Verdict) -> Chart:
     need_windows(verdict.has_windows)
-    is_value = pl.col("metric").is_not_null() | (pl.col("rule") == "drift")
+    is_value = pl.col("metric").is_not_null() | pl.col("rule").is_in(["drift", "follows"])
     is_value &= pl.col("rule").is_in([*RULES]) & pl.col("window").is_not_null()
     # Drift in all groups together has a row only where it fails, so it makes no line.
     is_pooled = (pl.col("group") == "") & (pl.col("group") != "").any()
@@ -87,9 +92,12 @@ def over_time(verdict: Verdict) -> Chart:
         "gate", pl.col("group").replace("", None), separator=", ", ignore_nulls=True
     )
     checks = checks.with_columns(panel=name, series=name)
-    failures = checks.group_by("panel").agg(failures=(pl.col("status") == "fail").sum())
-    shown = failures.sort("failures", "panel", descending=[True, False]).head(_PANELS)
+    failures = checks.group_by("panel").agg(
+        pl.max("depth"), failures=(pl.col("status") == "fail").sum()
+    )
+    shown = failures.sort(-pl.col("failures").cast(int), -pl.col("depth"), "panel").head(_PANELS)
     notes = ["Grey is the normal band, dashes are limits, and red marks a failure."]
+    notes += ["Small dots are earlier windows."] * (verdict.earlier is not None)
     if failures.height > _PANELS:
         notes.append(
             f"These are {_PANELS} of {failures.height:,}; none of the rest failed more often."
@@ -99,5 +107,35 @@ def over_time(verdict: Verdict) -> Chart:
             f"Not drawn: failures in {counted(undrawn['when'].n_unique(), 'window')} for "
             f"{', '.join(undrawn['reason'].unique(maintain_order=True))}."
         )
-    drawn = checks.join(shown, "panel", "semi").sort("gate", "panel", "window")
+    if verdict.earlier is not None:
+        earlier = verdict.earlier.with_columns(panel=name, series=name, status=pl.lit("earlier"))
+        earlier = earlier.join(checks, ["panel", "window"], "anti")
+        checks = pl.concat([checks, earlier], how="diagonal_relaxed")
+    drawn = checks.join(shown.select("panel", place=pl.row_index()), "panel").sort(
+        "place", "window"
+    )
     return assemble(drawn, _panel, "Gates over time", notes, columns=2, shared="x")
+
+
+@unchecked
+def draw_rehearsal(found: pl.DataFrame) -> Chart:
+    shown = found.select(
+        "share",
+        fault=pl.col("fault").str.replace_all("_", " ").replace("none", "none (false alarms)"),
+        label=pl.format("{} of {}", "failed", "windows")
+        + pl.format(", by {}", "gate").fill_null(""),
+        is_false=pl.col("fault") == "none",
+    )
+    scale, axis = alt.Scale(domain=[0, 1]), alt.Axis(format="%", tickCount=5)
+    base = alt.Chart(style.data(shown)).encode(
+        alt.X("share:Q", title="Windows that failed", scale=scale, axis=axis),
+        alt.Y("fault:N", title=None, sort=None),
+    )
+    colour = alt.condition("datum.is_false", alt.value(_RED), alt.value(style.PALETTE[0]))
+    labels = base.mark_text(align="left", dx=4, limit=260).encode(text="label:N")
+    note = (
+        "Each fault was planted in every window. The first bar should be short, and the rest long."
+    )
+    title = alt.Title("What these gates would have caught", subtitle=note, anchor="start")
+    layers = [base.mark_bar().encode(color=colour), labels]
+    return alt.LayerChart(layer=layers, width=340, title=title)

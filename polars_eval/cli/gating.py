@@ -1,4 +1,4 @@
-"""The commands of a nightly job: baseline and gate."""
+"""The commands of a nightly job: init, rehearse, baseline and gate."""
 
 from __future__ import annotations
 
@@ -9,15 +9,20 @@ from typing import Any
 import click
 
 import polars_eval as pe
+from polars_eval.api.drafts import every_of
 from polars_eval.api.gates import opened, verdict_of
 from polars_eval.cli import options
 from polars_eval.cli.call import unit_roles
 from polars_eval.cli.inputs import Files, Telling
-from polars_eval.cli.output import junit, print_gates
+from polars_eval.cli.output import FORMATS, chart_saver, print_gates, print_table
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, need_own_kind, write_text
 from polars_eval.gates.loading import load_spec
 from polars_eval.gates.spec import Spec
+from polars_eval.gates.telling import junit
+from polars_eval.gates.windows import Clock, up_to
+from polars_eval.storage.reading.files import list_files
+from polars_eval.storage.reading.headers import OTHERS
 from polars_eval.storage.reading.opened import Role
 
 
@@ -33,6 +38,84 @@ def _batch(files: Files, spec: Spec) -> Any:
     if files.streaming:
         return files.summarize(roles, None, None, optional, spec=spec)
     return pe.on(files.scan(roles | unit_roles(vars(spec.design)), optional))
+
+
+_history = click.option(
+    "--history", metavar="FILE", multiple=True, help="For forecasts, the past of each series."
+)
+
+
+def _loaded(path: str, given: dict[str, Any]) -> tuple[Spec, Files]:
+    """Takes the options of files, and `history`, out of `given`."""
+    history = given.pop("history")
+    spec = load_spec(path, history or None)
+    files = Files.of(given, spec.actual)
+    if history and spec.forecasts:
+        names = spec.forecasts.names
+        roles: dict[str, Role] = {**dict.fromkeys(names.series, "key"), names.time: "time"}
+        past = replace(files.earlier(list_files(history)), truths=None)
+        spec = load_spec(path, past.scan(roles | {spec.actual or "": "number"}))
+    return spec, files
+
+
+@click.command()
+@options.together(
+    options.column("--actual", "What happened.", required=True),
+    options.column("--predicted", "The model's score or amount.", required=True),
+    options.column("--time", "The date or time of each row.", required=True),
+    click.option("--every", metavar="DURATION", help="A window, such as 1d or 1w."),
+    options.column("--by", "Groups, in place of its own choice. Repeatable.", multiple=True),
+    click.option("--label-delay", metavar="DURATION", help="How late the labels come."),
+    click.option("--false-alarm-rate", type=float, help="Of all gates. The default is 0.01."),
+    click.option("--until", metavar="DATE", help="The last window to take as normal."),
+    click.option("--task", type=click.Choice(["classification", "regression"])),
+    click.option("--positive", metavar="LABEL", help="The class that the score is for."),
+    click.option("-o", "--output", default="gates.toml", show_default=True, metavar="PATH"),
+    click.option("--overwrite", is_flag=True, help="Replace that file if it exists."),
+    options.files,
+)
+def init(actual: str, predicted: str, output: str, until: str | None, **given: Any) -> None:
+    """Drafts a gate file from a log that you accept as normal.
+
+    \b
+    Example:
+      polars-eval init log.parquet --actual late --predicted score --time date
+    """
+    files, time = Files.of(given, actual), given["time"]
+    need_apart(output, files.every_name)
+    if given["overwrite"] and not output.lower().endswith(".toml"):
+        need_own_kind(output, b"drafted from", "gate file")
+    roles: dict[str, Role] = {OTHERS: "value", **dict.fromkeys(given["by"], "key")}
+    frame = files.scan(roles | {actual: "label", predicted: "label", time: "time"})
+    if until:
+        rows = frame.collect()
+        frame = up_to(rows, Clock(time, given["every"] or every_of(rows[time]), None), until).lazy()
+    keywords = {name: value for name, value in given.items() if value not in (None, ())}
+    pe.on(frame).draft_gates(actual, predicted, path=output, **keywords)
+    click.echo(
+        f"Wrote {quote(output)}. To see what it would have caught, run polars-eval rehearse."
+    )
+
+
+@click.command()
+@click.argument("spec")
+@click.option("--since", metavar="DATE", help="The first window to replay. By default, the middle.")
+@options.together(_history, options.plot, options.output_format(*FORMATS), options.files)
+def rehearse(spec: str, since: str | None, plot: str | None, form: str, **given: Any) -> None:
+    """Replays the gate file SPEC on a log, untouched and then with faults planted.
+
+    \b
+    Example:
+      polars-eval rehearse gates.toml log.parquet --since 2024-04-01 --plot rehearsal.png
+    """
+    loaded, files = _loaded(spec, given)
+    save = chart_saver(plot, [spec, *files.every_name])
+    found = _batch(files, loaded).rehearse(loaded, since=since)
+    print_table(found, form)
+    if save:
+        from polars_eval.charts.gates import draw_rehearsal
+
+        save(draw_rehearsal(found))
 
 
 def _unjudged(report: str, message: str) -> None:
@@ -52,19 +135,21 @@ def _outdate(_: click.Context, __: click.Parameter, report: str | None) -> str |
 
 @click.command()
 @click.argument("spec")
-@options.together(options.output_file("The baseline, as JSON."), options.streaming, options.files)
-def baseline(spec: str, output: str, **given: Any) -> None:
+@click.option("--until", metavar="DATE", help="The last window to take as normal.")
+@options.together(
+    options.output_file("The baseline, as JSON."), _history, options.streaming, options.files
+)
+def baseline(spec: str, output: str, until: str | None, **given: Any) -> None:
     """Records how a batch that you trust does on the metrics of the gate file SPEC.
 
     \b
     Example:
       polars-eval baseline gates.toml validation.parquet -o baseline.json
     """
-    loaded = load_spec(spec)
-    files = Files.of(given, loaded.actual)
+    loaded, files = _loaded(spec, given)
     need_apart(output, [spec, *files.every_name])
     need_own_kind(output, b"polars-eval baseline", "baseline")
-    _batch(files, loaded).baseline(loaded).save(output)
+    _batch(files, loaded).baseline(loaded, until=until).save(output)
     click.echo(f"Wrote {quote(output)}.")
 
 
@@ -82,7 +167,7 @@ def baseline(spec: str, output: str, **given: Any) -> None:
 )
 @click.option("--plot", metavar="PATH", help="Also draw the windows, as .png, .svg or .html.")
 @options.together(
-    options.output_format("table", "json", "markdown"), options.streaming, options.files
+    _history, options.output_format("table", "json", "markdown"), options.streaming, options.files
 )
 def gate(
     spec: str,
@@ -104,12 +189,14 @@ def gate(
       polars-eval gate gates.toml scores/day=2024-01-31/ --format markdown --junit gates.xml
     """
     for output in filter(None, (report, plot)):
-        need_apart(output, [spec, baseline or spec, *given["files"], *given["actuals"]])
+        need_apart(
+            output, [spec, baseline or spec, *given["files"], *given["actuals"], *given["history"]]
+        )
     if report:
         need_own_kind(report, b"<testsuite", "JUnit file")
     try:
-        loaded, old = opened(spec, baseline, since, until)
-        files = Files.of(given, loaded.actual)
+        loaded, files = _loaded(spec, given)
+        old = opened(loaded, baseline, since, until)[1]
         if plot:
             from polars_eval.charts import export, gates
 
@@ -123,7 +210,7 @@ def gate(
         raise
     verdict = verdict_of(result)
     if report:
-        write_text(report, junit(verdict.checks.to_dicts()))
+        write_text(report, result.to_junit())
     try:
         print_gates(verdict, form)
         if plot:

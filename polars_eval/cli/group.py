@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 import warnings
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -41,8 +42,13 @@ COMMANDS = {
         "gating",
         "Judges a batch by the gate file SPEC: 0 passed, 1 failed, 2 could not judge.",
     ),
+    "init": ("gating", "Drafts a gate file from a log that you accept as normal."),
     "metrics": ("scoring", "Every metric, with the direction that is better."),
     "plot": ("pictures", "Saves one chart."),
+    "rehearse": (
+        "gating",
+        "Replays the gate file SPEC on a log, untouched and then with faults planted.",
+    ),
     "report": (
         "pictures",
         "One page that works offline: conclusion, leaderboard, findings and charts.",
@@ -52,10 +58,17 @@ COMMANDS = {
 }
 
 
-def _command(name: str) -> click.Command:
-    module = import_module(f"polars_eval.cli.{COMMANDS[name][0]}")
-    command: click.Command = getattr(module, name.replace("-", "_"))
-    return command
+class _Loader(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> click.Command:
+        module = import_module(f"polars_eval.cli.{COMMANDS[name][0]}")
+        command: click.Command = getattr(module, name.replace("-", "_"))
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMMANDS)
+
+    def __len__(self) -> int:
+        return len(COMMANDS)
 
 
 def _explained(error: BaseException) -> str:
@@ -65,12 +78,6 @@ def _explained(error: BaseException) -> str:
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _command(cmd_name) if cmd_name in COMMANDS else None
-
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
@@ -101,7 +108,9 @@ class _Commands(click.Group):
         ctx.exit(CANNOT_JUDGE)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=_Loader(), context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(pe.__version__)
 def main() -> None:
     """Score, compare and gate the predictions in a file.
@@ -117,5 +126,5 @@ def main() -> None:
       polars-eval gate gates.toml tonight.parquet --baseline baseline.json
     """
     context = click.get_current_context()
-    command = _command(context.invoked_subcommand or "")
+    command = main.commands[context.invoked_subcommand or ""]
     context.with_resource(for_command([each.name or "" for each in command.params]))

@@ -5,34 +5,28 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
-from xml.etree import ElementTree
 
 import click
 import polars as pl
 from rich.cells import cell_len
 
-from polars_eval.core.errors import printable, shown
+from polars_eval.core.errors import printable
 from polars_eval.core.files import as_json, need_apart, records
+from polars_eval.core.markdown import cells_of, markdown_table
 
 if TYPE_CHECKING:
     from polars_eval.gates.verdict import Verdict
 
 FORMATS = ("table", "csv", "json", "markdown")
-_COLOURS = {"FAIL": "red", "WARN": "yellow", "PASS": "green"}
+_COLOURS = {"FAIL": "red", "INCIDENT": "red", "WARN": "yellow", "PASS": "green"}
 #: What makes a spreadsheet take a cell for a formula.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def _cells(table: pl.DataFrame) -> list[list[str]]:
-    rows = [[shown(value) for value in row] for row in table.rows()]
-    return [[printable(name) for name in table.columns], *rows]
-
-
 def _aligned(table: pl.DataFrame) -> str:
-    rows, right = _cells(table), [dtype.is_numeric() for dtype in table.dtypes]
+    rows, right = cells_of(table), [dtype.is_numeric() for dtype in table.dtypes]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def line(row: Sequence[str]) -> str:
@@ -42,18 +36,6 @@ def _aligned(table: pl.DataFrame) -> str:
         ).rstrip()
 
     return "\n".join([click.style(line(rows[0]), bold=True), *map(line, rows[1:])])
-
-
-def escaped(text: str) -> str:
-    """For Markdown. An underscore inside a word means nothing there."""
-    marks = r"[\\`*\[\]<>|~&!#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
-    return re.sub(marks, r"\\\g<0>", text)
-
-
-def _markdown(table: pl.DataFrame) -> str:
-    rows = [[escaped(cell) for cell in row] for row in _cells(table)]
-    rows.insert(1, ["---:" if dtype.is_numeric() else "---" for dtype in table.dtypes])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _csv(table: pl.DataFrame) -> str:
@@ -87,7 +69,7 @@ def print_table(table: pl.DataFrame, form: str) -> None:
         echo(
             as_json(records(table))
             if form == "json"
-            else {"table": _aligned, "markdown": _markdown}[form](table)
+            else {"table": _aligned, "markdown": markdown_table}[form](table)
         )
 
 
@@ -95,66 +77,15 @@ def print_gates(verdict: Verdict, form: str) -> None:
     if form == "json":
         echo(verdict.to_json())
     elif form == "markdown":
-        listed, more = verdict.shown()
-        names = [
-            "status",
-            *(["when"] if verdict.has_windows else []),
-            "group",
-            "rule",
-            "message",
-            "reason",
-        ]
-        table = pl.DataFrame(
-            [[each[k] or "" for k in names] for each in listed],
-            dict.fromkeys(names, pl.String),
-            orient="row",
-        )
-        tallies = [f"- {escaped(line)}" for line in verdict.tallies()] if more else []
-        echo(
-            "\n\n".join(
-                filter(
-                    None,
-                    [
-                        f"**{verdict.headline}**",
-                        "\n".join(tallies),
-                        _markdown(table),
-                        *verdict.notes,
-                    ],
-                )
-            )
-        )
+        from polars_eval.gates.telling import markdown
+
+        echo(markdown(verdict))
     else:
         lines = (
-            click.style(line[:4], _COLOURS.get(line[:4])) + line[4:] for line in verdict.lines()
+            re.sub(r"^ *([A-Z]+)", lambda word: click.style(word[0], _COLOURS.get(word[1])), line)
+            for line in verdict.lines()
         )
         echo("\n".join([click.style(verdict.headline, bold=True), *lines]))
-
-
-def junit(checks: Sequence[dict[str, Any]]) -> str:
-    """A test case for each check. The status "error" is for a batch that could not be judged."""
-    counts = {
-        name: sum(c["status"] == status for c in checks)
-        for name, status in [("failures", "fail"), ("errors", "error")]
-    }
-    totals = {name: str(count) for name, count in {"tests": len(checks), **counts}.items()}
-    root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", {"name": "polars-eval gate", **totals})
-    seen = Counter[str]()
-    # In the order of the gate file, so that a case keeps its name whatever its status.
-    for check in checks:
-        name = printable(" ".join(filter(None, map(check.get, ("gate", "rule", "group", "when")))))
-        seen[name] += 1
-        name += f" #{seen[name]}" if seen[name] > 1 else ""
-        case = ElementTree.SubElement(suite, "testcase", classname="polars-eval", name=name)
-        message = printable(check["message"])
-        if tag := {"fail": "failure", "error": "error"}.get(check["status"]):
-            ElementTree.SubElement(case, tag, message=message, type=check["reason"]).text = message
-        elif check["status"] in ("skip", "pending"):
-            ElementTree.SubElement(case, "skipped", message=message)
-        else:
-            ElementTree.SubElement(case, "system-out").text = f"{check['status']}: {message}"
-    ElementTree.indent(root)
-    return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
 
 
 def chart_saver(path: str | None, inputs: Sequence[str]) -> Callable[[Any], None] | None:

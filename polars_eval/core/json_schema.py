@@ -60,7 +60,12 @@ def need_valid(
     if error is None:
         return
     steps = [f"{step + 1}" if isinstance(step, int) else quote(step) for step in error.path]
-    place = " ".join(steps).replace('"gate" ', "gate ").replace(' "', ', "')
+    place = (
+        " ".join(steps)
+        .replace('"gate" ', "gate ")
+        .replace('"ignore" ', "ignore ")
+        .replace(' "', ', "')
+    )
     inside = f"{where}, {place}" if place else where
     part: Any = error.schema
     found: Any = error.instance

@@ -57,11 +57,9 @@ def _need(condition: object) -> None:
 def _common(*values: _Value) -> Kind:
     """The type that Polars would give them all, if a float holds it exactly."""
     kinds = {value.kind for value in values} - {"null"}
-    if "float" in kinds or (
-        kinds == {"untyped"} and any(type(v.constant) is float for v in values)
-    ):
+    if "float" in kinds:
         return "float"
-    _need(len(kinds) == 1 and "untyped" not in kinds)
+    _need(len(kinds) == 1)
     return kinds.pop()
 
 
@@ -86,6 +84,9 @@ class Program:
         return self._steps.setdefault((name, of[0] if len(of) == 1 else of), len(self._steps))
 
     def constant(self, value: float) -> int:
+        if value == 0 and math.copysign(1, value) < 0:
+            # As keys, the two zeros would be one.
+            return self.step("unary", "negate", self.constant(0))
         return self.step("constant", float(value))
 
     def register(self, expr: pl.Expr) -> int:
@@ -165,7 +166,8 @@ class Program:
                 # Polars multiplies by the reciprocal, which decides the bin of a value on an edge.
                 op, b = "Multiply", _Value(self.constant(1 / b.constant), "float")
             return _Value(self.step("binary", _ARITHMETIC[op], a.register, b.register), "float")
-        is_exact = kinds == {"whole", "untyped"} and abs(a.constant or b.constant or 0) < _EXACT
+        limit = a.constant if b.constant is None else b.constant
+        is_exact = kinds == {"whole", "untyped"} and limit is not None and abs(limit) < _EXACT
         _need(op in _COMPARISONS and ("float" in kinds or kinds == {"boolean"} or is_exact))
         name, swaps, negates = _COMPARISONS[op]
         a, b = (b, a) if swaps else (a, b)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.progress import Progress
 from polars_eval.gates import drift_counts as drift
-from polars_eval.gates import explain, profiles
+from polars_eval.gates import explain, follows, profiles
 from polars_eval.gates.batch import Batch
 from polars_eval.gates.history import MetricHistory, series_of
 from polars_eval.gates.judge import evidence_of, weaknesses
@@ -23,7 +23,7 @@ from polars_eval.gates.record import BaselineRecord, sampling_of
 from polars_eval.gates.schedule import Routine, Schedule
 from polars_eval.gates.spec import RANKING, Gate, Spec
 from polars_eval.gates.volume import Volume
-from polars_eval.gates.windows import WINDOW, Window, on_the_clock
+from polars_eval.gates.windows import WINDOW, Since, Window, need_clock, on_the_clock
 from polars_eval.inference.estimates import Estimate, known
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
 from polars_eval.metrics.formulas import probe
@@ -104,14 +104,16 @@ class _Maker:
         if not (spec.clock and (gates or index == spec.auc)):
             return entry
         kept, metric = self._kept(index, key), spec.metrics[index]
-        history = MetricHistory(metric.definition, series_of(kept.values(), stored=True))
+        history = MetricHistory(metric.definition, self._series(kept))
         # A bad night in the baseline would make bad nights normal.
         if history.windows > FEWEST_WINDOWS and (bad := [[*kept][i] for i in history.outliers]):
             self.bad.setdefault(metric.name, set()).update(bad)
-            return entry | {
-                "windows": series_of((kept[w] for w in kept if w not in bad), stored=True)
-            }
-        return entry | {"windows": history.series}
+            kept = {window: reading for window, reading in kept.items() if window not in bad}
+        return entry | {"windows": self._series(kept)}
+
+    def _series(self, kept: Mapping[Window, Reading]) -> dict[str, Any]:
+        starts = [self.schedule.starts[window] for window in kept]
+        return {**series_of(kept.values(), stored=True), "start": starts}
 
     def found_units(self) -> Iterator[str]:
         every = (entry["shared"] for entries in self.entries for entry in entries.values())
@@ -141,21 +143,27 @@ class _Maker:
                 progress.advance()
         return found
 
+    def _of_columns(self, rule: str, recorded: Callable[..., Any]) -> dict[str, dict[str, Any]]:
+        found, gates = {}, [gate for gate in self.spec.gates if gate.rule == rule]
+        for name, gate in {gate.column or "": gate for gate in gates}.items():
+            least = min(gate.skip_below for gate in gates if gate.column == name)
+            found[name], bad = recorded(self.batch, name, least, self.schedule.starts)
+            self.bad.update({gate.name: bad} if bad else {})
+        return found
+
     @cached_property
     def drift(self) -> dict[str, dict[str, Any]]:
-        found = {}
-        for name in self.spec.drifting:
-            least = min(gate.skip_below for gate in self.spec.gates if gate.column == name)
-            found[name], bad = drift.recorded(self.batch, name, least)
-            self.bad.update({f"drift of {name}": bad} if bad else {})
-        return found
+        return self._of_columns("drift", drift.recorded)
+
+    @cached_property
+    def follows(self) -> dict[str, dict[str, Any]]:
+        return self._of_columns("follows", follows.recorded)
 
     def need_windows(self, gate: Gate) -> None:
         counts: dict[Key, int]
         if gate.column:
-            groups = (
-                g for g in self.drift[gate.column]["groups"] if g["group"] or not self.spec.by
-            )
+            record = (self.drift if gate.rule == "drift" else self.follows)[gate.column]
+            groups = (g for g in record["groups"] if g["group"] or not self.spec.by)
             counts = {tuple(group["group"]): len(group["windows"]["n"]) for group in groups}
         elif gate.metric is None:
             counts = {key: int(np.count_nonzero(rows)) for key, rows in self.sizes.items()}
@@ -222,6 +230,7 @@ class _Maker:
             "groups": [{"group": list(key), "rows": rows} for key, rows in self.sizes.items()],
             "metrics": metrics,
             "drift": [*self.drift.values()],
+            "follows": [*self.follows.values()],
         }
 
 
@@ -269,9 +278,21 @@ def _left_out(makers: Sequence[_Maker], schedule: Schedule) -> Iterator[str]:
         )
 
 
+def _without_incidents(batch: Batch) -> Batch:
+    """An incident of one group takes its whole windows out, which keeps the totals comparable."""
+    spec = batch.spec
+    if not (spec.ignored and spec.clock):
+        return batch
+    starts = batch.rows_by_window()[WINDOW]
+    windows = starts.to_physical().to_list()
+    ignored = {w for each in spec.ignored for w in each.among(windows, spec.clock, starts.dtype)}
+    return batch.during([window for window in windows if window not in ignored])
+
+
 @np.errstate(all="ignore")
-def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
-    batch = batch.with_models(None)
+def made(batch: Batch, *, measures_all: bool) -> tuple[Baseline, list[str]]:
+    """A baseline, and what there is to say of it."""
+    batch = _without_incidents(batch).with_models(None)
     spec, schedule = batch.spec, _schedule_of(batch)
     scopes = [each for each in spec.scopes if each.name != RANKING or batch.has(each)]
     makers = [_maker_of(batch.under(each), schedule, measures_all=measures_all) for each in scopes]
@@ -304,5 +325,15 @@ def make_baseline(batch: Batch, *, measures_all: bool) -> Baseline:
     own = [(m.batch, m.windowed, BaselineRecord.of(baseline, m.spec)) for m in makers]
     rules = [g.kind(g, scope) for scope in evidence_of(own, schedule) for g in scope.spec.gates]
     said += [*_left_out(makers, schedule), *(f"{text}." for text in weaknesses(rules).values())]
-    announce(list(dict.fromkeys(said)), "warn")
+    return baseline, list(dict.fromkeys(said))
+
+
+def make_baseline(batch: Batch, until: Since | None = None, *, measures_all: bool) -> Baseline:
+    need_clock(clock := batch.spec.clock, until=until)
+    if clock and until is not None:
+        starts = batch.rows_by_window()[WINDOW]
+        last = clock.window_of(until, "until", starts.dtype)
+        batch = batch.during([window for window in starts.to_physical() if window <= last])
+    baseline, said = made(batch, measures_all=measures_all)
+    announce(said, "warn")
     return baseline

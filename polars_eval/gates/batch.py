@@ -32,6 +32,8 @@ MOST_CELLS = 1_000_000
 RESAMPLES = 1000
 #: The columns of `Batch.values`, beside the keys.
 VALUE, COUNT = "\0value", "\0count"
+#: And those of `Batch.means`.
+MEAN, SQUARES = "\0mean", "\0squares"
 #: A summary counts numbers by this many significant digits, which keeps it small.
 DIGITS = 5
 #: How exact the numbers of a column are, the coarsest first.
@@ -117,6 +119,10 @@ class Batch:
 
     def values(self, column: str, time: str | None = None) -> pl.DataFrame:
         """The keys, a column's `VALUE`, and the `COUNT` of its rows; with `time`, by day."""
+        raise NotImplementedError
+
+    def means(self, column: str) -> pl.DataFrame:
+        """As `values`, for rows with a score: also its `MEAN`, and the `SQUARES` about that."""
         raise NotImplementedError
 
     def precision(self, column: str) -> str:
@@ -215,6 +221,9 @@ class RowBatch(Batch):
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, spec: Spec, *, is_baseline: bool) -> RowBatch:
+        if spec.forecasts:
+            metrics = [metric for scope in spec.scopes for metric in scope.metrics]
+            frame = spec.forecasts.with_units(frame, spec.actual or "", metrics)
         names, schema = need_columns(frame, spec), frame.collect_schema()
         has_models = spec.may_pool_models and is_model_column(schema)
         if isinstance(frame, pl.LazyFrame) and not (is_baseline or spec.needs_rows or has_models):
@@ -229,7 +238,7 @@ class RowBatch(Batch):
         return cls(spec, rows)
 
     @cached_property
-    def _rows(self) -> pl.DataFrame:
+    def rows(self) -> pl.DataFrame:
         return self.frame.lazy().collect()
 
     def scores(self, *, pooled: bool = False, within: Sequence[str] = ()) -> BatchScores:
@@ -251,26 +260,24 @@ class RowBatch(Batch):
     def sizes(self) -> pl.DataFrame:
         keys = [*map(named, self.keys())]
         return (
-            self._rows.group_by(keys).len(COUNT)
-            if keys
-            else self._rows.select(pl.len().alias(COUNT))
+            self.rows.group_by(keys).len(COUNT) if keys else self.rows.select(pl.len().alias(COUNT))
         )
 
     def profiles(self) -> dict[tuple[Window, Key | None], Profile]:
         spec = self.spec
         # Labels are left out, since tonight's may not have come.
         row = [*{k: 0 for each in spec.scopes for k, _ in each.columns() if k != spec.actual}]
-        scores = [name for name in spec.scores if spec.clock and name in self._rows]
+        scores = [name for name in spec.scores if spec.clock and name in self.rows]
         row = list(dict.fromkeys([*row, *scores]))
         found: dict[tuple[Window, Key | None], Profile] = {}
-        found.update(profiles_of(self._rows, self.keys(), scores, row, spec.id))
-        whole = profiles_of(self._rows, self.keys()[: bool(spec.clock)], scores, row, ())
+        found.update(profiles_of(self.rows, self.keys(), scores, row, spec.id))
+        whole = profiles_of(self.rows, self.keys()[: bool(spec.clock)], scores, row, ())
         return found | {(window, None): each for (window, _), each in (whole if spec.by else ())}
 
     def has_rival_models(self, *, beyond_doubt: bool) -> bool | None:
         if not is_model_column(self.frame.collect_schema()):
             return None
-        rows = self._rows if self.spec.clock else self._rows.with_columns(pl.lit(0).alias(WINDOW))
+        rows = self.rows if self.spec.clock else self.rows.with_columns(pl.lit(0).alias(WINDOW))
         if ids := self.spec.id or [name for name in ["id"] if name in rows]:
             cases = rows.select(WINDOW, "model", pl.struct(map(named, ids)).alias("case")).unique()
             return cases.n_unique([WINDOW, "case"]) <= 0.75 * cases.height and not cases.is_empty()
@@ -283,39 +290,52 @@ class RowBatch(Batch):
         return are_rivals(rows.group_by(WINDOW, "model").agg(cases=mark))
 
     def under(self, spec: Spec) -> Batch:
-        return RowBatch(spec, self._rows.filter(spec.condition) if spec.where else self.frame)
+        return RowBatch(spec, self.rows.filter(spec.condition) if spec.where else self.frame)
 
     def precision(self, column: str) -> str:
-        return "single" if self._rows.schema[column] == pl.Float32 else "double"
+        return "single" if self.rows.schema[column] == pl.Float32 else "double"
 
     def _days_of(self, time: str) -> pl.Expr:
-        return days_of(as_expr(time, "time"), self._rows.schema[time])
+        return days_of(as_expr(time, "time"), self.rows.schema[time])
 
     def values(self, column: str, time: str | None = None) -> pl.DataFrame:
         keys = [as_expr(name, "by") for name in self.keys()]
         days = [self._days_of(time).alias(WINDOW)] if time else []
-        taken = Source(self._rows).take(column, "drift")
+        taken = Source(self.rows).take(column, "drift")
         value = as_values(taken, as_expr(column, "drift")).alias(VALUE)
         if taken.dtype.is_float():
             # Few of them are equal, so counting them would cost more than it saves.
-            found = self._rows.select(*days, *keys, value).with_columns(pl.lit(1).alias(COUNT))
+            found = self.rows.select(*days, *keys, value).with_columns(pl.lit(1).alias(COUNT))
         else:
-            found = self._rows.group_by(*days, *keys, value).len(COUNT)
+            found = self.rows.group_by(*days, *keys, value).len(COUNT)
         return found.drop_nulls(WINDOW) if time else found
+
+    def means(self, column: str) -> pl.DataFrame:
+        source, keys = Source(self.rows), [as_expr(name, "by") for name in self.keys()]
+        source.take(self.spec.scores[0], "predicted").need_numbers("For follows, predicted")
+        taken, score = source.take(column, "follows"), named(self.spec.scores[0]).cast(pl.Float64)
+        value = as_values(taken, named(column)).alias(VALUE)
+        rows = self.rows.filter(score.is_finite())
+        if taken.dtype.is_float():
+            return rows.select(
+                *keys, value, **{COUNT: pl.lit(1), MEAN: score, SQUARES: pl.lit(0.0)}
+            )
+        figures = {COUNT: pl.len(), MEAN: score.mean(), SQUARES: score.var(0) * pl.len()}
+        return rows.group_by(*keys, value, maintain_order=True).agg(**figures)
 
     def is_blurred(self, column: str) -> bool:
         exact = as_expr(column, "drift")
-        rounded = coarse(Source(self._rows).take(column, "drift"), exact).n_unique()
-        return bool(self._rows.select((rounded < BINS) & (exact.n_unique() > 2 * BINS)).item())
+        rounded = coarse(Source(self.rows).take(column, "drift"), exact).n_unique()
+        return bool(self.rows.select((rounded < BINS) & (exact.n_unique() > 2 * BINS)).item())
 
     def days(self) -> dict[str, int]:
-        schema, design = self._rows.schema, self.spec.design
+        schema, design = self.rows.schema, self.spec.design
         names = [k for k, v in schema.items() if holds_times(k, v) and k not in self.keys()]
         counts = {k: self._days_of(k).drop_nulls().n_unique() for k in names}
         return (
-            self._rows.select(**counts).row(0, named=True) if names and design.names_no_unit else {}
+            self.rows.select(**counts).row(0, named=True) if names and design.names_no_unit else {}
         )
 
     def during(self, windows: Sequence[Window]) -> Batch:
-        is_kept = is_during(self._rows[WINDOW], windows)
-        return self if is_kept.all() else RowBatch(self.spec, self._rows.filter(is_kept))
+        is_kept = is_during(self.rows[WINDOW], windows)
+        return self if is_kept.all() else RowBatch(self.spec, self.rows.filter(is_kept))

@@ -50,11 +50,10 @@ def _rounded(values: pl.Series, precision: str) -> pl.Series:
     return values.round_sig_figs(DIGITS)
 
 
-def _groups(
-    batch: Batch, column: str, time: str | None = None, precision: str = "double"
+def by_group(
+    by: Sequence[str], values: pl.DataFrame, column: str, precision: str = "double"
 ) -> Iterator[tuple[Key, pl.DataFrame]]:
-    """Each group's values, and under the key () those of all together."""
-    values, by = batch.values(column, time), list(batch.spec.by)
+    """Each group's part of `Batch.values`, and under the key () those of all together."""
     own = values[VALUE].alias(column)
     own = _rounded(own, precision) if own.dtype == pl.Float64 else as_text(own)
     names = [f"key{i}" for i in range(len(by))]
@@ -72,20 +71,20 @@ def _totals(values: pl.DataFrame) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class _Bins:
+class Bins:
     """Those of one group. The last is for nulls."""
 
     own: Array | Categories
 
     @classmethod
-    def fitting(cls, values: pl.DataFrame) -> _Bins:
+    def fitting(cls, values: pl.DataFrame) -> Bins:
         distinct, counts = _totals(values)
         if distinct.dtype == pl.Float64:
             return cls(edges_of(distinct.to_numpy(), counts.to_numpy()))
         return cls(Categories.of(distinct.to_list(), counts.to_numpy()))
 
     @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> _Bins:
+    def of(cls, stored: Mapping[str, Any]) -> Bins:
         rare = stored["rare"]
         return cls(Categories(stored["bins"], **rare) if rare else np.array(stored["bins"], float))
 
@@ -133,7 +132,7 @@ class _Bins:
         kind = "new" if index == self.own.new else "rare"
         return f"{kind} values" + ("" if commonest is None else f" such as {quote(commonest)}")
 
-    def snapped(self, counts: Array, precision: str) -> tuple[_Bins, Array]:
+    def snapped(self, counts: Array, precision: str) -> tuple[Bins, Array]:
         """For values less exact than the baseline's were; with its counts in those bins."""
         if isinstance(self.own, Categories):
             return self, counts
@@ -144,7 +143,7 @@ class _Bins:
         edges = np.maximum.accumulate(np.where(is_below_one, np.nextafter(edges, -np.inf), edges))
         distinct = np.unique(edges)
         moved = np.r_[np.searchsorted(distinct, edges), len(distinct), len(distinct) + 1]
-        return _Bins(distinct), np.eye(len(distinct) + 2)[moved].T @ counts
+        return Bins(distinct), np.eye(len(distinct) + 2)[moved].T @ counts
 
 
 _ONCE = pl.sum(COUNT) == 1
@@ -155,8 +154,8 @@ def _days(batch: Batch, column: str, groups: Sequence[Mapping[str, Any]]) -> lis
     numbers, sums, counts = {tuple(g["group"]): i for i, g in enumerate(groups)}, {}, {}
     for time in (name for name, days in batch.days().items() if days >= FEW_DAYS):
         candidate, parts = Candidate(Column(time, time, pl.Date(), pl.col(time)), is_time=True), []
-        for key, values in _groups(batch, column, time):
-            i, bins = numbers[key], _Bins.of(groups[numbers[key]])
+        for key, values in by_group(batch.spec.by, batch.values(column, time), column):
+            i, bins = numbers[key], Bins.of(groups[numbers[key]])
             days, counts[candidate, i] = bins.counts(values, bins.indices(values, _ONCE))
             own = stability.sums_of_counts(counts[candidate, i].T, np.array(days))
             parts.append(own.with_columns(**{WHOLE: i, TESTED: i}))
@@ -176,9 +175,11 @@ def _against_days(by_day: Array, old: Array, counts: Array, days: int | None) ->
     return stability.p_values(old, counts, stability.DesignEffects(*effects))
 
 
-def _of_group(values: pl.DataFrame, skip_below: int) -> tuple[dict[str, Any], list[Window]]:
+def _of_group(
+    values: pl.DataFrame, skip_below: int, starts: Mapping[Window, int]
+) -> tuple[dict[str, Any], list[Window]]:
     """What a baseline keeps of one group, and the windows behind its series."""
-    bins = _Bins.fitting(values)
+    bins = Bins.fitting(values)
     windows, counts = bins.counts(values, bins.indices(values, _ONCE))
     total, n = counts.sum(0), counts.sum(1)
     group = {**bins.stored(), "counts": total.astype(int).tolist(), "windows": None, "days": None}
@@ -189,7 +190,9 @@ def _of_group(values: pl.DataFrame, skip_below: int) -> tuple[dict[str, Any], li
     kept = (n >= skip_below) & (n < n.sum())
     psi = stability.psi(total - counts[kept], own[kept])
     group["windows"] = {"estimate": psi.tolist(), "n": n[kept].astype(int).tolist()}
-    return group, [windows[index] for index in np.flatnonzero(kept)]
+    windows = [windows[index] for index in np.flatnonzero(kept)]
+    group["windows"]["start"] = [starts[window] for window in windows]
+    return group, windows
 
 
 def _need_unblurred(batch: Batch, column: str) -> None:
@@ -202,23 +205,24 @@ def _need_unblurred(batch: Batch, column: str) -> None:
 
 
 @np.errstate(all="ignore")
-def recorded(batch: Batch, column: str, skip_below: int) -> tuple[dict[str, Any], set[Window]]:
+def recorded(
+    batch: Batch, column: str, skip_below: int, starts: Mapping[Window, int]
+) -> tuple[dict[str, Any], set[Window]]:
     """What a baseline keeps of a column, and the bad windows that it leaves out of some group."""
     groups, bad, every, precision = (
         [],
         set[Window](),
-        list(_groups(batch, column)),
+        list(by_group(batch.spec.by, batch.values(column), column)),
         batch.precision(column),
     )
     if precision == "digits":
         _need_unblurred(batch, column)
     for key, values in every:
-        group, windows = _of_group(values, skip_below)
+        group, windows = _of_group(values, skip_below, starts)
         outliers = DriftHistory.of(group).outliers if len(windows) > FEWEST_WINDOWS else []
         if own := [windows[index] for index in outliers]:
-            group = _of_group(values.filter(~pl.col(WINDOW).to_physical().is_in(own)), skip_below)[
-                0
-            ]
+            sound = values.filter(~pl.col(WINDOW).to_physical().is_in(own))
+            group, windows = _of_group(sound, skip_below, starts)
         groups.append({"group": list(key), **group})
         bad.update(own)
     if not batch.spec.clock:
@@ -226,7 +230,7 @@ def recorded(batch: Batch, column: str, skip_below: int) -> tuple[dict[str, Any]
             group["days"] = days
     spread = 0.0
     for _, values in every[:-1]:
-        bins, whole = _Bins.of(groups[-1]), np.array([groups[-1]["counts"]], float)
+        bins, whole = Bins.of(groups[-1]), np.array([groups[-1]["counts"]], float)
         own_counts = bins.counts(values, bins.indices(values))[1].sum(0, keepdims=True)
         if own_counts.sum() >= max(_LARGE, skip_below):
             spread = max(spread, float(stability.psi(whole, own_counts)[0]))
@@ -235,11 +239,11 @@ def recorded(batch: Batch, column: str, skip_below: int) -> tuple[dict[str, Any]
     return record | {"groups": groups}, bad
 
 
-def _need_same_kind(values: pl.Series, record: Mapping[str, Any]) -> None:
+def need_same_kind(values: pl.Series, record: Mapping[str, Any], key: str) -> None:
     if (values.dtype == pl.Float64) != record["ordered"] and values.count():
         kinds = ("text", "numbers")
         raise InputError(
-            f"Column {quote(record['column'])}, given as drift, held {kinds[record['ordered']]} in "
+            f"Column {quote(record['column'])}, given as {key}, held {kinds[record['ordered']]} in "
             f"the baseline, and holds {kinds[not record['ordered']]} now. "
             + either("Cast it to match.", "If it holds codes, pass --text with its name.")
         )
@@ -264,13 +268,13 @@ def against(
     precision = min(record["precision"], batch.precision(column), key=PRECISIONS.index)
     if precision == "digits":
         _need_unblurred(batch, column)
-    for key, values in _groups(batch, column, precision=precision):
-        _need_same_kind(values[VALUE], record)
+    for key, values in by_group(batch.spec.by, batch.values(column), column, precision):
+        need_same_kind(values[VALUE], record, "drift")
         group = stored.get(key) or stored[()]
         by_day = group["days"] if batch.spec.design.names_no_unit else None
         # The first column has all the baseline's counts, and any others those of each day.
         before = np.array([group["counts"], *(by_day["counts"] if by_day else ())], float).T
-        bins = _Bins.of(group)
+        bins = Bins.of(group)
         if precision != record["precision"]:
             bins, before = bins.snapped(before, precision)
         indices = bins.indices(values)

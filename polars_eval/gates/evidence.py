@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from polars_eval.gates.batch import Batch
 from polars_eval.gates.false_alarms import FalseAlarms
-from polars_eval.gates.keys import Key
+from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.profiles import Profile
 from polars_eval.gates.readings import Cell, Readings
 from polars_eval.gates.record import BaselineRecord
@@ -41,6 +42,16 @@ class Evidence:
 
     def cells(self, window: Window) -> Mapping[Key, Cell]:
         return self.readings.cells.get(window, {})
+
+    @cached_property
+    def _typed_groups(self) -> list[dict[str | None, Any]]:
+        distinct = (values.alias("").unique() for values in self.readings.groups)
+        return [dict(zip(as_text(values), values, strict=True)) for values in distinct]
+
+    def typed_group(self, key: Key) -> dict[str, Any]:
+        """By column, the values of a group that has rows."""
+        every = zip(self.readings.groups.columns, self._typed_groups, key, strict=False)
+        return {name: values[text] for name, values, text in every}
 
     def rows(self, window: Window, key: Key | None) -> int:
         """Those of one group, or of all."""

@@ -37,6 +37,7 @@ DEFAULTS = {
         exclusiveMinimum=0.5,
         exclusiveMaximum=1,
     ),
+    "note": kind("text in quotes", "string"),
     "severity": choice("fail", "warn"),
     "skip_below": WHOLE,
     "sustained": kind(
@@ -71,6 +72,20 @@ def gate_schema() -> dict[str, Any]:
     own = {name for definition in DEFINITIONS.values() for name in definition.own}
     options = dict.fromkeys(sorted(own - GATE_KEYS), option)
     gate = table("a [[gate]] table", {**own_keys(), **SHARED, **options})
+    when = kind("a date, a time or the number of a step", "string", "integer")
+    label = kind("a value", "string", "number", "boolean")
+    ignore = {
+        **dict.fromkeys(["window", "since", "until"], when),
+        "group": kind('a table such as {depot = "north"}', "object", additionalProperties=label),
+        "reason": kind("text in quotes", "string"),
+    }
+    name = kind('a name, or "" if there is only one', "string")
+    forecasts = {
+        "series": kind('names, or "" if there is only one', "string", "array", items=TEXT),
+        "time": TEXT,
+        "origin": name,
+        "season": kind("a number of steps", "integer", minimum=1),
+    }
     keys = {
         "version": {"description": str(GATE_VERSION), "const": GATE_VERSION},
         "actual": TEXT,
@@ -110,6 +125,9 @@ def gate_schema() -> dict[str, Any]:
         "false_alarm_rate": kind(
             "a share below 0.5, such as 0.003", "number", exclusiveMinimum=0, exclusiveMaximum=0.5
         ),
+        "baseline_windows": kind("a number of windows from 7 on", "integer", minimum=7),
+        "forecasts": table("a table", forecasts),
+        "ignore": kind("[[ignore]] tables", "array", items=table("a table", ignore, "reason")),
         "gate": kind("one or more [[gate]] tables", "array", items=gate, minItems=1),
     }
     top = table("a table", keys, "gate")

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from polars_eval.core.columns import as_expr
@@ -18,7 +17,9 @@ from polars_eval.core.source import Source
 from polars_eval.gates.batch import (
     COUNT,
     DIGITS,
+    MEAN,
     RESAMPLES,
+    SQUARES,
     VALUE,
     Batch,
     BatchScores,
@@ -44,6 +45,8 @@ from polars_eval.storage.summaries.summarize import SummaryRequest
 
 
 def _need_no_rows(spec: Spec) -> None:
+    if spec.forecasts:
+        raise InputError("Forecasts need the rows, not a summary. Gate the frame itself.")
     if spec.design.cluster or spec.design.per:
         key = "cluster" if spec.design.cluster else "per"
         raise InputError(f"{key} needs the rows, not a summary. Gate the frame itself.")
@@ -103,6 +106,10 @@ def _requests_of_scope(source: Source, spec: Spec) -> dict[str, SummaryRequest]:
     for name in spec.drifting:
         value = coarse(source.take(name, "drift"), as_expr(name, "drift"))
         parts[f"drift {name}"] = counting(value.alias(VALUE))
+    for name in spec.following:
+        value = coarse(source.take(name, "follows"), as_expr(name, "follows")).alias(VALUE)
+        mean = [built_in("mean_score", missing="drop")]
+        parts[f"follows {name}"] = SummaryRequest(None, spec.scores[0], mean, [*keys, value])
     for names in spec.divisions:
         parts[_part_of(names)] = replace(main, by=[*keys, *names])
     return {_named(spec, name): request for name, request in parts.items()}
@@ -173,19 +180,37 @@ class SummaryBatch(Batch):
         part, keys = self._keys(self._part(MAIN))
         return pl.DataFrame([*keys, _counts(part)])
 
+    @staticmethod
+    def _moments(part: SummaryState) -> pl.DataFrame:
+        """From the summary of a mean: its groups, `COUNT`, `MEAN` and `SQUARES`."""
+        study = Study(part.plan, Design(), draws_of())
+        sample = replace(Sample.of_states(study, part.states), table=judged(part))
+        n, means = sample.sizes()[:, 0], sample.values()[:, 0]
+        figures = {COUNT: n, MEAN: means, SQUARES: sample.moments().variance * n * (n - 1)}
+        groups = sample.table.select(part.plan.named_groups())
+        return pl.DataFrame([*groups, *map(pl.Series, figures, figures.values())])
+
     def _shapes(self, name: str, keys: Sequence[str]) -> Iterator[tuple[tuple[Window, Key], Shape]]:
         """Of a column of numbers, by some of the keys."""
         whole, groups = self._keys(
             self.parts[_moments_of(name)], by=[k for k in keys if k != WINDOW]
         )
-        part = whole.regrouped(pl.DataFrame([groups[name] for name in keys]))
-        study = Study(part.plan, Design(), draws_of())
-        sample = replace(Sample.of_states(study, part.states), table=judged(part))
-        n, variance = sample.sizes()[:, 0], sample.moments().variance
-        figures = zip(n.tolist(), sample.values()[:, 0], np.sqrt(variance * n), strict=True)
-        places = placed(sample.table.select(part.plan.named_groups()), len(n))
-        for place, (count, mean, deviation) in zip(places, figures, strict=True):
-            yield place, Shape(int(count), known(mean), known(deviation))
+        found = self._moments(whole.regrouped(pl.DataFrame([groups[name] for name in keys])))
+        deviation = (pl.col(SQUARES) / (pl.col(COUNT) - 1).clip(1)).sqrt()
+        figures = found.select(COUNT, MEAN, deviation).iter_rows()
+        places = placed(found[:, :-3], found.height)
+        for place, (count, mean, spread) in zip(places, figures, strict=True):
+            yield place, Shape(int(count), known(mean), known(spread))
+
+    def means(self, column: str) -> pl.DataFrame:
+        if _named(self.spec, f"follows {column}") not in self.parts:
+            raise InputError(
+                f"This summary has no scores by {quote(column)}, which follows needs. "
+                "Summarize with spec=, the gate file."
+            )
+        whole, keys = self._keys(self._part(f"follows {column}"), by=[*self.spec.by, VALUE])
+        found = self._moments(whole.regrouped(keys)).with_columns(pl.col(SQUARES).fill_nan(0))
+        return found.filter(pl.col(MEAN).is_finite())
 
     def profiles(self) -> dict[tuple[Window, Key | None], Profile]:
         sizes, rows = self.sizes(), Counter[tuple[Window, Key | None]]()
@@ -276,4 +301,5 @@ class SummaryBatch(Batch):
         return found.filter(pl.col(COUNT) > 0)
 
     def during(self, windows: Sequence[Window]) -> Batch:
-        return replace(self, windows=windows)
+        kept = windows if self.windows is None else [*set(windows) & set(self.windows)]
+        return replace(self, windows=kept)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy
@@ -17,12 +17,28 @@ from polars_eval.gates.readings import Reading
 from polars_eval.gates.worsening import POWER
 from polars_eval.inference.bounds import Link
 from polars_eval.inference.estimates import known
-from polars_eval.inference.normal_range import FEWEST_WINDOWS, NormalRange, Prediction
+from polars_eval.inference.normal_range import FEWEST_WINDOWS, NormalRange, Prediction, WeeklyRange
 from polars_eval.inference.units import Array
-from polars_eval.metrics.formulas.definition import Definition
 
 #: Figures with a value for each window, by name, as a baseline stores them.
 Series = Mapping[str, Sequence[float | None]]
+
+
+_DAY = 86_400_000_000
+
+
+class Measure(Protocol):
+    """What a history needs of a metric's definition."""
+
+    @property
+    def scale(self) -> Scale: ...
+    @property
+    def kind(self) -> str: ...
+
+
+def _weekdays(series: Series) -> Array | None:
+    """From the `start` of each window, as a baseline stores it."""
+    return np.array(series["start"], np.int64) // _DAY % 7 if "start" in series else None
 
 
 @dataclass(frozen=True)
@@ -63,7 +79,7 @@ class MetricHistory:
     Its own standard error grows with its errors, so a bad window would widen its own range.
     """
 
-    definition: Definition
+    definition: Measure
     series: Series
 
     @property
@@ -130,12 +146,17 @@ class MetricHistory:
     def range(self) -> NormalRange:
         return self._fitted[0]
 
+    @cached_property
+    def _weekly(self) -> WeeklyRange:
+        days = _weekdays(self.series)
+        return WeeklyRange.of(self.range, None if days is None else days[self._known])
+
     @property
     def outliers(self) -> list[int]:
         """Their indices in the series. One that is too good, as after a leak, is bad too."""
-        turned = NormalRange(-self.range.values, self.range.standard_errors)
-        far = sorted({*self.range.outliers, *turned.outliers})
-        far = far if self.windows - len(far) >= FEWEST_WINDOWS else self.range.outliers
+        own = self._weekly.left
+        far = sorted({*own.outliers, *NormalRange(-own.values, own.standard_errors).outliers})
+        far = far if self.windows - len(far) >= FEWEST_WINDOWS else own.outliers
         return [int(index) for index in np.flatnonzero(self._known)[far]]
 
     @cached_property
@@ -178,7 +199,7 @@ class MetricHistory:
     @np.errstate(all="ignore")
     def compared(self, series: Series, alphas: Array, tolerance: float) -> Comparison:
         sizes, has_target = self._sizes(series), self.scale.has_target
-        prediction = self.range.predict(np.sqrt(self._fitted[1] / sizes))
+        prediction = self._weekly.predict(np.sqrt(self._fitted[1] / sizes), _weekdays(series))
         # Where noise itself raises the value, it raises that of a small window more.
         smaller = 1 - np.sqrt(sizes / self._sizes(self.typical))
         slack = tolerance + floats(series, "bias") * smaller.clip(0)
@@ -236,9 +257,13 @@ class DriftHistory:
     def range(self) -> NormalRange:
         return NormalRange(*self._values(self.series))
 
+    @cached_property
+    def _weekly(self) -> WeeklyRange:
+        return WeeklyRange.of(self.range, _weekdays(self.series))
+
     @property
     def outliers(self) -> list[int]:
-        return self.range.outliers
+        return self._weekly.left.outliers
 
     @cached_property
     def normal(self) -> float:
@@ -258,9 +283,15 @@ class DriftHistory:
         return bool(seen["estimate"][0] > self.compared(seen, np.array([alpha]), 0.0).upper[0])
 
     def compared(self, series: Series, alphas: Array, tolerance: float) -> Comparison:
-        values, errors = self._values(series)
-        prediction, expected = self.range.predict(errors), self._expected(series)
+        excess = {**series, "estimate": (floats(series, "estimate") - tolerance).clip(0).tolist()}
+        values, errors = self._values(excess)
+        prediction, expected = (
+            self._weekly.predict(errors, _weekdays(series)),
+            self._expected(series),
+        )
         limit = prediction.exceeded(alphas)
         caught = (limit + prediction.centre - prediction.exceeded(POWER)) ** 3 * expected
-        upper = limit**3 * expected
-        return Comparison(prediction.scores(values), upper * 0, upper, caught - self.normal)
+        upper = limit**3 * expected + tolerance
+        return Comparison(
+            prediction.scores(values), upper * 0, upper, caught + tolerance - self.normal
+        )

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.core.errors import InputError, counted
+from polars_eval.core.errors import InputError, counted, describe_group
 from polars_eval.core.progress import Progress
 from polars_eval.core.wording import either
 from polars_eval.gates.batch import Batch
 from polars_eval.gates.evidence import Evidence
 from polars_eval.gates.explain import with_causes
 from polars_eval.gates.false_alarms import FalseAlarms
-from polars_eval.gates.keys import Key
+from polars_eval.gates.ignoring import Ignore
+from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.outcome import Outcome, excusable
 from polars_eval.gates.readings import Readings, read
 from polars_eval.gates.record import BaselineRecord, is_by_model
@@ -28,8 +29,8 @@ from polars_eval.gates.rules import UNASKED, Rule
 from polars_eval.gates.rules.batch import BelowChance, TooGood
 from polars_eval.gates.schedule import Schedule, schedule_of
 from polars_eval.gates.spec import RANKING, Gate, Spec
-from polars_eval.gates.verdict import Finding, Verdict
-from polars_eval.gates.windows import Since, Window
+from polars_eval.gates.verdict import BAND, Finding, Verdict
+from polars_eval.gates.windows import Since, Window, from_the_clock
 from polars_eval.scoring.plan import is_wide
 from polars_eval.storage.baselines import Baseline, origin_of
 
@@ -39,12 +40,19 @@ _NO_ROWS = excusable("There are no rows to judge", "no_rows")
 _NO_ROWS_AS_USUAL = Outcome("There are no rows, as is usual for such a window", "no_rows", "skip")
 
 
+#: A verdict on so few windows keeps some earlier ones for its chart, if it has not too many lines.
+_FEW_WINDOWS, _DRAWN_WINDOWS, _MOST_DRAWN = 14, 70, 200
+
+
 def need_baseline(spec: Spec, baseline: Baseline | None) -> None:
-    if baseline is None and any(gate.needs_baseline or gate.explain for gate in spec.every_gate):
+    needs_one = any(gate.needs_baseline or gate.explain for gate in spec.every_gate)
+    if needs_one and not (baseline or spec.baseline_windows):
         how = either("df.eval.baseline(spec)", "polars-eval baseline")
         raise InputError(
             "A gate on worsening or drift needs a baseline, as does explain. Make one from a batch "
             f"that you trust, with {how}, and pass it as baseline."
+            + " Or set baseline_windows in the gate file."
+            * bool(spec.clock)
         )
 
 
@@ -89,6 +97,9 @@ class Judge:
             confidence=1 - max(gate.alpha for gate in gates),
             allow=frozenset().union(*(gate.allow for gate in gates)),
             severity="fail" if any(gate.severity == "fail" for gate in gates) else "warn",
+            note=gates[0].note
+            if len({gate.note for gate in gates}) == 1
+            else self.spec.origin["note"],
             skip_below=min(gate.skip_below for gate in gates),
         )
 
@@ -214,7 +225,31 @@ class Judge:
         for rule, text in weak.items():
             outcome = Outcome(text, "underpowered", "warn")
             found.append(Finding(rule.spec, None, None, rule.gate, outcome))
-        return found
+        return [*map(self._unless_ignored, found)]
+
+    def _unless_ignored(self, finding: Finding) -> Finding:
+        group = dict(zip(finding.spec.by, finding.key or (), strict=False))
+        for each in self.schedule.ignored.get(finding.window, ()):
+            if finding.status in ("fail", "warn") and each.covers(group):
+                outcome = finding.outcome.saying(f". It is ignored: {each.reason.rstrip('.')}")
+                return replace(finding, outcome=replace(outcome, reason="ignored", status="skip"))
+        return finding
+
+    def earlier(self) -> pl.DataFrame | None:
+        """For the chart of a few windows: those before them, in the baseline and in the frame."""
+        schedule, rows = self.schedule, list[tuple[Any, ...]]()
+        trends = [(rule, *each) for rule in self.rules for each in rule.trends.items()]
+        if schedule.dtype is None or len(schedule.new) > _FEW_WINDOWS or len(trends) > _MOST_DRAWN:
+            return None
+        for rule, key, trend in trends:
+            group = describe_group(rule.evidence.typed_group(key))
+            points = sorted(trend.points().items())[-_DRAWN_WINDOWS:]
+            rows += [(rule.gate.name, group, start, *figures) for start, figures in points]
+        figures = dict.fromkeys(["estimate", *BAND], pl.Float64)
+        schema = {"gate": pl.String, "group": pl.String, "window": pl.Int64, **figures}
+        table = pl.DataFrame(rows, schema, orient="row")
+        windows = schedule.typed(from_the_clock(table["window"].to_list(), schedule.dtype))
+        return table.with_columns(windows, when=as_text(windows))
 
     def notes(self, *, lacks_ranking: bool) -> list[str]:
         unheld = [rule.unheld() for rule in self.rules]
@@ -289,6 +324,11 @@ def _scheduled(
     routine = BaselineRecord.routine(baseline, clock, starts.dtype) if baseline else None
     lookback = max(gate.sustained for gate in spec.every_gate)
     schedule = schedule_of(clock, starts, rows, period["since"], period["until"], routine, lookback)
+    ignored: dict[Window, list[Ignore]] = {}
+    for each in spec.ignored:
+        for window in each.among(schedule.calendar, clock, starts.dtype):
+            ignored.setdefault(window, []).append(each)
+    schedule = replace(schedule, ignored=ignored)
     return batch.during([*set(schedule.present) & set(schedule.calendar)]), schedule
 
 
@@ -321,4 +361,6 @@ def judged(
             findings = with_causes(findings, scope.batch, scope.readings, scope.record)
     verdict = Verdict.of(evidence, findings)
     record_of_run = _provenance(evidence[0], baseline, period)
-    return replace(verdict, notes=judge.notes(lacks_ranking=lacks_ranking), record=record_of_run)
+    notes = judge.notes(lacks_ranking=lacks_ranking)
+    with np.errstate(all="ignore"):
+        return replace(verdict, notes=notes, record=record_of_run, earlier=judge.earlier())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import hashlib
 import json
 import math
@@ -14,6 +15,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_eval.analyses.backtests.units import UNIT
 from polars_eval.core.columns import ModelColumns, is_elementwise
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.distributions import quantiles, samples
@@ -22,6 +24,8 @@ from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.json_schema import need_valid
 from polars_eval.core.source import as_list
 from polars_eval.gates import formats
+from polars_eval.gates.forecasts import Forecasts
+from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.outcome import EXCUSABLE
 from polars_eval.gates.rules import RULES
 from polars_eval.gates.spec import RANKING, Gate, IntoSpec, Spec
@@ -34,6 +38,8 @@ from polars_eval.storage.migrations.version1 import GATE_KEYS
 MOST_BYTES = 1 << 20
 #: The windows that `sustained = true` reads.
 SUSTAINED = 28
+#: The rules that name columns in place of a metric, and the limits that each takes.
+_OF_COLUMNS = {"drift": ("max", "max_worsening"), "follows": ("max_worsening",)}
 
 
 def _read(path: IntoPath) -> dict[str, Any]:
@@ -56,6 +62,8 @@ def _read(path: IntoPath) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, ModelColumns):
         return {value.form: value.columns["draws"] if value.form == "samples" else value.columns}
+    if isinstance(value, datetime.date):
+        return value.isoformat()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise InputError(
@@ -84,18 +92,22 @@ def _place(chosen: MetricSpec, metrics: list[MetricSpec]) -> int:
 def _rules(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
     """The limit of each rule that a table asks for."""
     rules = {rule: table[rule] for rule in RULES if table.get(rule, False) is not False}
-    if "drift" in rules:
+    if of_columns := next((rule for rule in _OF_COLUMNS if rule in rules), None):
+        limits = _OF_COLUMNS[of_columns]
         others = (key for key in ("metric", *rules, *options) if key in {**table, **options})
-        for other in (key for key in others if key not in ("drift", "max")):
-            raise InputError(f"drift takes only the limit max. Give {other} a gate of its own.")
-        if not table["drift"]:
-            raise InputError("drift is empty. Name at least one column.")
-        rules = {"drift": need_number("max", rules["max"], 0) if "max" in rules else None}
+        for other in (key for key in others if key not in (of_columns, *limits)):
+            raise InputError(
+                f"{of_columns} takes only the limit {' or '.join(limits)}. "
+                f"Give {other} a gate of its own."
+            )
+        if not table[of_columns]:
+            raise InputError(f"{of_columns} is empty. Name at least one column.")
+        rules = {of_columns: need_number("max", rules["max"], 0) if "max" in rules else None}
     for key in ("must_detect", "across", "explain", "sustained"):
         if table.get(key) and not any(key in RULES[rule].takes for rule in rules):
             partners = [rule for rule, kind in RULES.items() if key in kind.takes]
             raise InputError(f"{key} goes with {' or '.join(partners)}. Add one, or remove it.")
-    if "drift" in rules:
+    if of_columns:
         return rules
     if not rules:
         raise InputError(f"It has nothing to check. Add one of {', '.join(RULES)}.")
@@ -143,7 +155,10 @@ def _settings(table: Mapping[str, Any], top: Mapping[str, Any], *, is_test: bool
 
 
 def _gates(
-    given: Mapping[str, Any], top: Mapping[str, Any], metrics: list[MetricSpec]
+    given: Mapping[str, Any],
+    top: Mapping[str, Any],
+    metrics: list[MetricSpec],
+    forecasts: Forecasts | None,
 ) -> Iterator[Gate]:
     table, options = _split(given)
     limits, index, name = _rules(table, options), None, "rows"
@@ -152,9 +167,16 @@ def _gates(
         shared = {"missing": "drop"} if "max_missing" in top else {}
         name = chosen.describe() if options else table["metric"]
         chosen = chosen.with_shared(shared | {k: top[k] for k in formats.SHARED if k in top})
+        if forecasts:
+            is_held = any(RULES[rule].needs_baseline for rule in limits)
+            chosen = forecasts.scaled(chosen, is_held_to_baseline=is_held)
         index = _place(chosen.for_models(top.get("predicted")), metrics)
     settings = _settings(table, top, is_test=any(RULES[rule].is_test for rule in limits))
     in_time = [rule for rule in limits if RULES[rule].needs_windows]
+    in_time += ["max_worsening of drift"] * ("drift" in table and "max_worsening" in table)
+    predicted = top.get("predicted")
+    if "follows" in limits and (predicted is None or isinstance(predicted, list)):
+        raise InputError("follows is about one model's score. Name its column as predicted.")
     for key in (
         [*in_time, *["sustained"] * bool(settings["sustained"])] if "time" not in top else ()
     ):
@@ -164,11 +186,15 @@ def _gates(
         kind = RULES[rule]
         own: dict[str, Any] = settings | _columns(rule, table, top) | {"limit": limit}
         own["sustained"] *= "sustained" in kind.takes
-        if rule == "drift":
-            for column in dict.fromkeys(as_list(table["drift"])):
-                yield Gate(
-                    f"{table.get('name', rule)} of {column}{where}", kind, column=column, **own
-                )
+        if rule in _OF_COLUMNS:
+            own["allowance"] = need_number("max_worsening", table.get("max_worsening", 0), 0)
+            lead = (
+                "follows"
+                if rule == "follows" and "name" not in table
+                else f"{table.get('name', rule)} of"
+            )
+            for column in dict.fromkeys(as_list(table[rule])):
+                yield Gate(f"{lead} {column}{where}", kind, column=column, **own)
         else:
             # With a metric, min_rows counts the rows that it scored.
             metric = index if kind.needs_metric or rule == "min_rows" else None
@@ -243,7 +269,7 @@ def _clock(top: Mapping[str, Any]) -> Clock | None:
         return Clock(
             top["time"], top.get("every", "1d"), top.get("label_delay"), top.get("date_format")
         )
-    for key in {"every", "label_delay", "date_format"} & set(top):
+    for key in {"every", "label_delay", "date_format", "baseline_windows", "ignore"} & set(top):
         raise InputError(f'{key} needs windows. Name the column of dates as "time".')
     return None
 
@@ -281,13 +307,19 @@ def _located(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def load_spec(spec: IntoSpec | Spec) -> Spec:
+def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
+    """`history` is the past of each series, for gates on forecasts."""
     if isinstance(spec, Spec):
         return spec
     if isinstance(spec, Mapping):
         where, top = "The gate spec", json.loads(json.dumps(dict(spec), default=_plain))
     else:
         where, top = f"The gate file {quote(str(spec))}", _read(spec)
+        top |= (
+            {"ignore": json.loads(json.dumps(top["ignore"], default=_plain))}
+            if "ignore" in top
+            else {}
+        )
     need_version(where, top.get("version"), formats.GATE_VERSION)
     # Without its metric, a gate's options would pass for misspelt keys.
     for number, table in enumerate(top["gate"] if isinstance(top.get("gate"), list) else [], 1):
@@ -297,20 +329,21 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
     need_valid(top, formats.gate_schema(), where, formats.own_keys())
     settings = json.dumps(top, sort_keys=True, default=str).encode()
     origin = {"predicted": top.get("predicted"), "sha256": hashlib.sha256(settings).hexdigest()}
+    origin["note"] = top.get("note")
     origin["path"] = None if isinstance(spec, Mapping) else str(spec)
     with _located(where):
         _need_numbers(top)
         clock = _clock(top)
         if isinstance(top.get("predicted"), dict):
             top["predicted"] = _model(top["predicted"])
-        own = _scope_of({}, top)
+        own, forecasts = _scope_of({}, top), Forecasts.of(top, history)
     scopes: dict[Any, tuple[list[MetricSpec], list[Gate]]] = {own: ([], [])}
     rows = [{"min_rows": top["min_rows"]}] if "min_rows" in top else []
     for number, table in enumerate([*top["gate"], *rows], 1):
         with _located(f"{where}, gate {number}"):
             _need_numbers(table)
             metrics, gates = scopes.setdefault(_scope_of(table, top), ([], []))
-            gates += _gates(table, top, metrics)
+            gates += _gates(table, top, metrics, forecasts)
     metrics = [metric for each, _ in scopes.values() for metric in each]
     gates = [gate for _, each in scopes.values() for gate in each]
     if not metrics and not any(gate.needs_baseline for gate in gates):
@@ -318,6 +351,11 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
     if "across" in top and not any(gate.across for gate in gates):
         raise InputError(f"{where} sets across, and no gate has max_gap or min_ratio. Add one.")
     _need_whole(top, metrics, where)
+    ignored, grouped = [], [*dict.fromkeys(name for by, _ in scopes for name in by)]
+    for number, table in enumerate(top.get("ignore", ()), 1):
+        with _located(f"{where}, ignore {number}"):
+            ignored.append(Ignore.of(table, grouped))
+    top |= {"per": UNIT} if forecasts else {}
     parts = ("cluster", "per", "per_weight", "weight_kind")
     shared: dict[str, Any] = {
         "design": DesignSpec(**{k: top[k] for k in parts if k in top}),
@@ -325,6 +363,9 @@ def load_spec(spec: IntoSpec | Spec) -> Spec:
         "clock": clock,
         "max_missing": top.get("max_missing"),
         "origin": origin,
+        "baseline_windows": top.get("baseline_windows"),
+        "ignored": ignored,
+        "forecasts": forecasts,
     }
     first, *others = (
         Spec(top.get("actual"), top.get("predicted"), [*by], *each, where=rows_of, **shared)

@@ -121,7 +121,7 @@ class BaselineRecord:
         # Drift is that of the frame's own groups, whatever its models.
         if record.content["by"] != [*spec.by, "model"]:
             _need_same("by", record.content["by"], ours["by"])
-        assert None not in (record.entries, record.drift, record.segments)
+        assert None not in (record.entries, record.drift, record.follows, record.segments)
         return record
 
     @staticmethod
@@ -282,4 +282,12 @@ class BaselineRecord:
         for column in self.spec.drifting:
             if column not in stored:
                 raise InputError(f"The baseline has no counts of {quote(column)}. {_AGAIN}")
+        return stored
+
+    @cached_property
+    def follows(self) -> dict[str, Mapping[str, Any]]:
+        stored = {each["column"]: each for each in self.content["follows"]}
+        for column in self.spec.following:
+            if column not in stored:
+                raise InputError(f"The baseline has no scores by {quote(column)}. {_AGAIN}")
         return stored

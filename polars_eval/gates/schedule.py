@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from polars_eval.core.errors import InputError
+from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.keys import as_text
-from polars_eval.gates.windows import Clock, Since, Window, typed
+from polars_eval.gates.windows import Clock, Since, Window, on_the_clock, typed
 from polars_eval.inference.units import Array
 
 #: A copied window is looked for among this many before it.
@@ -102,6 +103,15 @@ class Schedule:
     since: Window = None
     #: The first window that has more than some stray rows.
     start: Window = None
+    #: The known incidents of each window that has any.
+    ignored: Mapping[Window, Sequence[Ignore]] = field(default_factory=dict)
+
+    @cached_property
+    def starts(self) -> dict[Window, int]:
+        """Those of `present`, as a baseline stores them."""
+        if self.dtype is None:
+            return {}
+        return dict(zip(self.present, on_the_clock(self.typed(self.present)), strict=True))
 
     def owed(self, *, needs_labels: bool) -> Sequence[Window]:
         return self.labelled if needs_labels else self.new

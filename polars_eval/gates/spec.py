@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import polars as pl
@@ -11,6 +12,8 @@ import polars as pl
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
+from polars_eval.gates.forecasts import Forecasts
+from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.keys import Key
 from polars_eval.gates.windows import Clock
 from polars_eval.metrics.formulas.definition import MetricSpec
@@ -52,9 +55,13 @@ class Gate:
     skip_below: int = 0
     #: How many windows are read for a run of worse ones; 0 for none.
     sustained: int = 0
-    #: The column of a gate on drift, and the part that is counted in one on missing values.
+    #: The column of drift or of follows, and the part that is counted in a gate on missing values.
     column: str | None = None
     role: str | None = None
+    #: For such a column, how much worse than normal it may be beyond noise.
+    allowance: float = 0.0
+    #: What its failures add, such as an owner or a runbook.
+    note: str | None = None
     #: The confidence with which a limit, or the naive rule, must be beaten.
     demanded: float | None = None
     #: The columns by which a failure is explained, and those whose groups are compared.
@@ -104,7 +111,7 @@ class Spec:
     clock: Clock | None
     #: By role: the largest share of rows that may lack it.
     max_missing: Mapping[str, float] | None
-    #: Its `path`, the `sha256` of its settings, and `predicted` as it was written.
+    #: Its `path`, the `sha256` of its settings, and `predicted` and `note` as they were written.
     origin: Mapping[str, Any]
     id: Sequence[str] = ()
     where: str | None = None
@@ -113,6 +120,10 @@ class Spec:
     #: The index of the metric that the checks of the batch read as AUC.
     auc: int | None = None
     others: Sequence[Spec] = ()
+    #: Without a stored baseline, each window is judged against so many before it.
+    baseline_windows: int | None = None
+    ignored: Sequence[Ignore] = ()
+    forecasts: Forecasts | None = None
 
     @property
     def scopes(self) -> list[Spec]:
@@ -146,9 +157,16 @@ class Spec:
 
     @property
     def drifting(self) -> list[str]:
-        return list(dict.fromkeys(gate.column for gate in self.gates if gate.column))
+        return self._columns_of("drift")
 
     @property
+    def following(self) -> list[str]:
+        return self._columns_of("follows")
+
+    def _columns_of(self, rule: str) -> list[str]:
+        return list(dict.fromkeys(g.column for g in self.gates if g.column and g.rule == rule))
+
+    @cached_property
     def scores(self) -> list[str]:
         """The first column of each model. A file without any watches those of its drift."""
         if self.predicted is None:
@@ -182,6 +200,8 @@ class Spec:
             "cluster": [self.design.cluster or None],
             "time": [self.clock and self.clock.time],
             "drift": self.drifting,
+            "follows": self.following,
+            "forecasts": self.forecasts.names.case if self.forecasts else (),
             "explain": self.explaining(),
             "across": [name for gate in self.gates for name in gate.across],
         }
@@ -196,12 +216,16 @@ class Spec:
         for scope in self.scopes:
             roles = {name: kinds.get(key, "key") for name, key in scope.columns()} | roles
         for scope in self.scopes:
-            roles |= dict.fromkeys(scope.drifting, "value")
+            roles |= dict.fromkeys([*scope.drifting, *scope.following], "value")
             roles |= dict.fromkeys(scope.by, "key")
         for scope in (scope for scope in self.scopes if scope.metrics and scope.name != RANKING):
             options = {"per_weight": self.design.per_weight}
             roles |= roles_of(self.actual, self.predicted, scope.metrics, options, ())
-        return roles | ({self.clock.time: "time"} if self.clock else {})
+        times = [self.clock.time] if self.clock else []
+        if self.forecasts:
+            times += filter(None, [self.forecasts.names.time, self.forecasts.names.origin])
+            roles = {name: role for name, role in roles.items() if not name.startswith("\0")}
+        return roles | dict.fromkeys(times, "time")
 
     @property
     def needs_rows(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
@@ -47,14 +48,32 @@ class Trend:
 
     @cached_property
     def _comparison(self) -> Comparison:
-        return self.history.compared(self.series, self._alphas, self.tolerance)
+        series = {**self.series, "start": [self.schedule.starts[each] for each in self.alphas]}
+        return self.history.compared(series, self._alphas, self.tolerance)
+
+    def points(self) -> dict[int, tuple[float | None, ...]]:
+        """By stored start: the value and the band of the baseline's windows, and of the frame's."""
+        old = self.history.series
+        found: dict[Any, tuple[float | None, ...]] = {}
+        if "start" in old:
+            alphas = np.full(len(old["n"]), self.usual_alpha * self._share)
+            band = self.history.compared(
+                {"bias": [0.0] * len(alphas), **old}, alphas, self.tolerance
+            )
+            figures = zip(old["estimate"], band.lower.tolist(), band.upper.tolist(), strict=True)
+            found.update(zip(old["start"], figures, strict=True))
+        for window, value in zip(self.alphas, self.series["estimate"], strict=True):
+            found[self.schedule.starts[window]] = (value, *self.band(window))
+        return found
 
     def _run(self, window: Window) -> list[int]:
         """The windows of a run of worse ones that lasts up to this one, if there is one."""
         if not self.gate.sustained or window is None:
             return []
         read = self.schedule.run_up_to(window, self.gate.sustained)
-        read = [each for each in read if each in self._indices]
+        read = [
+            each for each in read if each in self._indices and each not in self.schedule.ignored
+        ]
         limit = self.history.range.run_limit(self.usual_alpha * self._share, self.gate.sustained)
         start = run_start(self._comparison.scores[[self._indices[each] for each in read]], limit)
         return [] if start is None else read[start:]
@@ -63,7 +82,7 @@ class Trend:
         index = self._indices[window]
         return float(self._comparison.lower[index]), float(self._comparison.upper[index])
 
-    def outcome(self, window: Window, reason: str, unit: str = "") -> Outcome:
+    def outcome(self, window: Window, reason: str, unit: str = "", subject: str = "") -> Outcome:
         """`reason` is that of a window which fails alone."""
         index, compared, history = self._indices[window], self._comparison, self.history
         value, (lower, upper) = self.series["estimate"][index] or 0.0, self.band(window)
@@ -74,7 +93,7 @@ class Trend:
             "normal_lower": lower,
             "normal_upper": upper,
         }
-        text = f"{self.gate.name} is {figure(value, lower, upper)}{unit}"
+        text = f"{subject or self.gate.name} is {figure(value, lower, upper)}{unit}"
         band = f"{figure(lower, value)} to {figure(upper, value)}"
         band = f"the {'allowed' if self.tolerance else 'normal'} {band}"
         if compared.scores[index] > -scipy.special.ndtri(self._alphas[index]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -26,8 +27,12 @@ RESULT: dict[str, Any] = {
     "message": pl.String,
 }
 BAND = ("normal_lower", "normal_upper")
-#: Beside it: the group in words, and the normal band.
-_DETAILS: dict[str, Any] = {"group": pl.String, **dict.fromkeys(BAND, pl.Float64)}
+#: Beside it: the group in words, the gate's note, `Finding.depth`, and the normal band.
+_DETAILS: dict[str, Any] = {
+    **dict.fromkeys(["group", "note"], pl.String),
+    "depth": pl.Int8,
+    **dict.fromkeys(BAND, pl.Float64),
+}
 STATUSES = ("fail", "warn", "pass", "skip", "pending")
 #: More checks than this are given as a digest.
 SHOWN = 40
@@ -50,6 +55,14 @@ class Finding:
     @property
     def status(self) -> str:
         return self.outcome.status or (self.gate.severity if self.outcome.reason else "pass")
+
+    @property
+    def depth(self) -> int:
+        """How far down the pipeline its check lies. A fault trips those below it too."""
+        gate = self.gate
+        if gate.rule == "drift":
+            return 3 if gate.column in self.spec.scores and self.spec.predicted else 1
+        return 2 if gate.column else 0 if gate.metric is None else 4
 
 
 def _said_once(findings: Sequence[Finding]) -> list[Finding]:
@@ -89,6 +102,28 @@ class Verdict:
     notes: Sequence[str] = ()
     #: When it was reached, and on what.
     record: Mapping[str, Any] = field(default_factory=dict)
+    #: For the chart: the values and bands of windows that came before.
+    earlier: pl.DataFrame | None = None
+
+    @classmethod
+    def joined(cls, verdicts: Sequence[Verdict]) -> Verdict:
+        """From those on one window after another. The last speaks for what has no window."""
+        last, kept = verdicts[-1], []
+        for each in verdicts:
+            is_kept = each.checks["window"].is_not_null() & (
+                each.checks["reason"].ne_missing("no_rows") | (each.checks["status"] != "skip")
+            )
+            kept.append(is_kept if each is not last else is_kept | True)
+        pairs = list(zip(verdicts, kept, strict=True))
+        judged = {**last.record["judged"], "since": verdicts[0].record["judged"]["since"]}
+        return cls(
+            pl.concat((each.table.filter(own) for each, own in pairs), how="diagonal_relaxed"),
+            pl.concat(each.checks.filter(own) for each, own in pairs),
+            list(dict.fromkeys(text for each in verdicts for text in each.advice))[:3],
+            last.notes,
+            {**last.record, "judged": judged, "baseline": None},
+            verdicts[0].earlier,
+        )
 
     @classmethod
     def of(cls, scopes: Sequence[Evidence], findings: Sequence[Finding]) -> Verdict:
@@ -112,6 +147,8 @@ class Verdict:
                 "limit": each.gate.limit,
                 "message": f"{each.outcome.message}.",
                 "group": describe_group({name: values[name] for name in group}),
+                "note": each.gate.note,
+                "depth": each.depth,
                 **each.outcome.figures,
             }
             for each, group, values in zip(findings, groups, typed, strict=True)
@@ -145,6 +182,7 @@ class Verdict:
     def to_json(self) -> str:
         excused = int(self.checks["status"].is_in(["skip", "pending"]).sum())
         own = {"passed": self.passed, "excused": excused, "notes": list(self.notes)}
+        own |= {"incidents": list(self.incidents.values()), "gate_notes": self.owners_notes}
         return as_json({**own, **self.record, "checks": records(self.table)})
 
     @property
@@ -164,6 +202,28 @@ class Verdict:
         words = {"skip": "skipped", "pending": "pending"}
         rest = " and ".join(f"{count[k]:,} {word}" for k, word in words.items() if count[k])
         return f"{text}; {rest}." if rest else f"{text}."
+
+    @cached_property
+    def incidents(self) -> dict[str | None, str]:
+        """For each window with several failures: the check among them that is furthest upstream."""
+        found = {}
+        for (when,), own in self.checks.filter(status="fail").group_by("when", maintain_order=True):
+            if own.height > 1 and when is not None:
+                first = own.filter(depth=own["depth"].min())
+                name = pl.when(pl.col("depth") == 0).then("reason").otherwise("gate")
+                causes = first.select(name.unique(maintain_order=True))[:, 0].to_list()
+                text = f"{when}: {counted(own.height, 'check')} failed, starting from "
+                text += ", ".join(causes[:3]) + " and more" * (len(causes) > 3)
+                if own["group"].replace("", None).drop_nulls().n_unique() == 1:
+                    text += f", in {own['group'].max()!s}"
+                found[when] = printable(f"{text}.")
+        return found
+
+    @cached_property
+    def owners_notes(self) -> list[str]:
+        """The notes of the gates that failed or warned."""
+        troubled = self.checks.filter(pl.col("status").is_in(STATUSES[:2]))
+        return [*map(printable, troubled["note"].drop_nulls().unique(maintain_order=True))]
 
     def ordered(self, statuses: Iterable[str] = STATUSES) -> Iterator[dict[str, Any]]:
         """The checks, worst first, and among those the latest."""
@@ -203,8 +263,17 @@ class Verdict:
 
     def lines(self, statuses: Sequence[str] = STATUSES) -> list[str]:
         listed, more = self.shown(statuses)
-        lines = [_line(check) for check in listed]
-        notes = [f"NOTE  {note}" for note in self.notes if "pass" in statuses]
+        lines, unsaid = [], dict(self.incidents)
+        for check in listed:
+            is_part = check["status"] == "fail" and check["when"] in self.incidents
+            if is_part and check["when"] in unsaid:
+                lines.append(f"INCIDENT  {unsaid.pop(check['when'])}")
+            lines.append("  " * is_part + _line(check))
+        notes = [
+            *(self.owners_notes if listed else ()),
+            *(self.notes if "pass" in statuses else ()),
+        ]
+        notes = [f"NOTE  {note}" for note in notes]
         if not more:
             return [*lines, *notes]
         tallies = [line for line in self.tallies() if line[:4].lower() in statuses]

@@ -200,6 +200,12 @@ def is_during(starts: pl.Series, windows: Sequence[Window]) -> pl.Series:
     return numbers.is_in(pl.Series(windows, dtype=numbers.dtype).implode())
 
 
+def up_to(rows: pl.DataFrame, clock: Clock, until: Since) -> pl.DataFrame:
+    """The rows of that window and of those before it."""
+    starts = clock.windows(rows[clock.time])
+    return rows.filter(starts.to_physical() <= clock.window_of(until, "until", starts.dtype))
+
+
 def _in_zone(clock: pl.Series, zone: str | None) -> pl.Series:
     """Where clocks skip that time, the hour after it."""
     wall = clock.dt.replace_time_zone(None)

@@ -20,6 +20,8 @@ FEWEST_WINDOWS = 7
 #: What CUSUM takes off each window, in standard deviations: half of the shift it is best at.
 _ALLOWANCE = 0.5
 _BEST, _HEADROOM = 4.0, 2.0
+#: The p-value below which weekdays are taken to differ.
+_WEEKLY = 0.001
 
 
 def _evident(estimate: float, variance: float) -> float:
@@ -31,7 +33,7 @@ def _evident(estimate: float, variance: float) -> float:
 class Prediction:
     """For each of some windows: Student's t, skewed as by Wilson and Hilferty (1931)."""
 
-    centre: float
+    centre: float | Array
     scale: Array
     df: Array
     skew: float
@@ -135,6 +137,56 @@ class NormalRange:
     def run_limit(self, alpha: float, length: int) -> float:
         """The height that a CUSUM over `length` windows is above in that share of normal ones."""
         return _run_limit(alpha, length, len(self.values), round(self.persistence, 2))
+
+
+def _squares(values: Array, weekdays: Array) -> tuple[Array, float, float]:
+    """Each weekday's distance from the mean, and the sums of squares between them and within."""
+    counts, centred = np.bincount(weekdays, minlength=7), values - values.mean()
+    offsets = np.bincount(weekdays, centred, 7) / counts.clip(1)
+    return offsets, float(counts @ offsets**2), float(np.square(centred - offsets[weekdays]).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class WeeklyRange:
+    """A normal range with a centre for each weekday, where those plainly differ."""
+
+    plain: NormalRange
+    #: The range of what the weekdays leave; and for each, its offset and a factor on the scale.
+    rest: NormalRange | None = None
+    offsets: Array | None = None
+    factors: Array | None = None
+
+    @classmethod
+    def of(cls, plain: NormalRange, weekdays: Array | None) -> WeeklyRange:
+        if weekdays is None:
+            return cls(plain)
+        counts, values = np.bincount(weekdays, minlength=7), plain.values
+        kinds, n = int((counts > 0).sum()), len(values)
+        if kinds < 2 or counts[counts > 0].min() < 3:
+            return cls(plain)
+        # Ranks too, so that a broken window cannot hide a pattern.
+        both = (_squares(each, weekdays) for each in (values, np.sort(values).searchsorted(values)))
+        ratio = max(between / max(within, 1e-300) for _, between, within in both)
+        if scipy.special.fdtrc(kinds - 1, n - kinds, ratio * (n - kinds) / (kinds - 1)) > _WEEKLY:
+            return cls(plain)
+        offsets, between, within = _squares(values, weekdays)
+        # Fitted offsets leave too little spread, and have errors of their own.
+        factors = np.sqrt((n - 1) / (n - kinds) * (1 + 1 / counts.clip(1)))
+        factors[counts == 0] = math.sqrt(1 + between / max(within, 1e-300))
+        rest = NormalRange(plain.values - offsets[weekdays], plain.standard_errors)
+        return cls(plain, rest, offsets, factors)
+
+    @property
+    def left(self) -> NormalRange:
+        """In which to look for bad windows, since a Saturday is not one for being a Saturday."""
+        return self.rest or self.plain
+
+    def predict(self, standard_errors: Array, weekdays: Array | None) -> Prediction:
+        if self.rest is None or self.offsets is None or self.factors is None or weekdays is None:
+            return self.plain.predict(standard_errors)
+        found = self.rest.predict(standard_errors)
+        centre, scale = found.centre + self.offsets[weekdays], found.scale * self.factors[weekdays]
+        return replace(found, centre=centre, scale=scale)
 
 
 @lru_cache(maxsize=1024)

@@ -51,6 +51,9 @@ class Paired:
             values = offsets[:, None] + sign * offsets
             values = np.where(np.abs(values) <= 1e-13 * np.abs(self.estimates), 0.0, values)
             variances = self.covariance.variances(partial(pair_variances, sign=sign))
+            # Between nearly equal models the variances cancel, and leave only their rounding.
+            own = self.covariance.variances()
+            variances = np.maximum(variances, 1e-13 * (own[:, None] + own) * (values != 0))
             found.append((values, np.sqrt(variances * self.rescale)))
         return found
 

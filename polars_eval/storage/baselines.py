@@ -75,6 +75,7 @@ class Baseline:
         content, groups = self._content, self._content["groups"]
         names = [each["metric"] for scope in self._scopes for each in scope["metrics"]]
         names += [f"drift of {each['column']}" for own in self._scopes for each in own["drift"]]
+        names += [f"follows {each['column']}" for own in self._scopes for each in own["follows"]]
         windows = f" and {counted(len(groups[0]['rows']), 'window')}" if content["time"] else ""
         held = ", ".join(dict.fromkeys(names)) or "rows"
         return f"<Baseline of {held} in {counted(len(groups), 'group')}{windows}>"
@@ -186,6 +187,8 @@ def baseline_schema() -> dict[str, Any]:
         "rare": whole({"dealt": WHOLE, "seen": many(WHOLE), "upto": WHOLE, "design_effect": WHOLE})
         | kind("a table, or null", "object", "null"),
     }
+    means = {name: binned[name] for name in ("group", "bins", "rare", "windows")}
+    means["means"] = many(FIGURE)
     precision = choice("digits", "single", "double")
     drift = {"column": TEXT, "ordered": SWITCH, "precision": precision, "spread": AMOUNT}
     score = {"variety": AMOUNT, "marks": kind("a list, or null", "array", "null")}
@@ -196,6 +199,7 @@ def baseline_schema() -> dict[str, Any]:
         "metrics": many(whole(metric)),
         "profiles": many(whole({**profile, "scores": many(whole(score))})),
         "drift": many(whole({**drift, "groups": many(whole(binned))})),
+        "follows": many(whole({"column": TEXT, "ordered": SWITCH, "groups": many(whole(means))})),
     }
     keys = {
         "format": {"description": '"polars-eval baseline"', "const": "polars-eval baseline"},

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import click
 import polars as pl
 import pytest
 from conftest import REFERENCE, ROOT, binary, needs_reference
@@ -180,3 +181,9 @@ def test_the_help_loads_no_command():
     code = "import sys, polars_eval.cli as c; c.main(['-h'], standalone_mode=False); "
     code += "sys.exit(bool({'numpy', 'polars_eval.cli.options'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_a_misspelt_command_is_refused(run):
+    done = run("scroe")
+    has_hints = hasattr(click.exceptions, "NoSuchCommand")
+    assert done.exit_code == 2 and ("'score'" if has_hints else "scroe") in done.stderr

@@ -366,7 +366,7 @@ def test_the_command_line_replays_a_year_as_a_digest(run, tmp_path):
     jsonschema.validate(json.loads((tmp_path / "b.json").read_text()), schema)
     command = ["gate", "g.toml", "new.csv", "--baseline", "b.json"]
     done = run(*command, "--plot", "g.svg")
-    assert done.exit_code == 1 and len(done.output.splitlines()) < 20
+    assert done.exit_code == 1 and len(done.output.splitlines()) < 25
     assert "roc_auc: worsened in 4" in done.output and "to 2024-04-09" in done.output
     assert "roc_auc, g=1" in (tmp_path / "g.svg").read_text()
     assert run(*command, "--streaming").output.splitlines()[0] == done.output.splitlines()[0]

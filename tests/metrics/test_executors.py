@@ -154,3 +154,22 @@ print(rows.eval.score("y", "p", by="g", metrics=["rmse", "r2"]).rows())
         return subprocess.check_output([sys.executable, "-c", code], env=os.environ | given)
 
     assert printed("1") == printed("5")
+
+
+def test_a_literal_takes_the_type_that_polars_gives_it(both):
+    @pe.define_metric("numbers", direction="higher")
+    def over(x):
+        return x.mean(x.actual.cast(pl.Float32) > pl.when(x.error > 0).then(20.1).otherwise(30.1))
+
+    frame = pl.DataFrame({"y": [20.1] * 99, "p": 25.0, "g": 1})
+    assert_frame_equal(*both(lambda: frame.eval.score("y", "p", metrics="over", by="g")))
+
+
+def test_models_that_differ_by_rounding_are_tied():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        a = rng.uniform(0.1, 0.9, 3000)
+        frame = pl.DataFrame(
+            {"y": rng.random(3000) < a, "a": a, "b": a + rng.normal(0, 1e-9, 3000)}
+        )
+        assert frame.eval.compare("y", ["a", "b"], metric="log_loss")["tied_with_best"].all()

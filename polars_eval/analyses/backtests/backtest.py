@@ -28,7 +28,7 @@ def _roots(value: IntoColumn) -> list[str]:
     return [value] if isinstance(value, str) else value.meta.root_names()
 
 
-def _need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> None:
+def need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> None:
     if not all(
         isinstance(name, str) for name in [*names.series, names.time, *as_list(names.origin)]
     ):
@@ -49,7 +49,7 @@ def _need_names(source: Source, names: Names, groups: Sequence[IntoColumn]) -> N
     source.need(names.time, "time")
 
 
-def _history(history: Any, names: Names, actual: IntoColumn) -> pl.LazyFrame:
+def history_of(history: Any, names: Names, actual: IntoColumn) -> pl.LazyFrame:
     """The columns of the series and the time, and then the actuals."""
     source = Source(as_frame(history, "history"))
     for name in [*names.series, names.time, *_roots(actual)]:
@@ -103,7 +103,7 @@ def backtest(
     per_weight = design.per_weight
     policy, source = Policy.of(guard, allow), Source(frame)
     names, groups = Names(as_list(series), time, origin, date_format), source.expand(by, "by")
-    _need_names(source, names, groups)
+    need_names(source, names, groups)
     if options.get("cutoff") is not None:
         raise InputError("A backtest has no classes to cut. Name the last time seen as origin.")
     source.take(actual, "actual").need_numbers("actual")
@@ -123,7 +123,7 @@ def backtest(
         actual,
         models,
         is_long,
-        _history(history, names, actual) if has_history else None,
+        history_of(history, names, actual) if has_history else None,
         names,
         None if season is None else need_count("season", season),
         [settled(metric, models, has_history) for metric in chosen],

@@ -123,7 +123,7 @@ class Backtest:
         history = None if self.history is None else self.history.collect()
         units = SeriesOrigins.of(rows, history, self.names, self.season)
         rows, dropped = self._with_horizon(units.rows), 0
-        if differs := _is_contradicted(units, self.actual):
+        if differs := is_contradicted(units, self.actual):
             reports.append(_contradicted(name_of(self.actual, "actual")))
         if any(metric.options.get("missing") == "drop" for metric in self.metrics):
             absent = self._absences(rows, models)
@@ -168,7 +168,7 @@ class Backtest:
         )
 
 
-def _is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:
+def is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:
     """Revisions move some actuals a little, and another scale moves most by far."""
     first = units.rows.head(len(units.recorded))
     own = first.select(as_expr(actual, "actual").cast(pl.Float64))[:, 0].to_numpy()

@@ -17,6 +17,7 @@ from polars_eval.gates.keys import Key
 from polars_eval.gates.outcome import Outcome, excusable
 from polars_eval.gates.readings import Cell, Reading
 from polars_eval.gates.spec import Gate
+from polars_eval.gates.trends import Trend
 from polars_eval.gates.windows import Window
 from polars_eval.inference.estimates import RELIABILITY
 from polars_eval.metrics.formulas.definition import Definition
@@ -59,6 +60,8 @@ class Rule:
 
     def __init__(self, gate: Gate, evidence: Evidence) -> None:
         self.gate, self.evidence, self.spec = gate, evidence, evidence.spec
+        #: By group, for a rule that holds windows to their normal range.
+        self.trends: dict[Key, Trend] = {}
 
     @classmethod
     def limit_of(cls, value: Any, definition: Definition | None) -> float | None:

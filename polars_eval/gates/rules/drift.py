@@ -60,12 +60,8 @@ class Drift(GroupRule):
         stored = self._stored.get(key) or self._stored[()]
         return DriftHistory.of(stored)
 
-    @cached_property
-    def _trends(self) -> dict[Key, Trend]:
-        return {}
-
     def _trend(self, key: Key) -> Trend:
-        if key not in self._trends:
+        if key not in self.trends:
             schedule = self.evidence.schedule
             every = ((w, self._found.get((w, key))) for w in schedule.present)
             own = {w: each for w, each in every if each and each.n >= self.gate.skip_below}
@@ -75,10 +71,10 @@ class Drift(GroupRule):
             }
             alphas = {window: self._alpha(key, window) for window in own}
             usual = self._alpha(key, is_usual=True)
-            self._trends[key] = Trend(
-                self.gate, self._history(key), schedule, series, alphas, usual
+            self.trends[key] = Trend(
+                self.gate, self._history(key), schedule, series, alphas, usual, self.gate.allowance
             )
-        return self._trends[key]
+        return self.trends[key]
 
     def _tested(self, window: Window, key: Key, found: Drifted) -> Outcome:
         text = f"{self.gate.name} is {figure(found.psi)} (PSI)"

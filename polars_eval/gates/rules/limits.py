@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
+
+import polars as pl
 
 from polars_eval.core.errors import InputError, figure
 from polars_eval.core.json_schema import NUMBER, SWITCH
-from polars_eval.gates.keys import Key
+from polars_eval.gates.batch import RowBatch
+from polars_eval.gates.keys import Key, placed
 from polars_eval.gates.outcome import Outcome
-from polars_eval.gates.readings import Reading
+from polars_eval.gates.readings import NaiveTest, Reading
 from polars_eval.gates.rules.base import MetricRule
 from polars_eval.gates.windows import Window
 from polars_eval.metrics.formulas.definition import Definition
+from polars_eval.scoring.plan import is_wide
 
 
 def past_range(key: str, limit: float, definition: Definition) -> InputError:
@@ -68,10 +73,25 @@ class BeatsNaive(MetricRule):
     def limit_of(cls, value: Any, definition: Definition | None) -> None:
         return None
 
+    @cached_property
+    def _backtests(self) -> dict[tuple[Window, Key], NaiveTest]:
+        spec, batch = self.spec, self.evidence.batch
+        assert spec.forecasts and spec.actual and isinstance(batch, RowBatch)
+        keys, level = batch.keys(), 1 - self.gate.false_pass_rate
+        columns, metric = (spec.actual, spec.predicted), spec.metrics[self.index]
+        boards = spec.forecasts.against_naive(batch.rows, columns, metric, keys, level)
+        groups = [values.alias(name) for values, name in zip(boards, keys, strict=False)]
+        groups += [boards["model"]] * is_wide(spec.predicted)
+        places = placed(pl.DataFrame(groups), boards.height)
+        return dict(zip(places, boards["beats_naive", "naive"].rows(), strict=True))
+
     def of_reading(self, window: Window, key: Key, reading: Reading) -> Outcome:
         assert reading.estimate is not None
         text = f"{self.gate.name} is {figure(reading.estimate)}"
-        beats, naive = reading.against_naive(1 - self.gate.false_pass_rate)
+        if self.spec.forecasts:
+            beats, naive = self._backtests.get((window, key), (None, None))
+        else:
+            beats, naive = reading.against_naive(1 - self.gate.false_pass_rate)
         if naive is None:
             return Outcome(
                 f"{text}, and no naive rule has a value for these inputs", "underpowered"
@@ -79,7 +99,8 @@ class BeatsNaive(MetricRule):
         if beats is None:
             return Outcome(f"{text}, and cannot be tested against the naive rule", "underpowered")
         rule = f"the naive rule's {figure(naive)}"
-        if self.definition.is_of_amounts and "scale" not in self.definition.options:
+        is_constant = self.definition.is_of_amounts and "scale" not in self.definition.options
+        if is_constant and not self.spec.forecasts:
             rule += ", which is that of one constant for all rows"
         if beats:
             return self.doubted(Outcome(f"{text}, better than {rule}"), reading.measured.flags)

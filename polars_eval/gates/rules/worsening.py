@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -134,12 +133,8 @@ class MaxWorsening(MetricRule):
             )
         return self.doubted(passed, flags)
 
-    @cached_property
-    def _trends(self) -> dict[Key, Trend]:
-        return {}
-
     def _trend(self, key: Key, history: MetricHistory) -> Trend:
-        if key not in self._trends:
+        if key not in self.trends:
             gate, evidence, schedule = self.gate, self.evidence, self.evidence.schedule
             windows = schedule.labels_due if self.needs_labels else schedule.present
             every = (
@@ -152,8 +147,8 @@ class MaxWorsening(MetricRule):
                 self._tolerance(history.normal),
             )
             usual = evidence.alarms.usual_alpha(gate)
-            self._trends[key] = Trend(gate, history, schedule, series, alphas, usual, tolerance)
-        return self._trends[key]
+            self.trends[key] = Trend(gate, history, schedule, series, alphas, usual, tolerance)
+        return self.trends[key]
 
     def _is_blind(self, lower: float, upper: float) -> bool:
         """Whether no value lies outside a band on its worse side."""

@@ -33,6 +33,7 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
         "labelled": 0,
         "left_out": [],
         "profiles": [],
+        "follows": [],
         "scopes": [],
     }
     drift = [*map(_drift, content["drift"])]
