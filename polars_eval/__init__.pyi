@@ -101,6 +101,7 @@ __all__ = [
     "net_benefit",
     "npv",
     "on",
+    "pass_at",
     "pinball_loss",
     "precision",
     "precision_at",
@@ -707,6 +708,17 @@ def npv(
     """Negative predictive value: the share of negative calls that are right.
 
     `prevalence` is as for `precision`. It is undefined when nothing is called negative."""
+
+def pass_at(
+    predicted: Prediction,
+    *,
+    top: int = 1,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+) -> pl.Expr:
+    """The chance that at least one of `top` samples of a question passes, without bias.
+
+    Choose it for generated code or answers, with the question as `per`. It needs no `actual`."""
 
 def pinball_loss(
     actual: IntoColumn,

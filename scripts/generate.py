@@ -35,8 +35,8 @@ from polars_eval.core.files import IntoPath
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
 from polars_eval.inference.estimates import Method
-from polars_eval.core.types import (Average, Columns, Flags, Frame, Guard, IntoColumn, Label,
-    Missing, Prediction, Predictions, Task, WeightKind)
+from polars_eval.core.types import (Aggregate, Average, Columns, Flags, Frame, Guard, IntoColumn,
+    Label, Missing, Prediction, Predictions, Task, WeightKind)
 """
 ACCESSOR_IMPORTS = """
 from collections.abc import Callable

@@ -83,6 +83,7 @@ def test_code_blocks_run_and_show_their_output(page, clone):
         ("score_forecasts", "tied_with_best"),
         ("nightly_gate", "(?s)PASSED.*FAIL  2024-05-20 .*roc_auc.*FAIL  2024-06-12 .*hour"),
         ("dagster_check", r"(?s)05-19 published \*\*PASSED.*05-20 held \*\*FAILED"),
+        ("promote", "(?s)wait.*promote.*version 2"),
         ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
         ("holdout_to_cutoff", r"cost +┆ 0.01"),
     ],

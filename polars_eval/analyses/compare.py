@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -28,12 +28,14 @@ from polars_eval.analyses.pairing import (
     with_repeats_joined,
     without_dropped_cases,
 )
+from polars_eval.analyses.tasks import MARK, OverTasks
 from polars_eval.core.columns import Column
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_choice
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, count_groups, on_rows
 from polars_eval.core.types import (
+    Aggregate,
     Columns,
     Flags,
     Frame,
@@ -52,12 +54,14 @@ from polars_eval.inference.paired import paired
 from polars_eval.inference.sample import MODEL, Sample
 from polars_eval.inference.study import RESAMPLES, Study, draws_of, need_level
 from polars_eval.inference.units import GROUP, numbered
-from polars_eval.metrics.catalog import IntoMetric
-from polars_eval.metrics.statistics.table import aggregate, attach
+from polars_eval.metrics.catalog import IntoMetric, for_users
+from polars_eval.metrics.formulas.definition import MetricSpec
+from polars_eval.metrics.statistics.table import aggregate as aggregated
+from polars_eval.metrics.statistics.table import attach
 from polars_eval.scoring.closed_forms import has_interval
 from polars_eval.scoring.defaults import choose_ranking
 from polars_eval.scoring.guards import Checks, Policy, flag_check
-from polars_eval.scoring.per import PerPlan
+from polars_eval.scoring.per import UNIT_WEIGHT, PerPlan
 from polars_eval.scoring.plan import is_wide
 
 RESULT: dict[str, Any] = {
@@ -214,6 +218,45 @@ def _parts(
     return [with_repeats_joined(part, [*by, *design.folds, order]) for part in parts]
 
 
+def _over_tasks(
+    tasks: OverTasks,
+    metric: MetricSpec,
+    study: Study,
+    model: Column | None,
+    level: float,
+    method: Method,
+    policy: Policy,
+    rows: pl.DataFrame,
+) -> pl.DataFrame:
+    """The leaderboard of the marks, in which each task is a row."""
+    plan, cluster = study.plan, study.design.unit
+    assert isinstance(plan, PerPlan)
+    groups, case = [key for key in plan.keys if key != model], [key.slot for key in plan.per.keys]
+    marks = tasks.marks(plan, rows, model, policy)
+    if cluster and cluster.slot not in marks:
+        slots = [*(key.slot for key in groups), *case]
+        marks = marks.join(
+            rows[[*slots, cluster.slot]].unique(), slots, nulls_equal=True, maintain_order="left"
+        )
+    board = compare(
+        marks,
+        predicted=MARK,
+        metric=for_users(metric),
+        id=case,
+        by=[key.raw.alias(key.name) for key in groups],
+        reference=tasks.reference,
+        design=DesignSpec(cluster=cluster.raw.alias(cluster.name) if cluster else False),
+        level=level,
+        method=method,  # type: ignore[arg-type]
+        resamples=study.draws.resamples,
+        seed=study.draws.seed,
+        guard=policy.guard,
+        allow=sorted(policy.allow),
+        **({"weight": UNIT_WEIGHT} if plan.per.weight else {}),  # type: ignore[arg-type]
+    )
+    return board.with_columns(study.unit)
+
+
 def compare(
     frame: Frame,
     actual: IntoColumn | None = None,
@@ -224,6 +267,7 @@ def compare(
     id: Columns | None = None,
     by: Columns | None = None,
     reference: Label | None = None,
+    aggregate: Aggregate = "mean",
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Literal["auto", "influence", "bootstrap"] = "auto",
@@ -239,13 +283,15 @@ def compare(
     A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
     model in `predicted`. The columns are the groups, `model`, `estimate`, `standard_error`,
     `lower`, `upper`, the `difference` from the best or from `reference` with its `_standard_error`,
-    `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, `beats_naive`, `method`, the
-    winner's `selection_corrected`, the `naive` rule's value, `n` and `flags`.
+    `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, the `rank` with its
+    `_lower` and `_upper`, `beats_naive`, `method`, the winner's `selection_corrected`, the `naive`
+    rule's value, `n` and `flags`.
 
     `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
     test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
     means over queries or series. Where 0 is best, `difference` is between distances from 0.
-    `missing="drop"` leaves a case out for every model if any lacks it.
+    `missing="drop"` leaves a case out for every model if any lacks it. With `per`, `aggregate` may
+    be the mean "rank", the "win_rate" or the "skill", and `missing` may be "worst" or "reference".
 
     >>> df = pl.DataFrame({"y": [1, 0] * 30, "a": [1, 0] * 30, "b": [1, 0] * 20 + [0, 1] * 10})
     >>> board = df.eval.compare("y", ["a", "b"], metric="accuracy")
@@ -264,6 +310,9 @@ def compare(
     long = None if model is None or is_wide(predicted) else source.add_key(model, "model")
     if long:
         long.need_plain("model")
+    if tasks := OverTasks.of(aggregate, options.get("missing"), reference):
+        design.refuse("A leaderboard over tasks", "fold order_by", "its units are those of per.")
+        options = {k: v for k, v in options.items() if k != "missing" or not tasks.fill}
     chosen = choose_ranking(source, actual, predicted, metric, task, options)
     study = Study.of(
         source,
@@ -275,7 +324,9 @@ def compare(
         id="id" if id is None else id,
         pools_models=model is None,
     )
-    if isinstance(study.plan, PerPlan):
+    if tasks and not study.plan.has_units:
+        raise InputError(f"This leaderboard is over tasks. Name their column as {option('per')}.")
+    if isinstance(study.plan, PerPlan) and not tasks:
         study = replace(
             study, plan=replace(study.plan, per=replace(study.plan.per, is_paired=True))
         )
@@ -283,6 +334,10 @@ def compare(
     replace(study.plan, keys=groups, model_column="model").reserve(list(RESULT))
     schema = {key.name: key.dtype for key in groups}
     schema |= {"model": long.dtype if long else pl.String(), **RESULT}
+    if tasks:
+        of_marks = tasks.metric(chosen)
+        work_on = partial(_over_tasks, tasks, of_marks, study, long, level, method, policy)
+        return on_rows(frame, source, work_on, schema)
 
     units, folds, ids = study.design.per.keys, study.design.folds, study.design.ids
     order = None if design.order_by is None else source.take(design.order_by, "order_by")
@@ -299,7 +354,7 @@ def compare(
     def work(rows: pl.DataFrame) -> pl.DataFrame:
         notes: list[Findings] = []
         if long and count_groups(rows, [long.slot]) > MOST_MODELS:
-            counts = aggregate(
+            counts = aggregated(
                 rows.lazy(), [k.slot for k in groups], [long.raw.n_unique().alias("n")]
             )
             need_few_models(counts.select(pl.max("n")).collect().item())

@@ -30,6 +30,12 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
         text = f"{name} has {value}"
     elif len(tied):
         text = f"{name} leads ({value}), but the data cannot tell it from {listing(tied, 5)}"
+        ends = (
+            scored[1:].filter("tied_with_best").select(pl.col("^difference_(lower|upper)$").abs())
+        )
+        # With a reference, the differences are from that.
+        if best.get("difference") == 0 and (hidden := ends.to_numpy().max(initial=0)) > 0:
+            text += f", so a difference of up to {hidden:.2g} could still be hiding"
     else:
         text = f"{name} is best ({value}), ahead of every other model by more than noise"
     if best["beats_naive"] is False:

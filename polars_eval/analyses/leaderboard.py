@@ -22,6 +22,7 @@ _DIFFERENCES = ["difference", "difference_standard_error", "difference_lower", "
 STANDINGS: dict[str, Any] = {
     **dict.fromkeys([*_DIFFERENCES, "p_value", "p_adjusted"], pl.Float64),
     "tied_with_best": pl.Boolean,
+    **dict.fromkeys(["rank", "rank_lower", "rank_upper"], pl.Int64),
     "beats_naive": pl.Boolean,
     "method": pl.String,
     "selection_corrected": pl.Float64,
@@ -50,6 +51,12 @@ def _tested_columns(
     # The best was picked by looking, so every pair counts as tested.
     against, adjusted = best, max_t.adjust(p_values[:, best])
     tied, pair_alpha = adjusted > alpha, max_t.adjusted_alpha(alpha)
+    # All pairs are held together, and so are the ranks that they leave open.
+    is_apart, merits = p_values[:, :count] < pair_alpha, scale.merit(paired.estimates[:count])
+    ranks = {
+        "rank_lower": 1 + (is_apart & (merits > merits[:, None])).sum(1),
+        "rank_upper": count - (is_apart & (merits < merits[:, None])).sum(1),
+    }
     if reference is not None:
         against, others = reference, np.arange(count) != reference
         adjusted, pair_alpha = np.ones(count), adjusted_alpha(alpha, count - 1)
@@ -65,6 +72,7 @@ def _tested_columns(
         "p_value": p_values[:, against],
         "p_adjusted": adjusted,
         "tied_with_best": tied,
+        **ranks,
         "method": np.full(count, paired.covariance.method),
         "selection_corrected": np.where(np.arange(count) == best, corrected, np.array(None)),
     }
@@ -97,6 +105,8 @@ def standings(
         }
     else:
         columns = _tested_columns(paired, count, best, index, 1 - level, seed)
+    merits = scale.merit(estimates[:count])
+    columns["rank"] = 1 + (merits > merits[:, None]).sum(1)
     if len(estimates) > count:
         columns["naive"] = np.full(count, estimates[count])
     if index is None and reference is not None:

@@ -10,6 +10,7 @@ from polars_eval.api.plots import FramePlot
 from polars_eval.api.summary import Summary
 from polars_eval.core.files import IntoPath
 from polars_eval.core.types import (
+    Aggregate,
     Average,
     Columns,
     Flags,
@@ -532,6 +533,12 @@ class ExprEval:
         """Negative predictive value: the share of negative calls that are right.
 
         `prevalence` is as for `precision`. It is undefined when nothing is called negative."""
+    def pass_at(
+        self, *, top: int = 1, weight: IntoColumn | None = None, missing: Missing = "flag"
+    ) -> pl.Expr:
+        """The chance that at least one of `top` samples of a question passes, without bias.
+
+        Choose it for generated code or answers, with the question as `per`. It needs no `actual`."""
     def pinball_loss(
         self,
         predicted: Prediction,
@@ -1203,6 +1210,7 @@ class FrameEval(Generic[Frame]):
         id: Columns | None = None,
         by: Columns | None = None,
         reference: Label | None = None,
+        aggregate: Aggregate = "mean",
         cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
@@ -1230,13 +1238,15 @@ class FrameEval(Generic[Frame]):
         A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
         model in `predicted`. The columns are the groups, `model`, `estimate`, `standard_error`,
         `lower`, `upper`, the `difference` from the best or from `reference` with its `_standard_error`,
-        `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, `beats_naive`, `method`, the
-        winner's `selection_corrected`, the `naive` rule's value, `n` and `flags`.
+        `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, the `rank` with its
+        `_lower` and `_upper`, `beats_naive`, `method`, the winner's `selection_corrected`, the `naive`
+        rule's value, `n` and `flags`.
 
         `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
         test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
         means over queries or series. Where 0 is best, `difference` is between distances from 0.
-        `missing="drop"` leaves a case out for every model if any lacks it."""
+        `missing="drop"` leaves a case out for every model if any lacks it. With `per`, `aggregate` may
+        be the mean "rank", the "win_rate" or the "skill", and `missing` may be "worst" or "reference"."""
     def confusion_matrix(
         self,
         actual: IntoColumn,
@@ -2132,6 +2142,22 @@ class FrameEval(Generic[Frame]):
         """Repeats rows of the smaller classes until each is `ratio` times the size of the largest.
 
         Copies follow their original. Where there is a column `split`, only "train" rows are repeated."""
+    def pass_at(
+        self,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        top: int = 1,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The chance that at least one of `top` samples of a question passes, without bias.
+
+        Choose it for generated code or answers, with the question as `per`. It needs no `actual`."""
     def pinball_loss(
         self,
         actual: IntoColumn,
@@ -2477,6 +2503,41 @@ class FrameEval(Generic[Frame]):
 
         It starts at (0, 0), with an infinite cutoff. `max_points` keeps the points that best hold the
         shape. Class probabilities give a curve for each `class`. A flagged group has one row of nulls."""
+    def sample_size(
+        self,
+        actual: IntoColumn | None = None,
+        predicted: Predictions | None = None,
+        *,
+        metric: IntoMetric | None = None,
+        detect: float | None = None,
+        width: float | None = None,
+        power: float = 0.8,
+        by: Columns | None = None,
+        cluster: IntoColumn | Literal[False] | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        order_by: IntoColumn | None = None,
+        date_format: str | None = None,
+        horizon: int = 1,
+        fold: Columns | None = None,
+        weight_kind: WeightKind = "case",
+        level: float = 0.95,
+        task: Task | None = None,
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+        weight: IntoColumn | None = None,
+        positive: Label | None = None,
+        cutoff: float | IntoColumn | None = None,
+        average: Average | None = None,
+        missing: Missing = "flag",
+        **options: Any,
+    ) -> Frame:
+        """The `rows`, and the `units` among them, that a test set needs. This frame is the pilot.
+
+        With two columns as `predicted`, `compare` would find a true difference of `detect` with the
+        chance `power`. Without `detect`, it gives the smallest that this many rows could find. With
+        `width`, it plans for an interval that narrow: of the difference, or of one model.
+        `rows_lower` and `rows_upper` say how unsure the pilot leaves it."""
     def score(
         self,
         actual: IntoColumn | None = None,

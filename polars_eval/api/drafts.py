@@ -88,6 +88,8 @@ def rehearse(
     one that failed most. A lazy frame is read now.
     """
     loaded = load_spec(spec, history)
+    if loaded.rivals:
+        raise InputError("A promotion has no normal windows to rehearse on. Gate it with until.")
     need_clock(loaded.clock, rehearse=True)
     since = pl.select(since).item() if isinstance(since, pl.Expr) else since
     return rehearsed(RowBatch.of(frame, loaded, is_baseline=True), since)

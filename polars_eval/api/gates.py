@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import os
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import polars as pl
 
@@ -43,10 +43,10 @@ class GateResult:
         """A row for each rule, group and window.
 
         The columns are the groups, `gate`, `metric`, `rule`, `status` ("pass", "warn", "fail",
-        "skip" or "pending"), `reason`, `estimate`, `limit`, `baseline`, `worsening`, `detectable`,
-        `n` and `message`. With `time`, the start of the `window` follows the groups, and
-        `normal_lower` and `normal_upper` follow `detectable`. A group column that has one of those
-        names gets the suffix `_group`.
+        "wait", "skip" or "pending"), `reason`, `estimate`, `limit`, `baseline`, `worsening`,
+        `detectable`, `n` and `message`. With `time`, the start of the `window` follows the groups,
+        and `normal_lower` and `normal_upper` follow `detectable`. A group column that has one of
+        those names gets the suffix `_group`. In a promotion, `baseline` is the champion's value.
         """
         return self._verdict.table
 
@@ -54,6 +54,11 @@ class GateResult:
     def passed(self) -> bool:
         """Whether no check failed. Warnings do not count."""
         return self._verdict.passed
+
+    @property
+    def decision(self) -> Literal["promote", "wait", "reject"] | None:
+        """For a gate file with a `reference`. Only "promote" passes."""
+        return self._verdict.decision
 
     def to_json(self) -> str:
         """What `polars-eval gate --format json` prints: the verdict, its origin and its checks."""
@@ -104,7 +109,7 @@ class GateError(Exception):
 
     def __str__(self) -> str:
         verdict = verdict_of(self.result)
-        return "\n".join([verdict.headline, *verdict.lines(["fail", "warn"])])
+        return "\n".join([verdict.headline, *verdict.lines(["fail", "wait", "warn"])])
 
 
 def opened(
@@ -123,7 +128,7 @@ def opened(
         )
     baseline = baseline if isinstance(baseline, Baseline | None) else load_baseline(baseline)
     need_baseline(spec, baseline)
-    need_clock(spec.clock, since=since, until=until)
+    need_clock(spec.rivals.clock if spec.rivals else spec.clock, since=since, until=until)
     if baseline:
         need_fit(baseline, spec)
     return spec, baseline
@@ -193,13 +198,13 @@ def require(
     2
     """
     loaded, baseline = opened(spec, baseline, since, until, history)
-    if not loaded.forecasts:
+    if not (loaded.forecasts or loaded.rivals):
         need_columns(frame, loaded)
     rows = frame if isinstance(frame, pl.DataFrame) else frame.collect()
     result = gate(rows, loaded, baseline=baseline, since=since, until=until)  # type: ignore[arg-type]
     if not result.passed:
         raise GateError(result)
     announce(verdict_of(result).lines(["warn"]), "warn")
-    if loaded.clock and until is not None:
-        rows = up_to(rows, loaded.clock, until)
+    if (clock := loaded.rivals.clock if loaded.rivals else loaded.clock) and until is not None:
+        rows = up_to(rows, clock, until)
     return rows if isinstance(frame, pl.DataFrame) else rows.lazy()

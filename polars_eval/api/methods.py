@@ -15,6 +15,7 @@ from polars_eval.analyses import (
     interval,
     overfit,
     recalibration,
+    sample_size,
 )
 from polars_eval.analyses import calibration_curve as binned
 from polars_eval.analyses import confusion as classes
@@ -33,6 +34,7 @@ _function: Callable[..., Any]
 for _function in (
     interval.interval,
     compare.compare,
+    sample_size.sample_size,
     folds.fold_summary,
     overfit.overfit,
     segments.weak_segments,

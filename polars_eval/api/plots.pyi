@@ -6,6 +6,7 @@ import polars as pl
 
 from polars_eval.charts.style import Chart
 from polars_eval.core.types import (
+    Aggregate,
     Average,
     Columns,
     Flags,
@@ -108,6 +109,7 @@ class FramePlot:
         model: IntoColumn | None = "model",
         id: Columns | None = None,
         reference: Any = None,
+        aggregate: Aggregate = "mean",
         cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,

@@ -79,8 +79,51 @@ def _panel(checks: pl.DataFrame) -> tuple[Any, list[str]]:
     return alt.LayerChart(layer=layers, width=420, height=130), [summary]
 
 
+def _path(looks: pl.DataFrame) -> tuple[Any, list[str]]:
+    times, x = _x(looks["window"])
+    # The first bands are so wide that they would flatten all the rest.
+    reach = 4 * (looks["upper"] - looks["estimate"]).fill_nan(None).last()  # type: ignore[operator]
+    middle = looks["estimate"][-1]
+    ends = pl.col("lower", "upper").clip(middle - reach, middle + reach)
+    base = alt.Chart(style.data(looks.with_columns(times, ends))).encode(x)
+    y = alt.Y("estimate:Q", title="Gain", scale=alt.Scale(zero=False))
+    tips = style.tips(estimate="Gain", lower="From", upper="To")
+    layers = [
+        base.mark_area(color=style.GREY, opacity=0.3).encode(alt.Y("lower:Q"), y2="upper:Q"),
+        base.mark_line(color=style.PALETTE[0], point=looks.height < 60).encode(y, tooltip=tips),
+        base.mark_rule(color=style.INK, strokeDash=[4, 4]).encode(
+            alt.Y("min(limit):Q"), x=alt.value(0), x2=alt.value("width")
+        ),
+    ]
+    return alt.LayerChart(layer=layers, width=420, height=160), []
+
+
+_NAME = pl.concat_str("gate", pl.col("group").replace("", None), separator=", ", ignore_nulls=True)
+
+
+def _promotion(verdict: Verdict) -> Chart:
+    if verdict.earlier is None:
+        raise InputError('This chart needs a "time" in the gate file, and a window with a value.')
+    looks = verdict.earlier.with_columns(panel=_NAME, series=_NAME)
+    names = verdict.checks.select(panel=_NAME, is_met=pl.col("status") == "pass")
+    shown = names.sort("is_met", maintain_order=True).join(
+        looks, "panel", "semi", maintain_order="left"
+    )
+    shown = shown["panel"].unique(maintain_order=True).head(_PANELS).to_frame()
+    notes = [
+        "The line is the challenger's gain so far, and dashes are the limit.",
+        "The band holds at every look together.",
+    ]
+    drawn = shown.join(
+        looks.unique(["panel", "window"], maintain_order=True), "panel", maintain_order="left_right"
+    )
+    return assemble(drawn, _path, verdict.headline, notes, columns=2, shared="x")
+
+
 @unchecked
 def over_time(verdict: Verdict) -> Chart:
+    if verdict.is_promotion:
+        return _promotion(verdict)
     need_windows(verdict.has_windows)
     is_value = pl.col("metric").is_not_null() | pl.col("rule").is_in(["drift", "follows"])
     is_value &= pl.col("rule").is_in([*RULES]) & pl.col("window").is_not_null()
@@ -88,10 +131,7 @@ def over_time(verdict: Verdict) -> Chart:
     is_pooled = (pl.col("group") == "") & (pl.col("group") != "").any()
     judged = verdict.checks.filter(pl.col("status").is_in(["pass", "warn", "fail"]))
     checks, others = judged.filter(is_value & ~is_pooled), judged.filter(~is_value | is_pooled)
-    name = pl.concat_str(
-        "gate", pl.col("group").replace("", None), separator=", ", ignore_nulls=True
-    )
-    checks = checks.with_columns(panel=name, series=name)
+    checks = checks.with_columns(panel=_NAME, series=_NAME)
     failures = checks.group_by("panel").agg(
         pl.max("depth"), failures=(pl.col("status") == "fail").sum()
     )
@@ -108,7 +148,7 @@ def over_time(verdict: Verdict) -> Chart:
             f"{', '.join(undrawn['reason'].unique(maintain_order=True))}."
         )
     if verdict.earlier is not None:
-        earlier = verdict.earlier.with_columns(panel=name, series=name, status=pl.lit("earlier"))
+        earlier = verdict.earlier.with_columns(panel=_NAME, series=_NAME, status=pl.lit("earlier"))
         earlier = earlier.join(checks, ["panel", "window"], "anti")
         checks = pl.concat([checks, earlier], how="diagonal_relaxed")
     drawn = checks.join(shown.select("panel", place=pl.row_index()), "panel").sort(

@@ -11,6 +11,7 @@ from polars_eval.analyses import compare as comparing
 from polars_eval.analyses import overfit as overfitting
 from polars_eval.analyses.conclusions import conclusion
 from polars_eval.analyses.interval import interval
+from polars_eval.analyses.tasks import FILLS, OverTasks
 from polars_eval.charts import style
 from polars_eval.charts.axes import WIDTH, metric_of, title_of, x_of, y_of
 from polars_eval.charts.layout import (
@@ -28,6 +29,7 @@ from polars_eval.core.columns import as_expr
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import (
+    Aggregate,
     Columns,
     Flags,
     Frame,
@@ -43,6 +45,13 @@ from polars_eval.metrics.catalog import IntoMetric, for_users
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.defaults import choose_ranking, metric_options
 from polars_eval.scoring.score import score
+
+_RANKS = (
+    pl.when(pl.col("rank_lower") == pl.col("rank_upper"))
+    .then(pl.format("{}", "rank"))
+    .otherwise(pl.format("{} to {}", "rank_lower", "rank_upper"))
+    .fill_null("")
+)
 
 
 def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str, str]:
@@ -63,7 +72,12 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
 
     def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
         shown = own.drop_nulls("estimate").select(
-            "series", "estimate", "lower", "upper", tied=pl.col("tied_with_best").fill_null(True)
+            "series",
+            "estimate",
+            "lower",
+            "upper",
+            tied=pl.col("tied_with_best").fill_null(True),
+            ranks=_RANKS,
         )
         names = shown["series"].to_list()
         shown, colour = style.coloured(shown, dict(zip(names, names, strict=True)), legend=False)
@@ -83,6 +97,9 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
             ),
             base.mark_point(opacity=1).encode(x, fill=fill, size=by_tie(110, 45)),
         ]
+        if len(names) > 2:
+            ranks = base.mark_text(align="left", x="width", dx=6, fontSize=10)
+            layers.append(ranks.encode(text="ranks:N", color=alt.value(style.INK)))
         if (naive := own["naive"].max()) is not None:
             rule = alt.Chart(pl.DataFrame({"estimate": [naive], "text": ["naive rule"]})).encode(x)
             label = rule.mark_text(color=style.INK, baseline="bottom", y=-2, fontSize=10)
@@ -99,6 +116,10 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
     notes = [
         f"Bars are {level * 100:g}% intervals. By a paired test, solid points tie with the best."
     ]
+    if board["rank"].max() not in (None, 1, 2):
+        notes.append(
+            "At the right are the ranks that the data allow. Each ties with the models there."
+        )
     return assemble(drawn, panel, "Leaderboard", [*notes, *undrawn(table, "estimate")], columns=2)
 
 
@@ -114,6 +135,7 @@ def compare(
     model: IntoColumn | None = "model",
     id: Columns | None = None,
     reference: Any = None,
+    aggregate: Aggregate = "mean",
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
     method: Method = "auto",
@@ -132,6 +154,7 @@ def compare(
         "model": model,
         "id": id,
         "reference": reference,
+        "aggregate": aggregate,
         "design": design,
         "level": level,
         "method": method,
@@ -146,10 +169,12 @@ def compare(
     keys = [*source.expand(by, "by"), *source.expand(facet, "facet")]
     groups = ChartLayout.of(frame, None, None, [k for k in keys if str(k) != str(model)]).by
     board = eager(comparing.compare(frame, actual, predicted, metric=metric, by=groups, **given))
+    missing = options.pop("missing", None) if options.get("missing") in FILLS else None
     chosen = choose_ranking(
         source, actual, predicted, metric, task, metric_options(metric, options)
     )
-    return draw_board(board, chosen, level)
+    tasks = OverTasks.of(aggregate, missing, reference)
+    return draw_board(board, tasks.metric(chosen) if tasks else chosen, level)
 
 
 @unchecked

@@ -24,6 +24,7 @@ _DETAIL = (
     "difference_lower",
     "difference_upper",
     "p_value",
+    "^rank.*$",
     "selection_corrected",
     "naive",
 )

@@ -25,13 +25,25 @@ from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.headers import OTHERS
 from polars_eval.storage.reading.opened import Role
 
+#: The exit status of a promotion that is not yet decided.
+WAIT = 3
+
 
 def _batch(files: Files, spec: Spec) -> Any:
     """Something with the methods `baseline` and `gate`."""
     optional = ["model"] if spec.may_pool_models and "model" not in spec.roles else []
     roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
-    if spec.clock and not files.how.date_format:
-        files = replace(files, how=replace(files.how, date_format=spec.clock.date_format))
+    if spec.rivals:
+        # The champion is a column of the one kind of file, and a value of model in the other.
+        either: dict[str, Role] = {
+            spec.rivals.reference: roles[spec.predicted],
+            "model": "key",
+            "id": "key",
+        }
+        optional = [name for name in either if name not in spec.roles]
+        roles = either | roles
+    if (clock := spec.rivals.clock if spec.rivals else spec.clock) and not files.how.date_format:
+        files = replace(files, how=replace(files.how, date_format=clock.date_format))
     if spec.may_pool_models:
         beside = [*spec.by, *([spec.clock.time] if spec.clock else [])]
         files = replace(files, telling=Telling(spec.actual, files.on or spec.id, beside))
@@ -91,6 +103,7 @@ def init(actual: str, predicted: str, output: str, until: str | None, **given: A
         rows = frame.collect()
         frame = up_to(rows, Clock(time, given["every"] or every_of(rows[time]), None), until).lazy()
     keywords = {name: value for name, value in given.items() if value not in (None, ())}
+    keywords["date_format"] = files.how.date_format
     pe.on(frame).draft_gates(actual, predicted, path=output, **keywords)
     click.echo(
         f"Wrote {quote(output)}. To see what it would have caught, run polars-eval rehearse."
@@ -181,6 +194,8 @@ def gate(
 ) -> None:
     """Judges a batch by the gate file SPEC: 0 passed, 1 failed, 2 could not judge.
 
+    A promotion that must wait for more data gives 3.
+
     \b
     Examples:
       polars-eval gate gates.toml tonight.csv --baseline baseline.json
@@ -202,7 +217,7 @@ def gate(
 
             export.need_format(plot)
             need_apart(plot, files.every_name)
-            gates.need_windows(loaded.clock is not None)
+            gates.need_windows(bool(loaded.clock or (loaded.rivals and loaded.rivals.clock)))
         result = _batch(files, loaded).gate(loaded, baseline=old, since=since, until=until)
     except BaseException as error:
         if report:
@@ -218,4 +233,4 @@ def gate(
     except (OSError, pe.InputError) as error:
         # The status is the verdict, whatever becomes of its telling.
         click.echo(f"The verdict could not be written out in full: {error}", err=True)
-    raise click.exceptions.Exit(int(not verdict.passed))
+    raise click.exceptions.Exit(WAIT if verdict.decision == "wait" else int(not verdict.passed))

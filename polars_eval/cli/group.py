@@ -53,6 +53,7 @@ COMMANDS = {
         "pictures",
         "One page that works offline: conclusion, leaderboard, findings and charts.",
     ),
+    "sample-size": ("scoring", "How many rows a test set needs, judged from a pilot."),
     "score": ("scoring", "Metrics for each group. Flags go to standard error."),
     "weak-segments": ("analyses", "Where the model does worse than elsewhere, by more than noise."),
 }

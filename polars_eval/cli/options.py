@@ -127,7 +127,7 @@ quantile = together(
 )
 missing = click.option(
     "--missing",
-    type=click.Choice(["flag", "drop", "unranked"]),
+    type=click.Choice(["flag", "drop", "unranked", "worst", "reference"]),
     help="For rows with a null or NaN.",
 )
 allow = click.option("--allow", metavar="FLAG", multiple=True, help="Do not report this flag.")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from polars_eval.gates.verdict import Verdict
 
 FORMATS = ("table", "csv", "json", "markdown")
-_COLOURS = {"FAIL": "red", "INCIDENT": "red", "WARN": "yellow", "PASS": "green"}
+_COLOURS = {"FAIL": "red", "INCIDENT": "red", "WARN": "yellow", "WAIT": "yellow", "PASS": "green"}
 #: What makes a spreadsheet take a cell for a formula.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 

@@ -9,6 +9,7 @@ import polars as pl
 
 import polars_eval as pe
 from polars_eval.analyses.conclusions import conclusions
+from polars_eval.analyses.tasks import OverTasks
 from polars_eval.cli import options
 from polars_eval.cli.call import Call
 from polars_eval.cli.inputs import with_task
@@ -75,6 +76,11 @@ def check(form: str, advice: bool, **given: Any) -> None:
 
 
 @click.command()
+@click.option(
+    "--aggregate",
+    type=click.Choice(["mean", "rank", "win_rate", "skill"]),
+    help="Over the tasks of --per. The default is the mean.",
+)
 @options.together(options.predictions, options.pairing, _format, options.files)
 def compare(form: str, **given: Any) -> None:
     """A leaderboard with paired tests, and its conclusion.
@@ -87,11 +93,15 @@ def compare(form: str, **given: Any) -> None:
     call = Call.of(given)
     board, frame, keywords = _run(call, "compare", "model", "id")
     named = keywords.get("metric")
-    own = metric_options(named, keywords)
+    given_tasks = (keywords.get(name) for name in ("missing", "reference"))
+    tasks = OverTasks.of(keywords.get("aggregate", "mean"), *given_tasks)
+    own = metric_options(named, keywords | ({"missing": "flag"} if tasks else {}))
     metric = choose_ranking(
         Source(frame), call.actual, call.predicted, named, keywords.get("task"), own
     )
+    metric = tasks.metric(metric) if tasks else metric
     detail = [
+        *(["beats_naive"] if tasks else ["^rank(_lower|_upper)?$"]),
         "standard_error",
         "difference_standard_error",
         "difference_lower",
@@ -100,8 +110,9 @@ def compare(form: str, **given: Any) -> None:
         "selection_corrected",
         "naive",
     ]
+    heading = "mean_rank" if metric.name == "rank" else metric.name
     print_table(
-        board.drop(detail).rename({"estimate": metric.name}) if form == "table" else board, form
+        board.drop(detail).rename({"estimate": heading}) if form == "table" else board, form
     )
     click.echo("\n".join(["", *conclusions(board, metric)]), err=form != "table")
 
@@ -120,3 +131,19 @@ def metrics(form: str) -> None:
     print_table(
         table.select("name", "kind", "direction", "description") if form == "table" else table, form
     )
+
+
+@click.command("sample-size")
+@click.option("--metric", metavar="NAME", help="The default suits the task.")
+@click.option("--detect", type=float, help="The difference between two models that is to be found.")
+@click.option("--width", type=float, help="Or how narrow an interval is to be.")
+@click.option("--power", type=float, help="The chance of finding it. The default is 0.8.")
+@options.together(options.predictions, options.design, options.level, _format, options.files)
+def sample_size(form: str, **given: Any) -> None:
+    """How many rows a test set needs, judged from a pilot.
+
+    \b
+    Example:
+      polars-eval sample-size pilot.csv --actual fraud --predicted old --predicted new --detect 0.01
+    """
+    print_table(_run(Call.of(given), "sample_size")[0], form)

@@ -278,7 +278,7 @@ def _left_out(makers: Sequence[_Maker], schedule: Schedule) -> Iterator[str]:
         )
 
 
-def _without_incidents(batch: Batch) -> Batch:
+def without_incidents(batch: Batch) -> Batch:
     """An incident of one group takes its whole windows out, which keeps the totals comparable."""
     spec = batch.spec
     if not (spec.ignored and spec.clock):
@@ -292,7 +292,7 @@ def _without_incidents(batch: Batch) -> Batch:
 @np.errstate(all="ignore")
 def made(batch: Batch, *, measures_all: bool) -> tuple[Baseline, list[str]]:
     """A baseline, and what there is to say of it."""
-    batch = _without_incidents(batch).with_models(None)
+    batch = without_incidents(batch).with_models(None)
     spec, schedule = batch.spec, _schedule_of(batch)
     scopes = [each for each in spec.scopes if each.name != RANKING or batch.has(each)]
     makers = [_maker_of(batch.under(each), schedule, measures_all=measures_all) for each in scopes]

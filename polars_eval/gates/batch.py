@@ -224,6 +224,8 @@ class RowBatch(Batch):
         if spec.forecasts:
             metrics = [metric for scope in spec.scopes for metric in scope.metrics]
             frame = spec.forecasts.with_units(frame, spec.actual or "", metrics)
+        if spec.rivals:
+            frame = spec.rivals.side_by_side(frame, spec.predicted, spec.id, spec.actual)
         names, schema = need_columns(frame, spec), frame.collect_schema()
         has_models = spec.may_pool_models and is_model_column(schema)
         if isinstance(frame, pl.LazyFrame) and not (is_baseline or spec.needs_rows or has_models):

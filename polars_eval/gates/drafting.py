@@ -34,6 +34,8 @@ from polars_eval.scoring.defaults import infer_task
 _MOST_FOLLOWED, _MOST_DRIFTING, _MOST_SURVEYED = 4, 10, 100
 #: A correlation must fall by this much beyond noise, as mixes shift in ways that no history shows.
 _SLACK = 0.05
+#: With fewer of the rarer class in a window, AUC is often undefined and always vague.
+_FEWEST_OF_A_CLASS = 10
 #: By key: a value, and why.
 _Keys = dict[str, tuple[Any, str]]
 
@@ -100,10 +102,21 @@ class Draft:
 
     @cached_property
     def _is_of_amounts(self) -> bool:
+        actual = self.survey.rows[self.survey.actual]
+        # pandas keeps labels as floats while some have not come.
+        if not self.task and actual.dtype.is_float() and actual.drop_nans().is_in([0.0, 1.0]).all():
+            return False
         task = self.task or infer_task(
             self._source, self.survey.actual, self.predicted, dict(self.given)
         )
         return task == "regression"
+
+    @cached_property
+    def _rarer_share(self) -> float:
+        if self._is_positive is None:
+            return 1.0
+        rate = self.survey.rate_spread(self._is_positive)[0]
+        return max(min(rate, 1 - rate), 1 / self.survey.rows.height)
 
     @cached_property
     def _features(self) -> list[str]:
@@ -123,9 +136,10 @@ class Draft:
     def _by(self) -> tuple[list[str], str]:
         if "by" in self.given:
             return self.given["by"], ""
-        each = {name: self.survey.groups_of(name) for name in self._features}
+        least = max(GROUP_ROWS, _FEWEST_OF_A_CLASS / self._rarer_share)
+        each = {name: self.survey.groups_of(name, least) for name in self._features}
         if not (fit := {name: sizes for name, sizes in each.items() if sizes is not None}):
-            return [], f"No column makes a few groups of {GROUP_ROWS} rows a window."
+            return [], f"No column makes a few groups of {least:,.0f} rows a window."
         # Names are likelier than numbers to be what someone owns.
         name = max(fit, key=lambda k: (not self.survey.rows.schema[k].is_numeric(), len(fit[k])))
         low, high = fit[name].to_numpy().min(), fit[name].to_numpy().max()
@@ -136,7 +150,10 @@ class Draft:
     def _label_delay(self) -> tuple[str | None, str]:
         if "label_delay" in self.given or not (late := self.survey.unlabelled_windows):
             return self.given.get("label_delay"), ""
-        delay = re.sub(r"\d+", lambda number: str(int(number[0]) * late), self.survey.clock.every)
+        windows = self.survey.windows.to_physical()
+        span = self.survey.clock.between(windows[-late - 1], windows[-1], self.survey.windows.dtype)
+        steps = len(span) - 1
+        delay = re.sub(r"\d+", lambda number: str(int(number[0]) * steps), self.survey.clock.every)
         return delay, f"The last {counted(late, 'window')} still lacked labels"
 
     def _max_missing(self, by: list[str], least: int) -> tuple[dict[str, float], str]:
@@ -202,7 +219,15 @@ class Draft:
         if self._is_positive is None:
             return ["accuracy"]
         found = ["roc_auc", *["mcc"] * ("cutoff" in self.given)]
-        if not rows[self.predicted].fill_nan(None).is_between(0, 1).all():
+        are_shares = rows[self.predicted].cast(pl.Float64).fill_nan(None).is_between(0, 1).all()
+        rarer = self._rarer_share * rows.height / len(self.survey.windows)
+        if rarer < _FEWEST_OF_A_CLASS:
+            text = f"roc_auc would rest on {rarer:.2g} of the rarer class in a window."
+            if not are_shares:
+                raise InputError(f"{text} Use longer windows, with every.")
+            self.left_out.append(f"{text} Longer windows would allow it.")
+            return ["brier"]
+        if not are_shares:
             return found
         rate, spread = self.survey.rate_spread(self._is_positive)
         if spread <= 0.2 * min(rate, 1 - rate):
@@ -315,6 +340,12 @@ class Draft:
         gates = self._kept(self._candidates())
         checks = self._tried(gates, 1)
         failed = checks.filter(status="fail")["when"].drop_nulls().unique(maintain_order=True)
+        if len(failed) > max(4 * self.given["false_alarm_rate"], 0.2) * len(survey.windows):
+            raise InputError(
+                f"A draft would fail {len(failed)} of the log's own {len(survey.windows)} windows, "
+                f"so none is written. The first: {checks.filter(status='fail')['message'][0]} Mend "
+                "the log, or draft from a stretch that is sound."
+            )
         ends = checks.drop_nulls("when").sort("window")["when"]
         lead = f"Drafted from {survey.rows.height:,} rows, from {ends[0]} to {ends[-1]}. "
         lead += f"Of those windows it fails {len(failed)}"

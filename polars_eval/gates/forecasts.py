@@ -17,6 +17,9 @@ from polars_eval.core.wording import option
 from polars_eval.metrics.catalog import for_users
 from polars_eval.metrics.formulas.definition import MetricSpec
 
+#: The column that numbers the units, under a name that messages can show.
+PER = "series and origin"
+
 
 @dataclass(frozen=True)
 class Forecasts:
@@ -57,13 +60,13 @@ class Forecasts:
     def with_units(
         self, frame: pl.DataFrame | pl.LazyFrame, actual: str, metrics: Sequence[MetricSpec]
     ) -> pl.DataFrame:
-        """The rows, with their `UNIT` and any `SCALES`."""
+        """The rows, with their `PER` and any `SCALES`."""
         for metric in (m for m in metrics if m.options.get("scale") in SCALES.values()):
             self._need_history(metric.definition.name)
         need_names(Source(frame), self.names, ())
         rows = frame.lazy().collect()
         if rows.is_empty():
-            return rows.with_columns(pl.lit(0.0).alias(name) for name in (UNIT, *SCALES.values()))
+            return rows.with_columns(pl.lit(0.0).alias(name) for name in (PER, *SCALES.values()))
         past = (
             None if self.history is None else history_of(self.history, self.names, actual).collect()
         )
@@ -73,7 +76,7 @@ class Forecasts:
                 f"history has other values of {actual} than the forecasts' rows do, for the same "
                 "series and times. Give both on one scale."
             )
-        return units.rows
+        return units.rows.rename({UNIT: PER})
 
     def against_naive(
         self,

@@ -102,6 +102,7 @@ def gate_schema() -> dict[str, Any]:
             },
             additionalProperties=TEXT,
         ),
+        "reference": kind("a column, or a value of the column model", "string", "integer"),
         "by": NAMES,
         "id": NAMES,
         "per": NAMES,

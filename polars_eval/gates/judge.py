@@ -27,6 +27,7 @@ from polars_eval.gates.readings import Readings, read
 from polars_eval.gates.record import BaselineRecord, is_by_model
 from polars_eval.gates.rules import UNASKED, Rule
 from polars_eval.gates.rules.batch import BelowChance, TooGood
+from polars_eval.gates.rules.promotion import PairedRule
 from polars_eval.gates.schedule import Schedule, schedule_of
 from polars_eval.gates.spec import RANKING, Gate, Spec
 from polars_eval.gates.verdict import BAND, Finding, Verdict
@@ -230,10 +231,26 @@ class Judge:
     def _unless_ignored(self, finding: Finding) -> Finding:
         group = dict(zip(finding.spec.by, finding.key or (), strict=False))
         for each in self.schedule.ignored.get(finding.window, ()):
-            if finding.status in ("fail", "warn") and each.covers(group):
+            # A window without any rows lacks the other groups too.
+            is_wider = bool(each.group) and finding.rule == "rows"
+            if finding.status in ("fail", "warn") and each.covers(group) and not is_wider:
                 outcome = finding.outcome.saying(f". It is ignored: {each.reason.rstrip('.')}")
                 return replace(finding, outcome=replace(outcome, reason="ignored", status="skip"))
         return finding
+
+    def paths(self) -> pl.DataFrame | None:
+        """For the chart of a promotion: each gain and its band, window by window."""
+        paired = (rule for rule in self.rules if isinstance(rule, PairedRule))
+        every = [(r, key) for r in paired for key in r.evidence.cells(None) if key in r.trials]
+        found = [
+            path.with_columns(
+                gate=pl.lit(rule.gate.name),
+                group=pl.lit(describe_group(rule.evidence.typed_group(key))),
+            )
+            for rule, key in every[:_MOST_DRAWN]
+            if (path := rule.path(key)) is not None
+        ]
+        return pl.concat(found) if found else None
 
     def earlier(self) -> pl.DataFrame | None:
         """For the chart of a few windows: those before them, in the baseline and in the frame."""
@@ -363,4 +380,5 @@ def judged(
     record_of_run = _provenance(evidence[0], baseline, period)
     notes = judge.notes(lacks_ranking=lacks_ranking)
     with np.errstate(all="ignore"):
-        return replace(verdict, notes=notes, record=record_of_run, earlier=judge.earlier())
+        earlier = judge.paths() if batch.spec.rivals else judge.earlier()
+    return replace(verdict, notes=notes, record=record_of_run, earlier=earlier)

@@ -15,7 +15,6 @@ from typing import Any
 
 import polars as pl
 
-from polars_eval.analyses.backtests.units import UNIT
 from polars_eval.core.columns import ModelColumns, is_elementwise
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.distributions import quantiles, samples
@@ -24,10 +23,11 @@ from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.json_schema import need_valid
 from polars_eval.core.source import as_list
 from polars_eval.gates import formats
-from polars_eval.gates.forecasts import Forecasts
+from polars_eval.gates.forecasts import PER, Forecasts
 from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.outcome import EXCUSABLE
-from polars_eval.gates.rules import RULES
+from polars_eval.gates.rivals import Rivals
+from polars_eval.gates.rules import PAIRED, RULES
 from polars_eval.gates.spec import RANKING, Gate, IntoSpec, Spec
 from polars_eval.gates.windows import Clock
 from polars_eval.metrics.catalog import built_in, find, spec_of
@@ -183,7 +183,13 @@ def _gates(
         raise InputError(f'{key} needs windows. Name the column of dates as "time", at the top.')
     where = f" where {table['where']}" if "where" in table and "name" not in table else ""
     for rule, limit in limits.items():
-        kind = RULES[rule]
+        kind = (PAIRED if "reference" in top else {}).get(rule, RULES[rule])
+        if rule == "min_improvement" and "reference" not in top:
+            raise InputError(
+                'min_improvement needs the champion, as in reference = "old", at the top.'
+            )
+        if rule in PAIRED and "reference" in top and table.keys() & {"must_detect", "explain"}:
+            raise InputError("must_detect and explain are for a baseline, not for a reference.")
         own: dict[str, Any] = settings | _columns(rule, table, top) | {"limit": limit}
         own["sustained"] *= "sustained" in kind.takes
         if rule in _OF_COLUMNS:
@@ -274,6 +280,18 @@ def _clock(top: Mapping[str, Any]) -> Clock | None:
     return None
 
 
+def _rivals(top: Mapping[str, Any], clock: Clock | None, history: Any) -> Rivals:
+    if not isinstance(top.get("predicted"), str) or top["predicted"] == top["reference"]:
+        raise InputError("With reference, predicted is the challenger's one column. Name it.")
+    if not any("min_improvement" in table for table in top["gate"]):
+        raise InputError("reference asks for a promotion. Give some gate a min_improvement.")
+    keys = {*top, *(key for table in top["gate"] for key in table)}
+    of_windows = {"baseline_windows", "ignore", "sustained", "follows", "rows", "forecasts"}
+    for key in sorted(keys & of_windows) + ["history"] * (history is not None):
+        raise InputError(f"A promotion judges all its windows together, so it takes no {key}.")
+    return Rivals(str(top["reference"]), clock)
+
+
 def _need_whole(top: Mapping[str, Any], metrics: Sequence[MetricSpec], where: str) -> None:
     for option in formats.SHARED:
         if option in top and not any(option in each.definition.options for each in metrics):
@@ -333,7 +351,10 @@ def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
     origin["path"] = None if isinstance(spec, Mapping) else str(spec)
     with _located(where):
         _need_numbers(top)
-        clock = _clock(top)
+        clock, rivals = _clock(top), None
+        if "reference" in top:
+            clock, rivals = None, _rivals(top, clock, history)
+            top.pop("time", None)
         if isinstance(top.get("predicted"), dict):
             top["predicted"] = _model(top["predicted"])
         own, forecasts = _scope_of({}, top), Forecasts.of(top, history)
@@ -355,7 +376,7 @@ def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
     for number, table in enumerate(top.get("ignore", ()), 1):
         with _located(f"{where}, ignore {number}"):
             ignored.append(Ignore.of(table, grouped))
-    top |= {"per": UNIT} if forecasts else {}
+    top |= {"per": PER} if forecasts else {}
     parts = ("cluster", "per", "per_weight", "weight_kind")
     shared: dict[str, Any] = {
         "design": DesignSpec(**{k: top[k] for k in parts if k in top}),
@@ -366,6 +387,7 @@ def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
         "baseline_windows": top.get("baseline_windows"),
         "ignored": ignored,
         "forecasts": forecasts,
+        "rivals": rivals,
     }
     first, *others = (
         Spec(top.get("actual"), top.get("predicted"), [*by], *each, where=rows_of, **shared)

@@ -119,7 +119,9 @@ class Planter:
         if actual is None or actual not in self.rows or len(self._scores) != 1:
             return None
         (name,) = self._scores
-        leaked = self.rows[actual].cast(self.rows.schema[name], strict=False).alias(name)
+        labels = self.rows[actual]
+        labels = labels.cast(pl.String) if labels.dtype in (pl.Categorical, pl.Enum) else labels
+        leaked = labels.cast(self.rows.schema[name], strict=False).alias(name)
         return self.rows.with_columns(leaked.fill_null(self.rows[name])) if leaked.count() else None
 
 

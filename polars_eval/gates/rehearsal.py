@@ -44,6 +44,17 @@ def _tallied(fault: str, checks: pl.DataFrame) -> tuple[Any, ...]:
     return fault, windows, count, count / windows if windows else None, most
 
 
+def _judged_whole(batch: RowBatch, checks: pl.DataFrame, since: Since) -> tuple[int, list[int]]:
+    """The first window of a replay, and those in which every gate could have caught a fault."""
+    clock, dtype = batch.spec.clock, checks.schema["window"]
+    assert clock is not None
+    first = clock.window_of(since, "since", dtype) or 0
+    windows = [w for w in checks["window"].to_physical().unique() if w >= first]
+    others = {w for each in batch.spec.ignored for w in each.among(windows, clock, dtype)}
+    others.update(checks.filter(status="pending")["window"].to_physical())
+    return first, [window for window in windows if window not in others]
+
+
 def rehearsed(batch: RowBatch, since: Since | None) -> pl.DataFrame:
     spec, rows = batch.spec, batch.rows
     assert spec.clock is not None
@@ -66,14 +77,21 @@ def rehearsed(batch: RowBatch, since: Since | None) -> pl.DataFrame:
             before = RowBatch(spec, rows.filter(numbers < first))
             runs = [(since or 0, None, make_baseline(before, measures_all=False))]
         untouched = _replayed(batch, runs)
-        found, first = [_tallied("none", untouched)], untouched["window"].to_physical().min()  # type: ignore[assignment]
+        found = [_tallied("none", untouched)]
+        first, whole = _judged_whole(batch, untouched, runs[0][0])
         planter = Planter(spec, rows.filter(numbers < first), rows.filter(numbers >= first))
         for fault in FAULTS:
             progress.advance()
-            if (broken := fault(planter)) is not None:
+            if (broken := fault(planter)) is None:
+                continue
+            try:
                 checks = _replayed(RowBatch(spec, pl.concat([planter.accepted, broken])), runs)
-                # Each window stands for a fault of one night, which no run would show.
-                is_run = pl.col("reason").eq_missing("sustained")
-                alone = checks.with_columns(status=pl.when(~is_run).then("status"))
-                found.append(_tallied(fault.__name__, alone))
+            except InputError:
+                found.append((fault.__name__, len(whole), len(whole), 1.0, "refused"))
+                continue
+            checks = checks.filter(pl.col("window").to_physical().is_in(whole))
+            # Each window stands for a fault of one night, which no run would show.
+            is_run = pl.col("reason").eq_missing("sustained")
+            alone = checks.with_columns(status=pl.when(~is_run).then("status"))
+            found.append(_tallied(fault.__name__, alone))
     return pl.DataFrame(found, RESULT, orient="row")

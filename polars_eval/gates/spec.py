@@ -12,9 +12,10 @@ import polars as pl
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
-from polars_eval.gates.forecasts import Forecasts
+from polars_eval.gates.forecasts import PER, Forecasts
 from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.keys import Key
+from polars_eval.gates.rivals import CHAMPION, LOOK, Rivals
 from polars_eval.gates.windows import Clock
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import held, is_wide
@@ -124,6 +125,8 @@ class Spec:
     baseline_windows: int | None = None
     ignored: Sequence[Ignore] = ()
     forecasts: Forecasts | None = None
+    #: For a promotion. It has no `clock`, since all its windows are judged together.
+    rivals: Rivals | None = None
 
     @property
     def scopes(self) -> list[Spec]:
@@ -201,6 +204,7 @@ class Spec:
             "time": [self.clock and self.clock.time],
             "drift": self.drifting,
             "follows": self.following,
+            "reference": [CHAMPION, *[LOOK] * bool(self.rivals.clock)] if self.rivals else (),
             "forecasts": self.forecasts.names.case if self.forecasts else (),
             "explain": self.explaining(),
             "across": [name for gate in self.gates for name in gate.across],
@@ -224,7 +228,10 @@ class Spec:
         times = [self.clock.time] if self.clock else []
         if self.forecasts:
             times += filter(None, [self.forecasts.names.time, self.forecasts.names.origin])
-            roles = {name: role for name, role in roles.items() if not name.startswith("\0")}
+        times += [self.rivals.clock.time] if self.rivals and self.rivals.clock else []
+        roles = {
+            name: role for name, role in roles.items() if not name.startswith("\0") and name != PER
+        }
         return roles | dict.fromkeys(times, "time")
 
     @property

@@ -15,10 +15,13 @@ from polars_eval.gates.batch import RowBatch
 from polars_eval.gates.drift_counts import Bins, by_group
 from polars_eval.gates.loading import load_spec
 from polars_eval.gates.windows import WINDOW, Clock
+from polars_eval.inference.normal_range import FEWEST_WINDOWS
 
 MOST_GROUPS, GROUP_ROWS = 12, 100
 #: By the usual rule of thumb, a PSI below the first is no shift, and one above the second is large.
 SMALL_PSI, LARGE_PSI = 0.1, 0.25
+#: A window that lacks this share of a column is a fault, even in accepted history.
+_OUTAGE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,11 @@ class Survey:
             return "is a time, which moves on by nature"
         if (distinct := values.n_unique()) < 2:
             return "has one value"
+        if name == "model":
+            return "names the model"
+        by_window = self.rows.group_by(WINDOW).agg(one=named(name).n_unique() == 1)["one"]
+        if 2 * by_window.sum() > len(by_window):
+            return "has one value in most windows, and so differs by window"
         is_text = values.dtype in (pl.String, pl.Categorical)
         if 2 * distinct > len(values) and (is_text or names_id(name)):
             return f"names cases, with {distinct:,} values"
@@ -75,7 +83,7 @@ class Survey:
             return f"differs by window: one in ten has a PSI over {np.quantile(each, 0.9):.2g}"
         return None
 
-    def groups_of(self, name: str) -> pl.Series | None:
+    def groups_of(self, name: str, least: float) -> pl.Series | None:
         """The usual rows in a window of each large group, if those hold nine rows in ten."""
         if self.rows.schema[name].is_float() or self.rows[name].n_unique() > 5 * MOST_GROUPS:
             return None
@@ -84,7 +92,7 @@ class Survey:
             usual=pl.median("len"), windows=pl.len(), rows=pl.sum("len")
         )
         large = groups.filter(
-            pl.col("usual") >= GROUP_ROWS, pl.col("windows") >= 0.9 * len(self.windows)
+            pl.col("usual") >= least, pl.col("windows") >= 0.9 * len(self.windows)
         )
         is_fit = 2 <= large.height <= MOST_GROUPS and large["rows"].sum() >= 0.9 * self.rows.height
         return large["usual"] if is_fit else None
@@ -94,11 +102,11 @@ class Survey:
         """Those at the end that lack far more labels than the others do."""
         shares = self.rows.group_by(WINDOW).agg(share=self.lacks(self.actual).mean()).sort(WINDOW)
         share = shares["share"].to_numpy()
-        usual = np.quantile(share[: len(share) // 2], 0.9)
+        usual = np.quantile(share[:FEWEST_WINDOWS], 0.75)
         return int(np.argmin(share[::-1] > usual + (1 - usual) / 10))
 
     def most_missing(self, name: str, by: list[str], least: int, windows: int) -> float:
-        """The largest share of a group that lacks a value, in the first so many windows."""
+        """The largest share of a group that lacks a value, in the first windows, outages aside."""
         rows = self.rows.filter(pl.col(WINDOW) <= pl.lit(self.windows[windows - 1 : windows]))
         each = (
             rows.group_by(WINDOW, *map(named, keys))
@@ -106,7 +114,8 @@ class Survey:
             .filter(pl.col("\0n") >= (least if keys else 0))["\0"]
             for keys in (by, [])
         )
-        return float(pl.concat(each).to_numpy().max(initial=0))
+        shares = pl.concat(each).to_numpy()
+        return float(shares[shares < _OUTAGE].max(initial=0))
 
     def rate_spread(self, is_positive: pl.Expr) -> tuple[float, float]:
         """The share of positives, and how much it varies among windows beyond their rows' noise."""

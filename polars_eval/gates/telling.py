@@ -34,8 +34,8 @@ def markdown(verdict: Verdict) -> str:
 def junit(checks: Sequence[dict[str, Any]]) -> str:
     """A test case for each check. The status "error" is for a batch that could not be judged."""
     counts = {
-        name: sum(c["status"] == status for c in checks)
-        for name, status in [("failures", "fail"), ("errors", "error")]
+        name: sum(c["status"] in statuses for c in checks)
+        for name, statuses in [("failures", ["fail", "wait"]), ("errors", ["error"])]
     }
     totals = {name: str(count) for name, count in {"tests": len(checks), **counts}.items()}
     root = ElementTree.Element("testsuites", totals)
@@ -50,7 +50,7 @@ def junit(checks: Sequence[dict[str, Any]]) -> str:
         message = printable(check["message"])
         if check.get("note") and check["status"] == "fail":
             message += f" {printable(check['note'])}"
-        if tag := {"fail": "failure", "error": "error"}.get(check["status"]):
+        if tag := {"fail": "failure", "wait": "failure", "error": "error"}.get(check["status"]):
             ElementTree.SubElement(case, tag, message=message, type=check["reason"]).text = message
         elif check["status"] in ("skip", "pending"):
             ElementTree.SubElement(case, "skipped", message=message)

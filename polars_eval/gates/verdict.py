@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -33,7 +33,9 @@ _DETAILS: dict[str, Any] = {
     "depth": pl.Int8,
     **dict.fromkeys(BAND, pl.Float64),
 }
-STATUSES = ("fail", "warn", "pass", "skip", "pending")
+STATUSES = ("fail", "wait", "warn", "pass", "skip", "pending")
+#: The failures of a promotion that more rows could mend.
+_TOO_SOON = ("no_rows", "nothing_judged", "underpowered", "one_class", "too_few_rows")
 #: More checks than this are given as a digest.
 SHOWN = 40
 _LATEST = 10
@@ -102,8 +104,9 @@ class Verdict:
     notes: Sequence[str] = ()
     #: When it was reached, and on what.
     record: Mapping[str, Any] = field(default_factory=dict)
-    #: For the chart: the values and bands of windows that came before.
+    #: For the chart: the values and bands of windows that came before, or of a promotion's looks.
     earlier: pl.DataFrame | None = None
+    is_promotion: bool = False
 
     @classmethod
     def joined(cls, verdicts: Sequence[Verdict]) -> Verdict:
@@ -173,15 +176,28 @@ class Verdict:
             for flag, message in cell.estimates[gate.metric].advice.items()
             if flag not in gate.allow and flag != "pooled_models"
         }
-        return cls(pl.DataFrame([*named, *checks[own]]), checks, list(advice)[:3])
+        return cls(
+            pl.DataFrame([*named, *checks[own]]),
+            checks,
+            list(advice)[:3],
+            is_promotion=bool(spec.rivals),
+        )
 
     @property
     def passed(self) -> bool:
-        return "fail" not in self.checks["status"]
+        return not self.checks["status"].is_in(STATUSES[:2]).any()
+
+    @property
+    def decision(self) -> Literal["promote", "wait", "reject"] | None:
+        if not self.is_promotion:
+            return None
+        is_final = ~self.checks.filter(status="fail")["reason"].is_in(_TOO_SOON)
+        return "reject" if is_final.any() else "promote" if self.passed else "wait"
 
     def to_json(self) -> str:
         excused = int(self.checks["status"].is_in(["skip", "pending"]).sum())
         own = {"passed": self.passed, "excused": excused, "notes": list(self.notes)}
+        own |= {"decision": self.decision} if self.decision else {}
         own |= {"incidents": list(self.incidents.values()), "gate_notes": self.owners_notes}
         return as_json({**own, **self.record, "checks": records(self.table)})
 
@@ -192,8 +208,10 @@ class Verdict:
     @property
     def headline(self) -> str:
         count = Counter(self.checks["status"])
-        checks = counted(count["fail"] + count["warn"] + count["pass"], "check")
+        checks = counted(sum(count[status] for status in STATUSES[:4]), "check")
         text = f"FAILED {count['fail']:,} of {checks}" if count["fail"] else f"PASSED {checks}"
+        if self.decision:
+            text = f"{self.decision.upper()}: {count['pass']:,} of {checks} passed"
         if self.has_windows and (times := self.checks["when"].drop_nulls()).len():
             windows = counted(times.n_unique(), "window")
             failed = self.checks.filter(status="fail")["when"].drop_nulls().n_unique()
@@ -222,7 +240,7 @@ class Verdict:
     @cached_property
     def owners_notes(self) -> list[str]:
         """The notes of the gates that failed or warned."""
-        troubled = self.checks.filter(pl.col("status").is_in(STATUSES[:2]))
+        troubled = self.checks.filter(pl.col("status").is_in(STATUSES[:3]))
         return [*map(printable, troubled["note"].drop_nulls().unique(maintain_order=True))]
 
     def ordered(self, statuses: Iterable[str] = STATUSES) -> Iterator[dict[str, Any]]:
@@ -235,7 +253,7 @@ class Verdict:
 
     def tallies(self) -> list[str]:
         """For each gate and reason that failed or warned: how often, and when."""
-        found = self.checks.filter(pl.col("status").is_in(STATUSES[:2])).sort(
+        found = self.checks.filter(pl.col("status").is_in(STATUSES[:3])).sort(
             "status", maintain_order=True
         )
         lines = []
@@ -257,7 +275,7 @@ class Verdict:
         """The checks to list, and how many failures and warnings are left out."""
         if self.checks.height <= SHOWN:
             return list(self.ordered(statuses)), 0
-        statuses = [status for status in statuses if status in STATUSES[:2]]
+        statuses = [status for status in statuses if status in STATUSES[:3]]
         listed = list(islice(self.ordered(statuses), _LATEST if self.has_windows else SHOWN))
         return listed, int(self.checks["status"].is_in(statuses).sum()) - len(listed)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -21,6 +22,7 @@ from polars_eval.metrics.formulas.family import Family
 from polars_eval.metrics.formulas.rules import Rule, advice, slip
 from polars_eval.metrics.statistics.sums import Sum
 
+_QUESTION = re.compile(r"(?i)(question|problem|prompt|task|doc|item|q)_?(id)?")
 _QUERIES = ("query", "query_id", "qid")
 #: What forecast hubs and scoringutils call the level of the quantile in each row.
 LEVELS = ("quantile_level", "output_type_id", "quantile")
@@ -141,6 +143,17 @@ def pooled_lists(query: Column) -> Rule:
 
 
 @cache
+def _pooled_questions(question: Column) -> Rule:
+    return slip(
+        "pooled_lists",
+        lambda x: _differs(x, question) if x.metric.definition is BUILT_IN["pass_at"] else None,
+        about=question.name,
+        cause="has several values among {rows} that would be taken for samples of one question",
+        fix="For the mean over its questions, give it as per.",
+    )
+
+
+@cache
 def _pooled_quantiles(level: Column) -> Rule:
     return slip(
         "pooled_quantiles",
@@ -159,6 +172,12 @@ def with_call_rules(
     if any(metric.definition.ranks_list for metric in metrics) and not source.has_units:
         queries = (_unread(source, name) for name in _QUERIES)
         found = [*found, *(pooled_lists(query) for query in queries if query)]
+    if any(metric.definition is BUILT_IN["pass_at"] for metric in metrics) and not source.has_units:
+        names = [name for name in source.schema if _QUESTION.fullmatch(name)]
+        # Beside a question, a task is as a rule a whole benchmark.
+        finest = max(names, key=lambda name: not name.lower().startswith("task"), default=None)
+        question = _unread(source, finest) if finest else None
+        found = [*found, *([_pooled_questions(question)] if question else [])]
     # A column "quantile" of whole numbers or of names is a segment.
     is_level = source.schema.get("quantile", pl.Null()).is_float()
     levels = (_unread(source, name) for name in LEVELS if is_level or name != "quantile")

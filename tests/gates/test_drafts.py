@@ -71,6 +71,8 @@ def test_late_and_missing_labels_are_learnt(tmp_path):
         ({"y": c("x") * 9 + c("p") * 20, "p": c("x") * 9 + 6}, "wape", "1d"),
         ({"y": c("y").cast(pl.String), "p": (c("p") > 0.5).cast(pl.String)}, "accuracy", "1d"),
         ({"date": (c("date").cast(int) * 7).cast(pl.Date)}, "roc_auc", "1w"),
+        ({"y": c("y").cast(pl.Float64)}, "roc_auc", "1d"),
+        ({"y": c("y") & (c("order_id") % 70 == 0), "p": c("p") / 70}, "brier", "1d"),
         ({"date": c("order_id") // 400}, "roc_auc", "1i"),
         ({"date": c("date").dt.to_string("%d %b %Y")}, "roc_auc", "1d"),
     ],
@@ -109,7 +111,11 @@ def test_the_untouched_row_of_a_rehearsal_is_a_real_replay(more):
     assert found.row(0) == ("none", *counts, 1 / counts[0], "roc_auc")
     failed = dict(found["fault", "failed"].rows())
     # No gate watches a feature, and AUC cannot see a shift.
-    assert failed["shifted"] == failed["feature_zeroed"] == 1 and failed["shuffled"] >= 7
+    assert failed["shifted"] == failed["feature_zeroed"] == 1
+    assert found.filter(fault="shuffled")["windows", "share"].row(0) == (
+        5 if "label_delay" in more else 7,
+        1,
+    )
 
 
 def test_three_commands_lead_from_a_log_to_a_verdict(run):
@@ -136,3 +142,25 @@ def test_a_draft_catches_the_planted_flights(tmp_path):
     failed = set(checks.filter(status="fail")["window"])
     planted = set(flights.drop_nulls("fault")["date"])
     assert len(failed & planted) >= 10 and len(failed - planted) <= 8
+
+
+def test_an_outage_in_the_history_raises_no_limit(tmp_path):
+    rows = log().with_columns(pl.when(c("date") != START + dt.timedelta(20)).then(c("y")))
+    path, keys = draft(rows, tmp_path)
+    assert keys["max_missing"]["actual"] == 0 and "fails 1: 2024-01-21" in path.read_text().replace(
+        "\n#  ", ""
+    )
+
+
+def test_a_delay_is_counted_on_the_calendar(tmp_path):
+    rows = log(54).filter(c("date").dt.weekday() < 6)
+    rows = rows.with_columns(pl.when(c("date") <= c("date").max() - dt.timedelta(7)).then(c("y")))
+    assert draft(rows, tmp_path)[1]["label_delay"] == "7d"
+
+
+def test_each_model_of_a_long_log_is_judged_alone(tmp_path):
+    one = log(20).rename({"order_id": "id"}).with_columns(holiday=c("date") == START)
+    rows = pl.concat(one.with_columns(c("p") ** k, model=pl.lit(f"m{k}")) for k in (1, 2))
+    path = draft(rows, tmp_path)[0]
+    result = rows.eval.gate(path, baseline=rows.eval.baseline(path))
+    assert result and "model" in result.table and "drift of holiday" not in result.table["gate"]

@@ -225,3 +225,13 @@ def test_forecasts_are_held_to_their_normal_origins():
     assert set(found["reason"]) == {"worsened", "no_better_than_naive"}
     with pytest.raises(pe.InputError, match="mase needs the past"):
         rows.eval.gate(rules, baseline=given["baseline"])
+
+
+def test_an_incident_of_one_group_does_not_excuse_a_lost_night():
+    rules = spec(AUC, ignore=[{"window": day(42), "group": {"g": "a"}, "reason": "Closed"}])
+    assert not LOG.eval.gate(rules, baseline=OLD.eval.baseline(rules), since=day(42))
+
+
+def test_a_broken_night_does_not_block_the_moving_baselines_after_it():
+    rows, rules = broken(LOG, IN_A, pl.lit(None)), spec(AUC, baseline_windows=21)
+    assert set(failures(rows.eval.gate(rules, since=day(37)))["window"]) == {day(38)}

@@ -32,6 +32,8 @@ def forms():
         kind, options = row["kind"], NEEDS.get(name, {})
         if name == "top_k_accuracy":
             pass
+        elif name == "pass_at":
+            yield name, None, "called", {"top": 3}
         elif kind == "numbers":
             yield name, "amount", "forecast", options
         elif kind == "relevance":

@@ -1,9 +1,10 @@
 """A class for each rule. Those with a `schema` are keys of a gate; others need no asking."""
 
-from polars_eval.gates.rules import batch, drift, follows, gaps, limits, rows, worsening
-from polars_eval.gates.rules.base import RULES, UNASKED, Rule
+from polars_eval.gates.rules import batch, drift, follows, gaps, limits, promotion, rows, worsening
+from polars_eval.gates.rules.base import PAIRED, RULES, UNASKED, Rule
 
 __all__ = [
+    "PAIRED",
     "RULES",
     "UNASKED",
     "Rule",
@@ -12,6 +13,7 @@ __all__ = [
     "follows",
     "gaps",
     "limits",
+    "promotion",
     "rows",
     "worsening",
 ]

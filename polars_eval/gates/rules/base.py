@@ -25,11 +25,13 @@ from polars_eval.metrics.formulas.definition import Definition
 #: By key, the rules that a gate can ask for; and those that need no asking.
 RULES: dict[str, type[Rule]] = {}
 UNASKED: list[type[Rule]] = []
+#: Those that take a key's place in a gate file that has a `reference`.
+PAIRED: dict[str, type[Rule]] = {}
 #: The chance that we leave of a false alarm from a check for gross faults.
 RARE = 1e-6
 #: What makes a metric null where a group lacks a class, and where its inputs are broken.
 _OF_ONE_CLASS = {"one_class", "zero_denominator"}
-_OF_BAD_DATA = {
+OF_BAD_DATA = {
     *("missing_values", "infinite_values", "negative_weights", "out_of_domain"),
     *("not_probabilities", "not_labels", "not_binary", "mismatched_labels"),
 }
@@ -52,8 +54,10 @@ class Rule:
     #: Whether its passes are left out of the result. Those of all groups together always are.
     is_quiet: ClassVar[bool] = False
 
-    def __init_subclass__(cls) -> None:
-        if "key" in vars(cls) and cls.schema:
+    def __init_subclass__(cls, *, paired: bool = False) -> None:
+        if paired:
+            PAIRED[cls.key] = cls
+        elif "key" in vars(cls) and cls.schema:
             RULES[cls.key] = cls
         elif "key" in vars(cls):
             UNASKED.append(cls)
@@ -203,7 +207,7 @@ class MetricRule(GroupRule):
         if key is None or (cell := self.evidence.cells(window).get(key)) is None:
             return None
         reading = cell.estimates[self.index]
-        found = self._unfit(reading, _OF_BAD_DATA)
+        found = self._unfit(reading, OF_BAD_DATA)
         if found is None and (reading.estimate is not None or reading.n < self.gate.skip_below):
             found = self._lost(key, cell, reading)
         if found is None or (found.is_excusable and found.reason in self.gate.allow):
