@@ -232,15 +232,19 @@ def _over_tasks(
     plan, cluster = study.plan, study.design.unit
     assert isinstance(plan, PerPlan)
     groups, case = [key for key in plan.keys if key != model], [key.slot for key in plan.per.keys]
+    if not plan.metrics[0].definition.ranks_list:
+        rows, notes = without_dropped_cases(study, rows, groups, model, tasks.ids)
+        policy.report(*notes)
     marks = tasks.marks(plan, rows, model, policy)
     if cluster and cluster.slot not in marks:
         slots = [*(key.slot for key in groups), *case]
         marks = marks.join(
             rows[[*slots, cluster.slot]].unique(), slots, nulls_equal=True, maintain_order="left"
         )
+    weight = plan.per.weight and {"weight": pl.col(UNIT_WEIGHT).alias(plan.per.weight.name)}
     board = compare(
         marks,
-        predicted=MARK,
+        predicted=pl.col(MARK).alias(plan.models[0].predicted.name),
         metric=for_users(metric),
         id=case,
         by=[key.raw.alias(key.name) for key in groups],
@@ -252,9 +256,13 @@ def _over_tasks(
         seed=study.draws.seed,
         guard=policy.guard,
         allow=sorted(policy.allow),
-        **({"weight": UNIT_WEIGHT} if plan.per.weight else {}),  # type: ignore[arg-type]
+        **(weight or {}),  # type: ignore[arg-type]
     )
-    return board.with_columns(study.unit)
+    ends = pl.col("lower", "upper").clip(*metric.definition.range)
+    if tasks.aggregate == "skill":
+        # That of the reference is 0 by definition.
+        ends = ends * (pl.col("model") != pl.lit(tasks.reference)) + 0.0
+    return board.with_columns(study.unit, ends)
 
 
 def compare(
@@ -334,10 +342,6 @@ def compare(
     replace(study.plan, keys=groups, model_column="model").reserve(list(RESULT))
     schema = {key.name: key.dtype for key in groups}
     schema |= {"model": long.dtype if long else pl.String(), **RESULT}
-    if tasks:
-        of_marks = tasks.metric(chosen)
-        work_on = partial(_over_tasks, tasks, of_marks, study, long, level, method, policy)
-        return on_rows(frame, source, work_on, schema)
 
     units, folds, ids = study.design.per.keys, study.design.folds, study.design.ids
     order = None if design.order_by is None else source.take(design.order_by, "order_by")
@@ -350,6 +354,10 @@ def compare(
             f"that tells the cases apart with {option('id')}, from {listing(source.schema)}."
         )
     case = units or row_keys or folds or [c for c in of_row if c]
+    if tasks:
+        over, of_marks = replace(tasks, ids=row_keys), tasks.metric(chosen)
+        work_on = partial(_over_tasks, over, of_marks, study, long, level, method, policy)
+        return on_rows(frame, source, work_on, schema)
 
     def work(rows: pl.DataFrame) -> pl.DataFrame:
         notes: list[Findings] = []

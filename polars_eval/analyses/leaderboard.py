@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.core.errors import InputError, counted, quote, suggest
+from polars_eval.core.errors import InputError, counted, listing, quote, suggest
 from polars_eval.core.scale import Scale
 from polars_eval.inference.multiplicity import MaxT, adjust, adjusted_alpha
 from polars_eval.inference.paired import Paired
@@ -41,6 +41,8 @@ def need_few_models(count: int) -> None:
 def need_reference(reference: Any, names: Sequence[Any]) -> None:
     if reference is not None and names and reference not in names:
         hint = suggest(reference, map(str, names))
+        if str(reference) in map(str, names):
+            hint = f"Give it in the type of {listing(names)}."
         raise InputError(f"reference is {quote(reference)}, which is no model here. {hint}")
 
 
@@ -106,7 +108,7 @@ def standings(
     else:
         columns = _tested_columns(paired, count, best, index, 1 - level, seed)
     merits = scale.merit(estimates[:count])
-    columns["rank"] = 1 + (merits > merits[:, None]).sum(1)
+    columns["rank"] = 1 + (merits - merits[:, None] > 1e-13 * np.abs(merits)).sum(1)
     if len(estimates) > count:
         columns["naive"] = np.full(count, estimates[count])
     if index is None and reference is not None:

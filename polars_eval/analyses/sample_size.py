@@ -60,12 +60,12 @@ class _Pilot:
         error = self.standard_error * math.sqrt(self.units / units)
         return deviates(self.df_of(units)) * error + self.is_discrete / units
 
-    def units_for(self, wanted: float, deviates: Callable[[float], float]) -> int | None:
+    def units_for(self, wanted: float, deviates: Callable[[float], float]) -> int:
         low, high = 1, _MOST_UNITS
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (low, middle) if self.reach(middle, deviates) <= wanted else (middle, high)
-        return high if high < _MOST_UNITS else None
+        return high
 
     def at_its_end(self, tail: float) -> _Pilot:
         """With a standard error that the true one exceeds with that chance."""
@@ -132,10 +132,11 @@ def sample_size(
     )
     design.refuse("sample_size", "fold", "folds share their rows, so more of them add no data.")
     power, groups = need_number("power", power, 0.5, 1, ends="[)"), list(source.keys)
+    chosen = choose_ranking(source, actual, predicted, metric, task, options)
+    low, high = chosen.definition.range
     for name, value in {"detect": detect, "width": width}.items():
         if value is not None:
-            need_number(name, value, 0, ends="()")
-    chosen = choose_ranking(source, actual, predicted, metric, task, options)
+            need_number(name, value, 0, high - low, ends="()")
     study = Study.of(source, actual, predicted, [chosen], design)
     need_interval(study.sampled[0][0], "sample_size")
     count = len(study.plan.models)
@@ -161,7 +162,11 @@ def sample_size(
             return size | {"detect": pilot.reach(pilot.units, deviates)}
         ends = (pilot.at_its_end((1 + side * level) / 2) for side in (1, -1))
         units = [each.units_for(wanted, deviates) for each in (pilot, *ends)]
-        sizes = (each and math.ceil(each * rows / pilot.units) for each in units)
+        if units[0] == _MOST_UNITS:
+            raise InputError(f"No test set is large enough for {wanted:g}. Ask for more than that.")
+        sizes = (
+            math.ceil(each * rows / pilot.units) if each < _MOST_UNITS else None for each in units
+        )
         return {
             "units": units[0],
             **dict(zip(["rows", "rows_lower", "rows_upper"], sizes, strict=True)),

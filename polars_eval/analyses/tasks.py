@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,7 @@ from polars_eval.scoring.plan import MODEL_COLUMN
 FILLS = ("worst", "reference")
 #: No task may decide a skill score by itself.
 _MOST_RATIO = 100
-MARK, MODEL = "mark", "model"
+MARK, MODEL, _DIVERGED = "mark", "model", "diverged"
 
 
 def _mean(x: Marks) -> pl.Expr:
@@ -39,6 +40,8 @@ class OverTasks:
     aggregate: str
     fill: str | None
     reference: Any
+    #: The columns that name a row of a long frame.
+    ids: Sequence[Column] = ()
 
     @classmethod
     def of(cls, aggregate: str, missing: Any, reference: Any) -> OverTasks | None:
@@ -60,8 +63,8 @@ class OverTasks:
             )
         every: dict[str, dict[str, Any]] = {
             "mean": {"direction": own.direction, "range": own.range, "target": own.target},
-            "rank": {"direction": "lower", "range": (1, math.inf)},
-            "win_rate": {"direction": "higher", "range": (0, 1)},
+            "rank": {"direction": "lower", "range": (1, math.inf), "is_ordinal": True},
+            "win_rate": {"direction": "higher", "range": (0, 1), "is_ordinal": True},
             "skill": {"direction": "higher", "range": (1 - _MOST_RATIO, 1)},
         }
         traits = every[self.aggregate]
@@ -74,7 +77,8 @@ class OverTasks:
     ) -> pl.DataFrame:
         """A row for every model and task, with any value as `MARK`."""
         units = plan.unit_scores(rows.lazy()).collect(engine="in-memory")
-        policy.report((plan.checks, plan.means(units.lazy()).collect(engine="in-memory")))
+        checks = plan.checks.without({"missing_values"} if self.fill else set())
+        policy.report((checks, plan.means(units.lazy()).collect(engine="in-memory")))
         name = model.raw if model else pl.col(MODEL_COLUMN)
         if not (model or plan.model_column):
             raise InputError(
@@ -82,15 +86,14 @@ class OverTasks:
             )
         board = [key.slot for key in plan.keys if key != model]
         task = [*board, *(key.slot for key in plan.per.keys)]
-        units = units.select(
-            *task, UNIT_WEIGHT, "n0", name.alias(MODEL), pl.col("value0").alias(MARK)
+        infinite = [k for k, c in plan.checks.by_column.items() if c.flag == "infinite_values"]
+        diverged = pl.any_horizontal(False, *(pl.col(k).is_not_null() for k in infinite))
+        units = units.with_columns(
+            name.alias(MODEL), pl.col("value0").alias(MARK), diverged.alias(_DIVERGED)
         )
-        sizes = units.drop_nulls(MARK).filter(pl.n_unique("n0").over(task) > 1)
-        if sizes.height and not plan.metrics[0].definition.ranks_list:
-            raise InputError(
-                f"The models have different numbers of rows in {self._task_of(plan, sizes)}, so "
-                "one may have skipped the hard ones. Score them all on the same rows."
-            )
+        if units[MODEL].n_unique() == 1:
+            raise InputError("A leaderboard over tasks needs several models, and there is one.")
+        self._need_same_cases(plan, rows, units.drop_nulls(MARK), model, task)
         # A task on which no model has a value tells none from another.
         tasks = units.drop_nulls(MARK).unique(task, maintain_order=True).select(*task, UNIT_WEIGHT)
         models = units.select(*board, MODEL).unique(maintain_order=True)
@@ -100,8 +103,34 @@ class OverTasks:
             else models.join(tasks, how="cross")
         )
         return every.join(
-            units.select(*task, MODEL, MARK), [*task, MODEL], "left", nulls_equal=True
+            units.select(*task, MODEL, MARK, _DIVERGED), [*task, MODEL], "left", nulls_equal=True
         ).sort(MODEL, *task)
+
+    def _need_same_cases(
+        self,
+        plan: PerPlan,
+        rows: pl.DataFrame,
+        units: pl.DataFrame,
+        model: Column | None,
+        task: list[str],
+    ) -> None:
+        weights = units.filter(pl.n_unique(UNIT_WEIGHT).over(task) > 1)
+        if weights.height and plan.per.weight:
+            raise InputError(
+                f"Column {quote(plan.per.weight.name)} differs between the models in "
+                f"{self._task_of(plan, weights)}. Give each task one weight."
+            )
+        cases = pl.col("n0")
+        if model and self.ids:
+            keys, named = [*task, model.slot], pl.struct(each.raw for each in self.ids).hash()
+            sums = rows.group_by(keys).agg(cases=(named % 2**32).sum())
+            units, cases = units.join(sums, keys, nulls_equal=True), pl.struct("n0", "cases")
+        unequal = units.filter(cases.n_unique().over(task) > 1)
+        if unequal.height and not plan.metrics[0].definition.ranks_list:
+            raise InputError(
+                f"The models have different rows in {self._task_of(plan, unequal)}, so one may "
+                "have skipped the hard ones. Score them all on the same rows."
+            )
 
     @staticmethod
     def _task_of(plan: PerPlan, rows: pl.DataFrame) -> str:
@@ -116,11 +145,16 @@ class OverTasks:
         task = [key.slot for key in (*plan.keys, *plan.per.keys) if key != model]
         value = pl.col(MARK)
         theirs = value.filter(pl.col(MODEL) == pl.lit(self.reference)).first().over(task)
+        # A model that gave an infinite answer has lost, and earns nobody else's result.
+        is_owed = pl.lit(self.fill is None)
         if self.fill == "reference":
-            found = found.with_columns(value.fill_null(theirs))
-        is_owed = pl.lit(self.fill != "worst")
-        if self.aggregate == "skill":
-            is_owed |= pl.col(MODEL) == pl.lit(self.reference)
+            is_owed = ~pl.col(_DIVERGED).fill_null(False)
+            found = found.with_columns(value.fill_null(pl.when(is_owed).then(theirs)))
+        if self.aggregate == "skill" and (alone := found.filter(theirs.is_null())).height:
+            raise InputError(
+                f"The reference, {quote(self.reference)}, has no result for "
+                f"{self._task_of(plan, alone)}. Skill needs one for every task of every group."
+            )
         if (lacking := found.filter(is_owed & value.is_null())).height:
             raise InputError(
                 f"The leaderboard lacks {counted(lacking.height, 'result')}, such as that of "

@@ -73,6 +73,7 @@ def shown(value: object) -> str:
 
 def figure(value: float, *others: float, digits: int = 4) -> str:
     """A number in a sentence, with enough digits to tell it from `others`."""
+    value += 0.0  # Which turns -0 into 0.
     apart = (d for d in range(digits, 18) if all(f"{value:.{d}g}" != f"{o:.{d}g}" for o in others))
     digits = next(apart, digits)
     return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e15 else f"{value:.{digits}g}"
@@ -107,7 +108,7 @@ def our_word(word: object, known: Collection[str]) -> str | None:
 
 def suggest(word: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
-    by_case = {name.lower(): name for name in known}
+    by_case = {name.lower(): name for name in known if not name.startswith("\0")}
     if ours := our_word(word, by_case):
         return f"Did you mean {quote(ours)}?"
     nearest = difflib.get_close_matches(str(word).lower(), by_case, n=1, cutoff=0.55)

@@ -24,6 +24,7 @@ from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.registry import union
 from polars_eval.metrics.statistics.table import tabulate
 from polars_eval.scoring.missing import missing_counts
+from polars_eval.scoring.slips import QUERIES
 
 MOST_GROUPS = 100_000
 #: Of groups times windows.
@@ -232,6 +233,7 @@ class RowBatch(Batch):
             return cls(spec, frame)
         if spec.design.names_no_unit:
             names += [k for k, v in schema.items() if may_be_unit(k, v)]
+        names += [name for name in QUERIES if name in schema]
         names += [name for name in ("model", "id") if has_models and name in schema]
         query = frame.lazy().select(as_expr(name, "a column") for name in dict.fromkeys(names))
         rows = Source(frame).collect(query)

@@ -30,7 +30,7 @@ from polars_eval.gates.rivals import Rivals
 from polars_eval.gates.rules import PAIRED, RULES
 from polars_eval.gates.spec import RANKING, Gate, IntoSpec, Spec
 from polars_eval.gates.windows import Clock
-from polars_eval.metrics.catalog import built_in, find, spec_of
+from polars_eval.metrics.catalog import BUILT_IN, built_in, find, spec_of
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.guards import allowed
 from polars_eval.storage.migrations.version1 import GATE_KEYS
@@ -298,6 +298,8 @@ def _need_whole(top: Mapping[str, Any], metrics: Sequence[MetricSpec], where: st
             raise InputError(f"{where} sets {option}, which none of its metrics takes. Remove it.")
     if "actual" not in top and any(each.definition.needs_labels for each in metrics):
         raise InputError(f'{where} lacks the key "actual". Add it.')
+    if "per" not in top and any(each.definition is BUILT_IN["pass_at"] for each in metrics):
+        raise InputError(f'{where} has pass_at, so it needs "per", the column of the question.')
     if "predicted" not in top and metrics:
         raise InputError(f'{where} lacks the key "predicted". Add it.')
     if "max_missing" not in top:

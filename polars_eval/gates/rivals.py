@@ -37,7 +37,7 @@ class Rivals:
             rows = frame.lazy().with_columns(named(self.reference).alias(CHAMPION)).collect()
         elif "model" in source.schema:
             keys = [*(case or ["id"]), *([self.clock.time] if self.clock else [])]
-            for name in (predicted, *keys):
+            for name in (predicted, actual or predicted, *keys):
                 source.need(
                     name, "id, which pairs the models" if name in (case or ["id"]) else "a column"
                 )
@@ -90,6 +90,8 @@ class Rivals:
             return rows
         clock, dtype, numbers = self.clock, rows.schema[LOOK], rows[LOOK].to_physical()
         first, last = clock.window_of(since, "since", dtype), clock.window_of(until, "until", dtype)
+        if first is not None and last is not None and first > last:
+            raise InputError("since is after until, so the trial has no windows. Swap them.")
         windows = numbers.unique().to_list()
         last = max(windows) if last is None else last
         kept = [w for w in windows if (first is None or first <= w) and w <= last]

@@ -185,13 +185,22 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return not self.checks["status"].is_in(STATUSES[:2]).any()
+        return not (self.checks["status"].is_in(STATUSES[:2]).any() or self._lacks_gain)
+
+    @property
+    def _lacks_gain(self) -> bool:
+        """Whatever is skipped or only warns, a promotion needs some gain that is shown."""
+        gains = self.checks.filter(rule="min_improvement", status="pass")
+        return self.is_promotion and gains.is_empty()
 
     @property
     def decision(self) -> Literal["promote", "wait", "reject"] | None:
         if not self.is_promotion:
             return None
         is_final = ~self.checks.filter(status="fail")["reason"].is_in(_TOO_SOON)
+        gains = self.checks.filter(rule="min_improvement")["reason"]
+        if self._lacks_gain and gains.is_in(["worsened", "too_little_gain"]).any():
+            return "reject"
         return "reject" if is_final.any() else "promote" if self.passed else "wait"
 
     def to_json(self) -> str:
@@ -212,6 +221,8 @@ class Verdict:
         text = f"FAILED {count['fail']:,} of {checks}" if count["fail"] else f"PASSED {checks}"
         if self.decision:
             text = f"{self.decision.upper()}: {count['pass']:,} of {checks} passed"
+            is_unsaid = self._lacks_gain and not (count["fail"] or count["wait"])
+            text += ", and none showed a gain" * is_unsaid
         if self.has_windows and (times := self.checks["when"].drop_nulls()).len():
             windows = counted(times.n_unique(), "window")
             failed = self.checks.filter(status="fail")["when"].drop_nulls().n_unique()

@@ -37,6 +37,8 @@ class Paired:
     rescale: Array | float = 1.0
     #: For McNemar's test: the cases that the row's model has right and the column's wrong, and all.
     discordant: tuple[Array, float] | None = None
+    #: For ranks: the p-value of a model that is ahead in every unit, below which none can be.
+    least_p: float = 0.0
 
     @property
     def _signs(self) -> tuple[int, ...]:
@@ -93,10 +95,12 @@ class Paired:
             gaps = [((np.abs(values) - slack).clip(0), error) for values, error in self._contrasts]
             ratios = np.min([np.where(gap > 0, gap / error, 0) for gap, error in gaps], 0)
             found = p_value_of(ratios, self.df)
-        return np.where(self.differences == 0, 1.0, np.minimum(found, 1))
+        return np.where(self.differences == 0, 1.0, np.clip(found, self.least_p, 1))
 
     def bounds(self, against: int, alpha: float) -> Array:
         """The lower and the upper ends of each model minus the model `against`."""
+        if alpha < self.least_p:
+            return np.where(np.arange(len(self.estimates)) == against, 0.0, SIDES * math.inf)
         t = critical(alpha, self.df[:, against])
         ends = [
             values[:, against] + SIDES * t * error[:, against] for values, error in self._contrasts
@@ -111,8 +115,8 @@ class Paired:
             # Widened to the exact interval, it cannot exclude 0 while the exact test does not.
             counts, cases = self.discordant
             wins, losses = counts[:, against], counts[against]
-            lower = np.minimum(lower, _least_lead(wins, losses, alpha) / cases)
-            upper = np.maximum(upper, -_least_lead(losses, wins, alpha) / cases)
+            lower = np.minimum(lower, _least_lead(wins, losses, cases, alpha) * others)
+            upper = np.maximum(upper, -_least_lead(losses, wins, cases, alpha) * others)
         return np.array([lower, upper])
 
     def with_constant(self, value: float) -> Paired:
@@ -141,10 +145,17 @@ def mcnemar(wins: Array, losses: Array) -> Array:
     return np.asarray(2 * scipy.special.betainc(np.maximum(more, 1), fewer + 1, 0.5))
 
 
-def _least_lead(wins: Array, losses: Array, alpha: float) -> Array:
-    """The lower end of wins minus losses, by Clopper and Pearson's (1934) interval."""
+def _least_lead(wins: Array, losses: Array, cases: float, alpha: float) -> Array:
+    """The lower end of wins minus losses, as a share of the cases.
+
+    Its sign is that of Clopper and Pearson's (1934) interval, which takes the number of
+    disagreements as fixed. Bonett and Price's (2012) allows for those that have yet to be seen.
+    """
     share = np.where(wins > 0, scipy.special.betaincinv(wins, losses + 1, alpha / 2), 0)
-    return np.asarray((2 * share - 1) * (wins + losses))
+    exact = (2 * share - 1) * (wins + losses) / cases
+    lead, apart = (wins - losses) / (cases + 2), (wins + losses + 2) / (cases + 2)
+    adjusted = lead - critical(alpha, math.inf) * np.sqrt((apart - lead**2) / (cases + 2))
+    return np.where(exact > 0, exact, np.minimum(exact, adjusted).clip(-1))
 
 
 def _with_covariance(models: Sequence[ModelSample], covariance: Covariance) -> Paired:
@@ -251,4 +262,7 @@ def paired(
 ) -> Paired | None:
     """The test that fits the metric and the design; None where the noise cannot be measured."""
     found = _chosen_test(models, method, resamples_small=resamples_small)
+    lead = models[0]
+    if found and lead.influence.compiled.definition.is_ordinal:
+        found = replace(found, least_p=2.0 ** (1 - lead.influence.units.cases[lead.group]))
     return found if found and np.isfinite(found.covariance.matrix).all() else None

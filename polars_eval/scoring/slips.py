@@ -23,7 +23,7 @@ from polars_eval.metrics.formulas.rules import Rule, advice, slip
 from polars_eval.metrics.statistics.sums import Sum
 
 _QUESTION = re.compile(r"(?i)(question|problem|prompt|task|doc|item|q)_?(id)?")
-_QUERIES = ("query", "query_id", "qid")
+QUERIES = ("query", "query_id", "qid")
 #: What forecast hubs and scoringutils call the level of the quantile in each row.
 LEVELS = ("quantile_level", "output_type_id", "quantile")
 #: A `top` of more cases than this is of one long list, such as a campaign's.
@@ -164,19 +164,23 @@ def _pooled_quantiles(level: Column) -> Rule:
     )
 
 
+def unread_question(source: Source) -> Column | None:
+    names = [name for name in source.schema if _QUESTION.fullmatch(name)]
+    # Beside a question, a task is as a rule a whole benchmark.
+    finest = max(names, key=lambda name: not name.lower().startswith("task"), default=None)
+    return _unread(source, finest) if finest else None
+
+
 def with_call_rules(
     source: Source, actual: Column, metrics: Sequence[MetricSpec], *, is_wide: bool
 ) -> tuple[MetricSpec, ...]:
     """With the rules on columns that the call leaves out, and should not."""
     found = [] if is_wide else pooled_models(source, actual)
     if any(metric.definition.ranks_list for metric in metrics) and not source.has_units:
-        queries = (_unread(source, name) for name in _QUERIES)
+        queries = (_unread(source, name) for name in QUERIES)
         found = [*found, *(pooled_lists(query) for query in queries if query)]
     if any(metric.definition is BUILT_IN["pass_at"] for metric in metrics) and not source.has_units:
-        names = [name for name in source.schema if _QUESTION.fullmatch(name)]
-        # Beside a question, a task is as a rule a whole benchmark.
-        finest = max(names, key=lambda name: not name.lower().startswith("task"), default=None)
-        question = _unread(source, finest) if finest else None
+        question = unread_question(source)
         found = [*found, *([_pooled_questions(question)] if question else [])]
     # A column "quantile" of whole numbers or of names is a segment.
     is_level = source.schema.get("quantile", pl.Null()).is_float()

@@ -92,7 +92,7 @@ def test_each_way_to_aggregate_by_hand(given, dropped, expected):
 def test_a_missing_result_is_refused():
     with pytest.raises(pe.InputError, match='lacks 1 result, such as that of "a" for task=1'):
         board(TASKS[1:], aggregate="rank")
-    with pytest.raises(pe.InputError, match="different numbers of rows in task=1"):
+    with pytest.raises(pe.InputError, match="different rows in task=1"):
         board(pl.concat([TASKS, TASKS[0]]), aggregate="rank")
 
 
@@ -165,3 +165,64 @@ def test_pass_at_is_cruxevals():
     found = rows.eval.interval(None, "correct", metrics=metrics, per="question", by="task")
     expected = [0.3595, 0.4499107143, 0.342125, 0.4028670635]
     assert found["estimate"].to_list() == pytest.approx(expected, abs=1e-10)
+
+
+def tasks(**losses):
+    wide = pl.DataFrame(losses, strict=False).cast(pl.Float64).with_row_index("task")
+    return wide.unpivot(index="task", variable_name="model", value_name="loss")
+
+
+def over_tasks(rows, **more):
+    given = {"metric": "mean_loss", "per": "task", "guard": "quiet", "aggregate": "win_rate"}
+    return rows.eval.compare(None, "loss", **(given | more))
+
+
+def test_a_model_that_diverged_is_not_given_the_references_result():
+    rows = tasks(a=[1, 1, 1], b=[2, 2, 2], c=[0.5, 0.5, math.inf])
+    board = over_tasks(rows, missing="reference", reference="a").sort("model")
+    assert board["estimate"].to_list() == pytest.approx([2 / 3, 1 / 6, 2 / 3])
+    assert board["rank"].to_list() == [1, 3, 1]
+
+
+@pytest.mark.parametrize("aggregate", ["win_rate", "rank"])
+def test_a_sweep_of_three_tasks_is_no_more_than_the_sign_test_says(aggregate):
+    board = over_tasks(tasks(a=[1, 2, 3], b=[1.01, 2.5, 3.1]), aggregate=aggregate)
+    assert board["p_value"][1] == stats.binomtest(3, 3).pvalue
+    assert board["rank_lower", "rank_upper"].rows() == [(1, 2), (1, 2)]
+
+
+def test_dropping_leaves_a_task_out_for_every_model():
+    board = over_tasks(tasks(a=[1, 1, 5], b=[2, 2, None]), missing="drop")
+    assert board["model", "estimate", "n"].rows() == [("a", 1, 2), ("b", 0, 2)]
+
+
+def test_the_references_skill_has_no_noise():
+    board = over_tasks(tasks(a=[1, 2, 3], b=[2, 2.5, 4]), aggregate="skill", reference="b")
+    assert board.filter(model="b")["estimate", "lower", "upper"].row(0) == (0, 0, 0)
+
+
+TWO = tasks(a=[1, 2], b=[2, 1])
+
+
+@pytest.mark.parametrize(
+    ("rows", "more", "words"),
+    [
+        (TWO.with_row_index("id"), {}, "different rows in"),
+        (TWO.with_row_index("w", 1), {"per_weight": "w"}, '"w" differs between the models'),
+        (TWO.filter(model="a"), {}, "needs several models"),
+        (
+            pl.concat([TWO.with_columns(g=1), tasks(c=[1, 2], d=[3, 4]).with_columns(g=2)]),
+            {"by": "g", "aggregate": "skill", "reference": "a"},
+            "The reference, .a., has no result",
+        ),
+    ],
+)
+def test_tasks_that_cannot_be_ranked_are_refused(rows, more, words):
+    with pytest.raises(pe.InputError, match=words):
+        over_tasks(rows, **more)
+
+
+def test_a_summary_does_not_pool_questions():
+    rows = pl.DataFrame({"question": [1, 1, 2, 2], "correct": [True, True, False, False]})
+    with pytest.raises(pe.InputError, match="for one question"):
+        rows.eval.summarize(None, "correct", metrics="pass_at", top=2)

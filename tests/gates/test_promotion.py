@@ -159,3 +159,53 @@ def test_an_equal_challenger_is_seldom_promoted_at_any_look():
         every = map(looks.up_to, range(2, 61))
         promoted += any(each.estimate > each.half_width(0.05) for each in every)
     assert promoted <= 8
+
+
+def test_rows_that_the_champion_lacks_are_held_to_max_missing():
+    worse = log(1.3).with_columns(old=pl.when((c("old") - c("y")).abs() > 1.5).then("old"))
+    for top in ({"missing": "drop"}, {"max_missing": {"predicted": 0.01}}):
+        result = worse.eval.gate(spec(BETTER, **top))
+        assert result.decision == "reject"
+        assert "The champion is missing in" in str(result)
+
+
+def test_harm_in_a_group_of_one_window_holds_the_promotion():
+    is_new = c("id") >= 5900
+    rows = log().with_columns(g=is_new, new=c("new") + 3 * is_new)
+    assert rows.eval.gate(spec(BETTER, GUARD, time="date")).decision == "wait"
+
+
+@pytest.mark.parametrize(
+    ("excuse", "decision"), [({"skip_below": 10_000}, "wait"), ({"severity": "warn"}, "reject")]
+)
+def test_no_promotion_without_a_gain_that_is_shown(excuse, decision):
+    result = log(1.3).eval.gate(spec(BETTER | excuse, {"metric": "mae", "max": 5}))
+    assert (result.decision, result.passed) == (decision, False)
+    assert "none showed a gain" in str(result)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "f_score"])
+@pytest.mark.parametrize(("rows", "decision"), [(100, "wait"), (5000, "promote")])
+def test_models_that_have_yet_to_disagree_need_rows(metric, rows, decision):
+    calls = c("id") % 10 < 4
+    same = pl.DataFrame({"id": range(rows)}).with_columns(y=c("id") % 10 < 5, new=calls, old=calls)
+    assert same.eval.gate(spec({"metric": metric, "min_improvement": -0.005})).decision == decision
+
+
+def test_two_rows_without_noise_promote_nothing():
+    rows = pl.DataFrame({"y": [1.0, 2], "new": [1.0, 2], "old": [2.0, 3]})
+    assert rows.eval.gate(spec(BETTER)).decision == "wait"
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        (spec(BETTER, by="gg0"), r'no column "gg0"'),
+        (spec(BETTER, per="g", time="date"), r'Column "date", given as cluster'),
+        (spec({"metric": "pass_at", "min_improvement": 0}), 'needs "per"'),
+    ],
+)
+def test_messages_name_the_users_columns(rules, words):
+    with pytest.raises(pe.InputError, match=words) as caught:
+        log().eval.gate(rules)
+    assert "u0000" not in str(caught.value)

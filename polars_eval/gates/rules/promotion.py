@@ -33,9 +33,12 @@ from polars_eval.scoring.closed_forms import has_influence
 class _Trial(NamedTuple):
     """One group. The challenger is the first of the two models."""
 
+    challenger: float
     champion: float
     gain: float
     test: Paired | None
+    #: The units, or those of the rarer class.
+    cases: float
     #: With `time`: the windows that have a value, and the gain over them.
     starts: pl.Series | None = None
     looks: Looks | None = None
@@ -44,6 +47,12 @@ class _Trial(NamedTuple):
         """Of the gain, at a single look. Each is wrong with chance `alpha`."""
         if self.test is None:
             return -math.inf, math.inf
+        if self.test.standard_errors[0, 1] <= 1e-6 * abs(self.champion) / self.cases:
+            # No case has shown how they can differ, and yet up to this share of all cases may.
+            low, high = self.test.scale.range
+            size = high - low if math.isfinite(high - low) else abs(self.champion)
+            reach = -math.log(alpha) / self.cases * size
+            return self.gain - reach, self.gain + reach
         sign = 1 if self.test.scale.direction == "higher" else -1
         lower, upper = sorted(sign * self.test.bounds(1, 2 * alpha)[:, 0])
         return lower, upper
@@ -78,13 +87,28 @@ class PairedRule(MetricRule):
         assert isinstance(batch, RowBatch)
         if metric.options.get("missing") != "drop":
             return batch.rows
-        both = batch.rows.select(pl.Series("a", batch.rows[self.spec.predicted]), b=CHAMPION)
-        lacks = both.fill_nan(None).select(pl.any_horizontal(pl.all().is_null()))
-        return batch.rows.filter(~lacks.to_series())
+        return batch.rows.filter(~(self._lacks(self.spec.predicted) | self._lacks(CHAMPION)))
+
+    def _lacks(self, name: str) -> pl.Series:
+        batch = self.evidence.batch
+        assert isinstance(batch, RowBatch)
+        values = batch.rows[name]
+        return (values.fill_nan(None) if values.dtype.is_float() else values).is_null()
+
+    @cached_property
+    def _lost_champion(self) -> Outcome | None:
+        """The rows that are left could be just those on which the champion does badly."""
+        lacks, limit = self._lacks(CHAMPION), (self.spec.max_missing or {}).get("predicted", 0.0)
+        if lacks.sum() <= limit * len(lacks):
+            return None
+        text = f"The champion is missing in {lacks.sum():,} of {counted(len(lacks), 'row')}, above "
+        return Outcome(f"{text}the max_missing of predicted, {limit:g}", "no_champion")
 
     def _samples(self, **design: Any) -> Iterator[tuple[Sample, list[Key]]]:
         """Each with the groups that have one unit, and their keys."""
-        metrics, both = [self.spec.metrics[self.index]], [self.spec.predicted, CHAMPION]
+        assert self.spec.rivals is not None
+        champion = pl.col(CHAMPION).alias(self.spec.rivals.reference)
+        metrics, both = [self.spec.metrics[self.index]], [self.spec.predicted, champion]
         own = replace(self.spec.design, **design)
         source, study = study_of(
             self._rows,
@@ -108,11 +132,14 @@ class PairedRule(MetricRule):
                 new, old = models = [ModelSample(sample, model, group) for model in (0, 1)]
                 gain = scale.worsening(new.estimate, old.estimate)
                 test = None if math.isnan(gain) else paired(models, resamples_small=False)
-                found[key] = _Trial(old.estimate, gain, test)
+                cases = np.fmin(new.influence.units.cases[group], new.influence.rarest[group])
+                found[key] = _Trial(new.estimate, old.estimate, gain, test, float(cases))
         return dict(self._with_looks(found)) if clock else found
 
     def _with_looks(self, trials: dict[Key, _Trial]) -> Iterator[tuple[Key, _Trial]]:
-        ((sample, keys),) = self._samples(cluster=LOOK)
+        assert self.spec.rivals is not None
+        assert self.spec.rivals.clock is not None
+        ((sample, keys),) = self._samples(cluster=pl.col(LOOK).alias(self.spec.rivals.clock.time))
         if not has_influence(sample.study.sampled[0][0]):
             raise InputError(
                 f"With time, a promotion needs a metric that changes smoothly with each row, and "
@@ -159,11 +186,13 @@ class PairedRule(MetricRule):
 
     def of_reading(self, window: Window, key: Key, reading: Reading) -> Outcome:
         trial, name = self.trials.get(key), self.gate.name
+        if self._lost_champion:
+            return self._lost_champion
         if trial is None or math.isnan(trial.gain):
             text = f"{name} is null for the champion. Look for its missing or unfit values"
             return Outcome(text, "no_champion")
         least, (lower, upper) = self.least(trial), trial.ends(self.gate.alpha)
-        text = f"{name} is {figure(reading.estimate or 0)} against the champion's "
+        text = f"{name} is {figure(trial.challenger)} against the champion's "
         text += f"{figure(trial.champion)}, a gain of {figure(trial.gain)}"
         text += f" ({figure(lower)} to {figure(upper)})" if math.isfinite(upper - lower) else ""
         told = Outcome(text, figures={"baseline": trial.champion, "worsening": -trial.gain})
@@ -224,7 +253,8 @@ class Guardrail(PairedRule, paired=True):
         # Harm takes some windows to show for certain, and no promotion may slip in before.
         if trial.looks:
             in_rows = trial.ends_once(self.evidence.alarms.alpha(self.gate, None))[1]
-            if max(in_rows, trial.gain + trial.looks.standard_error) < self.least(trial):
+            noise = trial.looks.standard_error if trial.looks.count > 1 else 0.0
+            if max(in_rows, trial.gain + noise) < self.least(trial):
                 return self.waiting(trial, told, n)
         return told.saying(", with no harm shown")
 

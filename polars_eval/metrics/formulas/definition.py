@@ -96,6 +96,8 @@ class Definition:
     auc_slope: int = 0
     #: Whether it is the share of rows that are labelled rightly. McNemar's test then applies.
     counts_matches: bool = False
+    #: Whether it is a mean of ranks, which say who is ahead and not by how much.
+    is_ordinal: bool = False
     #: Whether it is a mean loss that rises with the share of positives, even for a perfect model.
     follows_base_rate: bool = False
     #: Whether it judges one ranked list, so that pooling several is seldom meant.
