@@ -180,7 +180,40 @@ def two_tables():
 
 NIGHTLY = {"actual": "y", "predicted": "s", "time": "day", "by": "g"}
 NIGHTLY["gate"] = [{"metric": "roc_auc", "max_worsening": 0}]
+
+
+def followed(rows, *, in_days):
+    random = np.random.default_rng(0)
+    risk = random.normal(size=rows)
+    true, left = random.exponential(1000 / np.exp(risk)), random.exponential(1000, rows)
+    time = np.minimum(true, left)
+    return pl.DataFrame({"t": np.ceil(time) if in_days else time, "e": true <= left, "s": risk})
+
+
+def concordance(rows, *, in_days=True, has_peers=True):
+    outcome = pe.survival("t", "e")
+
+    def lifelines(frame):
+        t, e, s = (column.to_numpy() for column in frame)
+        return import_module("lifelines.utils").concordance_index(t, -s, e)
+
+    def survival(frame):
+        (t, e, s), peer = (column.to_numpy() for column in frame), import_module("survival")
+        return peer.concordance(peer.Surv(t, e), scores=s, reverse=True).concordance
+
+    contenders = {US: lambda f: pe.on(f).concordance(outcome, "s").item()}
+    if has_peers:
+        contenders |= {"lifelines": lifelines, "survival": survival}
+        contenders["our interval"] = lambda f: pe.on(f).interval(outcome, "s")["estimate"].item()
+    # The package survival takes times that are nearly equal for ties.
+    return Case(partial(followed, rows, in_days=in_days), contenders, 1e-7)
+
+
 CASES = {
+    "Concordance, 1M rows, times in days": concordance(ROWS // 10),
+    "Concordance, 1M rows, no two times alike": concordance(ROWS // 10, in_days=False),
+    "Concordance, times in days": concordance(ROWS, has_peers=False),
+    "Concordance, no two times alike": concordance(ROWS, in_days=False, has_peers=False),
     "Join scores with their labels": Case(
         two_tables,
         {

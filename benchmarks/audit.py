@@ -30,6 +30,8 @@ DESIGNS = {
 #: Runs, by the number of sampled units in each.
 RUNS = {200: 1000, 2000: 500, 50_000: 20}
 RESAMPLED_RUNS = {200: 300, 2000: 60}
+#: By the share of rows that are censored, the mean time to censoring in months.
+CENSORING = {"30%": 58, "80%": 4.4}
 DOUBTS = ["small_sample", "heavy_tails"]
 
 
@@ -51,7 +53,12 @@ def cases():
         takes = inspect.signature(getattr(pe, name)).parameters
         given = {"scale": "w", "predictors": 2, "cutoff": 0.4}
         given |= {"top": 3} if kind == "relevance" and name != "ndcg" else {}
-        yield Case(name, name, kind, {k: v for k, v in given.items() if k in takes})
+        if kind != "survival":
+            yield Case(name, name, kind, {k: v for k, v in given.items() if k in takes})
+    for censored, mean in CENSORING.items():
+        for name in ("concordance", "uno_concordance", "roc_auc", "brier", "integrated_brier"):
+            options = {} if name in ("concordance", "integrated_brier") else {"at": 6}
+            yield Case(f"{name}, {censored} censored", name, "survival", options, {"mean": mean})
     yield Case("bias near 0", "bias", "numbers", shape={"offsets": (0.002, -0.002)})
     calibrated = {"shape": {"calibrated": True}, "truth": 0.0}
     yield Case("calibration_error, calibrated", "calibration_error", "probabilities", **calibrated)
@@ -86,6 +93,12 @@ def sample(case, design, units, rng):
         models = [actual + e + offset for e, offset in zip(noise, offsets, strict=True)]
         if case.kind == "relevance" and case.metric != "ndcg":
             actual = actual > 20
+    elif case.kind == "survival":
+        time = np.ceil(-20 * special.log_ndtr(outcome) / np.exp(0.8 * signal))
+        left = np.ceil(rng.exponential(case.shape["mean"], len(unit)))
+        both = pl.DataFrame({"time": np.minimum(time, left), "event": time <= left})
+        actual = both.select(pe.survival("time", "event"))[:, 0]
+        models = [np.exp(0.7 * signal + 0.4 * e) / 20 for e in noise]
     elif case.kind == "classes":
         actual = np.digitize(signal, [-0.3, 0.5, 1.1])
         models = [np.digitize(signal + 0.5 * e, [-0.3, 0.5, 1.1]) for e in noise]
@@ -102,6 +115,8 @@ def sample(case, design, units, rng):
 def model(case, name):
     if case.metric == "top_k_accuracy":
         return ModelColumns(name, {0: 1 - pl.col(name), 1: name, 2: pl.lit(0.2)})
+    if case.kind == "survival":
+        return ModelColumns(name, {at: 1 - (-at * pl.col(name)).exp() for at in (3, 6)})
     if case.kind != "distributions":
         return name
     columns = {0.1: pl.col(name) - 1.3, 0.5: name, 0.9: pl.col(name) + 1.3}
@@ -199,6 +214,8 @@ def show(table, *keys):
 if __name__ == "__main__":
     chosen = [case for case in cases() if any(word in case.name for word in sys.argv[1:] or [""])]
     jobs = [(case, design) for case in chosen for design in DESIGNS]
+    # A unit of five rows has no follow-up to speak of.
+    jobs = [(case, design) for case, design in jobs if (case.kind, design) != ("survival", "per")]
     os.environ |= {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     # Unlike a Pool, this raises when a worker is killed for want of memory.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:

@@ -28,6 +28,8 @@ MODULES = {
     "scikit-learn": ["sklearn.isotonic", "sklearn.metrics", "sklearn.model_selection"],
     "imbalanced-learn": ["imblearn.over_sampling"],
     "polarbearings": ["polarbearings"],
+    "lifelines": ["lifelines.utils"],
+    "survival": ["survival"],
     "sliceline": ["sliceline"],
     "scoringrules": ["scoringrules"],
     "utilsforecast": ["utilsforecast.evaluation"],

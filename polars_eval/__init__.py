@@ -12,6 +12,7 @@ from polars_eval.api.catalog import catalog, define_metric
 from polars_eval.core import compatibility as _compatibility
 from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError
+from polars_eval.core.survival import survival
 from polars_eval.metrics.catalog import metric
 from polars_eval.metrics.formulas.counts import Counts
 from polars_eval.metrics.formulas.definition import Metric
@@ -45,7 +46,7 @@ _ON_FIRST_USE = {
 }
 
 __all__ = ["Counts", "InputError", "Inputs", "Metric", "Rule", "catalog", "define_metric"]
-__all__ += ["metric", "on", "quantiles", "samples", *_ON_FIRST_USE, *_FUNCTIONS]
+__all__ += ["metric", "on", "quantiles", "samples", "survival", *_ON_FIRST_USE, *_FUNCTIONS]
 globals().update(_FUNCTIONS)
 
 

@@ -13,6 +13,7 @@ from polars_eval.api.summary import Summary, load_summary, merge
 from polars_eval.core.distributions import quantiles, samples
 from polars_eval.core.errors import InputError
 from polars_eval.core.guard_errors import GuardError, GuardWarning
+from polars_eval.core.survival import survival
 from polars_eval.core.types import (
     Average,
     Flags,
@@ -61,6 +62,7 @@ __all__ = [
     "checks",
     "class_weights",
     "cohen_kappa",
+    "concordance",
     "cost",
     "coverage",
     "crps",
@@ -76,6 +78,7 @@ __all__ = [
     "hamming_loss",
     "hit_rate",
     "huber_loss",
+    "integrated_brier",
     "interval_score",
     "interval_width",
     "jaccard",
@@ -123,8 +126,10 @@ __all__ = [
     "sklearn_scorer",
     "smape",
     "specificity",
+    "survival",
     "top_k_accuracy",
     "tweedie_deviance",
+    "uno_concordance",
     "wape",
     "wis",
     "youden_j",
@@ -230,6 +235,7 @@ def brier(
     actual: IntoColumn,
     predicted: Prediction,
     *,
+    at: float | None = None,
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     missing: Missing = "flag",
@@ -238,7 +244,8 @@ def brier(
     """Mean squared error of the probabilities.
 
     It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
-    probabilities give the sum over the classes, from 0 to 2."""
+    probabilities give the sum over the classes, from 0 to 2. For times to an event, it is that of
+    the event having come by the time `at`."""
 
 def calibration_error(
     actual: IntoColumn,
@@ -302,6 +309,19 @@ def cohen_kappa(
     For ordered classes, `weighting` makes a near miss cost less. Distances are between integer
     labels, or between places in `order` or in an Enum. It is undefined when both columns hold one
     and the same class."""
+
+def concordance(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+    allow: Flags | None = None,
+) -> pl.Expr:
+    """Harrell's C: among pairs whose order is known, the share that the risks put in order.
+
+    Choose it to compare risks over the whole follow-up. Heavy censoring shifts it, as a rule
+    upwards, so between cohorts use `uno_concordance`. A mapping ranks by its sum."""
 
 def cost(
     actual: IntoColumn,
@@ -454,6 +474,18 @@ def huber_loss(
     """Squared error up to `delta`, and absolute error beyond it.
 
     Choose it when a few outliers should count, but not decide."""
+
+def integrated_brier(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+    allow: Flags | None = None,
+) -> pl.Expr:
+    """The mean Brier score from the first time of the mapping to its last, by trapezoids.
+
+    Choose it to judge whole curves of probabilities, for their order and their level at once."""
 
 def interval_score(
     actual: IntoColumn,
@@ -872,6 +904,7 @@ def roc_auc(
     predicted: Prediction,
     *,
     max_fpr: float = 1.0,
+    at: float | None = None,
     weight: IntoColumn | None = None,
     positive: Label | None = None,
     average: Average | None = None,
@@ -883,7 +916,8 @@ def roc_auc(
     Choose it to compare scores before any cutoff is set. `max_fpr` keeps the part up to that
     false-positive rate, with McClish's correction so that 0.5 is still chance; a score far worse
     than chance then stays above 0. Class probabilities give the mean of each class against the
-    rest, or of all pairs with `average="hand_till"`. It is undefined with one class."""
+    rest, or of all pairs with `average="hand_till"`. It is undefined with one class. For times to
+    an event, the positives are those whose event has come by the time `at`."""
 
 def selection_rate(
     actual: IntoColumn,
@@ -968,6 +1002,19 @@ def tweedie_deviance(
 
     Choose 1 for counts, 2 for positive amounts, and between them for amounts that are often 0.
     Except at power 0, it is undefined for a prediction that is not positive."""
+
+def uno_concordance(
+    actual: IntoColumn,
+    predicted: Prediction,
+    *,
+    at: float | None = None,
+    weight: IntoColumn | None = None,
+    missing: Missing = "flag",
+    allow: Flags | None = None,
+) -> pl.Expr:
+    """Uno's C: the concordance of the events up to the time `at`, had nobody been censored.
+
+    Choose it to compare cohorts that were followed for different lengths of time."""
 
 def wape(
     actual: IntoColumn,

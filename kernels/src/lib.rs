@@ -11,6 +11,7 @@ mod ranking;
 mod sampling;
 mod sorting;
 mod summing;
+mod survival;
 mod system;
 
 /// Being a module is what gets the library into a wheel and lets Python find it.

@@ -13,6 +13,7 @@ import polars as pl
 import scipy
 
 from polars_eval.analyses.cutoff_path import per_class
+from polars_eval.analyses.known_by import known_by
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing
 from polars_eval.core.source import Source, on_rows
@@ -234,6 +235,7 @@ def calibration(
     *,
     by: Columns | None = None,
     metric: IntoMetric | None = None,
+    at: float | None = None,
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
     weight: IntoColumn | None = None,
@@ -249,7 +251,8 @@ def calibration(
     has `_standard_error`, `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination`
     + `uncertainty`. It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A
     small `p_value` says that the model is not calibrated. With `fold`, the rows are pooled and the
-    fold is the unit. Without `task`, numeric actuals are read now to tell it.
+    fold is the unit. Without `task`, numeric actuals are read now to tell it. For times to an
+    event, it judges the probability of the event by the time `at`.
 
     >>> df = pl.DataFrame({"actual": [0, 1, 0, 0, 1, 1] * 50, "score": [0.5, 0.5, 0.2] * 100})
     >>> found = df.eval.calibration("actual", "score")
@@ -261,7 +264,8 @@ def calibration(
         need_level(level),
         Source(frame, by, allow=allow),
     )
-    options = {"weight": weight, "positive": positive, "missing": missing}
+    options = {"weight": weight, "positive": positive, "missing": missing, "at": at}
+    actual, predicted, options = known_by(frame, actual, predicted, by, design, policy, options)
     amounts = expects_amounts(source, actual, predicted, task, options)
     metrics = _metrics(metric, amounts, design.weight_kind, options)
     design.need_pooled_rows("calibration")

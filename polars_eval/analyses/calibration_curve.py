@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_eval.analyses.cutoff_path import per_class
+from polars_eval.analyses.known_by import known_by
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.scale import SHARE
 from polars_eval.core.source import Source, at_collect
@@ -195,6 +196,7 @@ def binned_probabilities(
     flags: bool = True,
 ) -> Frame:
     """`options` has `bins` and `binning` too."""
+    actual, predicted, options = known_by(frame, actual, predicted, by, spec, policy, options)
     source, count = (
         Source(frame, by, allow=policy.allow),
         bin_count(options["bins"], options["binning"]),
@@ -244,6 +246,7 @@ def calibration_curve(
     by: Columns | None = None,
     bins: int | Sequence[float] = 10,
     binning: Literal["auto", "uniform", "quantile", "isotonic"] = "auto",
+    at: float | None = None,
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
     weight: IntoColumn | None = None,
@@ -256,14 +259,15 @@ def calibration_curve(
 
     The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
     number or a list of edges, as for `calibration_error`, and "isotonic" takes the steps of an
-    isotonic fit. An empty bin has no row, and a flagged group has one row of nulls.
+    isotonic fit. An empty bin has no row, and a flagged group has one row of nulls. For times
+    to an event, the rate is that of the event by the time `at`.
 
     >>> df = pl.DataFrame({"actual": [0, 0, 1], "score": [0.25, 0.75, 0.75]})
     >>> df.eval.calibration_curve("actual", "score", bins=2)["predicted", "observed", "n"].rows()
     [(0.25, 0.0, 1), (0.75, 0.5, 2)]
     """
     options = {"weight": weight, "positive": positive, "missing": missing}
-    options |= {"bins": bins, "binning": binning}  # type: ignore[dict-item]
+    options |= {"bins": bins, "binning": binning, "at": at}  # type: ignore[dict-item]
     policy = Policy.of(guard, allow)
     return binned_probabilities(
         frame, actual, predicted, by, design, level, policy, options, flags=False

@@ -127,7 +127,9 @@ class Leaderboards:
             if not np.isnan(own.estimate):
                 found.setdefault(board, {})[name] = row, own
         design, inputs = self.study.design, self.study.sampled[0][0].inputs.columns
-        shared = [c for c in (inputs.get("actual"), inputs.get("weight"), *design.related) if c]
+        shared = [
+            c for c in (*map(inputs.get, ("actual", "event", "weight")), *design.related) if c
+        ]
         keys = [*design.folds, *self.case] if self.model else [POSITION]
         for models in found.values() if self.model or self._drops else ():
             need_paired({name: each.rows for name, (_, each) in models.items()}, keys, shared)

@@ -160,8 +160,9 @@ def need_paired(
                 f"{option('missing', 'unranked')}.)"
             )
         for column in shared:
-            if not rows[column.slot].equals(lead[column.slot]):
-                differ = rows[column.slot].ne_missing(lead[column.slot]).sum()
+            ours, theirs = (each.select(column.raw)[:, 0] for each in (rows, lead))
+            if not ours.equals(theirs):
+                differ = ours.ne_missing(theirs).sum()
                 raise InputError(
                     f"Column {quote(column.name)} disagrees between {quote(first)} and "
                     f"{quote(model)} for {counted(differ, 'id')}. Check that {names} names the "

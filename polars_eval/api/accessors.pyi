@@ -130,6 +130,7 @@ class ExprEval:
         self,
         predicted: Prediction,
         *,
+        at: float | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
@@ -138,7 +139,8 @@ class ExprEval:
         """Mean squared error of the probabilities.
 
         It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
-        probabilities give the sum over the classes, from 0 to 2."""
+        probabilities give the sum over the classes, from 0 to 2. For times to an event, it is that of
+        the event having come by the time `at`."""
     def calibration_error(
         self,
         predicted: Prediction,
@@ -194,6 +196,18 @@ class ExprEval:
         For ordered classes, `weighting` makes a near miss cost less. Distances are between integer
         labels, or between places in `order` or in an Enum. It is undefined when both columns hold one
         and the same class."""
+    def concordance(
+        self,
+        predicted: Prediction,
+        *,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        allow: Flags | None = None,
+    ) -> pl.Expr:
+        """Harrell's C: among pairs whose order is known, the share that the risks put in order.
+
+        Choose it to compare risks over the whole follow-up. Heavy censoring shifts it, as a rule
+        upwards, so between cohorts use `uno_concordance`. A mapping ranks by its sum."""
     def cost(
         self,
         predicted: Prediction,
@@ -327,6 +341,17 @@ class ExprEval:
         """Squared error up to `delta`, and absolute error beyond it.
 
         Choose it when a few outliers should count, but not decide."""
+    def integrated_brier(
+        self,
+        predicted: Prediction,
+        *,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        allow: Flags | None = None,
+    ) -> pl.Expr:
+        """The mean Brier score from the first time of the mapping to its last, by trapezoids.
+
+        Choose it to judge whole curves of probabilities, for their order and their level at once."""
     def interval_score(
         self,
         predicted: Prediction,
@@ -668,6 +693,7 @@ class ExprEval:
         predicted: Prediction,
         *,
         max_fpr: float = 1.0,
+        at: float | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         average: Average | None = None,
@@ -679,7 +705,8 @@ class ExprEval:
         Choose it to compare scores before any cutoff is set. `max_fpr` keeps the part up to that
         false-positive rate, with McClish's correction so that 0.5 is still chance; a score far worse
         than chance then stays above 0. Class probabilities give the mean of each class against the
-        rest, or of all pairs with `average="hand_till"`. It is undefined with one class."""
+        rest, or of all pairs with `average="hand_till"`. It is undefined with one class. For times to
+        an event, the positives are those whose event has come by the time `at`."""
     def selection_rate(
         self,
         predicted: Prediction,
@@ -754,6 +781,18 @@ class ExprEval:
 
         Choose 1 for counts, 2 for positive amounts, and between them for amounts that are often 0.
         Except at power 0, it is undefined for a prediction that is not positive."""
+    def uno_concordance(
+        self,
+        predicted: Prediction,
+        *,
+        at: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        allow: Flags | None = None,
+    ) -> pl.Expr:
+        """Uno's C: the concordance of the events up to the time `at`, had nobody been censored.
+
+        Choose it to compare cohorts that were followed for different lengths of time."""
     def wape(
         self, predicted: Prediction, *, weight: IntoColumn | None = None, missing: Missing = "flag"
     ) -> pl.Expr:
@@ -991,6 +1030,7 @@ class FrameEval(Generic[Frame]):
         by: Columns | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
+        at: float | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         missing: Missing = "flag",
@@ -1000,7 +1040,8 @@ class FrameEval(Generic[Frame]):
         """Mean squared error of the probabilities.
 
         It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
-        probabilities give the sum over the classes, from 0 to 2."""
+        probabilities give the sum over the classes, from 0 to 2. For times to an event, it is that of
+        the event having come by the time `at`."""
     def calibration(
         self,
         actual: IntoColumn,
@@ -1008,6 +1049,7 @@ class FrameEval(Generic[Frame]):
         *,
         by: Columns | None = None,
         metric: IntoMetric | None = None,
+        at: float | None = None,
         cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
@@ -1030,7 +1072,8 @@ class FrameEval(Generic[Frame]):
         has `_standard_error`, `_lower` and `_upper`. The `score` is `miscalibration` − `discrimination`
         + `uncertainty`. It is `brier` or `mse`, unless `metric` is `log_loss` or `tweedie_deviance`. A
         small `p_value` says that the model is not calibrated. With `fold`, the rows are pooled and the
-        fold is the unit. Without `task`, numeric actuals are read now to tell it."""
+        fold is the unit. Without `task`, numeric actuals are read now to tell it. For times to an
+        event, it judges the probability of the event by the time `at`."""
     def calibration_curve(
         self,
         actual: IntoColumn,
@@ -1039,6 +1082,7 @@ class FrameEval(Generic[Frame]):
         by: Columns | None = None,
         bins: int | Sequence[float] = 10,
         binning: Literal["auto", "uniform", "quantile", "isotonic"] = "auto",
+        at: float | None = None,
         cluster: IntoColumn | Literal[False] | None = None,
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
@@ -1058,7 +1102,8 @@ class FrameEval(Generic[Frame]):
 
         The rate has a `standard_error`, Wilson's bounds `lower` and `upper`, and `n`. `bins` is a
         number or a list of edges, as for `calibration_error`, and "isotonic" takes the steps of an
-        isotonic fit. An empty bin has no row, and a flagged group has one row of nulls."""
+        isotonic fit. An empty bin has no row, and a flagged group has one row of nulls. For times
+        to an event, the rate is that of the event by the time `at`."""
     def calibration_error(
         self,
         actual: IntoColumn,
@@ -1247,6 +1292,23 @@ class FrameEval(Generic[Frame]):
         means over queries or series. Where 0 is best, `difference` is between distances from 0.
         `missing="drop"` leaves a case out for every model if any lacks it. With `per`, `aggregate` may
         be the mean "rank", the "win_rate" or the "skill", and `missing` may be "worst" or "reference"."""
+    def concordance(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """Harrell's C: among pairs whose order is known, the share that the risks put in order.
+
+        Choose it to compare risks over the whole follow-up. Heavy censoring shifts it, as a rule
+        upwards, so between cohorts use `uno_concordance`. A mapping ranks by its sum."""
     def confusion_matrix(
         self,
         actual: IntoColumn,
@@ -1309,7 +1371,7 @@ class FrameEval(Generic[Frame]):
         self,
         models: Mapping[str, Any],
         *,
-        target: str,
+        target: IntoColumn,
         features: Columns | None = None,
         features_as: Literal["polars", "pandas", "numpy"] = "polars",
         fold: str | pl.DataFrame = "fold",
@@ -1700,6 +1762,22 @@ class FrameEval(Generic[Frame]):
         """Squared error up to `delta`, and absolute error beyond it.
 
         Choose it when a few outliers should count, but not decide."""
+    def integrated_brier(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """The mean Brier score from the first time of the mapping to its last, by trapezoids.
+
+        Choose it to judge whole curves of probabilities, for their order and their level at once."""
     def interval(
         self,
         actual: IntoColumn | None = None,
@@ -2473,6 +2551,7 @@ class FrameEval(Generic[Frame]):
         per: Columns | None = None,
         per_weight: IntoColumn | None = None,
         max_fpr: float = 1.0,
+        at: float | None = None,
         weight: IntoColumn | None = None,
         positive: Label | None = None,
         average: Average | None = None,
@@ -2485,7 +2564,8 @@ class FrameEval(Generic[Frame]):
         Choose it to compare scores before any cutoff is set. `max_fpr` keeps the part up to that
         false-positive rate, with McClish's correction so that 0.5 is still chance; a score far worse
         than chance then stays above 0. Class probabilities give the mean of each class against the
-        rest, or of all pairs with `average="hand_till"`. It is undefined with one class."""
+        rest, or of all pairs with `average="hand_till"`. It is undefined with one class. For times to
+        an event, the positives are those whose event has come by the time `at`."""
     def roc_curve(
         self,
         actual: IntoColumn,
@@ -2730,6 +2810,23 @@ class FrameEval(Generic[Frame]):
         """Drops rows of the larger classes until the smallest is `ratio` times the size of each.
 
         Where there is a column `split`, only "train" rows are dropped."""
+    def uno_concordance(
+        self,
+        actual: IntoColumn,
+        predicted: Predictions,
+        *,
+        by: Columns | None = None,
+        per: Columns | None = None,
+        per_weight: IntoColumn | None = None,
+        at: float | None = None,
+        weight: IntoColumn | None = None,
+        missing: Missing = "flag",
+        guard: Guard = "warn",
+        allow: Flags | None = None,
+    ) -> Frame:
+        """Uno's C: the concordance of the events up to the time `at`, had nobody been censored.
+
+        Choose it to compare cohorts that were followed for different lengths of time."""
     def validate(
         self,
         actual: IntoColumn | None = None,

@@ -17,6 +17,7 @@ from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
+from polars_eval.core.survival import is_survival
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
@@ -121,6 +122,7 @@ def report(
         metric = as_list(metrics)[0]
     costs = {name: options.pop(name) for name in _COSTS if name in options}
     shared, own = metric_options(None, options), options | metric_options(metric, costs)
+    shared |= {"at": options["at"]} if "at" in options and metrics is None else {}
     chosen = choose_ranking(source, actual, predicted, metric, task, own)
     family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float | None]()
     if metrics is None and (
@@ -130,7 +132,8 @@ def report(
     takes_both = family is Expectations or chosen.definition is BUILT_IN["lorenz_gini"]
     if task is None and takes_both and holds_classes(source, actual):
         task, family = "classification", Scores
-    task = task or family.task
+    is_timed = actual is not None and is_survival(source.take(actual, "actual").dtype)
+    task = "regression" if is_timed else task or family.task
     if chosen.options.get("missing") == "unranked":
         metrics = metrics or [for_users(chosen)]
     listed = choose(source, actual, predicted, metrics, task, shared)

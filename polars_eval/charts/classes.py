@@ -83,6 +83,8 @@ def calibration(
         "On the dashed line, probabilities mean what they say. "
         f"Each point has its {level * 100:g}% interval."
     ]
+    if isinstance(at := options.get("at"), int | float):
+        notes.append(f"It is of the event by time {at:g}, with weights that make up for censoring.")
     return assemble(drawn, panel, "Calibration", [*notes, *undrawn(table, "n")])
 
 

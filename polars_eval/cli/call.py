@@ -82,7 +82,7 @@ def chosen_quantiles(
 @dataclass(frozen=True)
 class Call:
     files: Files
-    actual: str | None
+    actual: Any
     predicted: Any
     keywords: dict[str, Any]
     #: Whether its command gives intervals or tests.
@@ -100,7 +100,7 @@ class Call:
                 "Give either --predicted, or a --probability for each class, or a --quantile for "
                 "each level."
             )
-        actual, more = given.pop("actual"), given.pop("option")
+        actual, event, more = given.pop("actual"), given.pop("event"), given.pop("option")
         if given["actuals"] and actual in (
             *columns,
             *classes.values(),
@@ -125,6 +125,7 @@ class Call:
             for k, v in given.items()
             if v not in (None, ())
         }
+        actual = pe.survival(actual, event) if actual and event else actual
         return cls(files, actual, predicted, {**keywords, **more}, has_design)
 
     @property
@@ -133,7 +134,10 @@ class Call:
         metrics = [spec_of(name, **_own(name, self.keywords)) for name in named]
         keys = [name for option in _KEYS for name in as_list(self.keywords.get(option))]
         features: dict[str, Role] = dict.fromkeys(self.keywords.get("features", ()), "feature")
-        return features | roles_of(self.actual, self.predicted, metrics, self.keywords, keys)
+        if isinstance(self.actual, pl.Expr):
+            features |= zip(self.actual.meta.root_names(), ("value", "label"), strict=False)
+        actual = self.actual if isinstance(self.actual, str) else None
+        return features | roles_of(actual, self.predicted, metrics, self.keywords, keys)
 
     @property
     def unit_roles(self) -> dict[str, Role]:

@@ -141,6 +141,7 @@ option = click.option(
 )
 _inputs = together(
     column("--actual", "What happened. Only mean_score and mean_loss do without."),
+    column("--event", "Where --actual is a time: 1 if the event came then, and 0 if not yet."),
     column(
         "--predicted", "The prediction or score. Repeat it for a column per model.", multiple=True
     ),
@@ -149,7 +150,7 @@ _inputs = together(
         metavar="CLASS=COLUMN",
         multiple=True,
         callback=_pairs,
-        help="In place of --predicted: the probability of each class.",
+        help="In place of --predicted: the probability of each class, or of an event by each time.",
     ),
     quantile,
     column("--by", "A result for each value. Repeatable.", multiple=True),
@@ -162,6 +163,7 @@ _shared = together(
     click.option(
         "--average", type=click.Choice(["macro", "weighted", "micro", "samples", "hand_till"])
     ),
+    click.option("--at", type=float, help="With --event: the time at which to judge."),
     column("--weight", "Case weights."),
     missing,
     click.option("--task", type=click.Choice(["classification", "regression"])),

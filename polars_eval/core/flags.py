@@ -77,6 +77,16 @@ _FLAGS = (
     Flag("unknown_positive", "null", "The positive class is not among the labels", "Check it."),
     Flag("one_class", "null", "A ranking metric meets only one class", "Use larger groups."),
     Flag(
+        "no_events", "null", "No event is known to come before another row's", "Use larger groups."
+    ),
+    Flag(
+        "past_follow_up",
+        "null",
+        "The time `at` is past the last that was seen, or so late that one row would stand for "
+        "over 5% of them",
+        "Choose an earlier time.",
+    ),
+    Flag(
         "zero_denominator",
         "null",
         "A figure would divide by zero, as for a class that is never predicted",
@@ -133,6 +143,12 @@ _FLAGS = (
         "A cutoff below 1 meets percentages, or one above 2 meets probabilities. Unless 95% of 30 "
         "rows or more fall on one side, it is advice",
         "Put both on one scale.",
+    ),
+    Flag(
+        "reversed_risks",
+        "null unless allowed",
+        "Risks are far higher for those who last longer, or probabilities fall with time",
+        "Give minus a predicted time, or 1 minus the probability of surviving.",
     ),
     Flag(
         "pooled_lists",

@@ -43,8 +43,8 @@ def column_set(
         )
     model = given if isinstance(given, ModelColumns) else ModelColumns("", given)
     mapping = model.columns
-    if len(mapping) < 2 and model.form == "classes":
-        raise InputError("predicted as a mapping needs a column for each of at least two classes.")
+    if not mapping:
+        raise InputError("predicted is an empty mapping. Give it a column for each class or time.")
     return ColumnSet(
         tuple(plain(label, "a class in predicted") for label in mapping),
         tuple(take(column, "predicted") for column in mapping.values()),

@@ -12,6 +12,7 @@ from polars_eval.core.bins import BINS, is_ordered
 from polars_eval.core.columns import Column, as_expr, named
 from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.source import Source, count_groups
+from polars_eval.core.survival import survival
 from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit
 from polars_eval.gates.keys import Key
 from polars_eval.gates.profiles import Profile, profiles_of
@@ -225,6 +226,10 @@ class RowBatch(Batch):
         if spec.forecasts:
             metrics = [metric for scope in spec.scopes for metric in scope.metrics]
             frame = spec.forecasts.with_units(frame, spec.actual or "", metrics)
+        if spec.event and spec.actual:
+            outcome = survival(spec.actual, spec.event)
+            Source(frame).take(outcome, "actual or event")
+            frame = frame.with_columns(outcome)
         if spec.rivals:
             frame = spec.rivals.side_by_side(frame, spec.predicted, spec.id, spec.actual)
         names, schema = need_columns(frame, spec), frame.collect_schema()

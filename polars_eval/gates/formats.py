@@ -89,6 +89,7 @@ def gate_schema() -> dict[str, Any]:
     keys = {
         "version": {"description": str(GATE_VERSION), "const": GATE_VERSION},
         "actual": TEXT,
+        "event": TEXT,
         "predicted": kind(
             "a column, a list of columns, or a table of class = column",
             *("string", "array", "object"),

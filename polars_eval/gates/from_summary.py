@@ -45,8 +45,8 @@ from polars_eval.storage.summaries.summarize import SummaryRequest
 
 
 def _need_no_rows(spec: Spec) -> None:
-    if spec.forecasts or spec.rivals:
-        key = "forecasts" if spec.forecasts else "reference"
+    if spec.forecasts or spec.rivals or spec.event:
+        key = "forecasts" if spec.forecasts else "reference" if spec.rivals else "event"
         raise InputError(f"{key} needs the rows, not a summary. Gate the frame itself.")
     if spec.design.cluster or spec.design.per:
         key = "cluster" if spec.design.cluster else "per"

@@ -242,7 +242,7 @@ def _with_auc(spec: Spec) -> Spec:
         return own.needs_labels and (has_cutoff or is_of_scores) and "average" not in metric.options
 
     first = next((m for each in spec.scopes for m in each.metrics if takes_scores(m)), None)
-    if not (spec.clock and first and isinstance(spec.predicted, str | list)):
+    if spec.event or not (spec.clock and first and isinstance(spec.predicted, str | list)):
         return spec
     if not spec.design.per and (index := _auc_among(spec.metrics)) is not None:
         return replace(spec, auc=index)
@@ -390,6 +390,7 @@ def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
         "ignored": ignored,
         "forecasts": forecasts,
         "rivals": rivals,
+        "event": top.get("event"),
     }
     first, *others = (
         Spec(top.get("actual"), top.get("predicted"), [*by], *each, where=rows_of, **shared)

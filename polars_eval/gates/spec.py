@@ -127,6 +127,8 @@ class Spec:
     forecasts: Forecasts | None = None
     #: For a promotion. It has no `clock`, since all its windows are judged together.
     rivals: Rivals | None = None
+    #: Where `actual` is a time to an event, the column that says whether it came.
+    event: str | None = None
 
     @property
     def scopes(self) -> list[Spec]:
@@ -232,6 +234,8 @@ class Spec:
         roles = {
             name: role for name, role in roles.items() if not name.startswith("\0") and name != PER
         }
+        if self.event and self.actual:
+            roles |= {self.actual: "value", self.event: "label"}
         return roles | dict.fromkeys(times, "time")
 
     @property

@@ -9,10 +9,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from polars_eval.core.columns import Column, as_expr
 from polars_eval.core.errors import InputError, counted, describe_group, need_choice, quote
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, as_list
-from polars_eval.core.types import Columns, Frame, Label
+from polars_eval.core.survival import is_survival, time_and_event
+from polars_eval.core.types import Columns, Frame, IntoColumn, Label
 from polars_eval.holdouts import estimators
 from polars_eval.holdouts.balance import oversample, undersample
 from polars_eval.holdouts.dealing import is_continuous
@@ -22,6 +24,7 @@ from polars_eval.scoring.guards import announce
 Resample: TypeAlias = (
     Literal["undersample", "oversample", "smote"] | Callable[[pl.DataFrame], pl.DataFrame]
 )
+_TARGET = "the target"
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class _Task:
 
     def predictions(self, model: Any, rows: pl.DataFrame) -> dict[str, Any]:
         features = self.handed(model, rows)
+        if is_survival(rows.schema[self.target]):
+            return {"predicted": estimators.risks(model, features)}
         scores, probable = estimators.class_scores(model, features)
         if scores and self.positive is not None:
             unseen = np.full(rows.height, 0.0 if probable else -np.inf)
@@ -99,6 +104,8 @@ def _task(
             'The folds hold synthetic rows, which would be scored. Pass resample="smote" instead, '
             "which makes them inside each training fold."
         )
+    if is_survival(rows.schema[target]):
+        return _Task(features, target, weight, [], None)
     classes = rows[target].unique().sort().to_list()
     if is_continuous(rows[target]) and positive is None:
         return _Task(features, target, weight, classes, None)
@@ -109,7 +116,7 @@ def cross_validate(
     frame: Frame,
     models: Mapping[str, Any],
     *,
-    target: str,
+    target: IntoColumn,
     features: Columns | None = None,
     features_as: Literal["polars", "pandas", "numpy"] = "polars",
     fold: str | pl.DataFrame = "fold",
@@ -146,12 +153,23 @@ def cross_validate(
         estimators.need_supervised(model)
     if not callable(resample):
         need_choice("resample", resample, [None, "undersample", "oversample", "smote"])
+    # What the target is made of is no feature.
+    sources = as_expr(target, "target").meta.root_names()
+    if isinstance(target, str) and is_survival(
+        dtype := frame.collect_schema().get(target, pl.Null())
+    ):
+        sources += [each.name for each in time_and_event(Column(target, "", dtype, pl.first()))]
+    if not isinstance(target, str):
+        Source(frame).take(target, "target")
+        frame, target = frame.with_columns(target.alias(_TARGET)), _TARGET
     source, named = Source(frame), fold if isinstance(fold, str) else "fold"
     keys_of_case = as_list("id" if id is None and "id" in source.schema else id)
     for role, name in [("target", target), ("weight", weight), *(("id", k) for k in keys_of_case)]:
         if name is not None:
             source.need(name, role)
-    features = feature_names(source, features, target, weight, *keys_of_case, named)
+    features = feature_names(source, features, target, weight, *keys_of_case, named, *sources)
+    for name in set(sources) & set(features):
+        raise InputError(f"The target is made of {quote(name)}, which is a feature. Leave it out.")
     rows = frame.lazy().collect()
     table = (
         rows.select(pl.selectors.by_name(named, require_all=False))

@@ -14,7 +14,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_eval.core import labels
+from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, quote
+from polars_eval.core.survival import is_survival, survival, time_and_event
 from polars_eval.core.types import Label
 from polars_eval.holdouts.splits import FOLDS
 
@@ -29,13 +31,30 @@ def _weight_argument(model: Any) -> str:
     return f"{name}__{_weight_argument(last)}"
 
 
+def _as_target(target: pl.Series) -> NDArray[Any]:
+    """scikit-survival takes records of the event and the time."""
+    if not is_survival(target.dtype):
+        return target.to_numpy()
+    time, event = time_and_event(Column("", "", target.dtype, pl.first()))
+    found = target.to_frame().select(event=event.number, time=time.number)
+    if not found.select(pl.col("event").is_in([0.0, 1.0]).all(ignore_nulls=False)).item():
+        raise InputError(f"Column {quote(event.name)}, the event, must be 0 or 1 in every row.")
+    return found.cast({"event": pl.Boolean}).to_numpy(structured=True)
+
+
 def fitted(model: Any, features: Any, target: pl.Series, weight: pl.Series | None) -> Any:
     fresh = (
         model.__sklearn_clone__() if hasattr(model, "__sklearn_clone__") else copy.deepcopy(model)
     )
     weights = {} if weight is None else {_weight_argument(fresh): weight.cast(float).to_numpy()}
-    fresh.fit(features, target.to_numpy(), **weights)
+    fresh.fit(features, _as_target(target), **weights)
     return fresh
+
+
+def risks(model: Any, features: Any) -> pl.Series:
+    """Higher is sooner. Some of scikit-survival's models predict a time, and say so."""
+    found = as_series(model.predict(features)).cast(pl.Float64)
+    return found if getattr(last_step(model), "_predict_risk_score", True) else -found
 
 
 def last_step(model: Any) -> Any:
@@ -81,6 +100,11 @@ def _need_one_output(values: Any, dimensions: int) -> NDArray[Any]:
 
 def as_series(values: Any) -> pl.Series:
     array = _need_one_output(values, 1)
+    if (names := array.dtype.names) and len(names) == 2:
+        event, time = names
+        return pl.DataFrame({name: array[name] for name in names}).select(survival(time, event))[
+            :, 0
+        ]
     return pl.Series(array.tolist() if array.dtype == object else array)
 
 

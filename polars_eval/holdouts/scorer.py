@@ -9,7 +9,14 @@ from typing import Any, Self
 import polars as pl
 
 from polars_eval.core.errors import InputError, listing
-from polars_eval.holdouts.estimators import as_series, class_scores, need_supervised, positive_among
+from polars_eval.core.survival import is_survival
+from polars_eval.holdouts.estimators import (
+    as_series,
+    class_scores,
+    need_supervised,
+    positive_among,
+    risks,
+)
 from polars_eval.metrics.catalog import IntoMetric, resolve
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.guards import Policy
@@ -44,6 +51,15 @@ def _scores(
     return scores
 
 
+def _of_survival(metric: MetricSpec, estimator: Any, features: Any) -> pl.Series:
+    if metric.definition.name == "integrated_brier":
+        raise InputError('A scorer judges one time. Use sklearn_scorer("brier", at=...).')
+    if metric.definition.name != "brier" or (at := metric.options.get("at")) is None:
+        return risks(estimator, features)
+    curves = estimator.predict_survival_function(features)
+    return pl.Series([1 - float(curve(at)) for curve in curves])
+
+
 class _Scorer:
     def __init__(self, metric: MetricSpec) -> None:
         self._metric = metric
@@ -73,7 +89,9 @@ class _Scorer:
         scores = _scores(metric, estimator, classes, features)
         positive = positive_among(list(scores), metric.options.get("positive")) if scores else None
         predicted: Any = "predicted"
-        if not scores:
+        if is_survival(columns["actual"].dtype):
+            columns["predicted"] = _of_survival(metric, estimator, features)
+        elif not scores:
             columns["predicted"] = as_series(estimator.predict(features))
         elif positive is not None:
             columns["predicted"] = scores[positive]

@@ -23,6 +23,7 @@ from polars_eval.metrics.statistics.base import Groups, Statistic
 from polars_eval.metrics.statistics.cells import BinnedSums, ConfusionCells, LabelCells
 from polars_eval.metrics.statistics.fits import Concentration, Line
 from polars_eval.metrics.statistics.ranks import Ranks
+from polars_eval.metrics.statistics.survival import Censored
 from polars_eval.metrics.statistics.table import attach, tabulate
 
 _STEP = 1e-5
@@ -249,3 +250,10 @@ def _of_concentration(statistic: Concentration, at: AppliedFormula) -> Array:
     own = rows.select(2 * (pl.col("actual") * pl.col("of_amount") + pl.col("of_weight")))
     slopes = at.slopes(statistic, "gini", 1e-7)
     return np.asarray(own[:, 0].to_numpy() * slopes[rows[GROUP].to_numpy()])
+
+
+@derivatives.register
+def _of_censored(statistic: Censored, at: AppliedFormula) -> Array:
+    keys = [pl.col(GROUP)] if at.table.height > 1 else []
+    found = at.rows.select(statistic.influence(keys))[:, 0].to_numpy()
+    return np.asarray(found * at.slopes(statistic, "value", 0.01)[at.rows[GROUP].to_numpy()])

@@ -31,6 +31,7 @@ from polars_eval.metrics.formulas.family import shorter_term_error
 from polars_eval.metrics.statistics.base import Groups, Smooth
 from polars_eval.metrics.statistics.cells import BinnedSums
 from polars_eval.metrics.statistics.ranks import Ranks
+from polars_eval.metrics.statistics.survival import Censored
 from polars_eval.metrics.statistics.table import attach, tabulate
 from polars_eval.scoring.closed_forms import has_influence, is_counted, is_smooth, smooth_reads
 
@@ -250,7 +251,11 @@ class Influence:
 
     @cached_property
     def rarest(self) -> Array:
-        """The number of cases in the rarer of two classes."""
+        """The number of cases in the rarer of two classes; or of events, and of those who last."""
+        if censored := [s for s in self.compiled.reads if isinstance(s, Censored)]:
+            figures = self.table[censored[-1].name].struct.unnest()["events", "others"]
+            rows = np.bincount(self.each_row.group, minlength=self.groups)
+            return np.asarray(figures.to_numpy().min(1) * self.each_row.cases / rows)
         negatives = self._number_of(self.each_row) - self.positives
         return np.asarray(np.minimum(self.positives, negatives))
 

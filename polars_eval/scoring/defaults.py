@@ -12,6 +12,7 @@ from polars_eval.core.distributions import central_intervals
 from polars_eval.core.errors import InputError, need_choice, quote
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
+from polars_eval.core.survival import is_survival
 from polars_eval.core.types import Task
 from polars_eval.core.wording import either, option
 from polars_eval.metrics.catalog import IntoMetric, Metrics, built_in, resolve, spec_of
@@ -169,6 +170,17 @@ def _for_lists(
     return ["f_score", "precision", "sensitivity", "accuracy", "hamming_loss"]
 
 
+def _for_survival(
+    source: Source, actual: Any, predicted: Any, options: dict[str, Any]
+) -> Sequence[str] | None:
+    if actual is None or not is_survival(source.take(actual, "actual").dtype):
+        return None
+    times = len(predicted) if isinstance(predicted, Mapping) else 0
+    if options.get("at") is not None or times == 1:
+        return ["roc_auc", *["brier"] * bool(times), "uno_concordance"]
+    return ["concordance", *["integrated_brier"] * bool(times)]
+
+
 def _by_roles(predicted: Any) -> Sequence[str] | None:
     """The defaults of the family, if any, whose roles are what names a model's columns."""
     model = predicted[0] if isinstance(predicted, list | tuple) and predicted else predicted
@@ -193,7 +205,8 @@ def choose(
     need_choice("task", task, [None, "classification", "regression"])
     if metrics is not None:
         return [each.for_models(predicted) for each in resolve(metrics, options)]
-    names = _by_roles(predicted) or _for_lists(source, actual, predicted, options)
+    names = _for_survival(source, actual, predicted, options) or _by_roles(predicted)
+    names = names or _for_lists(source, actual, predicted, options)
     if names is None:
         classes = (task or infer_task(source, actual, predicted, options)) == "classification"
         names = _for_classes(source, actual, predicted, options) if classes else Amounts.defaults

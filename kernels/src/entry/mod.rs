@@ -16,6 +16,7 @@ mod sampling;
 mod scan;
 mod screen;
 mod sums;
+mod survival;
 mod two_samples;
 
 use crate::system::abi::export;
@@ -47,4 +48,6 @@ export!("samples", samples::Samples);
 export!("scan", scan::Scan);
 export!("shuffle", sampling::Shuffle);
 export!("sums", sums::Sums);
+export!("survival", survival::Survival);
+export!("survival_rows", survival::SurvivalRows);
 export!("two_samples", two_samples::TwoSamples);

@@ -49,6 +49,11 @@ def _of_amounts(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
         yield _of_first(subject, _PANELS, errors.residuals, **own)
 
 
+def _calibration(subject: ReportSubject, own: dict[str, Any]) -> Chart:
+    tests: dict[str, Any] = {"design": subject.design_of_rows, "level": subject.level}
+    return _of_first(subject, 3, classes.calibration, binning="quantile", **tests, **own)
+
+
 def _of_scores(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
     every, given = (subject.frame, subject.actual, subject.predicted), subject.options.get("cutoff")
     cutoff = given if is_number(given) else None
@@ -57,15 +62,7 @@ def _of_scores(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
     yield ranking.pr(*every, cutoff=cutoff, **own)
     yield ranking.gains(*every, cutoff=cutoff, **own)
     if subject.has_probabilities:
-        yield _of_first(
-            subject,
-            3,
-            classes.calibration,
-            binning="quantile",
-            design=subject.design_of_rows,
-            level=subject.level,
-            **own,
-        )
+        yield _calibration(subject, own)
         risk = cutoff if cutoff is not None and 0 <= cutoff < 1 else None
         yield decisions.decision_curve(*every, cutoff=risk, **own)
     costs = subject.given("cost_fp", "cost_fn")
@@ -96,6 +93,8 @@ def of_task(subject: ReportSubject) -> Iterator[Chart]:
     if subject.task == "amounts":
         yield from _of_amounts(subject, own)
     own |= subject.given("positive")
+    if subject.task == "survival" and subject.has_probabilities:
+        yield _calibration(subject, own | subject.at)
     if subject.task == "scores":
         yield from _of_scores(subject, own)
     if subject.task == "classes":

@@ -16,7 +16,9 @@ from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
+from polars_eval.core.survival import is_survival
 from polars_eval.inference.study import RESAMPLES
+from polars_eval.metrics.families.survival import times_of
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.metrics.formulas.family import Family
 from polars_eval.scoring.plan import make_plan
@@ -165,6 +167,8 @@ class ReportSubject:
         kind = self.metric.definition.kind
         if is_listed or is_unranked or kind in ("marks", "relevance") or self.frame.is_empty():
             return None
+        if is_survival(Source(self.frame).take(self.actual, "actual").dtype):
+            return "survival"
         if self.has_distributions:
             return "distributions"
         if not self.is_of_classes:
@@ -179,11 +183,21 @@ class ReportSubject:
     def has_probabilities(self) -> bool:
         """Whether the best model's scores could be, since scorecard points have no calibration."""
         frame, _, predicted = self.first(1)
+        if self.task == "survival":
+            return isinstance(predicted, Mapping)
         if self.task != "scores" or isinstance(predicted, Mapping):
             return self.task in ("scores", "classes")
         scores = as_expr(as_list(predicted)[0], "predicted").cast(pl.Float64).fill_nan(None)
         # A few strays are a fault to flag, and no other scale.
         return bool((frame.select(scores.is_between(0, 1).mean()).item() or 0) > 0.99)
+
+    @property
+    def at(self) -> dict[str, float]:
+        """For times to an event, that of the calibration: as given, or else the middle one."""
+        if self.task != "survival":
+            return {}
+        times = sorted(times_of(list(self.predicted)))
+        return {"at": self.options.get("at", times[(len(times) - 1) // 2])}
 
     @cached_property
     def is_skewed(self) -> bool:

@@ -105,7 +105,7 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
     if not (is_amounts or subject.has_probabilities):
         return
     given = subject.given("weight", "positive", "missing")
-    given |= {"design": subject.design_of_rows, "level": subject.level}
+    given |= {"design": subject.design_of_rows, "level": subject.level, **subject.at}
     given["task"] = "regression" if is_amounts else "classification"
     inputs = subject.frame, subject.actual, subject.predicted
     found = calibration(*inputs, by=[*subject.by, *as_list(subject.model)], guard="quiet", **given)
@@ -135,6 +135,8 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
         note += (
             " This pools the rows, so per and per_weight do not apply; a unit's rows stay together."
         )
+    if subject.at:
+        note += f" These are the probabilities of the event by time {subject.at['at']:g}."
     yield Section("Calibration", [*parts, Text(note, "quiet")])
 
 

@@ -21,6 +21,7 @@ from polars_eval.metrics.families.bins import (
     quantile_bin,
 )
 from polars_eval.metrics.families.scores import CLIPPED, EPSILON, Probabilities
+from polars_eval.metrics.families.survival import Survival
 
 
 @define(
@@ -53,12 +54,15 @@ def log_loss(x: Probabilities) -> pl.Expr:
     elsewhere=("brier_score_loss", "brier_class"),
     example=(0.152, {}),
 )
-def brier(x: Probabilities) -> pl.Expr:
+def brier(x: Probabilities | Survival, *, at: float | None = None) -> pl.Expr:
     """Mean squared error of the probabilities.
 
     It is gentler on confident mistakes than `log_loss`. One column gives 0 to 1; class
-    probabilities give the sum over the classes, from 0 to 2.
+    probabilities give the sum over the classes, from 0 to 2. For times to an event, it is that of
+    the event having come by the time `at`.
     """
+    if isinstance(x, Survival):
+        return x.figure()
     return x.mean(x.squared_distance, "squared_distance")
 
 

@@ -12,6 +12,7 @@ from polars_eval.core.errors import need_count, need_number
 from polars_eval.metrics.catalog import define
 from polars_eval.metrics.families.relevance import Relevance
 from polars_eval.metrics.families.scores import BELOW_CHANCE, Scores
+from polars_eval.metrics.families.survival import Survival
 from polars_eval.metrics.formulas.rules import advice
 
 _WHOLE_LIST = advice(
@@ -39,14 +40,17 @@ _WHOLE_LIST = advice(
     elsewhere=("roc_auc_score", "roc_auc"),
     example=(0.8333, {}),
 )
-def roc_auc(x: Scores, *, max_fpr: float = 1.0) -> pl.Expr:
+def roc_auc(x: Scores | Survival, *, max_fpr: float = 1.0, at: float | None = None) -> pl.Expr:
     """Area under the ROC curve: the chance that a positive outscores a negative.
 
     Choose it to compare scores before any cutoff is set. `max_fpr` keeps the part up to that
     false-positive rate, with McClish's correction so that 0.5 is still chance; a score far worse
     than chance then stays above 0. Class probabilities give the mean of each class against the
-    rest, or of all pairs with `average="hand_till"`. It is undefined with one class.
+    rest, or of all pairs with `average="hand_till"`. It is undefined with one class. For times to
+    an event, the positives are those whose event has come by the time `at`.
     """
+    if isinstance(x, Survival):
+        return x.figure()
     rate = need_number("max_fpr", max_fpr, 0, 1, ends="(]")
     area = x.measure("area", rate)
     if rate == 1:

@@ -101,6 +101,10 @@ class Family:
                 "Use a metric such as quantile_loss, crps or mae."
             )
         self.column_set = predicted if isinstance(predicted, ColumnSet) else None
+        if self.task != "regression" and self.column_set and len(self.column_set.labels) < 2:
+            raise InputError(
+                "predicted as a mapping needs a column for each of at least two classes."
+            )
         named = {k: v for k, v in metric.options.items() if isinstance(v, Column)}
         actual = _stand_in(metric, predicted) if metric.definition.ignores_actual else actual
         #: Every column that the metric reads, by role.
