@@ -54,9 +54,9 @@ def __getattr__(name: str) -> _Any:
     if name in _ON_FIRST_USE:
         module = _importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}")
         return module if name == "distributed" else getattr(module, name)
-    from polars_eval.core.errors import quote, suggest
+    from polars_eval.api.accessors import where_is
 
-    raise AttributeError(f"polars_eval has no {quote(name)}. {suggest(name, __all__)}")
+    raise AttributeError(where_is(name, __all__))
 
 
 def __dir__() -> list[str]:

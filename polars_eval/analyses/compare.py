@@ -64,7 +64,11 @@ from polars_eval.scoring.guards import Checks, Policy, flag_check
 from polars_eval.scoring.per import UNIT_WEIGHT, PerPlan
 from polars_eval.scoring.plan import is_wide
 
+#: A notebook shows the first few columns of a wide frame, so the verdict is among them.
 RESULT: dict[str, Any] = {
+    "metric": pl.String,
+    "estimate": pl.Float64,
+    "tied_with_best": pl.Boolean,
     **OWN,
     **STANDINGS,
     "unit": pl.String,
@@ -72,6 +76,12 @@ RESULT: dict[str, Any] = {
     "flags": pl.List(pl.String),
 }
 _BOARD, _ROW = "board number", "row number"
+
+
+def _result(by: Sequence[Column]) -> dict[str, Any]:
+    """Results that were scored elsewhere are often grouped by a column "metric" of their own."""
+    is_taken = any(key.name == "metric" for key in by)
+    return {name: dtype for name, dtype in RESULT.items() if not (is_taken and name == "metric")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +203,9 @@ class Leaderboards:
             table = table.with_columns(pl.concat_list("flags", checks.flags()))
         best_first = [_BOARD, -own.scale.merit(pl.col("estimate"))]
         table = table.sort(best_first, nulls_last=True, maintain_order=True)
-        return table.select(*(key.raw.alias(key.name) for key in self.by), "model", *RESULT)
+        table = table.with_columns(metric=pl.lit(self.study.plan.metrics[0].name))
+        groups = (key.raw.alias(key.name) for key in self.by)
+        return table.select(*groups, "model", *_result(self.by))
 
 
 def _parts(
@@ -291,11 +303,11 @@ def compare(
     """A leaderboard with paired tests: a row for each model, best first.
 
     A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
-    model in `predicted`. The columns are the groups, `model`, `estimate`, `standard_error`,
-    `lower`, `upper`, the `difference` from the best or from `reference` with its `_standard_error`,
-    `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, the `rank` with its
-    `_lower` and `_upper`, `beats_naive`, `method`, the winner's `selection_corrected`, the `naive`
-    rule's value, `n` and `flags`.
+    model in `predicted`. The columns are the groups, `model`, `metric`, `estimate`,
+    `tied_with_best`, `standard_error`, `lower`, `upper`, the `difference` from the best or from
+    `reference` with its `_standard_error`, `_lower` and `_upper`, `p_value`, `p_adjusted`, the
+    `rank` with its `_lower` and `_upper`, `beats_naive`, `method`, the winner's
+    `selection_corrected`, the `naive` rule's value, `n` and `flags`.
 
     `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
     test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
@@ -341,9 +353,9 @@ def compare(
             study, plan=replace(study.plan, per=replace(study.plan.per, is_paired=True))
         )
     method_of(study.sampled[0][0], method, study.design)
-    replace(study.plan, keys=groups, model_column="model").reserve(list(RESULT))
+    replace(study.plan, keys=groups, model_column="model").reserve(list(_result(groups)))
     schema = {key.name: key.dtype for key in groups}
-    schema |= {"model": long.dtype if long else pl.String(), **RESULT}
+    schema |= {"model": long.dtype if long else pl.String(), **_result(groups)}
 
     units, folds, ids = study.design.per.keys, study.design.folds, study.design.ids
     order = None if design.order_by is None else source.take(design.order_by, "order_by")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -44,11 +45,11 @@ def known_by(
             "Calibration at a time takes no weights that count cases. Repeat the rows."
         )
     shared = {name: rest.get(name) for name in ("weight", "missing", "positive")}
-    metric = built_in("brier").changed(at=at, **shared).with_shared({})
+    metric = built_in("brier", name="calibration").changed(at=at, **shared).with_shared({})
     plan = make_plan(source, actual, predicted, [metric]).checked()
     others = {check.flag for check in plan.checks.by_column.values()} - set(_REFUSED)
     checks = plan.checks.without(others | (policy.allow & {"reversed_risks"}))
-    for message in checks.findings(source.collect(plan.scores(source.rows())))["message"]:
+    for message in checks.paragraphs(source.collect(plan.scores(source.rows()))):
         raise InputError(message)
 
     x = plan.every_metric[0].inputs
@@ -58,10 +59,18 @@ def known_by(
     if not is_wide(predicted):
         predicted = source.taken[x.columns["predicted"]]
     weight = None if rest.get("weight") is None else as_expr(rest["weight"], "weight").cast(float)
-    inputs = (event.number.fill_nan(None) == 1, time.number, time.number)
-    inverse = Censored(inputs, weight, measure="brier", at=x.at).censoring_weights()
-    has_come = inputs[0] & (time.number <= x.at)
     is_known = ~(time.missing.rows | event.missing.rows)
+    if x.drops:
+        # The weights serve every model, so a row that one lacks is left out for all.
+        for compiled in plan.every_metric:
+            column = compiled.inputs.columns["predicted"]
+            is_known &= ~replace(
+                column, raw=as_expr(source.taken[column], "predicted")
+            ).missing.rows
+    inputs = (pl.when(is_known).then(event.number == 1), time.number, time.number)
+    at = x.statistics[0].at
+    inverse = Censored(inputs, weight, measure="brier", at=at).censoring_weights()
+    has_come = inputs[0] & (time.number <= at)
     # A row without an outcome keeps its weight, so that it is flagged or dropped as usual.
     inverse = pl.when(is_known).then(inverse).otherwise(1.0)
     rest["weight"] = (inverse if weight is None else inverse * weight).alias("censoring")

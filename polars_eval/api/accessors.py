@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -11,10 +11,10 @@ import polars as pl
 import polars_eval.metrics.built_in  # noqa: F401 (fills the catalog)
 from polars_eval.api import surfaces
 from polars_eval.api.surfaces import Namespace, add_method
-from polars_eval.core.errors import InputError
+from polars_eval.core.errors import InputError, our_word, quote
 from polars_eval.core.tables import from_table, scan_once
 from polars_eval.core.types import Frame
-from polars_eval.metrics.catalog import DEFINITIONS
+from polars_eval.metrics.catalog import DEFINITIONS, hint_for
 from polars_eval.metrics.formulas.definition import SHARED
 from polars_eval.scoring import score
 
@@ -95,3 +95,16 @@ for _function in (score.score, score.check, score.validate):
     add_method(FrameEval, _function, tuple(SHARED))
 
 FUNCTIONS = {name: add_metric(name) for name in DEFINITIONS}
+
+
+def where_is(name: str, functions: Sequence[str]) -> str:
+    """For a name that `polars_eval` lacks, which may be that of a frame method."""
+    methods = (
+        [] if name.startswith("_") else [k for k in dir(FrameEval(pl.DataFrame())) if k[0] != "_"]
+    )
+    methods = [each for each in methods if each not in functions]
+    meant = name if name in methods else our_word(name, methods)
+    hint = (
+        f"It is a method of frames: df.eval.{meant}(...)." if meant else hint_for(name, functions)
+    )
+    return f"polars_eval has no {quote(name)}. {hint}"

@@ -1281,11 +1281,11 @@ class FrameEval(Generic[Frame]):
         """A leaderboard with paired tests: a row for each model, best first.
 
         A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
-        model in `predicted`. The columns are the groups, `model`, `estimate`, `standard_error`,
-        `lower`, `upper`, the `difference` from the best or from `reference` with its `_standard_error`,
-        `_lower` and `_upper`, `p_value`, `p_adjusted`, `tied_with_best`, the `rank` with its
-        `_lower` and `_upper`, `beats_naive`, `method`, the winner's `selection_corrected`, the `naive`
-        rule's value, `n` and `flags`.
+        model in `predicted`. The columns are the groups, `model`, `metric`, `estimate`,
+        `tied_with_best`, `standard_error`, `lower`, `upper`, the `difference` from the best or from
+        `reference` with its `_standard_error`, `_lower` and `_upper`, `p_value`, `p_adjusted`, the
+        `rank` with its `_lower` and `_upper`, `beats_naive`, `method`, the winner's
+        `selection_corrected`, the `naive` rule's value, `n` and `flags`.
 
         `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
         test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
@@ -1379,6 +1379,7 @@ class FrameEval(Generic[Frame]):
         positive: Label | None = None,
         weight: str | None = None,
         id: str | Sequence[str] | None = None,
+        keep: Columns | None = None,
         include_train: bool = False,
         seed: int = 0,
     ) -> pl.DataFrame:
@@ -1390,8 +1391,9 @@ class FrameEval(Generic[Frame]):
         a column, or the result of `folds`. `resample` balances each training fold, by name or as a
         function of its rows. `include_train` adds the training rows and a column `split`, for
         `overfit`. `id` is by default the column of that name, or else the row's number; several
-        keep their names. `features_as` is the kind of table that the models get. A lazy frame is read
-        now."""
+        keep their names. `keep` carries other columns along, and those that the folds follow, such as
+        a customer or a date, come unasked. `features_as` is the kind of table that the models get. A
+        lazy frame is read now."""
     def crps(
         self,
         actual: IntoColumn,
@@ -2456,6 +2458,10 @@ class FrameEval(Generic[Frame]):
         baseline: IntoBaseline | None = None,
         since: Since | None = None,
         until: Since | None = None,
+        history: Any = None,
+        series: str | Sequence[str] | None = "unique_id",
+        time: str = "ds",
+        origin: str | None = "cutoff",
         task: Task | None = None,
         notes: str | None = None,
         sections: Mapping[str, Any] | None = None,
@@ -2469,13 +2475,15 @@ class FrameEval(Generic[Frame]):
     ) -> Path:
         """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
-        It has the conclusion, its basis, the leaderboard, a table of `metrics`, the findings, and the
-        tables and charts that suit the task. Models are ranked by `metric`; else by cost, given
-        `cost_fp`, `cost_fn` or `costs`; else by the first default metric. `spec` adds the result of
-        those gates, `features` the best model's weak segments, and `across` its gaps between groups.
-        `notes` is your own text, and `sections` maps titles to your text, frames and Altair charts.
-        Keywords such as `id` and `cluster` are those of `compare`, and hold in every section. A lazy
-        frame is read now."""
+        It opens with the answer: which model, how sure, at which cutoff, what to expect, and the main
+        risk. Then come the findings, their evidence, and the method. A notebook shows the page itself.
+
+        Models are ranked by `metric`; else by cost, given `cost_fp`, `cost_fn` or `costs`; else by the
+        first default metric. `spec` adds the result of those gates, `features` the best model's weak
+        segments, and `across` its gaps between groups. `notes` is your own text, and `sections` maps
+        titles to your text, frames and Altair charts. Keywords such as `id` and `cluster` are those of
+        `compare`, and hold in every section. With `history`, `series`, `time` or `origin`, or without
+        `predicted`, it reports a `backtest`. A lazy frame is read now."""
     def require(
         self,
         spec: IntoSpec,

@@ -64,7 +64,7 @@ def draft_gates(
     for role, name in {"actual": actual, "predicted": predicted, "time": time}.items():
         if not isinstance(name, str):
             raise InputError(f"A gate file names its columns. Give {role} as the name of one.")
-        source.need(name, role)
+        source.take(name, role).need_plain(role)
     given: dict[str, Any] = {"positive": positive, "cutoff": cutoff, "weight": weight}
     given |= {"date_format": date_format, "label_delay": label_delay}
     given |= {"by": None if by is None else as_list(by), "false_alarm_rate": false_alarm_rate}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import html
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import polars as pl
 
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
+from polars_eval.core.tracebacks import ShortTraceback
 from polars_eval.core.types import Frame
 from polars_eval.gates.baseline import make_baseline
 from polars_eval.gates.batch import RowBatch, need_columns
@@ -78,6 +80,12 @@ class GateResult:
 
         return over_time(self._verdict)
 
+    def report(self, path: IntoPath = "gate.html", *, title: str = "Gate report") -> Path:
+        """Writes the verdict as one page that works offline. It needs the extra `export`."""
+        from polars_eval.charts.report.of_gates import page
+
+        return page(self._verdict).write(path, title)
+
     def __bool__(self) -> bool:
         return self.passed
 
@@ -98,7 +106,7 @@ def announced(verdict: Verdict) -> GateResult:
     return GateResult(verdict)
 
 
-class GateError(Exception):
+class GateError(ShortTraceback):
     """`df.eval.require` met a batch that fails its gates. `result` is the `pe.GateResult`."""
 
     __module__ = "polars_eval"

@@ -196,7 +196,7 @@ class FramePlot:
         """Sensitivity, specificity, precision and the `objective` against the cutoff, for each group.
 
         The best cutoff is marked, and a slider updates the confusion matrix. It starts at `cutoff`, or
-        else near the best. Other keywords, such as `cost_fn` or `at_least`, are those of `best_cutoff`."""
+        else at the best. Other keywords, such as `cost_fn` or `at_least`, are those of `best_cutoff`."""
     def decision_curve(
         self,
         actual: IntoColumn,

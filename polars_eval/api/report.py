@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
 
+from polars_eval.analyses.backtests.backtest import backtest
+from polars_eval.analyses.backtests.forecasts import forecasters
 from polars_eval.analyses.compare import compare
-from polars_eval.analyses.cutoffs import best_cutoff
 from polars_eval.api.gates import IntoBaseline, gate, verdict_of
-from polars_eval.core.columns import as_expr, name_of
+from polars_eval.core.columns import named
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
@@ -22,40 +23,35 @@ from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Prediction
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
 from polars_eval.inference.study import RESAMPLES, in_order, need_level
-from polars_eval.metrics.catalog import BUILT_IN, IntoMetric, Metrics, built_in, for_users
+from polars_eval.metrics.catalog import BUILT_IN, IntoMetric, Metrics, built_in, for_users, spec_of
 from polars_eval.metrics.families.expectations import Expectations
 from polars_eval.metrics.families.scores import Scores
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.defaults import choose, choose_ranking, holds_classes, metric_options
-from polars_eval.scoring.guards import allowed
+from polars_eval.scoring.guards import allowed, announce
 from polars_eval.scoring.plan import is_wide
 from polars_eval.scoring.score import check, score
 
 _COSTS = ("cost_fp", "cost_fn", "costs")
 
 
-def _at_cheapest(
-    rows: pl.DataFrame, actual: Any, predicted: Any, model: Any, cost: MetricSpec
-) -> tuple[Any, dict[Any, float | None]]:
-    """Each model's calls at its own best cutoff, as 1.0 and 0.0, and those cutoffs."""
-    found = best_cutoff(
-        rows, actual, predicted, by=model, fold=False, guard="quiet", **cost.options
+def _of_backtest(
+    rows: pl.DataFrame, actual: Any, predicted: Any, metrics: list[Any], given: dict[str, Any]
+) -> tuple[pl.DataFrame, list[MetricSpec], tuple[int, int, int]]:
+    """The leaderboards, their metrics, and the numbers of series, origins and forecasts."""
+    boards = backtest(rows, actual, predicted, metrics=metrics or None, guard="quiet", **given)
+    names = boards["metric"].unique(maintain_order=True)
+    known = {each.name: each for each in map(spec_of, metrics)}
+    series, origins = (
+        rows.select(map(named, columns)).n_unique() if (columns := as_list(given[role])) else 1
+        for role in ("series", "origin")
     )
-    # A model that cannot be scored has none, and its flags will say why.
-    best = found["cutoff"].fill_null(0.5)
-
-    def calls(scores: Any, cutoff: float | pl.Expr) -> pl.Expr:
-        called = as_expr(scores, "predicted").cast(pl.Float64).fill_nan(None) >= cutoff
-        return called.cast(pl.Float64).alias(name_of(scores, "predicted"))
-
-    if model is None:
-        names = [name_of(each, "predicted") for each in as_list(predicted)]
-        judged = list(map(calls, as_list(predicted), best))
-        return judged if is_wide(predicted) else judged[0], dict(
-            zip(names, found["cutoff"], strict=True)
-        )
-    each = as_expr(model, "model").replace_strict(found[:, 0], best, return_dtype=pl.Float64)
-    return calls(predicted, each), dict(found.select(pl.first(), "cutoff").rows())
+    count = rows.height // (rows["model"].n_unique() if "model" in rows else 1)
+    chosen = [known.get(name) or spec_of(name) for name in names]
+    if any(each.definition.kind == "distributions" for each in chosen):
+        spreads = [m.spread for m in forecasters(Source(rows), predicted, ()) if m.spread]
+        chosen = [each.for_models(spreads) for each in chosen]
+    return boards, chosen, (series, origins, count)
 
 
 def report(
@@ -82,6 +78,10 @@ def report(
     baseline: IntoBaseline | None = None,
     since: Since | None = None,
     until: Since | None = None,
+    history: Any = None,
+    series: str | Sequence[str] | None = "unique_id",
+    time: str = "ds",
+    origin: str | None = "cutoff",
     task: Task | None = None,
     notes: str | None = None,
     sections: Mapping[str, Any] | None = None,
@@ -90,16 +90,19 @@ def report(
 ) -> Path:
     """Writes one page that works offline, and gives its path. It needs the extra `export`.
 
-    It has the conclusion, its basis, the leaderboard, a table of `metrics`, the findings, and the
-    tables and charts that suit the task. Models are ranked by `metric`; else by cost, given
-    `cost_fp`, `cost_fn` or `costs`; else by the first default metric. `spec` adds the result of
-    those gates, `features` the best model's weak segments, and `across` its gaps between groups.
-    `notes` is your own text, and `sections` maps titles to your text, frames and Altair charts.
-    Keywords such as `id` and `cluster` are those of `compare`, and hold in every section. A lazy
-    frame is read now.
+    It opens with the answer: which model, how sure, at which cutoff, what to expect, and the main
+    risk. Then come the findings, their evidence, and the method. A notebook shows the page itself.
+
+    Models are ranked by `metric`; else by cost, given `cost_fp`, `cost_fn` or `costs`; else by the
+    first default metric. `spec` adds the result of those gates, `features` the best model's weak
+    segments, and `across` its gaps between groups. `notes` is your own text, and `sections` maps
+    titles to your text, frames and Altair charts. Keywords such as `id` and `cluster` are those of
+    `compare`, and hold in every section. With `history`, `series`, `time` or `origin`, or without
+    `predicted`, it reports a `backtest`. A lazy frame is read now.
     """
     from polars_eval.charts.export import converter
-    from polars_eval.charts.report.page import Page
+    from polars_eval.charts.report import of_backtests, of_models
+    from polars_eval.charts.report.own_cutoffs import OwnCutoffs, has_scores
     from polars_eval.charts.report.parts import own_sections
     from polars_eval.charts.report.subject import ReportSubject, Testing
 
@@ -112,7 +115,18 @@ def report(
     if features is not None:
         design.refuse("features", "per", "weak segments divide rows, not units. Leave one out.")
     rows: pl.DataFrame = frame.lazy().collect()
-    source = Source(rows)
+    source, names = Source(rows), {"series": series, "time": time, "origin": origin}
+    has_forecasts = predicted is None and actual is not None and {time, origin} <= {*rows.columns}
+    if has_forecasts or history is not None or [*names.values()] != ["unique_id", "ds", "cutoff"]:
+        for name, value in {"spec": spec, "features": features, "across": across}.items():
+            if value is not None:
+                raise InputError(f"The report of a backtest takes no {name}. Leave it out.")
+        given = {"history": history, "by": by, "reference": reference, "allow": allow, **names}
+        given |= {"design": design, "level": level, **options}
+        wanted = [*as_list(metric), *(each for each in as_list(metrics) if each != metric)]
+        found = _of_backtest(rows, actual, predicted, wanted, given)
+        own_parts = [*authored[0], *authored[1]]
+        return of_backtests.page(*found, level, allowed(allow), own_parts).write(path, title)
     if is_wide(predicted):
         predicted, model = source.expand(predicted, "predicted"), None
     elif isinstance(model, str) and model == "model" and model not in rows:
@@ -126,7 +140,8 @@ def report(
     chosen = choose_ranking(source, actual, predicted, metric, task, own)
     family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float | None]()
     if metrics is None and (
-        not family.reads_actual() or (chosen.definition.ranks_list and has_lists)
+        not family.reads_actual()
+        or (chosen.definition.ranks_list and (has_lists or design.per is not None))
     ):
         metrics = [for_users(chosen)]
     takes_both = family is Expectations or chosen.definition is BUILT_IN["lorenz_gini"]
@@ -137,19 +152,23 @@ def report(
     if chosen.options.get("missing") == "unranked":
         metrics = metrics or [for_users(chosen)]
     listed = choose(source, actual, predicted, metrics, task, shared)
+    objective, is_open = None, shared.get("cutoff") is None and "cutoff" not in chosen.options
     if costs and task == "classification":
         cost = built_in("cost", **costs).with_shared(shared)
-        is_decided = (
-            family is not Scores or "cutoff" in cost.options or isinstance(predicted, Mapping)
-        )
+        is_scored = family is Scores or has_scores(rows, predicted)
+        is_decided = not is_scored or "cutoff" in cost.options or isinstance(predicted, Mapping)
         if not is_decided and "costs" in costs:
             raise InputError("costs is for many classes. For one score, give cost_fp and cost_fn.")
-        if is_decided:
-            listed.append(cost)
-        if metric is None:
-            chosen = cost if is_decided else cost.changed(cutoff=0.5)
-            if not is_decided and rows.height:
-                judged, cutoffs = _at_cheapest(rows, actual, predicted, model, cost)
+        listed += [cost] * is_decided
+        objective = None if "costs" in costs else cost
+        chosen = cost if metric is None else chosen
+    is_binary = "average" not in chosen.options and "costs" not in chosen.options
+    is_open &= chosen.definition.kind == "labels" and not isinstance(predicted, Mapping)
+    if is_open and is_binary and (family is Scores or has_scores(rows, predicted)):
+        objective, chosen = chosen, chosen.changed(cutoff=0.5)
+        if rows.height:
+            found_cutoffs = OwnCutoffs.of(rows, actual, predicted, model, objective)
+            judged, cutoffs = found_cutoffs.calls, found_cutoffs.by_model
     if not cutoffs:
         listed.append(chosen)
     chosen, *listed = in_order([chosen, *{each.name: each for each in listed}.values()], design)
@@ -160,7 +179,7 @@ def report(
     arguments: dict[str, Any] = {"per": design.per, "per_weight": design.per_weight}
     arguments |= {"by": [*groups, *as_list(model)], "allow": allow, "metrics": listed}
     subject = ReportSubject(
-        *(rows, actual, predicted, judged, cutoffs, model, groups, chosen),
+        *(rows, actual, predicted, judged, cutoffs, objective, model, groups, chosen),
         options={**({} if cutoffs else chosen.options), **shared, **costs},
         design=design,
         testing=testing,
@@ -168,14 +187,12 @@ def report(
         board=board,
         scores=score(rows, actual, predicted, guard="quiet", **arguments),
     )
-    return Page(
-        subject,
-        check(rows, actual, predicted, advice=True, **arguments),
-        allowed(allow),
-        None
-        if spec is None
-        else verdict_of(gate(rows, spec, baseline=baseline, since=since, until=until)),
-        source.expand(features, "features"),
-        source.expand(across, "across"),
-        *authored,
-    ).write(path, title)
+    checked = check(rows, actual, predicted, advice=True, **arguments)
+    if board.height and not board["estimate"].count():
+        announce([f"No model has a value of {chosen.name}. The report's findings say why."], "warn")
+    verdict = None
+    if spec is not None:
+        verdict = verdict_of(gate(rows, spec, baseline=baseline, since=since, until=until))
+    searched = source.expand(features, "features"), source.expand(across, "across")
+    page = of_models.page(subject, checked, allowed(allow), verdict, *searched, authored)
+    return page.write(path, title)

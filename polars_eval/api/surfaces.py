@@ -16,7 +16,7 @@ from polars_eval.core.errors import InputError, our_word, quote, suggest
 from polars_eval.core.flags import SLIPS
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.times import formatted
-from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored, spec_of
+from polars_eval.metrics.catalog import DEFINITIONS, USERS, find_stored, hint_for, spec_of
 from polars_eval.metrics.formulas.definition import SHARED, Definition, MetricSpec
 from polars_eval.scoring.expression import expression
 from polars_eval.scoring.guards import Policy, allowed
@@ -85,6 +85,11 @@ def _dress(
     def surface(*args: Any, **kwargs: Any) -> Any:
         # Keywords are left to the metric, whose error suggests the right one.
         known = {key: kwargs.pop(key) for key in positional.parameters if key in kwargs}
+        for key in kwargs.keys() - signature.parameters.keys():
+            if our_word(key, positional.parameters):
+                raise InputError(
+                    f"{name} has no option {quote(key)}. {suggest(key, positional.parameters)}"
+                )
         try:
             bound = positional.bind(*args, **known)
         except TypeError as error:
@@ -186,7 +191,7 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
 class Namespace:
     def __getattr__(self, name: str) -> Any:
         known = [known for known in dir(type(self)) if not known.startswith("_")]
-        raise AttributeError(f"There is no method {quote(name)} here. {suggest(name, known)}")
+        raise AttributeError(f"There is no method {quote(name)} here. {hint_for(name, known)}")
 
 
 def need_clear_keywords(method: str, given: Mapping[str, Any]) -> None:

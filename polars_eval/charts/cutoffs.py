@@ -124,7 +124,7 @@ def cutoffs(
     """Sensitivity, specificity, precision and the `objective` against the cutoff, for each group.
 
     The best cutoff is marked, and a slider updates the confusion matrix. It starts at `cutoff`, or
-    else near the best. Other keywords, such as `cost_fn` or `at_least`, are those of `best_cutoff`.
+    else at the best. Other keywords, such as `cost_fn` or `at_least`, are those of `best_cutoff`.
     """
     layout, chosen = ChartLayout.of(frame, predicted, by, facet, split=True), metric(objective)
     inputs = (frame, actual, predicted)
@@ -147,6 +147,7 @@ def cutoffs(
     marked = [] if cutoff is None else [need_number("cutoff", cutoff)]
     spanned = pl.concat([scores, best["cutoff"], pl.Series(marked, dtype=pl.Float64)])
     grid, step = _grid(spanned.drop_nulls())
+    marked = marked or best["cutoff"].drop_nulls().clip(None, grid[-1]).head(1).to_list()
     others = (each for each in grid if all(abs(each - own) >= step * _SAME for own in marked))
     points = sorted([*others, *marked])
     metrics: list[IntoMetric] = [chosen, *(name for name in _RATES if name != chosen.name)]
@@ -169,8 +170,6 @@ def cutoffs(
     drawn = table.filter(pl.col("panel").is_in(list(found)))
     chart = assemble(drawn, panel, "Choosing a cutoff", notes, columns=1)
     if found:
-        first = min(next(iter(found.values()))["cutoff"], grid[-1])
-        start = marked[0] if marked else min(grid, key=lambda each: abs(each - first))
         handle = alt.binding_range(min=grid[0], max=grid[-1], step=step, name="Cutoff ")
-        chart.params = [alt.VariableParameter(name=slider, value=start, bind=handle)]
+        chart.params = [alt.VariableParameter(name=slider, value=marked[0], bind=handle)]
     return chart

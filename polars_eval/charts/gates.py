@@ -8,11 +8,12 @@ import altair as alt
 import polars as pl
 
 from polars_eval.charts import style
+from polars_eval.charts.axes import y_of
 from polars_eval.charts.layout import assemble, unchecked
 from polars_eval.charts.style import Chart
 from polars_eval.core.errors import InputError, counted
 from polars_eval.gates.rules import RULES
-from polars_eval.gates.verdict import Verdict
+from polars_eval.gates.verdict import STATUSES, Verdict
 
 _PANELS = 12
 _RED = "#B3261E"
@@ -155,6 +156,30 @@ def over_time(verdict: Verdict) -> Chart:
         "place", "window"
     )
     return assemble(drawn, _panel, "Gates over time", notes, columns=2, shared="x")
+
+
+@unchecked
+def draw_tally(verdict: Verdict) -> Chart:
+    """The checks of each gate by their status, with those that failed first."""
+    counts = verdict.checks.group_by(pl.coalesce("gate", "rule"), "status").len()
+    counts = counts.with_columns(
+        rank=pl.col("status").replace_strict(STATUSES, range(len(STATUSES)))
+    )
+    names = counts.sort("rank", "gate")["gate"].unique(maintain_order=True).head(_PANELS).to_list()
+    colours = dict(
+        zip(STATUSES, (_RED, "#e69f00", "#f0c000", "#009e73", style.GREY, "#dddddd"), strict=True)
+    )
+    seen = [status for status in STATUSES if status in counts["status"]]
+    scale = alt.Scale(domain=seen, range=[colours[status] for status in seen])
+    bars = alt.Chart(counts.filter(pl.col("gate").is_in(names))).mark_bar()
+    bars = bars.encode(
+        alt.X("len:Q", title="Checks", axis=alt.Axis(tickMinStep=1, format="d")),
+        y_of("gate", names, room=160),
+        alt.Color("status:N", scale=scale, legend=alt.Legend(title=None, orient="bottom")),
+        alt.Order("rank:Q"),
+    )
+    title = alt.Title("The checks of each gate", anchor="start")
+    return alt.LayerChart(layer=[bars], width=300, height=24 * len(names), title=title)
 
 
 @unchecked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
@@ -63,7 +64,7 @@ def _best_first(table: pl.DataFrame, field: str, metric: MetricSpec) -> dict[str
 
 
 def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> Chart:
-    keys = keys_of(board, "estimate")
+    keys = [*keys_of(board, "model"), "model"]
     table = ChartLayout([], keys[:-1], "").label(board, keys).with_columns(model=board["model"])
     x = x_of("estimate", metric)
 
@@ -121,6 +122,28 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
             "At the right are the ranks that the data allow. Each ties with the models there."
         )
     return assemble(drawn, panel, "Leaderboard", [*notes, *undrawn(table, "estimate")], columns=2)
+
+
+def draw_standing(board: pl.DataFrame, names: Sequence[Any]) -> Chart:
+    """For some models of a leaderboard of many groups: in how many each is best, or tied."""
+    tied = board.group_by("model").agg(pl.sum("tied_with_best"), series=in_words(["model"]).first())
+    shown = tied.join(
+        pl.DataFrame({"model": pl.Series(names, dtype=board.schema["model"])}),
+        "model",
+        maintain_order="right",
+        nulls_equal=True,
+    )
+    groups = board.n_unique(keys_of(board, "model"))
+    x = alt.X(
+        "tied_with_best:Q",
+        title="Groups",
+        scale=alt.Scale(domain=[0, groups]),
+        axis=alt.Axis(tickMinStep=1, format="d"),
+    )
+    bars = alt.Chart(shown.drop("model")).mark_bar(color=style.PALETTE[0])
+    title = alt.Title("Where each model is best, or tied with the best", anchor="start")
+    layer = bars.encode(x, y_of("series", shown["series"].to_list()))
+    return alt.LayerChart(layer=[layer], width=300, height=24 * shown.height, title=title)
 
 
 @unchecked

@@ -107,7 +107,7 @@ class Call:
             *given["quantile"].values(),
         ):
             actual = f"{actual}_actual"
-        files, quantiles = chosen_quantiles(given, Files.of(given, actual), columns)
+        files, quantiles = chosen_quantiles(given, Files.of(given, actual, event), columns)
         predicted = quantiles or classes or (columns[0] if len(columns) == 1 else list(columns))
         if "id" in given and not given["id"] and files.model_per_file and not given["order_by"]:
             given["id"] = tuple(files.on)
@@ -118,6 +118,8 @@ class Call:
         named = as_list(given.get("metric"))
         if actual is None and (not named or any(spec_of(m).definition.needs_labels for m in named)):
             raise click.UsageError("Missing option '--actual'.")
+        if given["at"] is not None and event is None:
+            raise click.UsageError("--at is for times to an event. Name its column with --event.")
         if isinstance(given.get("metric"), tuple):
             given["metrics"] = given.pop("metric")
         keywords = {

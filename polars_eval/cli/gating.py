@@ -61,7 +61,7 @@ def _loaded(path: str, given: dict[str, Any]) -> tuple[Spec, Files]:
     """Takes the options of files, and `history`, out of `given`."""
     history = given.pop("history")
     spec = load_spec(path, history or None)
-    files = Files.of(given, spec.actual)
+    files = Files.of(given, spec.actual, spec.event)
     if history and spec.forecasts:
         names = spec.forecasts.names
         roles: dict[str, Role] = {**dict.fromkeys(names.series, "key"), names.time: "time"}
@@ -179,6 +179,7 @@ def baseline(spec: str, output: str, until: str | None, **given: Any) -> None:
     help="Also write the result as JUnit XML.",
 )
 @click.option("--plot", metavar="PATH", help="Also draw the windows, as .png, .svg or .html.")
+@click.option("--report", "page", metavar="PATH", help="Also write the verdict as a web page.")
 @options.together(
     _history, options.output_format("table", "json", "markdown"), options.streaming, options.files
 )
@@ -189,6 +190,7 @@ def gate(
     until: str | None,
     report: str | None,
     plot: str | None,
+    page: str | None,
     form: str,
     **given: Any,
 ) -> None:
@@ -203,12 +205,14 @@ def gate(
       polars-eval gate gates.toml scores/ --baseline baseline.json --since 2024-01-31 --plot g.png
       polars-eval gate gates.toml scores/day=2024-01-31/ --format markdown --junit gates.xml
     """
-    for output in filter(None, (report, plot)):
+    for output in filter(None, (report, plot, page)):
         need_apart(
             output, [spec, baseline or spec, *given["files"], *given["actuals"], *given["history"]]
         )
     if report:
         need_own_kind(report, b"<testsuite", "JUnit file")
+    if page:
+        need_own_kind(page, b"html", "web page")
     try:
         loaded, files = _loaded(spec, given)
         old = opened(loaded, baseline, since, until)[1]
@@ -230,7 +234,9 @@ def gate(
         print_gates(verdict, form)
         if plot:
             export.save(result.plot(), plot)
-    except (OSError, pe.InputError) as error:
+        if page:
+            result.report(page)
+    except (OSError, ImportError, pe.InputError) as error:
         # The status is the verdict, whatever becomes of its telling.
         click.echo(f"The verdict could not be written out in full: {error}", err=True)
     raise click.exceptions.Exit(WAIT if verdict.decision == "wait" else int(not verdict.passed))

@@ -95,7 +95,7 @@ class Files:
     telling: Telling | None = None
 
     @classmethod
-    def of(cls, given: dict[str, Any], actual: str | None = None) -> Files:
+    def of(cls, given: dict[str, Any], *outcomes: str | None) -> Files:
         """Takes its options out of `given`."""
         is_trec, names = bool(given["qrels"]), list_files(given.pop("files"))
         how = Format(**{each.name: given.pop(each.name, None) for each in fields(Format)})
@@ -107,7 +107,7 @@ class Files:
             scheduler,
             given.pop("resolution", None),
             given.pop("model_per_file") or (is_trec and len(names) > 1),
-            Truths.of(given, how, actual),
+            Truths.of(given, how, [*filter(None, outcomes)]),
         )
 
     @property
@@ -120,7 +120,7 @@ class Files:
 
     def earlier(self, names: Sequence[str]) -> Files:
         """Other files, of which only those without actuals of their own are joined."""
-        truths = self.truths and replace(self.truths, actual=None, complete=False, guard="quiet")
+        truths = self.truths and replace(self.truths, outcomes=(), complete=False, guard="quiet")
         return replace(self, names=names, truths=truths, model_per_file=False, telling=None)
 
     def with_levels(self, values: str, level: str) -> tuple[Files, ModelColumns]:

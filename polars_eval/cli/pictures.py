@@ -42,7 +42,7 @@ CHARTS = (
 @click.command()
 @options.together(options.predictions, options.pairing, options.output_file("The page, as HTML."))
 @click.option("--title", help="The page's heading.")
-@click.option("--notes", help="Your own text, for under the leaderboard.")
+@click.option("--notes", help="Your own text, for above the leaderboard.")
 @options.together(options.features(), options.across())
 @click.option("--spec", metavar="PATH", help="A gate file, whose result the page then shows.")
 @click.option("--baseline", metavar="PATH", help="The baseline of those gates.")

@@ -102,6 +102,7 @@ def compare(form: str, **given: Any) -> None:
     metric = tasks.metric(metric) if tasks else metric
     detail = [
         *(["beats_naive"] if tasks else ["^rank(_lower|_upper)?$"]),
+        *["metric"] * (board.columns.index("metric") > board.columns.index("model")),
         "standard_error",
         "difference_standard_error",
         "difference_lower",

@@ -52,13 +52,13 @@ class Truths:
     how: Format
     on: Sequence[str]
     complete: bool
-    #: The column that is taken from here even if the predictions have one of its name.
-    actual: str | None
+    #: The columns that come from here, even if the predictions have ones of those names.
+    outcomes: Sequence[str]
     model: str
     guard: Guard
 
     @classmethod
-    def of(cls, given: dict[str, Any], how: Format, actual: str | None) -> Truths | None:
+    def of(cls, given: dict[str, Any], how: Format, outcomes: Sequence[str]) -> Truths | None:
         """Takes its options out of `given`."""
         names, on, complete, qrels = map(given.pop, ("actuals", "on", "complete", "qrels"))
         if qrels and not (names or on):
@@ -67,13 +67,13 @@ class Truths:
             raise click.UsageError("Give --actuals FILE together with --on KEY, or --qrels alone.")
         guard: Guard = "quiet" if "unpredicted" in given.get("allow", ()) else "warn"
         model = given.get("model") or "model"
-        return cls(list_files(names), how, on, complete, actual, model, guard) if names else None
+        return cls(list_files(names), how, on, complete, outcomes, model, guard) if names else None
 
     def _read(self, roles: Mapping[str, Role], lacking: Sequence[str]) -> pl.DataFrame:
         """Those of the `lacking` columns that it has. As in Python, y_actual may be its y."""
         stems = {n.removesuffix("_actual"): n for n in lacking if n.endswith("_actual")}
         wanted = {**{stem: roles[n] for stem, n in stems.items()}, **{n: roles[n] for n in lacking}}
-        optional = [name for name in wanted if name != self.actual or name in stems.values()]
+        optional = [name for name in wanted if name not in self.outcomes or name in stems.values()]
         wanted |= {key: roles[key] for key in self.on}
         rows = scan(self.names, wanted, self.how, optional).collect()
         copies = {n: named(stem) for stem, n in stems.items() if stem in rows and n not in rows}
@@ -86,11 +86,15 @@ class Truths:
         """Each column comes from the predictions if they have it, and otherwise from here."""
         others = [name for name in roles if name not in (*self.on, UNITS, OTHERS)]
         roles = {**dict.fromkeys(self.on, "key"), **roles}
-        own = {name: role for name, role in roles.items() if name != self.actual or name in self.on}
+        own = {
+            name: role
+            for name, role in roles.items()
+            if name not in self.outcomes or name in self.on
+        }
         # Only all the columns show whether a row is a copy.
         own = {OTHERS: "unit", **own} if self.complete and not self.how.trec else own
         rows = read(own, [*others, *optional]).collect()
-        rows = rows[[name for name in rows.columns if name != self.actual or name in self.on]]
+        rows = rows[[name for name in rows.columns if name not in self.outcomes or name in self.on]]
         lacking = [name for name in others if name not in rows and name not in optional]
         if not lacking:
             return rows.lazy()

@@ -11,17 +11,51 @@ from collections.abc import Collection, Iterable, Mapping
 from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
 
+from polars_eval.core.tracebacks import ShortTraceback
+
 #: Ours, and the words of other libraries or calls that are too far from it for a spelling match.
 _ELSEWHERE = {
-    "roc_auc": ("auc", "auroc"),
-    "f_score": ("f1", "f1_score"),
+    "roc_auc": ("auc", "auroc", "roc_auc_ovr"),
+    "average_precision": ("pr_auc", "auprc", "aucpr", "ap"),
+    "average_precision_at": ("map",),
+    "reciprocal_rank": ("mrr",),
+    "f_score": ("f1", "f1_score", "fbeta", "f_meas"),
+    "macro_f_score": ("f1_macro",),
     "precision": ("ppv",),
+    "sensitivity": ("tpr", "sens"),
+    "log_loss": ("logloss", "cross_entropy"),
+    "calibration_error": ("ece",),
+    "concordance": ("c_index", "cindex", "concordance_index", "concordance_index_censored"),
+    "confusion_matrix": ("conf_mat",),
+    "class_report": ("classification_report",),
+    "pr_curve": ("precision_recall_curve",),
+    "split": ("train_test_split", "initial_split"),
+    "kfold": ("vfold_cv",),
+    "cross_validate": ("cross_val_score", "cross_val_predict", "fit_resamples"),
+    "score": ("evaluate", "metric_set", "metrics"),
+    "backtest": ("cross_validation",),
+    "interval": ("bootstrap", "confidence_interval"),
+    "best_cutoff": ("best_threshold", "threshold_perf"),
+    "sklearn_scorer": ("make_scorer",),
+    "roc": ("roc_curve", "roc_auc"),
+    "pr": ("pr_curve", "precision_recall", "precision_recall_curve"),
+    "calibration": ("calibration_curve", "reliability"),
+    "confusion": ("confusion_matrix", "conf_mat"),
+    "actual": ("y_true", "y", "truth", "target_col", "target"),
+    "predicted": ("y_pred", "y_score", "y_prob", "y_proba", "estimate", "models"),
+    "series": ("id_col",),
+    "time": ("time_col",),
+    "origin": ("cutoff_col",),
+    "season": ("seasonality", "season_length"),
+    "missing": ("na_rm",),
+    "top": ("k",),
     "quantile_loss": ("mqloss",),
     "drift": ("psi",),
     "by": ("group", "groups", "group_by"),
     "cutoff": ("threshold",),
-    "weight": ("sample_weight",),
-    "positive": ("pos_label",),
+    "weight": ("sample_weight", "case_weights", "weights"),
+    "positive": ("pos_label", "event_level"),
+    "average": ("estimator", "multi_class"),
     "cost_fp": ("fp_cost",),
     "cost_fn": ("fn_cost",),
     "seed": ("random_state",),
@@ -37,7 +71,7 @@ _ELSEWHERE = {
 }
 
 
-class InputError(ValueError):
+class InputError(ShortTraceback, ValueError):
     """A column is missing or of an unusable type, or an option or a file is not valid."""
 
     __module__ = "polars_eval"
@@ -111,7 +145,7 @@ def suggest(word: object, known: Iterable[str]) -> str:
     by_case = {name.lower(): name for name in known if not name.startswith("\0")}
     if ours := our_word(word, by_case):
         return f"Did you mean {quote(ours)}?"
-    nearest = difflib.get_close_matches(str(word).lower(), by_case, n=1, cutoff=0.55)
+    nearest = difflib.get_close_matches(str(word).lower(), by_case, n=1, cutoff=0.62)
     if nearest:
         return f"Did you mean {quote(by_case[nearest[0]])}?"
     return f"Choose from {listing(by_case.values(), 20)}." if by_case else ""

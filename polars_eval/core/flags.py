@@ -250,8 +250,8 @@ _FLAGS = (
         "undefined_units",
         "kept",
         "A mean over units leaves out those on which the metric is undefined",
-        "They have one class, nothing relevant or judged, or no positive call: "
-        "by in place of per lists them. If that is expected, pass {allow=undefined_units}.",
+        "They are flat series, or have one class or nothing relevant: by in place of per lists "
+        "them. If that is expected, pass {allow=undefined_units}.",
         "has {units} on which the metric is undefined, so the mean leaves them out",
     ),
     Flag(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from polars_eval.core.tracebacks import ShortTraceback
+
 # pandera imports PySpark where it is installed, whose warnings are not about the user's call.
 with warnings.catch_warnings(action="ignore"):
     from pandera.errors import SchemaError, SchemaErrorReason, SchemaWarning
@@ -16,7 +18,7 @@ class GuardWarning(SchemaWarning):
     __module__ = "polars_eval"
 
 
-class GuardError(SchemaError):
+class GuardError(SchemaError, ShortTraceback):
     """As `GuardWarning`, under `guard="raise"` and from `validate`."""
 
     __module__ = "polars_eval"

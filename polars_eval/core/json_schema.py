@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from polars_eval.core.errors import InputError, quote, suggest
@@ -49,9 +49,12 @@ def many(items: dict[str, Any], **more: Any) -> dict[str, Any]:
 
 
 def need_valid(
-    content: Any, schema: Mapping[str, Any], where: str, nested: Collection[str] = ()
+    content: Any,
+    schema: Mapping[str, Any],
+    where: str,
+    keys_of_gate: Callable[[Mapping[str, Any]], Collection[str]] | None = None,
 ) -> None:
-    """`nested` has the keys that belong under a [[gate]], and not at the top."""
+    """`keys_of_gate` gives the keys that a [[gate]] takes, which do not belong at the top."""
     import jsonschema
 
     errors = jsonschema.Draft202012Validator(schema).iter_errors(content)
@@ -71,10 +74,11 @@ def need_valid(
     found: Any = error.instance
     if error.validator == "additionalProperties":
         key = next(key for key in found if key not in part["properties"])
-        hint = suggest(key, part["properties"])
+        is_gate = len(error.path) == 2 and error.path[0] == "gate"
+        hint = suggest(key, keys_of_gate(found) if is_gate and keys_of_gate else part["properties"])
         if key in schema["properties"]:
             hint = "It belongs at the top, before the first [[gate]]."
-        elif not place and key in nested:
+        elif not place and keys_of_gate and key in keys_of_gate({}):
             hint = "It belongs under a [[gate]]."
         raise InputError(f"{inside} has the unknown key {quote(key)}. {hint}")
     if error.validator == "required":

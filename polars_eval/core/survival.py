@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import polars as pl
 
 from polars_eval.core.columns import Column, as_expr, name_of
 from polars_eval.core.errors import InputError, quote
+from polars_eval.core.source import Source
 from polars_eval.core.types import IntoColumn
 
 #: Each field of the struct is named by one of these, and then by the column that it came from.
@@ -55,7 +58,15 @@ def time_and_event(actual: Column) -> tuple[Column, Column]:
         )
     if not event.is_number:
         raise InputError(
-            f"Column {quote(event.name)}, given as the event, is {event.dtype}. Give true where "
-            f'the event came, as in pl.col({quote(event.name)}) == "left".'
+            f"Column {quote(event.name)}, given as the event, is {event.dtype}. Give true or 1 "
+            "where the event came, and false or 0 where it had not yet."
         )
     return time, event
+
+
+def event_if_survival(source: Source, column: Column, role: str) -> Column:
+    """Where classes are wanted, those of times to an event are whether it came."""
+    if not is_survival(column.dtype):
+        return column
+    _, event = time_and_event(replace(column, raw=as_expr(source.taken[column], role)))
+    return source.take(event.raw.alias(event.name), role)

@@ -12,7 +12,6 @@ from polars_eval.core.bins import BINS, is_ordered
 from polars_eval.core.columns import Column, as_expr, named
 from polars_eval.core.errors import InputError, counted, listing, quote
 from polars_eval.core.source import Source, count_groups
-from polars_eval.core.survival import survival
 from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit
 from polars_eval.gates.keys import Key
 from polars_eval.gates.profiles import Profile, profiles_of
@@ -187,7 +186,7 @@ def study_of(
 ) -> tuple[Source, Study]:
     source = Source(frame, keys, allow=spec.allowed)
     draws = draws_of(RESAMPLES, spec.seed)
-    return source, Study.of(source, spec.actual, spec.predicted, spec.metrics, spec.design, draws)
+    return source, Study.of(source, spec.outcome, spec.predicted, spec.metrics, spec.design, draws)
 
 
 def _need_condition(empty: pl.DataFrame, scope: Spec) -> None:
@@ -226,10 +225,6 @@ class RowBatch(Batch):
         if spec.forecasts:
             metrics = [metric for scope in spec.scopes for metric in scope.metrics]
             frame = spec.forecasts.with_units(frame, spec.actual or "", metrics)
-        if spec.event and spec.actual:
-            outcome = survival(spec.actual, spec.event)
-            Source(frame).take(outcome, "actual or event")
-            frame = frame.with_columns(outcome)
         if spec.rivals:
             frame = spec.rivals.side_by_side(frame, spec.predicted, spec.id, spec.actual)
         names, schema = need_columns(frame, spec), frame.collect_schema()
@@ -275,7 +270,14 @@ class RowBatch(Batch):
     def profiles(self) -> dict[tuple[Window, Key | None], Profile]:
         spec = self.spec
         # Labels are left out, since tonight's may not have come.
-        row = [*{k: 0 for each in spec.scopes for k, _ in each.columns() if k != spec.actual}]
+        row = [
+            *{
+                k: 0
+                for each in spec.scopes
+                for k, _ in each.columns()
+                if k not in (spec.actual, spec.event)
+            }
+        ]
         scores = [name for name in spec.scores if spec.clock and name in self.rows]
         row = list(dict.fromkeys([*row, *scores]))
         found: dict[tuple[Window, Key | None], Profile] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from polars_eval.core.json_schema import (
@@ -63,6 +64,12 @@ def own_keys() -> dict[str, Any]:
         **DEFAULTS,
         **COLUMNS,
     }
+
+
+def keys_of_gate(gate: Mapping[str, Any]) -> list[str]:
+    """With the options of its metric."""
+    metric = DEFINITIONS.get(str(gate.get("metric")))
+    return [*own_keys(), *(metric.options if metric else ())]
 
 
 def gate_schema() -> dict[str, Any]:

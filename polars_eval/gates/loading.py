@@ -346,7 +346,7 @@ def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
         if isinstance(table, dict) and isinstance(table.get("metric"), str):
             with _located(f"{where}, gate {number}"):
                 find(table["metric"])
-    need_valid(top, formats.gate_schema(), where, formats.own_keys())
+    need_valid(top, formats.gate_schema(), where, formats.keys_of_gate)
     settings = json.dumps(top, sort_keys=True, default=str).encode()
     origin = {"predicted": top.get("predicted"), "sha256": hashlib.sha256(settings).hexdigest()}
     origin["note"] = top.get("note")

@@ -228,12 +228,12 @@ def _cells(scores: BatchScores, spec: Spec) -> Iterator[Cell]:
         for index in indices:
             compiled = plan.compiled[model][index]
             own, name = missing_counts(compiled), compiled.metric.name
-            for role, dropped in own.dropped.items():
+            for role, own_count in own.missing.items():
                 if role == "actual" and compiled.definition.ignores_actual:
                     continue
                 # A summary of version 1 has only the one count.
-                lacking = counts.get(own.missing[role].name, counts[dropped.name])
-                missing[role] = compiled.inputs.columns[role].name, lacking
+                lacking = counts.get(own_count.name, counts[own.dropped[role].name])
+                missing[role] = own.names[role], lacking
             estimates.append(
                 Reading(
                     metrics[index],

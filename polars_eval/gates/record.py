@@ -24,6 +24,7 @@ from polars_eval.gates.worsening import SharedNoise
 from polars_eval.inference.estimates import Estimate
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
 from polars_eval.inference.units import Array
+from polars_eval.metrics.families.survival import times_of
 from polars_eval.metrics.formulas import probe
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import is_wide
@@ -34,10 +35,18 @@ _AGAIN = "Make the baseline again with this gate file."
 _MOST_POOLED = 2000
 
 
+def _outcome(spec: Spec) -> str | None:
+    """A score of probabilities for some times says nothing of that for others."""
+    if spec.event is None:
+        return spec.actual
+    times = sorted(times_of([*spec.predicted])) if isinstance(spec.predicted, Mapping) else []
+    return f"{spec.actual} to {spec.event}" + f", by {listing(times, len(times))}" * bool(times)
+
+
 def sampling_of(spec: Spec) -> dict[str, Any]:
     # `predicted` may differ, so that a new model can be held to the old one's baseline.
     return {
-        "actual": spec.actual,
+        "actual": _outcome(spec),
         "by": [*spec.by, "model"] if spec.metrics and is_wide(spec.predicted) else list(spec.by),
         "per": as_list(spec.design.per),
         "per_weight": spec.design.per_weight,

@@ -12,6 +12,7 @@ import polars as pl
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
+from polars_eval.core.survival import survival
 from polars_eval.gates.forecasts import PER, Forecasts
 from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.keys import Key
@@ -190,6 +191,11 @@ class Spec:
         across = (gate.across for gate in self.gates if gate.across)
         return list(dict.fromkeys([*across, *((name,) for name in self.explaining())]))
 
+    @property
+    def outcome(self) -> Any:
+        """What the metrics get as `actual`."""
+        return survival(self.actual, self.event) if self.actual and self.event else self.actual
+
     def columns(self) -> Iterator[tuple[str, str]]:
         """Each column that this scope reads, and the key that names it."""
         if self.metrics:
@@ -197,6 +203,7 @@ class Spec:
             yield from ((name, "an input of the gates") for name, _ in inputs)
         named: dict[str, Sequence[Any]] = {
             "predicted": [] if self.metrics or self.predicted is None else self.scores,
+            "event": [self.event] if self.metrics else [],
             "by": self.by,
             "id": self.id,
             "where": self.condition.meta.root_names(),

@@ -25,6 +25,7 @@ Resample: TypeAlias = (
     Literal["undersample", "oversample", "smote"] | Callable[[pl.DataFrame], pl.DataFrame]
 )
 _TARGET = "the target"
+_OWN = {"model", "fold", "repeat", "actual", "predicted", "weight", "split"}
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,20 @@ def _warn_of_copies(features: pl.DataFrame, train: pl.Series, test: pl.Series) -
         announce([message], "warn")
 
 
+def _made_the_folds(values: pl.Series, folds: Sequence[tuple[Any, pl.Series, pl.Series]]) -> bool:
+    """A frame does not record that, but a cluster never spans two folds, nor a time overlaps."""
+    if values.dtype.is_nested() or values.dtype == pl.Object or len(values) < 20:
+        return False
+    _, train, test = folds[len(folds) // 2]
+    train, test = values[train].drop_nulls(), values[test].drop_nulls()
+    if train.is_empty() or test.is_empty():
+        return False
+    if test.n_unique() < 0.9 * len(test):
+        return not test.is_in(train.implode()).any()
+    is_ordered = values.dtype.is_temporal() or values.dtype.is_numeric()
+    return is_ordered and not train.is_between(test.min(), test.max()).any()
+
+
 def _task(
     rows: pl.DataFrame, features: list[str], target: str, weight: str | None, positive: Label | None
 ) -> _Task:
@@ -124,6 +139,7 @@ def cross_validate(
     positive: Label | None = None,
     weight: str | None = None,
     id: str | Sequence[str] | None = None,
+    keep: Columns | None = None,
     include_train: bool = False,
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -135,8 +151,9 @@ def cross_validate(
     a column, or the result of `folds`. `resample` balances each training fold, by name or as a
     function of its rows. `include_train` adds the training rows and a column `split`, for
     `overfit`. `id` is by default the column of that name, or else the row's number; several
-    keep their names. `features_as` is the kind of table that the models get. A lazy frame is read
-    now.
+    keep their names. `keep` carries other columns along, and those that the folds follow, such as
+    a customer or a date, come unasked. `features_as` is the kind of table that the models get. A
+    lazy frame is read now.
 
     >>> from sklearn.linear_model import LinearRegression
     >>> df = pl.DataFrame({"x": [1.0, 2.0, 3.0, 4.0], "y": [2.5, 4.5, 6.5, 8.5]}).eval.kfold(2)
@@ -184,8 +201,16 @@ def cross_validate(
     _warn_of_copies(rows[features], *folds[0][1:])
     ids = {name if keys_of_case[1:] else "id": rows[name] for name in keys_of_case}
     ids = ids or {"id": pl.int_range(rows.height, eager=True)}
-    for name in {"model", "fold", "repeat", "actual", "predicted", "weight", "split"} & set(ids):
-        raise InputError(f"id has a column {quote(name)}, and so does the result. Rename it.")
+    asked = source.take_all(keep, "keep")
+    kept = {column.name: rows.select(source.exprs([column]))[:, 0] for column in asked}
+    for role, names in [("id", ids), ("keep", kept)]:
+        for name in _OWN & set(names):
+            raise InputError(
+                f"{role} has a column {quote(name)}, and so does the result. Rename it."
+            )
+    others = rows.drop(*_OWN, *ids, *keys_of_case, *sources, target, named, strict=False)
+    kept = {each.name: each for each in others if _made_the_folds(each, folds)} | kept
+    kept = {name: values for name, values in kept.items() if name not in ids}
 
     parts: dict[str, list[pl.DataFrame]] = {name: [] for name in models}
     with Progress("Fitting", len(folds) * len(models)) as progress:
@@ -206,6 +231,7 @@ def cross_validate(
                         columns |= {"actual": own[target], **task.predictions(fit, own)}
                         columns |= {"weight": own[weight]} if weight else {}
                         columns |= {"split": pl.lit(role)} if include_train else {}
+                        columns |= {key: each[indices] for key, each in kept.items()}
                         parts[name].append(pl.select(**columns))
                 except Exception as error:
                     raise RuntimeError(

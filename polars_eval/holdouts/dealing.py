@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 import polars as pl
 
 from polars_eval.core import plugin
-from polars_eval.core.columns import Column, as_expr
+from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, listing, need_count, quote
 from polars_eval.core.source import Source
-from polars_eval.core.survival import is_survival, time_and_event
+from polars_eval.core.survival import event_if_survival
 from polars_eval.core.types import Columns, Frame, IntoColumn
 
 _BINS = 10
@@ -103,14 +103,10 @@ class Dealer:
         order_by: IntoColumn | None,
         key: Columns | None,
     ) -> Dealer:
-        def event_of(outcome: Column) -> Column:
-            given = replace(outcome, raw=as_expr(source.taken[outcome], "stratify"))
-            return source.take(time_and_event(given)[1].raw, "stratify")
-
         def take(values: Columns | None, role: str) -> list[Column]:
             columns = source.take_all(values, role)
             if role == "stratify":
-                columns = [event_of(c) if is_survival(c.dtype) else c for c in columns]
+                columns = [event_if_survival(source, each, role) for each in columns]
             if nested := next((c for c in columns if c.dtype.is_nested()), None):
                 raise InputError(
                     f"Column {quote(nested.name)}, given as {role}, is {nested.dtype}. "

@@ -11,6 +11,7 @@ from polars_eval.core import labels
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, counted, listing, need_count, quote
 from polars_eval.core.source import Source, on_rows
+from polars_eval.core.survival import event_if_survival
 from polars_eval.core.types import Columns, Frame, IntoColumn, Label
 from polars_eval.holdouts.dealing import is_continuous
 
@@ -117,6 +118,7 @@ def check_split(
     take = source.take_all
     part, ids, clusters = source.take(split, "split"), source.ids(id), take(cluster, "cluster")
     targets, order = take(target, "target"), next(iter(take(order_by, "order_by")), None)
+    targets = [event_if_survival(source, each, "target") for each in targets]
     marked = source.schema.get("synthetic") == pl.Boolean
     synthetic = source.take("synthetic", "synthetic").raw.fill_null(False) if marked else False
     if isinstance(predictors, numbers.Number):

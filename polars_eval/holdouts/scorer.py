@@ -56,7 +56,12 @@ def _of_survival(metric: MetricSpec, estimator: Any, features: Any) -> pl.Series
         raise InputError('A scorer judges one time. Use sklearn_scorer("brier", at=...).')
     if metric.definition.name != "brier" or (at := metric.options.get("at")) is None:
         return risks(estimator, features)
-    curves = estimator.predict_survival_function(features)
+    model = getattr(estimator, "best_estimator_", estimator)
+    if not hasattr(model, "predict_survival_function"):
+        raise InputError(
+            f"brier needs probabilities, and {type(model).__name__} gives none. Use roc_auc."
+        )
+    curves = model.predict_survival_function(features)
     return pl.Series([1 - float(curve(at)) for curve in curves])
 
 

@@ -15,6 +15,7 @@ from polars_eval.scoring.guards import Checks, flag_check, flag_list
 
 #: Some checks and the table of their counts, as `Policy.report` takes them.
 Findings: TypeAlias = tuple[Checks, pl.DataFrame]
+_FEW_CLUSTERS = "has too few values, or too few cases of a class, to measure the noise by"
 
 
 def guard_flags(sample: Sample, metric: str | None = None) -> pl.Series:
@@ -53,9 +54,11 @@ def flagged(
         name, table = compiled.metric.name, estimates.table
         if level is not None:
             table = _widened(estimates, estimates.with_interval(level))
-        column = compiled.inputs.first_column.name
+        column, unit = compiled.inputs.first_column.name, study.design.cluster
+        # With clusters, it is those that are too few, however many rows they have.
+        few = flag_check("small_sample", name, unit.name, message=_FEW_CLUSTERS) if unit else None
         raised = {
-            flag_check(flag, name, column): pl.col(flag)
+            (few if few and flag == few.flag else flag_check(flag, name, column)): pl.col(flag)
             for flag in RELIABILITY
             if estimates[flag].any()
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 from collections import ChainMap, Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -55,14 +55,21 @@ def define(kind: str, direction: Direction, **traits: Any) -> Callable[[Formula]
     return enter
 
 
+def hint_for(name: str, known: Collection[str]) -> str:
+    """As `suggest`, knowing what scikit-learn and yardstick call our metrics."""
+    theirs = {other: d.name for d in DEFINITIONS.values() for other in d.elsewhere if other}
+    bare = name.lower().removeprefix("neg_").removesuffix("_vec")
+    meant = (theirs.get(bare), theirs.get(f"{bare}_score"), theirs.get(f"{bare}_loss"), bare)
+    ours = next((each for each in meant if each in known), None)
+    return f"Did you mean {quote(ours)}?" if ours else suggest(name, known)
+
+
 def find(name: str) -> Definition:
     if name in DEFINITIONS:
         return DEFINITIONS[name]
     if name in _PRESETS:
         return BUILT_IN[_PRESETS[name][0]]
-    theirs = {other: d.name for d in DEFINITIONS.values() for other in d.elsewhere if other}
-    ours = theirs.get(name.lower())
-    hint = f"Did you mean {quote(ours)}?" if ours else suggest(name, DEFINITIONS)
+    hint = hint_for(name, [*DEFINITIONS, *_PRESETS])
     if "," in name:
         hint = "Name each metric on its own."
     listed = wording.either("pe.catalog()", "polars-eval metrics")

@@ -147,6 +147,8 @@ def _columns(
 ) -> dict[str, pa.Column]:
     wanted = [(key, False) for key in as_list(by)]
     wanted += [(value, kind == "number") for value, kind in held(actual, predicted, metrics)]
+    if any(each.definition.kind == "survival" or "at" in each.options for each in metrics):
+        wanted.append((actual, False))
     columns = {}
     for value, numeric in wanted:
         if isinstance(value, str) and is_pattern(value):

@@ -39,7 +39,7 @@ def test_the_report_works_offline_in_a_browser(browse, tmp_path):
         metric="roc_auc",
     )
     page, faults = browse(path)
-    assert page.locator(".chart svg").count() == 8
+    assert page.locator(".chart svg").count() == 6
     assert page.inner_text("h1") == NASTY and page.locator("b").count() == 0
     assert NASTY in page.inner_text("table >> nth=0") and NASTY in page.text_content("#chart0")
     assert "FAILED 2 of 6 checks" in page.inner_text("body")
@@ -48,7 +48,7 @@ def test_the_report_works_offline_in_a_browser(browse, tmp_path):
         page.locator("input[type=range]").fill(str(cutoff))
         expected = sk.confusion_matrix(own["actual"], own["score"] >= cutoff).ravel()
         page.wait_for_function(
-            "want => [...document.querySelectorAll('#chart7 .role-mark text[font-weight=bold]')]"
+            "want => [...document.querySelectorAll('#chart5 .role-mark text[font-weight=bold]')]"
             ".map(t => t.textContent).join() == want",
             arg=",".join(map(str, expected)),
             timeout=5000,
@@ -62,7 +62,7 @@ def test_the_report_works_offline_in_a_browser(browse, tmp_path):
         ("diabetes", ["--predicted", "predicted", "--by", "age"], 4),
         ("wines", ["--predicted", "predicted"], 2),
         ("wines", [f"--probability={c}=predicted_{c}" for c in "ABC"], 3),
-        ("digits", ["--predicted", "score", "--cutoff", "0.5"], 8),
+        ("digits", ["--predicted", "score", "--cutoff", "0.5"], 5),
     ],
 )
 def test_each_task_gets_its_charts(browse, run, tmp_path, name, arguments, charts):
@@ -83,7 +83,7 @@ def opened(browse, path):
         pytest.skip("pdftotext, of poppler-utils, is not installed")
     page, faults = browse(path)
     page.wait_for_function("[...document.querySelectorAll('div.chart')].every(c => c.firstChild)")
-    for media, width in [("screen", 1280), ("print", 680)]:
+    for media, width in [("screen", 1280), ("screen", 390), ("print", 680)]:
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -91,7 +91,7 @@ def opened(browse, path):
     first = subprocess.check_output(
         ["pdftotext", "-l", "1", path.with_suffix(".pdf"), "-"], text=True
     )
-    assert all(words in first for words in ("Basis", "Leaderboard", "The true value lies"))
+    assert all(words in first for words in ("How sure", "Main risk", "Leaderboard"))
     page.emulate_media(media="screen")
     page.set_viewport_size({"width": 1280, "height": 800})
     assert faults == [] and not re.search(r"\de\+\d", page.locator("body").inner_text())
@@ -133,7 +133,7 @@ def test_skewed_amounts_with_exposure(browse, tmp_path):
     drawn = page.locator("div.chart").all_text_contents()
     assert all(any(name in each for each in drawn) for name in ("Lorenz curve", "Double lift"))
     assert "heavy_tails, under" in page.inner_text("body")
-    assert "None: no missing" not in page.inner_text("body")
+    assert "(heavy_tails)" in page.inner_text(".findings")
 
 
 def test_many_classes_have_a_row_each(browse, tmp_path):
@@ -142,7 +142,7 @@ def test_many_classes_have_a_row_each(browse, tmp_path):
     actual = (shares.cumsum(1) < rng.random((3000, 1))).sum(1)
     frame = pl.DataFrame(shares, names).with_columns(y=pl.Series(names)[actual])
     page = opened(browse, frame.eval.report("y", {k: k for k in names}, path=tmp_path / "r.html"))
-    table = page.locator("h2:text('Each class') + table tbody tr")
+    table = page.locator("h2:text('Each class') + div tbody tr")
     assert table.count() == 14
     recall = sk.recall_score(actual == 0, shares.argmax(1) == 0)
     assert f"{recall:.4f}" in table.first.inner_text()
@@ -184,7 +184,7 @@ def test_an_allowed_flag_is_still_a_finding(tmp_path):
     given = {"metrics": ["accuracy"], "cutoff": 0.5, "allow": "class_imbalance"}
     frame = binary(2000, rate=0.05)
     text = frame.eval.report("actual", "score", path=tmp_path / "r.html", **given).read_text()
-    assert "The author has allowed it" in text and "None: no missing" not in text
+    assert "The author has allowed it" in text
 
 
 def test_the_authors_parts_stay_text(browse, tmp_path):
@@ -195,7 +195,7 @@ def test_the_authors_parts_stay_text(browse, tmp_path):
         browse, binary().eval.report("actual", "score", path=tmp_path / "r.html", **given)
     )
     assert page.locator("p.own").all_inner_texts() == [NASTY, "Second.", NASTY]
-    assert headings(page)[-1] == NASTY and page.locator("b").count() == 0
+    assert headings(page)[-2:] == [NASTY, "Method"] and page.locator("b").count() == 0
     assert NASTY in page.locator("div.chart").last.text_content()
     assert "1,000,029" in page.locator("table").last.inner_text()
     with pytest.raises(pe.InputError, match='Section "A" holds int'):

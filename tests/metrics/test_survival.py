@@ -177,6 +177,7 @@ def test_the_values_and_paired_tests_of_r(flchain, theirs, ours):
         ({"time": pl.when(c("id") > 0).then("time")}, EVERY[0], "missing_values"),
         ({"event": pl.when(c("id") > 0).then("event")}, EVERY[3], "missing_values"),
         ({"event": False}, EVERY[0], "no_events"),
+        ({"event": False}, EVERY[3], "no_events"),
         ({"time": 3, "event": True}, EVERY[0], "no_events"),
         ({"event": c("event") + 1}, EVERY[0], "not_binary"),
         ({"event": c("event") * c("w")}, EVERY[2], "not_binary"),
@@ -306,3 +307,52 @@ def test_the_report(tmp_path, given):
     text = page.read_text(encoding="utf-8")
     assert "concordance" in text
     assert ("of the event by time" in text) == (given[0] == CHANCES)
+
+
+RULES = {"actual": "time", "event": "event", "predicted": "risk"}
+RULES["gate"] = [{"metric": "concordance", "min": 0.6}]
+
+
+@pytest.mark.parametrize("lost", [["event"], ["time"], ["time", "event"]])
+def test_a_label_is_missing_if_its_time_or_its_event_is(lost):
+    rows = ROWS.with_columns(pl.when(c("id") >= 40).then(name).alias(name) for name in lost)
+    assert rows.eval.require(RULES | {"max_missing": {"actual": 0.15}}).height == 400
+    result = rows.eval.gate(RULES | {"max_missing": {"actual": 0.05}})
+    assert "missing in 40 of 400 rows" in str(result) and not result.passed
+
+
+def test_the_event_comes_from_the_table_of_actuals(run):
+    ROWS.with_columns(event=c("g") == 0).write_csv("stale.csv")
+    ROWS["id", "time", "event"].write_csv("labels.csv")
+    words = "--actual time --event event --predicted risk --actuals labels.csv --on id"
+    found = json.loads(run("score", "stale.csv", *words.split(), "--format", "json").stdout)
+    assert found[0]["concordance"] == pytest.approx(ROWS.eval.concordance(OUTCOME, "risk").item())
+
+
+def test_a_baseline_is_of_its_own_times():
+    gates = [{"metric": "integrated_brier", "max_worsening": 0}]
+    rules = RULES | {"predicted": {"6": "p6", "12": "p12"}, "gate": gates}
+    baseline = ROWS.eval.baseline(rules | {"allow": "small_sample"})
+    with pytest.raises(pe.InputError, match="by 6"):
+        ROWS.eval.gate(rules | {"predicted": {"1": "p6", "2": "p12"}}, baseline=baseline)
+
+
+def test_calibration_estimates_censoring_from_the_rows_that_it_keeps():
+    rows = ROWS.with_columns(p12=pl.when(c("event") | (c("time") > 4)).then("p12"))
+    given = {"at": 12, "missing": "drop", "guard": "quiet"}
+    found, expected = (
+        each.eval.calibration(OUTCOME, "p12", **given)["actual_to_expected"].item()
+        for each in (rows, rows.drop_nulls())
+    )
+    assert found == pytest.approx(expected)
+
+
+def test_narrow_floats_keep_the_events_at_the_time_asked_about():
+    tenths = ROWS.with_columns((c("time") / 10).cast(pl.Float32))
+    assert tenths.eval.brier(OUTCOME, "p12", at=1.2).item() == pytest.approx(value(ROWS, EVERY[3]))
+
+
+def test_a_stored_outcome_in_schemas_and_checks_of_splits():
+    rows = ROWS.with_columns(y=OUTCOME).eval.split()
+    assert pe.schema("y", "risk", metrics="concordance").validate(rows).height == 400
+    assert rows.eval.check_split(target="y").is_empty()

@@ -27,6 +27,8 @@ from polars_eval.scoring.plan import make_plan
 RESULT: dict[str, Any] = {
     "metric": pl.String,
     "model": pl.String,
+    "estimate": pl.Float64,
+    "tied_with_best": pl.Boolean,
     **OWN,
     **STANDINGS,
     "skill": pl.Float64,

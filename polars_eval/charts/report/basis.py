@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from datetime import date
-from importlib.metadata import version
 from typing import Any
 
 import polars as pl
 
 from polars_eval.charts.report.subject import ReportSubject
+from polars_eval.charts.report.tables import meaning
 from polars_eval.core.columns import as_expr, name_of, named
 from polars_eval.core.errors import counted, cutoff_figure, figure, is_number, listing, quote
 from polars_eval.core.source import Source, as_list
@@ -37,6 +36,21 @@ def _said(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(_said, value))
     return f"{value:,.10g}" if is_number(value) else quote(value)
+
+
+def sample(subject: ReportSubject) -> str:
+    """What was sampled, for a sentence."""
+    rows, given = subject.first(1)[0], subject.design.given
+    text, units = counted(subject.best[0].height, "case"), subject.board["unit"].unique().to_list()
+    if keys := as_list(
+        given.get("per", None if given.get("cluster") is False else given.get("cluster"))
+    ):
+        count = rows.select(as_expr(each, "the unit") for each in keys).n_unique()
+        text += f", in {counted(count, 'value')} of {_said(keys)}"
+    elif len(units) == 1 and units[0] in rows and units[0] != "row":
+        text += f", which err together within {counted(rows[units[0]].n_unique(), 'value')} of "
+        text += quote(units[0])
+    return f"{text}, as means over folds" if "fold" in given else text
 
 
 def _cases(subject: ReportSubject) -> Iterator[tuple[str, str]]:
@@ -100,7 +114,7 @@ def _decisions(subject: ReportSubject) -> Iterator[tuple[str, str]]:
         yield (
             "Cutoff",
             (
-                f"each model's cheapest on these cases, which flatters all a little: "
+                f"each model's best on these cases, which flatters all a little: "
                 f"{', '.join(each)}{more}"
             ),
         )
@@ -110,9 +124,8 @@ def _decisions(subject: ReportSubject) -> Iterator[tuple[str, str]]:
 
 
 def facts(subject: ReportSubject) -> Iterator[tuple[str, str]]:
-    definition, weight = subject.metric.definition, subject.options.get("weight")
-    meaning = definition.doc.split("\n\n")[0].replace("`", "").replace("\n", " ")
-    yield "Ranked by", f"{subject.metric.name}; {definition.scale.better} is better. {meaning}"
+    weight = subject.options.get("weight")
+    yield "Ranked by", meaning(subject.metric)
     yield from _cases(subject)
     yield "Rows dropped", _dropped(subject)
     yield "Weights", "none" if weight is None else _said(weight)
@@ -143,4 +156,3 @@ def facts(subject: ReportSubject) -> Iterator[tuple[str, str]]:
         "Test",
         f"{tests}, at {subject.level * 100:g}%{allowing}" if tests else "none was possible",
     )
-    yield "Made", f"on {date.today()}, with polars-eval {version('polars-eval')}"

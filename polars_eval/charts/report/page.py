@@ -1,99 +1,82 @@
-"""Puts a report's sections in order, and writes them."""
+"""The frame of every report: the answer, the findings, the evidence, and then the method."""
 
 from __future__ import annotations
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import polars as pl
-
-from polars_eval.analyses.conclusions import conclusions
-from polars_eval.charts import export, segments
-from polars_eval.charts.gates import over_time
-from polars_eval.charts.layout import keys_of, unchecked
-from polars_eval.charts.report import basis, pictures, tables
-from polars_eval.charts.report.parts import Section, Table, Text
-from polars_eval.charts.report.subject import MOST_GROUPS, ReportSubject
-from polars_eval.core.columns import name_of
+from polars_eval.charts import export
+from polars_eval.charts.report.parts import Finding, Section, Table, Text
+from polars_eval.charts.style import Chart
 from polars_eval.core.files import IntoPath, write_text
-from polars_eval.gates.verdict import Verdict
 
-_MOST_GAPS = 200
+if TYPE_CHECKING:
+    _Path = Path
+else:
+    # Before Python 3.12, only the class of this system's paths can be extended.
+    _Path = type(Path())
+
+_MOST_FINDINGS = 12
 
 
-def _of_gates(gates: Verdict) -> Section:
-    checks, is_cut = gates.shown()
-    names = ["status", "when", "group", "message"]
-    rows = [[str(check.get(name) or "") for name in names] for check in checks]
-    table = pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row")
-    table = table.select(column for column in table if (column != "").any())
-    tallies = [Text(line) for line in gates.tallies()] if is_cut else []
-    return Section("Gates", [*tallies, Table(table, table.width)])
+class Report(_Path):
+    """The path of a report, which a notebook shows as the page itself."""
+
+    def _repr_html_(self) -> str | None:
+        if self.suffix.lower() not in (".html", ".htm") or not self.is_file():
+            return None
+        # Without a base, the links within the page would leave the notebook.
+        base = '<head><base href="about:srcdoc">'
+        page = html.escape(self.read_text(encoding="utf-8").replace("<head>", base, 1))
+        look = "width: 100%; height: 720px; border: 1px solid #ddd; background: white"
+        return (
+            f'<div><iframe sandbox="allow-scripts" style="{look}" srcdoc="{page}"></iframe></div>'
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    lead: str
+    #: Each a label and its sentences.
+    points: Sequence[tuple[str, str]]
+    chart: Chart | None
+    #: What to say of the risk where no finding is serious.
+    no_risk: str = "None was found in these data. That they are like future data is not checked."
 
 
 @dataclass(frozen=True)
 class Page:
-    subject: ReportSubject
-    #: What `check` gives.
-    findings: pl.DataFrame
-    allowed: frozenset[str]
-    gates: Verdict | None
-    features: list[Any]
-    across: list[Any]
-    notes: Sequence[Section]
-    own: Sequence[Section]
+    answer: Answer
+    sections: Sequence[Section]
+    method: Sequence[tuple[str, str]]
 
-    def _analyses(self) -> tuple[list[Section], list[Any]]:
-        """The sections of `features` and `across`, and their charts."""
-        subject, sections, charts = self.subject, [], []
-        has_room = pictures.group_count(subject) <= MOST_GROUPS
-        if self.features:
-            found, section = tables.weak(subject, self.features)
-            sections.append(section)
-            if has_room and found["segment"].count():
-                charts.append(unchecked(segments.draw_weak)(found, subject.metric))
-        if self.across:
-            found, section = tables.between_groups(subject, self.across)
-            sections.append(section)
-            if has_room and found.height <= _MOST_GAPS:
-                names = [name_of(each, "across") for each in self.across]
-                charts.append(unchecked(segments.draw_gaps)(found, names, subject.level))
-        return sections, charts
-
-    def _sections(self) -> list[Section]:
-        subject, gates = self.subject, self.gates
-        analyses, drawn = self._analyses()
-        scores = Table(subject.scores, len(keys_of(subject.scores, "n")))
-        board = tables.leaderboard(subject)
-        figures = [Section("Metrics over all rows", [scores]), *tables.by_class(subject)]
-        figures += [*tables.calibrated(subject), *analyses]
-        charts = [over_time(gates)] if gates and gates.has_windows else []
-        charts += [*pictures.of_ranking(subject), *drawn, *pictures.of_task(subject)]
-        return [
-            board,
-            *self.notes,
-            *([_of_gates(gates)] if gates else []),
-            *figures,
-            tables.findings(self.findings, [board, *figures], self.allowed),
-            Section("Charts", charts),
-            *self.own,
-        ]
+    @property
+    def findings(self) -> list[tuple[Finding, int]]:
+        """Worst first, each with the number of the section that has its evidence."""
+        found = [(each, i) for i, own in enumerate(self.sections) for each in own.findings]
+        return sorted(found, key=lambda pair: Finding.LEVELS.index(pair[0].level))
 
     @export.own_settings()
-    def write(self, path: IntoPath, title: str) -> Path:
-        sections, subject = self._sections(), self.subject
-        parts = (part for section in sections for part in section.parts)
+    def write(self, path: IntoPath, title: str) -> Report:
+        parts = [self.answer.chart, *(part for each in self.sections for part in each.parts)]
+        made = f"on {date.today()}, with polars-eval {version('polars-eval')}"
+        findings = self.findings
         page = export.page(
             "report.html",
-            [part for part in parts if not isinstance(part, Text | Table)],
+            [part for part in parts if not isinstance(part, Text | Table | None)],
             title=title,
-            conclusions=conclusions(subject.board, subject.metric),
-            gates=self.gates,
-            basis=list(basis.facts(subject)),
-            sections=sections,
+            answer=self.answer,
+            risk=next((pair for pair in findings if pair[0].level != "note"), None),
+            findings=findings[:_MOST_FINDINGS],
+            more_findings=max(len(findings) - _MOST_FINDINGS, 0),
+            sections=self.sections,
+            method=[*self.method, ("Made", made)],
             kind_of=lambda part: {Text: "text", Table: "table"}.get(type(part), "chart"),
         )
         write_text(path, page)
-        return Path(path)
+        return Report(path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import altair as alt
 import polars as pl
@@ -80,10 +80,21 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Finding:
+    #: A reason not to ship, something to look into first, or something to know.
+    level: Literal["stop", "caution", "note"]
+    words: str
+
+    LEVELS: ClassVar = ("stop", "caution", "note")
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     #: Each a `Text`, a `Table` or a chart.
     parts: Sequence[Any]
+    #: What its parts are the evidence of.
+    findings: Sequence[Finding] = ()
 
 
 def paragraphs(text: str) -> list[Text]:

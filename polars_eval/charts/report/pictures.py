@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from polars_eval.charts import (
     classes,
     cutoffs,
-    decisions,
     errors,
     forecasts,
     models,
@@ -16,13 +16,14 @@ from polars_eval.charts import (
     ranking,
     roc,
 )
-from polars_eval.charts.layout import unchecked
 from polars_eval.charts.report.subject import MOST_GROUPS, ReportSubject
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ModelColumns, named
 from polars_eval.core.distributions import central_intervals
-from polars_eval.core.errors import is_number, quote
+from polars_eval.core.errors import quote
 from polars_eval.core.source import as_list
+from polars_eval.metrics.catalog import for_users
+from polars_eval.metrics.formulas.definition import SHARED
 
 _PANELS = 6
 
@@ -49,28 +50,26 @@ def _of_amounts(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
         yield _of_first(subject, _PANELS, errors.residuals, **own)
 
 
-def _calibration(subject: ReportSubject, own: dict[str, Any]) -> Chart:
-    tests: dict[str, Any] = {"design": subject.design_of_rows, "level": subject.level}
-    return _of_first(subject, 3, classes.calibration, binning="quantile", **tests, **own)
+def of_calibration(subject: ReportSubject) -> Iterator[Chart]:
+    if subject.task in ("scores", "survival") and subject.has_probabilities:
+        own = subject.given("weight", "missing", "positive") | subject.at
+        own |= {"design": subject.design_of_rows, "level": subject.level, "by": subject.model}
+        yield _of_first(subject, 3, classes.calibration, binning="quantile", guard="quiet", **own)
 
 
 def _of_scores(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
-    every, given = (subject.frame, subject.actual, subject.predicted), subject.options.get("cutoff")
-    cutoff = given if is_number(given) else None
-    limits = {"sensitivity": 0.85} if cutoff is None else None
-    yield roc.roc(*every, cutoff=cutoff, at_least=limits, **own)
-    yield ranking.pr(*every, cutoff=cutoff, **own)
-    yield ranking.gains(*every, cutoff=cutoff, **own)
-    if subject.has_probabilities:
-        yield _calibration(subject, own)
-        risk = cutoff if cutoff is not None and 0 <= cutoff < 1 else None
-        yield decisions.decision_curve(*every, cutoff=risk, **own)
-    costs = subject.given("cost_fp", "cost_fn")
-    # Without costs, the least cost is the best accuracy, which misleads on rare positives.
-    objective = "cost" if costs else "youden_j"
-    yield _of_first(subject, 1, cutoffs.cutoffs, objective=objective, cutoff=cutoff, **own, **costs)
-    if given is not None:
-        yield _of_first(subject, _PANELS, classes.confusion, cutoff=given, **own)
+    cutoff = None if subject.cutoff == math.inf else subject.cutoff
+    is_given = subject.options.get("cutoff") is not None
+    # A cutoff that was chosen for the best model means nothing to the others.
+    count = _PANELS if is_given or cutoff is None else 1
+    yield _of_first(subject, count, roc.roc, cutoff=cutoff, **own)
+    yield _of_first(subject, count, ranking.pr, cutoff=cutoff, **own)
+    if subject.objective:
+        objective = for_users(subject.objective.changed(**dict.fromkeys(SHARED)))
+        marked = cutoff if is_given else None
+        yield _of_first(subject, 1, cutoffs.cutoffs, objective=objective, cutoff=marked, **own)
+    elif is_given:
+        yield _of_first(subject, 1, classes.confusion, cutoff=subject.options["cutoff"], **own)
 
 
 def _has_intervals(model: Any) -> bool:
@@ -93,8 +92,6 @@ def of_task(subject: ReportSubject) -> Iterator[Chart]:
     if subject.task == "amounts":
         yield from _of_amounts(subject, own)
     own |= subject.given("positive")
-    if subject.task == "survival" and subject.has_probabilities:
-        yield _calibration(subject, own | subject.at)
     if subject.task == "scores":
         yield from _of_scores(subject, own)
     if subject.task == "classes":
@@ -114,13 +111,12 @@ def group_count(subject: ReportSubject) -> int:
 
 def of_ranking(subject: ReportSubject) -> Iterator[Chart]:
     groups = group_count(subject)
-    own: dict[str, Any] = {"actual": subject.actual, "predicted": subject.judged}
+    frame, actual, judged = subject.first(_PANELS, judged=True)
+    own: dict[str, Any] = {"actual": actual, "predicted": judged}
     own |= {"metric": subject.metric, "by": subject.model, "guard": "quiet"}
-    if groups <= MOST_GROUPS:
-        yield unchecked(models.draw_board)(subject.board, subject.metric, subject.level)
     if subject.by and groups <= 5 * MOST_GROUPS:
         tests: dict[str, Any] = {"design": subject.design, **subject.testing.of_intervals}
-        yield models.segments(subject.frame, segment=subject.by, **own, **tests)
+        yield models.segments(frame, segment=subject.by, **own, **tests)
     if (fold := subject.design.fold) is not None:
         units: dict[str, Any] = {"per": subject.design.per, "per_weight": subject.design.per_weight}
-        yield models.folds(subject.frame, fold=fold, **own, **units)
+        yield models.folds(frame, fold=fold, **own, **units)

@@ -10,13 +10,17 @@ from typing import Any
 import polars as pl
 
 from polars_eval.analyses.conclusions import ranked
+from polars_eval.analyses.interval import interval
 from polars_eval.charts.layout import keys_of
+from polars_eval.charts.report.own_cutoffs import search
 from polars_eval.core.columns import ModelColumns, as_expr, name_of
 from polars_eval.core.design_spec import DesignSpec
-from polars_eval.core.errors import InputError
+from polars_eval.core.errors import InputError, is_number
+from polars_eval.core.labels import plain
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.survival import is_survival
+from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.study import RESAMPLES
 from polars_eval.metrics.families.survival import times_of
 from polars_eval.metrics.formulas.definition import MetricSpec
@@ -66,6 +70,8 @@ class ReportSubject:
     judged: Any
     #: Those cutoffs, by model.
     cutoffs: Mapping[Any, float | None]
+    #: What cutoffs are chosen by, where anything says.
+    objective: MetricSpec | None
     #: The column of model names in a long frame.
     model: Any
     by: list[Any]
@@ -90,6 +96,42 @@ class ReportSubject:
     def names(self) -> list[Any]:
         """The names of the models, best first."""
         return ranked(self.board, self.metric)
+
+    @cached_property
+    def cutoff(self) -> float | None:
+        """The one that every section shows: as given, or else the best model's best."""
+        if (given := self.options.get("cutoff")) is not None:
+            return float(given) if is_number(given) else None
+        if self.cutoffs:
+            return self.cutoffs[self.names[0]]
+        if self.objective is None or self.task != "scores":
+            return None
+        found: float | None = search(*self.first(1), objective=self.objective, fold=False)[
+            "cutoff"
+        ][0]
+        return found
+
+    @cached_property
+    def held_out(self) -> float | None:
+        """Where the models are judged at their own cutoffs, the best's value at held-out ones."""
+        if not self.cutoffs or self.objective is None or self.by:
+            return None
+        counting = {"weight_kind": self.design.weight_kind}
+        found: float | None = search(*self.first(1), objective=self.objective, **counting)[
+            "held_out"
+        ][0]
+        return found
+
+    @cached_property
+    def has_signal(self) -> bool:
+        """The best of many cutoffs can beat the naive rule by luck, but its ranking cannot."""
+        if not self.cutoffs or self.by or self.cutoff is None:
+            return True
+        alpha = adjusted_alpha(1 - self.level, len(self.names))
+        given: dict[str, Any] = self.given("weight", "positive", "missing")
+        given |= {"level": 1 - alpha, "design": self.design, "guard": "quiet"}
+        lower = interval(*self.first(1), metrics="roc_auc", **given)["lower"][0]
+        return bool(lower is None or lower > 0.5)
 
     def given(self, *names: str) -> dict[str, Any]:
         """Those of the caller's options of metrics that are not None."""
@@ -192,11 +234,11 @@ class ReportSubject:
         return bool((frame.select(scores.is_between(0, 1).mean()).item() or 0) > 0.99)
 
     @property
-    def at(self) -> dict[str, float]:
+    def at(self) -> dict[str, Any]:
         """For times to an event, that of the calibration: as given, or else the middle one."""
         if self.task != "survival":
             return {}
-        times = sorted(times_of(list(self.predicted)))
+        times = [plain(time, "a time") for time in sorted(times_of(list(self.predicted)))]
         return {"at": self.options.get("at", times[(len(times) - 1) // 2])}
 
     @cached_property

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import polars as pl
 
@@ -12,15 +12,20 @@ from polars_eval.analyses.confusion import class_report
 from polars_eval.analyses.gaps import gaps
 from polars_eval.analyses.weak_segments import weak_segments
 from polars_eval.charts.layout import keys_of
-from polars_eval.charts.report.parts import Section, Table, Text
+from polars_eval.charts.report.answer import Ranking
+from polars_eval.charts.report.parts import Finding, Section, Table, Text
 from polars_eval.charts.report.subject import ReportSubject
 from polars_eval.core.columns import name_of, named
-from polars_eval.core.errors import counted, figure, listing, quote
+from polars_eval.core.errors import counted, describe_group, figure, listing, quote
 from polars_eval.core.flags import FLAGS
 from polars_eval.core.source import as_list
 from polars_eval.inference.multiplicity import adjust
 from polars_eval.metrics.catalog import for_users
-from polars_eval.metrics.formulas.definition import SHARED
+from polars_eval.metrics.formulas.definition import SHARED, MetricSpec
+
+_CALIBRATED = 3
+#: Advice that casts doubt on a model, and not only on how it was measured.
+_DOUBTS = ("below_chance", "heavy_tails", "few_days")
 
 
 def _headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) -> pl.DataFrame:
@@ -33,38 +38,51 @@ def _of_best(subject: ReportSubject) -> str:
     return f" of {subject.names[0]}" if len(subject.names) > 1 else ""
 
 
-def leaderboard(subject: ReportSubject) -> Section:
+def meaning(metric: MetricSpec) -> str:
+    summary = metric.definition.doc.split("\n\n")[0].replace("`", "").replace("\n", " ")
+    return f"{metric.name}; {metric.definition.scale.better} is better. {summary}"
+
+
+def leaderboard(
+    ranking: Ranking, noun: str, more: Mapping[str, str] = {}, *, over_folds: bool = False
+) -> Section:
+    """`noun` is what `n` counts, and `more` has the headings of any other columns."""
     headings = {
-        "estimate": subject.metric.name,
+        "estimate": ranking.metric.name,
         "lower": "from",
         "upper": "to",
         "difference": "difference",
         "p_adjusted": "adjusted p",
         "tied_with_best": "tied with best",
         "beats_naive": "beats naive rule",
-        "n": "units" if "per" in subject.design.given else "cases",
+        **more,
+        "n": noun,
         "flags": "flags",
     }
-    board, keys = subject.board, [*subject.groups, "model"]
+    board, keys = ranking.board, [*keys_of(ranking.board, "model"), "model"]
     text = (
-        f"The true value lies between from and to, with {subject.level * 100:g}% confidence. "
-        "The naive rule predicts the same for every case."
+        f"The true value lies between from and to, with {ranking.level * 100:g}% confidence. "
+        f"The naive rule is {ranking.naive_rule}."
     )
-    if len(subject.names) > 1:
+    if board["model"].n_unique() > 1:
         text += (
             " The difference is to the reference model; the smaller adjusted p, the less likely"
             " that chance alone would give it. A tied model could as well be the best."
         )
     else:
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
-    if subject.design.fold is not None:
+    if over_folds:
         text += " The figures are means over the folds."
-    best = board["selection_corrected"].drop_nulls()
-    is_distance = subject.metric.definition.scale.has_target
-    if len(best) and board.height > 1 and not (subject.groups or is_distance):
-        text += f" Picking a winner flatters it: on new data, expect about {figure(best[0])}."
     table = Table(_headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
-    return Section("Leaderboard", [table, Text(text, "quiet")])
+    return Section("Leaderboard", [table, Text(text, "quiet")], list(ranking.findings()))
+
+
+def _miscalibration(rows: pl.DataFrame, alpha: float) -> Literal["caution", "note"] | None:
+    """With enough rows every model is off, so only a fault of a tenth or more is a risk."""
+    tested = rows.drop_nulls("p_value")
+    faulty = tested.filter(pl.Series(adjust(tested["p_value"], "bonferroni") < alpha))
+    off = pl.max_horizontal((pl.col("actual_to_expected", "slope") - 1).abs())
+    return None if faulty.is_empty() else "caution" if faulty.filter(off > 0.1).height else "note"
 
 
 def _verdict(rows: pl.DataFrame, name: Any, alpha: float, noun: str) -> str:
@@ -107,9 +125,12 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
     given = subject.given("weight", "positive", "missing")
     given |= {"design": subject.design_of_rows, "level": subject.level, **subject.at}
     given["task"] = "regression" if is_amounts else "classification"
-    inputs = subject.frame, subject.actual, subject.predicted
+    inputs, findings = subject.first(_CALIBRATED), []
     found = calibration(*inputs, by=[*subject.by, *as_list(subject.model)], guard="quiet", **given)
-    keys = keys_of(found, "actual_to_expected")
+    keys, (rows, x) = keys_of(found, "actual_to_expected"), subject.best
+    if is_amounts and rows.select((x.actual < 0).any()).item():
+        # Amounts of both signs can add up to nearly 0, and their ratio then means nothing.
+        found = found.with_columns(pl.col("^actual_to_expected.*$") * None)
     headings = {
         "actual_to_expected": "actual / expected",
         "actual_to_expected_lower": "from",
@@ -126,7 +147,10 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
         if len(keys) > len(subject.by):
             best = found.filter(named(keys[-1]).eq_missing(subject.names[0]))
         noun = "predictions" if is_amounts else "probabilities"
-        parts.insert(0, Text(_verdict(best, subject.names[0], 1 - subject.level, noun)))
+        text = _verdict(best, subject.names[0], 1 - subject.level, noun)
+        parts.insert(0, Text(text))
+        if level := _miscalibration(best, 1 - subject.level):
+            findings.append(Finding(level, text))
     note = (
         "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "
         "low, and a slope below 1 that they are too extreme. A small p is evidence of a fault."
@@ -136,8 +160,10 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
             " This pools the rows, so per and per_weight do not apply; a unit's rows stay together."
         )
     if subject.at:
-        note += f" These are the probabilities of the event by time {subject.at['at']:g}."
-    yield Section("Calibration", [*parts, Text(note, "quiet")])
+        note += f" These are the probabilities of the event by time {subject.at['at']}."
+    if len(subject.names) > _CALIBRATED:
+        note += f" These are the best {_CALIBRATED} models."
+    yield Section("Calibration", [*parts, Text(note, "quiet")], findings)
 
 
 def by_class(subject: ReportSubject) -> Iterator[Section]:
@@ -179,7 +205,17 @@ def weak(subject: ReportSubject, features: list[Any]) -> tuple[pl.DataFrame, Sec
         note += " The rows of all folds are searched together, so fold does not apply."
     parts = [Table(found.drop("standard_error"), len(subject.by) + 1), Text(note, "quiet")]
     none = Text(f"None: no segment of {names} has a worse {metric} than the rest, beyond noise.")
-    return found, Section(f"Weak segments{_of_best(subject)}", parts if found.height else [none])
+    findings = [
+        Finding(
+            "caution",
+            f"{quote(subject.names[0])} is weak where {row['segment']}: {metric} is "
+            f"{figure(row['estimate'], digits=3)} there, and {figure(row['rest'], digits=3)} "
+            "elsewhere.",
+        )
+        for row in found.drop_nulls(["segment", "estimate", "rest"]).head(3).rows(named=True)
+    ]
+    title = f"Weak segments{_of_best(subject)}"
+    return found, Section(title, parts if found.height else [none], findings)
 
 
 def between_groups(subject: ReportSubject, across: list[Any]) -> tuple[pl.DataFrame, Section]:
@@ -197,7 +233,17 @@ def between_groups(subject: ReportSubject, across: list[Any]) -> tuple[pl.DataFr
         found.drop("lower", "upper", "standard_error", "difference_standard_error"),
         len(subject.by) + len(across) + 1,
     )
-    return found, Section(title, [table, Text(note, "quiet")])
+    apart = found.filter(pl.col("p_adjusted") < 1 - subject.level).sort("p_adjusted").head(3)
+    findings = [
+        Finding(
+            "caution",
+            f"For {describe_group({key: row[key] for key in keys_of(found, 'metric')})}, "
+            f"{row['metric']} is {figure(row['estimate'], digits=3)}, which differs from the "
+            f"largest group's by {figure(row['difference'], digits=2)}.",
+        )
+        for row in apart.rows(named=True)
+    ]
+    return found, Section(title, [table, Text(note, "quiet")], findings)
 
 
 def _meaning(flag: str) -> str:
@@ -205,15 +251,36 @@ def _meaning(flag: str) -> str:
     return f"{FLAGS[flag].cause}." if flag in FLAGS else ""
 
 
-def findings(found: pl.DataFrame, sections: Sequence[Section], allowed: frozenset[str]) -> Section:
+def _level(flag: str, allowed: frozenset[str], *, is_of_best: bool, is_ranked: bool) -> Any:
+    """`is_ranked` says that it concerns the value by which some model is ranked."""
+    kind = FLAGS[flag].kind if flag in FLAGS else "kept"
+    if flag in allowed or (kind == "advice" and flag not in _DOUBTS):
+        return "note"
+    if kind.startswith("null"):
+        return "stop" if is_of_best else "caution" if is_ranked else "note"
+    return "caution" if is_of_best else "note"
+
+
+def flags(
+    found: pl.DataFrame, sections: Sequence[Section], allowed: frozenset[str], best: Any
+) -> Section:
     """What `check` found, and every other flag that `sections` show."""
     places: dict[str, list[str]] = {}
+    of_best, findings = set(), []
     for section in sections:
         for table in (part.frame for part in section.parts if isinstance(part, Table)):
-            if table.schema.get("flags") == pl.List(pl.String):
-                flags = table["flags"].explode(empty_as_null=False).drop_nulls()
-                for flag in flags.unique(maintain_order=True):
+            if table.schema.get("flags") != pl.List(pl.String):
+                continue
+            for row in table.filter(pl.col("flags").list.len() > 0).iter_rows(named=True):
+                is_ranked = section is sections[0] and row.get("model", best) == best
+                of_best |= set(row["flags"]) if is_ranked else set()
+                for flag in row["flags"]:
                     places.setdefault(flag, []).append(section.title)
+
+    def level(flag: str) -> Any:
+        is_ranked = sections[0].title in places.get(flag, ())
+        return _level(flag, allowed, is_of_best=flag in of_best, is_ranked=is_ranked)
+
     parts: list[Any] = []
     if found.height:
         keys = keys_of(found, "metric")
@@ -222,9 +289,18 @@ def findings(found: pl.DataFrame, sections: Sequence[Section], allowed: frozense
         parts.append(
             Table(table.select(*map(named, keys), "flag", "metrics", "message"), len(keys))
         )
+        for (flag,), own in table.group_by("flag", maintain_order=True):
+            row = own.row(0, named=True)
+            where = describe_group({key: row[key] for key in keys})
+            where += f" and {own.height - 1:,} more" * (own.height > 1)
+            text = f"For {', '.join(row['metrics'])}{f' of {where}' * bool(keys)}, {row['message']}"
+            findings.append(Finding(level(flag), text))
     for flag, titles in places.items():
-        if flag not in found["flag"]:
-            meaning = "The author has allowed it." if flag in allowed else _meaning(flag)
-            parts.append(Text(f"{flag}, under {listing(titles)}. {meaning}"))
-    none = Text("None: no missing, impossible or misleading values were found.")
-    return Section("Findings", parts or [none])
+        if flag not in found["flag"].to_list():
+            said = "The author has allowed it." if flag in allowed else _meaning(flag)
+            parts.append(Text(f"{flag}, under {listing(dict.fromkeys(titles))}. {said}"))
+            if flag in of_best or level(flag) != "note":
+                findings.append(
+                    Finding(level(flag), f"{_meaning(flag).removesuffix('.')} ({flag}).")
+                )
+    return Section("Flags", parts, findings)

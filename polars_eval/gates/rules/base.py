@@ -198,7 +198,8 @@ class MetricRule(GroupRule):
             if (among is None or flag in among) and (
                 state == "null" or flag not in self.gate.allow
             ):
-                allow = f' To accept this, add "{flag}" to allow.' if state == "flagged" else ""
+                is_unsaid = state == "flagged" and flag not in message
+                allow = f' To accept this, add "{flag}" to allow.' if is_unsaid else ""
                 text = f"{self.gate.name} is {state}: {message}{allow}".removesuffix(".")
                 return Outcome(text, flag, figures={"n": reading.n})
         return None

@@ -48,6 +48,6 @@ def integrated_brier(x: Survival) -> pl.Expr:
 
     Choose it to judge whole curves of probabilities, for their order and their level at once.
     """
-    scores = [(each.at or 0, x.figure(index=i)) for i, each in enumerate(x.statistics)]
+    scores = [(at, x.figure(index=i)) for i, at in enumerate(x.by_time)]
     areas = ((end - start) * (a + b) / 2 for (start, a), (end, b) in pairwise(scores))
     return pl.sum_horizontal(areas, ignore_nulls=False) / (scores[-1][0] - scores[0][0])

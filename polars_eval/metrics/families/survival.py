@@ -123,28 +123,30 @@ class Survival(Family):
         return need_number("at, in the unit of the times,", at, 0)
 
     @cached_property
-    def statistics(self) -> list[Censored]:
-        """One for each time that the metric reads, earliest first."""
-        columns: Mapping[Any, Column] = self.chances
+    def by_time(self) -> Mapping[Any, Column]:
+        """The times that the metric reads, earliest first, and the prediction for each."""
         if self.metric.definition.name != "integrated_brier":
-            columns = {None if self.measure == "harrell" else self.at: self.columns["predicted"]}
-        elif len(columns) < 2:
+            return {None if self.measure == "harrell" else self.at: self.columns["predicted"]}
+        if len(self.chances) < 2:
             raise InputError(
                 "integrated_brier needs predicted as a mapping from two or more times to "
                 'probabilities, as in {365: "p1", 730: "p2"}. For one time, use brier.'
             )
-        # A row without a risk must not count for the censoring either, so all go by the event.
-        outcome = self.mask(self.event.number == 1), self.columns["actual"].native
-        return [
-            Censored(
-                (*outcome, column.native),
-                self.weight,
-                label=f"at {at}",
-                measure=self.measure,
-                at=at,
+        return self.chances
+
+    @cached_property
+    def statistics(self) -> list[Censored]:
+        """One for each of `by_time`."""
+        time, found = self.columns["actual"], []
+        # A row that is dropped must not count for the censoring either, so all go by the event.
+        outcome = self.mask(self.event.number == 1), time.native
+        for at, column in self.by_time.items():
+            rounded = None if at is None else pl.select(time.narrow(at)).item()
+            inputs, label = (*outcome, column.native), f"at {at}"
+            found.append(
+                Censored(inputs, self.weight, label=label, measure=self.measure, at=rounded)
             )
-            for at, column in columns.items()
-        ]
+        return found
 
     def figure(self, name: str = "value", index: int = -1) -> pl.Expr:
         return self.requests.add(self.statistics[index]).struct.field(name)
@@ -160,8 +162,7 @@ class Survival(Family):
             yield _NOT_PROBABILITIES
         if self.measure != "harrell":
             yield from (_PAST_THE_END, _FEW_REMAIN)
-        if self.measure != "brier":
-            yield _NO_PAIRS
+        yield _NO_EVENTS
         yield from [_FALLING] * (len(self.chances) > 1)
         yield _REVERSED
 
@@ -178,7 +179,7 @@ class Survival(Family):
         ]
         values = (pl.col(s.name).struct.field("incidence").clip(0, 1).alias(s.name) for s in wanted)
         columns = tuple(naive_column(each.name) for each in wanted)
-        model = ColumnSet(tuple(each.at for each in wanted), columns)
+        model = ColumnSet(tuple(self.by_time), columns)
         yield NaivePrediction(model, tabulate(groups, wanted).select(values).collect())
 
     @property
@@ -189,7 +190,7 @@ class Survival(Family):
 def _outside_shares(x: Survival) -> pl.Expr | Fault:
     if not x.chances:
         return x.columns["predicted"].outside(0, 1)
-    return pl.any_horizontal(column.outside(0, 1).rows for column in x.chances.values())
+    return pl.any_horizontal(~c.missing.rows & c.outside(0, 1).rows for c in x.chances.values())
 
 
 def _few_remain(x: Survival) -> pl.Expr:
@@ -217,8 +218,8 @@ _OTHER_EVENTS = BuiltIn(
     rows=lambda x: (x.event.number != 0) & (x.event.number != 1),
     whole_frame=True,
     cause="is neither 0 nor 1 in {rows}",
-    fix="If 1 is censored and 2 the event, as in R, give event == 2. If there are several kinds "
-    "of event, give event > 0 for the first of any: competing risks are not supported.",
+    fix="If 1 is censored and 2 the event, as in R, subtract 1. If there are several kinds of "
+    "event, code each as 1 for the first of any: competing risks are not supported.",
 )
 _NOT_PROBABILITIES = BuiltIn(
     "not_probabilities",
@@ -242,10 +243,10 @@ _FEW_REMAIN = BuiltIn(
     cause="reaches that time in so few of {rows} that each would stand for over 5% of them",
     fix="Choose an earlier time, or use larger groups.",
 )
-_NO_PAIRS = BuiltIn(
+_NO_EVENTS = BuiltIn(
     "no_events",
     column="event",
-    group=lambda x: x.figure("pairs") == 0,
+    group=lambda x: x.figure("events" if x.measure == "brier" else "pairs") == 0,
     derived=True,
     cause="has no event that another row is known to have outlasted, among {rows}",
     fix="Use larger groups or another time, or stratify the folds by the event.",

@@ -1,0 +1,64 @@
+"""The report of a backtest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from polars_eval.charts.report import tables
+from polars_eval.charts.report.answer import Ranking
+from polars_eval.charts.report.page import Page
+from polars_eval.charts.report.parts import Finding, Section, Table, Text
+from polars_eval.core.errors import counted, figure, quote
+from polars_eval.metrics.formulas.definition import MetricSpec
+
+
+def _faults(boards: pl.DataFrame, metrics: Sequence[MetricSpec], best: Any) -> Iterator[Finding]:
+    """Of the best model, by the other metrics."""
+    for metric in metrics[1:]:
+        own = boards.filter(pl.col("model").eq_missing(best), metric=metric.name)
+        scale, row = metric.definition.scale, own.row(0, named=True) if own.height == 1 else {}
+        if row.get("lower") is None:
+            continue
+        text = f"{quote(best)} has {metric.name} {figure(row['estimate'], digits=3)}"
+        if scale.has_target and not row["lower"] <= scale.target <= row["upper"]:
+            yield Finding("caution", f"{text}, which should be {scale.target:g}.")
+        elif row["tied_with_best"] is False:
+            yield Finding("caution", f"{text}, and by that another model is better.")
+
+
+def page(
+    boards: pl.DataFrame,
+    metrics: Sequence[MetricSpec],
+    sizes: tuple[int, int, int],
+    level: float,
+    allowed: frozenset[str],
+    own: Sequence[Section],
+) -> Page:
+    """The first metric ranks the models. `sizes` are the series, the origins and the forecasts."""
+    series, origins, rows = sizes
+    board = boards.filter(metric=metrics[0].name).drop("metric")
+    season = board["season"].max()
+    naive = "repeating the last value" if season in (None, 1) else "repeating the last season"
+    sample = f"{series:,} series, forecast from {counted(origins, 'origin')}"
+    ranking = Ranking(board, metrics[0], level, sample, naive)
+    first = tables.leaderboard(ranking, "series and origins", {"skill": "skill"})
+    keys = boards.columns[: boards.columns.index("model") + 1]
+    others = boards.filter(pl.col("metric") != metrics[0].name)
+    shown = others[[*keys, "estimate", "lower", "upper", "tied_with_best", "flags"]]
+    note = Text("Each metric is taken for each series and origin, and then averaged.", "quiet")
+    best = board["model"][0] if board.height else None
+    faults = list(_faults(boards, metrics, best))
+    rest = Section(
+        "Other metrics", [Table(shown, len(keys)), note] if others.height else [], faults
+    )
+    flags = tables.flags(pl.DataFrame({"flag": []}), [first, rest], allowed, best)
+    method = [
+        ("Ranked by", tables.meaning(metrics[0])),
+        ("Forecasts", f"{rows:,}, of {sample}"),
+        ("Season", "none, without history" if season is None else f"{season!s} steps"),
+        ("Test", f"a paired test that allows for shocks that series share, at {level * 100:g}%"),
+    ]
+    return Page(ranking.answer(), [first, rest, flags, *own], method)
