@@ -155,7 +155,7 @@ def _least_lead(wins: Array, losses: Array, cases: float, alpha: float) -> Array
     exact = (2 * share - 1) * (wins + losses) / cases
     lead, apart = (wins - losses) / (cases + 2), (wins + losses + 2) / (cases + 2)
     adjusted = lead - critical(alpha, math.inf) * np.sqrt((apart - lead**2) / (cases + 2))
-    return np.where(exact > 0, exact, np.minimum(exact, adjusted).clip(-1))
+    return np.asarray(np.where(exact > 0, exact, np.minimum(exact, adjusted).clip(-1)))
 
 
 def _with_covariance(models: Sequence[ModelSample], covariance: Covariance) -> Paired:

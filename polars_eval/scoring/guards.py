@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -97,7 +97,7 @@ class Checks:
     #: For a wide frame, the key that names each row's column of predictions.
     column_key: str | None = None
 
-    def without(self, flags: frozenset[str]) -> Checks:
+    def without(self, flags: Collection[str]) -> Checks:
         kept = {k: c for k, c in self.by_column.items() if c.flag not in flags}
         return replace(self, by_column=kept)
 

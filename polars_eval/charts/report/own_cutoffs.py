@@ -15,11 +15,13 @@ from polars_eval.metrics.formulas.definition import SHARED, MetricSpec
 from polars_eval.scoring.plan import is_wide
 
 
-def search(rows: pl.DataFrame, *columns: Any, objective: MetricSpec, **more: Any) -> pl.DataFrame:
+def search(
+    rows: pl.DataFrame, actual: Any, predicted: Any, *, objective: MetricSpec, **more: Any
+) -> pl.DataFrame:
     """`best_cutoff`, for a metric that holds its own shared options."""
     shared = {k: v for k, v in objective.options.items() if k in SHARED and k != "cutoff"}
     bare = for_users(objective.changed(**dict.fromkeys(SHARED)))
-    return best_cutoff(rows, *columns, objective=bare, guard="quiet", **shared, **more)
+    return best_cutoff(rows, actual, predicted, objective=bare, guard="quiet", **shared, **more)
 
 
 def has_scores(rows: pl.DataFrame, predicted: Any) -> bool:

@@ -116,7 +116,7 @@ class ReportSubject:
         """Where the models are judged at their own cutoffs, the best's value at held-out ones."""
         if not self.cutoffs or self.objective is None or self.by:
             return None
-        counting = {"weight_kind": self.design.weight_kind}
+        counting: dict[str, Any] = {"weight_kind": self.design.weight_kind}
         found: float | None = search(*self.first(1), objective=self.objective, **counting)[
             "held_out"
         ][0]

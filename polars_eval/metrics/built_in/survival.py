@@ -50,4 +50,4 @@ def integrated_brier(x: Survival) -> pl.Expr:
     """
     scores = [(at, x.figure(index=i)) for i, at in enumerate(x.by_time)]
     areas = ((end - start) * (a + b) / 2 for (start, a), (end, b) in pairwise(scores))
-    return pl.sum_horizontal(areas, ignore_nulls=False) / (scores[-1][0] - scores[0][0])
+    return pl.sum_horizontal(areas, ignore_nulls=False) / float(scores[-1][0] - scores[0][0])
