@@ -204,12 +204,25 @@ def concordance(rows, *, in_days=True, has_peers=True):
     contenders = {US: lambda f: pe.on(f).concordance(outcome, "s").item()}
     if has_peers:
         contenders |= {"lifelines": lifelines, "survival": survival}
-        contenders["our interval"] = lambda f: pe.on(f).interval(outcome, "s")["estimate"].item()
+    else:
+        contenders["our score, lazy"] = lambda f: (
+            pe.on(f.lazy()).concordance(outcome, "s").collect().item()
+        )
     # The package survival takes times that are nearly equal for ties.
     return Case(partial(followed, rows, in_days=in_days), contenders, 1e-7)
 
 
+def concordance_interval():
+    outcome = pe.survival("t", "e")
+    contenders = {
+        US: lambda f: pe.on(f).interval(outcome, "s")["estimate"].item(),
+        "our score": lambda f: pe.on(f).concordance(outcome, "s").item(),
+    }
+    return Case(partial(followed, ROWS // 10, in_days=True), contenders)
+
+
 CASES = {
+    "Concordance with its interval, 1M rows": concordance_interval(),
     "Concordance, 1M rows, times in days": concordance(ROWS // 10),
     "Concordance, 1M rows, no two times alike": concordance(ROWS // 10, in_days=False),
     "Concordance, times in days": concordance(ROWS, has_peers=False),

@@ -66,9 +66,9 @@ COUNTS = "tp fp fn tn"
         (
             "compare",
             {"model": None},
-            "model estimate standard_error lower upper difference difference_standard_error "
-            "difference_lower difference_upper p_value "
-            "p_adjusted tied_with_best beats_naive method selection_corrected naive unit n flags",
+            "model metric estimate tied_with_best standard_error lower upper difference "
+            "difference_standard_error difference_lower difference_upper p_value p_adjusted rank "
+            "rank_lower rank_upper beats_naive method selection_corrected naive unit n flags",
         ),
     ],
 )
@@ -113,9 +113,9 @@ def test_result_columns_of_analyses():
         ),
         (
             frame.eval.backtest(*given, origin=None, guard="quiet"),
-            "metric model estimate standard_error lower upper difference difference_standard_error "
-            "difference_lower difference_upper "
-            "p_value p_adjusted tied_with_best beats_naive method selection_corrected naive "
+            "metric model estimate tied_with_best standard_error lower upper difference "
+            "difference_standard_error difference_lower difference_upper p_value p_adjusted rank "
+            "rank_lower rank_upper beats_naive method selection_corrected naive "
             "skill season p_on_these_dates tied_on_these_dates n flags",
         ),
         (

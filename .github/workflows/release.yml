@@ -1,4 +1,4 @@
-# Builds and tries a wheel for each platform, and the source archive. A tag also publishes them.
+# Builds and tests a wheel for each platform, and the source archive. A tag also publishes them.
 name: Release
 
 on:
@@ -10,6 +10,14 @@ permissions:
   contents: read
 
 jobs:
+  version:
+    if: startsWith(github.ref, 'refs/tags/')
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - name: The tag names the version
+        run: grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" pyproject.toml
+
   wheels:
     strategy:
       fail-fast: false
@@ -25,12 +33,14 @@ jobs:
         with:
           args: --release --out dist
           manylinux: "2_28"
-      - name: Run the wheel
+      - name: Test the wheel
         shell: bash
         run: |
-          python -m pip install dist/*.whl
-          cd examples/data
-          polars-eval compare tumours.csv --actual actual --predicted score
+          python -m pip install --upgrade "pip>=25.1"
+          python -m pip install dist/*.whl --group test
+          # So that the tests import what was installed.
+          rm -r polars_eval
+          python -m pytest -q -n auto --dist loadgroup --ignore tests/test_project.py
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}
@@ -51,7 +61,7 @@ jobs:
 
   publish:
     if: startsWith(github.ref, 'refs/tags/')
-    needs: [wheels, source]
+    needs: [version, wheels, source]
     runs-on: ubuntu-24.04
     environment: pypi
     permissions:

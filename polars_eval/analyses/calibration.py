@@ -265,12 +265,21 @@ def calibration(
         Source(frame, by, allow=allow),
     )
     options = {"weight": weight, "positive": positive, "missing": missing, "at": at}
-    actual, predicted, options = known_by(frame, actual, predicted, by, design, policy, options)
+    actual, predicted, options, dates = known_by(
+        frame, actual, predicted, by, design, policy, options
+    )
     amounts = expects_amounts(source, actual, predicted, task, options)
     metrics = _metrics(metric, amounts, design.weight_kind, options)
     design.need_pooled_rows("calibration")
     study = Study.of(
-        source, actual, predicted, metrics, design, means_over_folds=False, replanned=per_class
+        source,
+        actual,
+        predicted,
+        metrics,
+        design,
+        means_over_folds=False,
+        features=dates,
+        replanned=per_class,
     )
 
     def work(study: Study, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:

@@ -196,7 +196,9 @@ def binned_probabilities(
     flags: bool = True,
 ) -> Frame:
     """`options` has `bins` and `binning` too."""
-    actual, predicted, options = known_by(frame, actual, predicted, by, spec, policy, options)
+    actual, predicted, options, dates = known_by(
+        frame, actual, predicted, by, spec, policy, options
+    )
     source, count = (
         Source(frame, by, allow=policy.allow),
         bin_count(options["bins"], options["binning"]),
@@ -206,7 +208,14 @@ def binned_probabilities(
     )
     spec.need_pooled_rows("calibration_curve")
     study = Study.of(
-        source, actual, predicted, [guards], spec, means_over_folds=False, replanned=per_class
+        source,
+        actual,
+        predicted,
+        [guards],
+        spec,
+        means_over_folds=False,
+        features=dates,
+        replanned=per_class,
     )
     plan, level = study.plan, need_level(level)
     plan.reserve(RESULT)

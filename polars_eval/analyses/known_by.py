@@ -12,7 +12,7 @@ from polars_eval.core.columns import Column, as_expr, name_of
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
-from polars_eval.core.survival import is_survival, time_and_event
+from polars_eval.core.survival import is_survival, outcome_dates, time_and_event
 from polars_eval.metrics.catalog import built_in
 from polars_eval.metrics.families.survival import Survival
 from polars_eval.metrics.statistics.survival import Censored
@@ -31,15 +31,16 @@ def known_by(
     design: DesignSpec,
     policy: Policy,
     options: Mapping[str, Any],
-) -> tuple[Any, Any, dict[str, Any]]:
-    """`actual`, `predicted` and the options, as for two classes. Other actuals come back as given.
+) -> tuple[Any, Any, dict[str, Any], list[str]]:
+    """`actual`, `predicted` and the options as for two classes, and the `outcome_dates`.
 
     A row that was censored before `at` has no weight, and those that were followed make up for it.
+    Other actuals come back as given.
     """
     source, rest = Source(frame, by, allow=policy.allow), {**options}
     at = rest.pop("at", None)
     if at is None and not (actual is not None and is_survival(source.take(actual, "actual").dtype)):
-        return actual, predicted, rest
+        return actual, predicted, rest, []
     if design.weight_kind == "frequency":
         raise InputError(
             "Calibration at a time takes no weights that count cases. Repeat the rows."
@@ -74,4 +75,5 @@ def known_by(
     # A row without an outcome keeps its weight, so that it is flagged or dropped as usual.
     inverse = pl.when(is_known).then(inverse).otherwise(1.0)
     rest["weight"] = (inverse if weight is None else inverse * weight).alias("censoring")
-    return pl.when(is_known).then(has_come).alias(name_of(actual, "actual")), predicted, rest
+    label = pl.when(is_known).then(has_come).alias(name_of(actual, "actual"))
+    return label, predicted, rest, outcome_dates(source, given)

@@ -70,3 +70,9 @@ def event_if_survival(source: Source, column: Column, role: str) -> Column:
         return column
     _, event = time_and_event(replace(column, raw=as_expr(source.taken[column], role)))
     return source.take(event.raw.alias(event.name), role)
+
+
+def outcome_dates(source: Source, actual: Column) -> list[str]:
+    """Those that can be no unit. One is the date of the event, whose rows must err alike."""
+    dates = [name for name, dtype in source.schema.items() if dtype.is_temporal()]
+    return dates if is_survival(actual.dtype) else []

@@ -13,6 +13,7 @@ from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import need_count, need_number
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source
+from polars_eval.core.survival import outcome_dates
 from polars_eval.core.types import Columns
 from polars_eval.inference.bootstrap import Draws
 from polars_eval.inference.design import Design
@@ -81,9 +82,9 @@ class Study:
             lists = pooled_lists(design.cluster)
             metrics = [m.with_rule(lists) if m.definition.ranks_list else m for m in metrics]
         plan = replanned(make_plan(source, actual, predicted, metrics, pools=pools_models))
-        design = (
-            design.searching(source, [*source.named, *features]) if spec.names_no_unit else design
-        )
+        if spec.names_no_unit:
+            used = [*source.named, *features, *outcome_dates(source, plan.actual)]
+            design = design.searching(source, used)
         return cls(design.per.applied(plan).checked(), design, draws or draws_of())
 
     def showing(self, progress: Progress) -> Study:

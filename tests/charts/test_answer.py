@@ -41,7 +41,8 @@ def test_a_tie_and_what_would_break_it(report):
     assert found["lead"].startswith('"ridge", "neighbors" and "forest" are tied')
     assert numbers(found["lead"]) == pytest.approx([best["estimate"]], 1e-3)
     lead = [second[f"difference{end}"] for end in ("", "_lower", "_upper")]
-    expected = [lead[0], 95, *lead[1:], best["naive"], best["n"]]
+    expected = [lead[0], 95, -lead[1], lead[2], best["naive"], best["n"]]
+    assert found["How sure"].startswith("Not sure.")
     assert numbers(found["How sure"]) == pytest.approx(expected, 0.04)
     shift = best["selection_corrected"] - best["estimate"]
     expected = [best[name] + shift for name in ("estimate", "lower", "upper")]
@@ -117,7 +118,7 @@ def test_a_backtest(report):
     found, boards = report(rows, "y", history=history), rows.eval.backtest("y", history=history)
     best = boards.row(0, named=True)
     assert not boards.filter(metric=best["metric"])["beats_naive"].any()
-    assert "repeating the last season, so none is recommended" in found["lead"]
+    assert "the last season on future dates, so none is recommended" in found["lead"]
     assert numbers(found["How sure"]) == pytest.approx(
         [best["estimate"], best["naive"], 150, 6], 1e-3
     )

@@ -60,7 +60,9 @@ def test_a_closed_form_standard_error_is_the_jackknifes(form, design):
         actual, predicted, by="left_out", weight=design.get("weight"), **given
     )
     jackknife = np.sqrt(values[name].var(ddof=0) * (values.height - 1))
-    ours = ROWS.eval.baseline(gate_file(form, **design)).table["standard_error"][0]
+    # A gate takes pass_at only with per.
+    found = found if name == "pass_at" else ROWS.eval.baseline(gate_file(form, **design)).table
+    ours = found["standard_error"][0]
     # The largest of three nearly equal shares has a kink within the reach of one row.
     assert ours == pytest.approx(jackknife, rel=0.2 if name == "naive_accuracy" else 0.04)
 

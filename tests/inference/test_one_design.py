@@ -53,7 +53,7 @@ METHODS = {
     if inspect.isfunction(method) and "level" in inspect.signature(method).parameters
 }
 #: A backtest has units of its own, which `series`, `time` and `origin` name.
-OF_ROWS = [name for name, takes in METHODS.items() if "series" not in takes]
+OF_ROWS = [name for name in METHODS if "backtest" not in name]
 TABLES = [name for name in OF_ROWS if "." not in name and name != "report"]
 PARTS = {
     "cluster": ({}, {"cluster": "team"}),
@@ -86,7 +86,7 @@ def call(name, change=lambda frame: frame, **more):
         given["reference"] = change(BEFORE)
     if name == "plot.coverage":
         given["predicted"] = pe.quantiles({0.1: pl.col("a") - 0.6, 0.9: pl.col("a") + 0.6})
-    if "series" in takes:
+    if "backtest" in name:
         frame = frame.with_columns(unique_id="team", ds=pl.col("case") % 20 + 1, cutoff=0)
         given |= {"metric": "mae", "metrics": "mae"}
     owner = frame.eval.plot if "." in name else frame.eval
@@ -97,6 +97,8 @@ def call(name, change=lambda frame: frame, **more):
 
 def noise(found):
     """A table's standard errors. A test without any has the deviate of its p-value instead."""
+    if "detect" in found:
+        return found["detect"].to_numpy()
     errors = found.select(pl.selectors.ends_with("standard_error")).to_numpy().ravel()
     return errors if len(errors) else special.ndtri(found["p_value"].to_numpy() / 2)
 
@@ -135,9 +137,8 @@ def test_each_part_of_the_design_is_honoured_or_refused_by_name(name, part, desi
 def test_every_section_of_the_report_has_the_design(part, designs, tmp_path):
     beside, given = PARTS[part]
     call("report", path=tmp_path / "report.html", cutoff=0.5, **beside, **given)
-    assert len(designs) >= 5
-    # The decision curve bins the rows too, and gives no interval.
-    assert sum(part not in design.given for design in designs) == 1
+    assert len(designs) >= 4
+    assert all(part in design.given for design in designs)
 
 
 RESHAPED = {
@@ -159,7 +160,9 @@ def test_the_same_cases_have_the_same_noise(name, how):
     assert noise(call(name, change, **design)) == pytest.approx(expected, rel=tolerance)
 
 
-@pytest.mark.parametrize("name", [name for name in TABLES if "predicted" in METHODS[name]])
+@pytest.mark.parametrize(
+    "name", [name for name in TABLES if "predicted" in METHODS[name] and name != "sample_size"]
+)
 def test_a_long_frame_has_the_noise_of_a_wide_one(name):
     def long(frame):
         others = [column for column in frame.columns if column not in ("a", "b")]

@@ -42,6 +42,8 @@ def forms():
             yield name, "tags", "offers", {"top": 2}
         elif kind == "distributions":
             yield name, "amount", DRAWS if name == "crps" else QUANTILES, options
+        elif kind == "survival":
+            yield name, "outcome", {3: "pa", 5: "score"}, {"at": 5} if "uno" in name else {}
         elif kind == "marks":
             yield name, None, "forecast", options
         elif kind == "labels":
@@ -74,6 +76,8 @@ def forms():
         yield "jaccard", "tags", CLASSES, {"average": average, "cutoff": 0.3}
         yield "roc_auc", "tags", CLASSES, {"average": average}
     yield "rmse", "amount", DRAWS, {}
+    yield "roc_auc", "outcome", "score", {"at": 5}
+    yield "brier", "outcome", "score", {"at": 5}
     yield "actual_to_expected", "amount", "forecast", {}
     yield "calibration_slope", "amount", "forecast", {}
     yield "calibration_error", "label", "score", {"bins": [0, 0.25, 0.8, 1]}
@@ -111,7 +115,11 @@ def sample(n=150, seed=0):
                 for k in ("tags", "offers")
             },
         }
-    ).with_columns(low=pl.col("forecast") * 0.7, high=pl.col("forecast") * 1.3)
+    ).with_columns(
+        low=pl.col("forecast") * 0.7,
+        high=pl.col("forecast") * 1.3,
+        outcome=pe.survival("amount", "label"),
+    )
 
 
 FRAME = sample()
@@ -180,6 +188,7 @@ def test_whole_weights_equal_repeated_rows(form):
 @every_form
 def test_dropped_rows_are_absent(form):
     column = "pa" if form[2] is CLASSES else form[2] if isinstance(form[2], str) else "forecast"
+    column = "score" if form[1] == "outcome" else column
     hole = pl.int_range(pl.len()) % 5
     holed = FRAME.with_columns(
         pl.when(hole != 0).then(column), pl.when(hole != 1).then(form[1] or "label")

@@ -356,3 +356,8 @@ def test_a_stored_outcome_in_schemas_and_checks_of_splits():
     rows = ROWS.with_columns(y=OUTCOME).eval.split()
     assert pe.schema("y", "risk", metrics="concordance").validate(rows).height == 400
     assert rows.eval.check_split(target="y").is_empty()
+
+
+def test_the_date_of_the_event_is_no_unit():
+    rows = cohort(3000).with_columns(date=(c("time") + 19723).cast(int).cast(pl.Date))
+    assert rows.eval.interval(OUTCOME, "p12", metrics=[EVERY[3]])["unit"].item() == "row"

@@ -215,7 +215,10 @@ CASES = {
         {"features": ["g"]},
     ),
     "unused_cutoff": (call("compare", "y", ["p", "f"], cutoff=0.5), {"metric": "cost"}),
-    "crowded_bin": (score("y", c("p") / 20, "calibration_error", bins=[0, 0.5, 1]), {"bins": None}),
+    "crowded_bin": (
+        score("y", c("p") / 20, "calibration_error", bins=[0, 0.3, 0.6, 1]),
+        {"bins": None},
+    ),
     "fractional_weights": (
         score("y", "p", "ndcg", per="g", weight=c("g") + 0.5),
         {"weight": None, "per_weight": c("g") + 0.5},
@@ -231,6 +234,7 @@ def raised(run, **given):
         warnings.simplefilter("always")
         found = run(**given)
     listed = found["flags"].explode(empty_as_null=False) if "flags" in found else ()
+    listed = set(listed) - {given.get("allow")}
     said = (flag for flag in FLAGS if any(f"({flag})" in str(each.message) for each in caught))
     return {*listed, *said}
 

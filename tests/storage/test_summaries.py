@@ -31,10 +31,9 @@ def test_merged_parts_give_what_score_gives(name, weight, tmp_path):
     frame = sample(300).with_columns(draws=pl.concat_list("low", "forecast", "high"))
     columns[1] = pe.samples("draws") if name == "crps" else columns[1]
     options = {"metrics": [name], "weight": weight, **options}
-    if (
-        name in ("median_absolute_error", "calibration_slope", "lorenz_gini")
-        or CATALOG[name]["kind"] == "relevance"
-    ):
+    if name in ("median_absolute_error", "calibration_slope", "lorenz_gini") or CATALOG[name][
+        "kind"
+    ] in ("relevance", "survival"):
         with pytest.raises(pe.InputError, match="cannot be merged"):
             frame.eval.summarize(*columns, **options)
         return

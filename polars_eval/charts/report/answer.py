@@ -115,8 +115,8 @@ class Ranking:
             return f"{name} has {self._value}{better}."
         if len(tied) > 1:
             return (
-                f"{_both(tied)} are tied for best ({self._value}). Use whichever is simplest to "
-                f"run, or else {name}."
+                f"{_both(tied)} are tied for best. Use {name} ({self._value}), unless another is "
+                "simpler to run or free of its risks."
             )
         return f"{name} is best ({self._value}), ahead of every other model by more than noise."
 
@@ -124,9 +124,13 @@ class Ranking:
         best, percent = self._rows[0], f"{self.level * 100:g}%"
         if self._margin:
             other, lead, lower, upper, _ = self._margin
+            yield "Sure." if lower > 0 else "Not sure."
+            reach = f"be from {_rough(lower)} to {_rough(upper)} better"
+            if lower < 0:
+                reach = f"be from {_rough(-lower)} worse to {_rough(upper)} better"
             yield (
-                f"{quote(best['model'])} leads {quote(other)} by {_rough(lead)}. With {percent} "
-                f"confidence, the true lead is from {_rough(lower)} to {_rough(upper)}."
+                f"{quote(best['model'])} leads {quote(other)} by {_rough(lead)}, and with "
+                f"{percent} confidence may truly {reach}."
             )
         if best["naive"] is not None:
             yield f"The naive rule, {self.naive_rule}, has {figure(best['naive'])}."
@@ -148,9 +152,7 @@ class Ranking:
         """A backtest may tell the models apart on its own dates, and not on others."""
         tied = [row["model"] for row in self._rows if row.get("tied_on_these_dates")]
         if tied and len(tied) < len(self._tied) and not self._groups:
-            text = (
-                f"{_both(tied)} did best, by more than noise. More origins would show if it lasts."
-            )
+            text = f"{_both(tied)} did clearly best, but they are too few to say if that lasts."
             yield "On these dates alone", text
 
     def _outlook(self) -> Iterator[tuple[str, str]]:
@@ -159,7 +161,7 @@ class Ranking:
             return
         expected, chosen = best["estimate"], []
         if len(self._rows) > 1 and best["selection_corrected"] and not scale.has_target:
-            expected, chosen = best["selection_corrected"], ["the best model"]
+            expected, chosen = best["selection_corrected"], ["the winner"]
         if self.held_out is not None:
             expected += scale.worse_side(expected) * max(
                 scale.worsening(best["estimate"], self.held_out), 0
@@ -170,7 +172,9 @@ class Ranking:
         text = f"For {self.metric.name}, expect about {figure(expected, digits=3)}, and between "
         text += f"{figure(lower, digits=3)} and {figure(upper, digits=3)} in the long run."
         if chosen and figure(expected, digits=3) != figure(best["estimate"], digits=3):
-            text += f" That allows for choosing {' and '.join(chosen)} on these data."
+            text += (
+                f" That is a little worse than above, as these data chose {' and '.join(chosen)}."
+            )
         yield "On new data", text
 
     def _of_groups(self) -> Answer:
@@ -183,9 +187,9 @@ class Ranking:
             lead = f"{name} has a mean {self.metric.name} of {figure(own['estimate'].mean())} over "  # type: ignore[arg-type]
         rivals = self.board.filter("tied_with_best").group_by(map(named, self._groups))
         alone = rivals.agg("model").filter(pl.col("model") == [own["model"][0]]).height
-        sure = f"It is alone at the top in {alone:,}. " * (self.board["model"].n_unique() > 1)
+        sure = f"It clearly wins in {alone:,} of them. " * (self.board["model"].n_unique() > 1)
         if own["beats_naive"].count():
-            sure += f"It beats {self.naive_rule} in {ahead:,}. "
+            sure += f"It beats {self.naive_rule} in {ahead:,} groups. "
         points = [
             ("How sure", f"{sure}Each group is judged on its own, from {self.sample} in all.")
         ]
@@ -197,8 +201,8 @@ class Ranking:
                 self.board, ranked(self.board, self.metric)[:_DRAWN]
             )
         chart = unchecked(models.draw_board)(self.board.head(_DRAWN), self.metric, self.level)
-        notes = [f"Bars are {self.level * 100:g}% intervals. Solid points tie with the best."]
-        notes += ["At the right are the ranks that the data allow."] * (len(self._rows) > 2)
+        notes = [f"Lines are {self.level * 100:g}% intervals. Solid points tie with the best."]
+        notes += ["At the right are its possible ranks."] * (len(self._rows) > 2)
         if self.board.height > _DRAWN:
             notes.append(f"It shows the best {_DRAWN} of {self.board.height:,} models.")
         chart.title.subtitle, chart.width = notes, 300
@@ -210,7 +214,8 @@ class Ranking:
             lead = f"No model has a value of {self.metric.name}, so none can be called best."
             return Answer(lead, [], None)
         if self.is_useless:
-            lead = f"No model is shown to beat {self.naive_rule}, so none is recommended."
+            when = " on future dates" * any(self._on_these_dates())
+            lead = f"No model is shown to beat {self.naive_rule}{when}, so none is recommended."
             text = f"That is from {self.sample}."
             if not self._groups:
                 best = self._rows[0]

@@ -24,7 +24,12 @@ def _faults(boards: pl.DataFrame, metrics: Sequence[MetricSpec], best: Any) -> I
             continue
         text = f"{quote(best)} has {metric.name} {figure(row['estimate'], digits=3)}"
         if scale.has_target and not row["lower"] <= scale.target <= row["upper"]:
-            yield Finding("caution", f"{text}, which should be {scale.target:g}.")
+            text += f", which should be {scale.target:g}."
+            if metric.definition.name == "coverage":
+                text += (
+                    f" Its ranges are too {'wide' if row['estimate'] > scale.target else 'narrow'}."
+                )
+            yield Finding("caution", text)
         elif row["tied_with_best"] is False:
             yield Finding("caution", f"{text}, and by that another model is better.")
 
@@ -44,10 +49,13 @@ def page(
     naive = "repeating the last value" if season in (None, 1) else "repeating the last season"
     sample = f"{series:,} series, forecast from {counted(origins, 'origin')}"
     ranking = Ranking(board, metrics[0], level, sample, naive)
-    first = tables.leaderboard(ranking, "series and origins", {"skill": "skill"})
+    first = tables.leaderboard(ranking, "series and origins", {"skill": "gain on naive rule"})
     keys = boards.columns[: boards.columns.index("model") + 1]
     others = boards.filter(pl.col("metric") != metrics[0].name)
-    shown = others[[*keys, "estimate", "lower", "upper", "tied_with_best", "flags"]]
+    headings = {"estimate": "value", "lower": "from", "upper": "to"}
+    shown = tables.headed(
+        others, keys, headings | {"tied_with_best": "tied with best", "flags": "flags"}
+    )
     note = Text("Each metric is taken for each series and origin, and then averaged.", "quiet")
     best = board["model"][0] if board.height else None
     faults = list(_faults(boards, metrics, best))

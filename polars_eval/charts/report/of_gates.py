@@ -10,7 +10,8 @@ import polars as pl
 from polars_eval.charts.gates import draw_tally, over_time
 from polars_eval.charts.report.page import Answer, Page
 from polars_eval.charts.report.parts import Finding, Section, Table, Text
-from polars_eval.core.errors import counted, quote
+from polars_eval.core.errors import counted, listing
+from polars_eval.core.source import as_list
 from polars_eval.gates.verdict import Verdict
 
 _LEADS = {
@@ -35,8 +36,18 @@ def _findings(verdict: Verdict) -> Iterator[Finding]:
             yield Finding(level, f"{text} {first['note'] or ''}".strip())  # type: ignore[arg-type]
 
 
+def _unjudged(verdict: Verdict) -> Iterator[Finding]:
+    """What the gate file excuses is no failure, but a reader must know of it."""
+    skipped = verdict.checks.filter(status="skip")
+    if skipped.height:
+        first = skipped.row(0, named=True)
+        text = f"{counted(skipped.height, 'check')} could not be judged, as the gate file allows. "
+        yield Finding("caution", f"{text}For {first['group'] or first['gate']}: {first['message']}")
+
+
 def section(verdict: Verdict) -> Section:
     checks, is_cut = verdict.shown()
+    checks.sort(key=lambda check: check["status"] == "pass")
     names = ["status", "when", "group", "message"]
     rows = [[str(check.get(name) or "") for name in names] for check in checks]
     table = pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row")
@@ -46,13 +57,15 @@ def section(verdict: Verdict) -> Section:
     parts += [Table(table, table.width)] if table.height else []
     has_path = verdict.is_promotion and verdict.earlier is not None
     parts += [over_time(verdict)] if verdict.has_windows or has_path else []
-    return Section("Gates", parts, list(_findings(verdict)))
+    return Section("Gates", parts, [*_findings(verdict), *_unjudged(verdict)])
 
 
 def _said(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "; ".join(f"{k} {_said(v)}" for k, v in value.items() if v is not None) or "none"
-    return "none" if value is None else quote(value)
+        return (
+            "; ".join(f"{k} {_said(v)}" for k, v in value.items() if v not in (None, [])) or "none"
+        )
+    return listing(as_list(value)) or "none"
 
 
 def page(verdict: Verdict) -> Page:

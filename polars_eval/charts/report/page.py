@@ -46,7 +46,7 @@ class Answer:
     points: Sequence[tuple[str, str]]
     chart: Chart | None
     #: What to say of the risk where no finding is serious.
-    no_risk: str = "None was found in these data. That they are like future data is not checked."
+    no_risk: str = "Nothing serious was found. Results may change if future data differ."
 
 
 @dataclass(frozen=True)

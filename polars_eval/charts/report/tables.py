@@ -28,9 +28,11 @@ _CALIBRATED = 3
 _DOUBTS = ("below_chance", "heavy_tails", "few_days")
 
 
-def _headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) -> pl.DataFrame:
+def headed(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, str]) -> pl.DataFrame:
     """A user's column keeps its name, so a heading that is taken gains a space."""
     free = {k: f"{v} " if v in keys else v for k, v in headings.items()}
+    if "flags" in free and not table["flags"].list.len().sum():
+        del free["flags"]
     return table.select(*map(named, keys), *(pl.col(k).alias(v) for k, v in free.items()))
 
 
@@ -73,7 +75,7 @@ def leaderboard(
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
     if over_folds:
         text += " The figures are means over the folds."
-    table = Table(_headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
+    table = Table(headed(board, keys, headings), len(keys), board["tied_with_best"].to_list())
     return Section("Leaderboard", [table, Text(text, "quiet")], list(ranking.findings()))
 
 
@@ -99,7 +101,7 @@ def _verdict(rows: pl.DataFrame, name: Any, alpha: float, noun: str) -> str:
     row = rows.row(0, named=True)
     sides = {
         "actual_to_expected": ("are too high on the whole", "are too low on the whole"),
-        "slope": ("spread too widely", "spread too little"),
+        "slope": ("are too extreme at both ends", "stay too near their average"),
     }
     faults = [
         words[row[key] > 1]
@@ -115,7 +117,9 @@ def _verdict(rows: pl.DataFrame, name: Any, alpha: float, noun: str) -> str:
     else:
         text = f"{whose} show no fault beyond what chance explains."
     ratio = row["actual_to_expected"]
-    return text if ratio is None else f"{text} What happened is {ratio:.0%} of what was predicted."
+    return (
+        text if ratio is None else f"{text} The actual total is {ratio:.0%} of the predicted one."
+    )
 
 
 def calibrated(subject: ReportSubject) -> Iterator[Section]:
@@ -141,7 +145,7 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
         "p_value": "p",
         "flags": "flags",
     }
-    parts: list[Any] = [Table(_headed(found, keys, headings), len(keys))]
+    parts: list[Any] = [Table(headed(found, keys, headings), len(keys))]
     if subject.task != "classes":
         best = found
         if len(keys) > len(subject.by):
@@ -150,6 +154,9 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
         text = _verdict(best, subject.names[0], 1 - subject.level, noun)
         parts.insert(0, Text(text))
         if level := _miscalibration(best, 1 - subject.level):
+            sound = found.filter(pl.col("p_value") >= 1 - subject.level)
+            if found.height > best.height and not subject.by and sound.height:
+                text += f" Those of {listing(sound[keys[-1]])} show no such fault."
             findings.append(Finding(level, text))
     note = (
         "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "

@@ -14,6 +14,7 @@ from polars_eval.core.columns import ColumnSet
 from polars_eval.core.errors import InputError
 from polars_eval.core.wording import option
 from polars_eval.metrics.families.classified import Classified
+from polars_eval.metrics.families.survival import Survival
 from polars_eval.metrics.formulas.definition import Definition, Role
 from polars_eval.metrics.formulas.family import NaivePrediction, naive_column
 from polars_eval.metrics.formulas.rules import BuiltIn, Rule, advice
@@ -21,6 +22,11 @@ from polars_eval.metrics.statistics.base import Groups
 from polars_eval.metrics.statistics.ranks import ClassRanks, Measure, Ranks, Sorted
 
 EPSILON = 2.0**-52
+
+
+def _of_times(definition: Definition) -> Sequence[str]:
+    """The flags of a metric that takes times to an event too."""
+    return Survival.flags if definition.built_in and "at" in definition.own else ()
 
 
 class Scores(Classified):
@@ -38,7 +44,7 @@ class Scores(Classified):
     @classmethod
     def possible_flags(cls, definition: Definition) -> Sequence[str]:
         averaged = ["absent_class"] if definition.multiclass == "average" else []
-        return [*cls.flags, "one_class", *averaged]
+        return [*cls.flags, "one_class", *averaged, *_of_times(definition)]
 
     def read(self) -> None:
         super().read()
@@ -121,7 +127,7 @@ class Probabilities(Scores):
 
     @classmethod
     def possible_flags(cls, definition: Definition) -> Sequence[str]:
-        return cls.flags
+        return [*cls.flags, *_of_times(definition)]
 
     @property
     def holds_probabilities(self) -> bool:
