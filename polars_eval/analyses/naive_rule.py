@@ -15,6 +15,7 @@ from polars_eval.inference.joint import ModelSample
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study
 from polars_eval.inference.units import GROUP, Array, indices_by, numbered
+from polars_eval.metrics.catalog import BUILT_IN
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.formulas.family import NaivePrediction, naive_column
 from polars_eval.metrics.statistics.base import Groups
@@ -108,14 +109,21 @@ class NaiveRule:
         return pl.Series(self._deciles()[5] if best == "median" else self._searched())
 
     def sample(self) -> Sample | None:
-        """In each leaderboard, the first of the family's rules for which the metric is defined."""
-        chosen, sample = None, None
+        """In each leaderboard, the first of the family's rules for which the metric is defined.
+
+        By cost it is the cheapest, since calling every case positive may cost least.
+        """
+        chosen, sample, is_cost = None, None, self.compiled.definition is BUILT_IN["cost"]
         for rule in self.compiled.inputs.naive(self._groups, self._best_constants):
             if chosen is not None and sample is not None:
-                undefined = pl.Series(np.isnan(self._values(sample)))
-                if not undefined.any():
+                values = self._values(sample)
+                is_beaten = np.isnan(values)
+                if is_cost:
+                    is_beaten |= self._values(self._sample(rule)) < values
+                elif not is_beaten.any():
                     break
-                mixed = [new.zip_with(undefined, chosen.values[new.name]) for new in rule.values]
+                where = pl.Series(is_beaten)
+                mixed = [new.zip_with(where, chosen.values[new.name]) for new in rule.values]
                 rule = replace(rule, values=pl.DataFrame(mixed))
             chosen, sample = rule, self._sample(rule)
         return sample

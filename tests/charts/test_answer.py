@@ -132,3 +132,15 @@ def test_a_verdict_from_the_command_line(run, browse, tmp_path, least, lead):
     assert run("gate", "g.toml", "rows.csv", "--report", "g.html").exit_code == (least > 0.9)
     page, faults = browse(tmp_path / "g.html")
     assert (page.inner_text(".lead"), faults) == (f"This batch {lead}.", [])
+
+
+def test_by_cost_the_naive_rule_is_the_cheapest_call():
+    rows = binary(2000)
+    for cost_fn in (1, 10):
+        board = rows.eval.compare("actual", ["score"], metric="cost", cost_fn=cost_fn, cutoff=0.5)
+        share = rows["actual"].mean()
+        assert board["naive"].item() == pytest.approx(min(share * cost_fn, 1 - share))
+    kinds = pl.DataFrame({"y": [*"aaaaaabbbc"] * 10, "p": [*"aaaaabbbcc"] * 10})
+    costs = {"a": {"b": 1, "c": 1}, "b": {"a": 1, "c": 1}, "c": {"a": 50, "b": 50}}
+    board = kinds.eval.compare("y", ["p"], metric="cost", costs=costs, guard="quiet")
+    assert board["naive"].item() == pytest.approx(0.9)

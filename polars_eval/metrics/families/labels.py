@@ -214,9 +214,12 @@ class Labels(Classified):
             pl.len() if self.weight is None else self.weight.sum(),
         )
         classes = groups.rows.group_by(*groups.keys, naive=actual.raw).agg(size=size)
-        largest = pl.col("naive").sort_by("size", "naive").last()
-        modes = side_by_side(Groups(classes, groups.keys), {"naive": largest}).select("naive")
-        yield NaivePrediction(naive_column(dtype=actual.dtype), modes.collect())
+        by_size = pl.col("naive").sort_by("size", "naive", descending=True)
+        # With a price for each error, a rarer class can be the cheapest to call.
+        for rank in range(len(self.options.get("costs") or ()) + 1):
+            label = {"naive": by_size.head(rank + 1).last()}
+            calls = side_by_side(Groups(classes, groups.keys), label).select("naive")
+            yield NaivePrediction(naive_column(dtype=actual.dtype), calls.collect())
 
 
 class _LabelInputs(Inputs):
