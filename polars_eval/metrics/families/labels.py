@@ -218,8 +218,8 @@ class Labels(Classified):
         # With a price for each error, a rarer class can be the cheapest to call.
         for rank in range(len(self.options.get("costs") or ()) + 1):
             label = {"naive": by_size.head(rank + 1).last()}
-            calls = side_by_side(Groups(classes, groups.keys), label).select("naive")
-            yield NaivePrediction(naive_column(dtype=actual.dtype), calls.collect())
+            called = side_by_side(Groups(classes, groups.keys), label).select("naive")
+            yield NaivePrediction(naive_column(dtype=actual.dtype), called.collect())
 
 
 class _LabelInputs(Inputs):
