@@ -32,7 +32,7 @@ def _rough(value: float) -> str:
     return np.format_float_positional(value + 0.0, precision=2, fractional=False, trim="-")
 
 
-def _both(names: Sequence[Any]) -> str:
+def _names_in_words(names: Sequence[Any]) -> str:
     if len(names) > _NAMED or len(names) == 1:
         return listing(names, _NAMED - 1)
     return f"{listing(names[:-1])} and {quote(names[-1])}"
@@ -70,19 +70,29 @@ class Ranking:
         return [row["model"] for row in self._rows if row["tied_with_best"]]
 
     @cached_property
-    def _own(self) -> pl.DataFrame:
+    def _best_first(self) -> list[Any]:
+        return ranked(self.board, self.metric)
+
+    @cached_property
+    def _rows_of_best(self) -> pl.DataFrame:
         """The rows of the model that does best over all groups."""
-        name = ranked(self.board, self.metric)[0]
-        return self.board.filter(pl.col("model").eq_missing(name))
+        return self.board.filter(pl.col("model").eq_missing(self._best_first[0]))
 
     @property
     def is_useless(self) -> bool:
         """Whether no model is shown to beat the naive rule, anywhere."""
         tested = self.board["beats_naive"].drop_nulls()
         # Among many groups, a few would by chance.
-        lucky = scipy.special.bdtrik(0.99, self._own.height, 1 - self.level) if self._groups else 0
-        found = self._own["beats_naive"].sum() if self._groups else tested.sum()
-        return bool(len(tested) and found <= lucky * (self._own.height > 1)) or not self.has_signal
+        lucky = (
+            scipy.special.bdtrik(0.99, self._rows_of_best.height, 1 - self.level)
+            if self._groups
+            else 0
+        )
+        found = self._rows_of_best["beats_naive"].sum() if self._groups else tested.sum()
+        return (
+            bool(len(tested) and found <= lucky * (self._rows_of_best.height > 1))
+            or not self.has_signal
+        )
 
     @cached_property
     def _margin(self) -> tuple[Any, float, float, float, float] | None:
@@ -115,8 +125,8 @@ class Ranking:
             return f"{name} has {self._value}{better}."
         if len(tied) > 1:
             return (
-                f"{_both(tied)} are tied for best. Use {name} ({self._value}), unless another is "
-                "simpler to run or free of its risks."
+                f"{_names_in_words(tied)} are tied for best. Use {name} ({self._value}), unless "
+                "another is simpler to run or free of its risks."
             )
         return f"{name} is best ({self._value}), ahead of every other model by more than noise."
 
@@ -152,7 +162,8 @@ class Ranking:
         """A backtest may tell the models apart on its own dates, and not on others."""
         tied = [row["model"] for row in self._rows if row.get("tied_on_these_dates")]
         if tied and len(tied) < len(self._tied) and not self._groups:
-            text = f"{_both(tied)} did clearly best, but they are too few to say if that lasts."
+            names = _names_in_words(tied)
+            text = f"{names} did clearly best, but they are too few to say if that lasts."
             yield "On these dates alone", text
 
     def _outlook(self) -> Iterator[tuple[str, str]]:
@@ -178,7 +189,7 @@ class Ranking:
         yield "On new data", text
 
     def _of_groups(self) -> Answer:
-        own, name = self._own, quote(self._own["model"][0])
+        own, name = self._rows_of_best, quote(self._rows_of_best["model"][0])
         groups = f"the {counted(self.board.n_unique(self._groups), 'group')}"
         groups += f" of {listing(self._groups)}"
         tied, ahead = own["tied_with_best"].sum(), own["beats_naive"].sum()
@@ -197,9 +208,7 @@ class Ranking:
 
     def _chart(self) -> Chart:
         if self._groups:
-            return unchecked(models.draw_standing)(
-                self.board, ranked(self.board, self.metric)[:_DRAWN]
-            )
+            return unchecked(models.draw_standing)(self.board, self._best_first[:_DRAWN])
         chart = unchecked(models.draw_board)(self.board.head(_DRAWN), self.metric, self.level)
         notes = [f"Lines are {self.level * 100:g}% intervals. Solid points tie with the best."]
         notes += ["At the right are its possible ranks."] * (len(self._rows) > 2)
@@ -236,7 +245,7 @@ class Ranking:
     def findings(self) -> Iterator[Finding]:
         if not self._rows:
             return
-        name = quote(self._own["model"][0])
+        name = quote(self._rows_of_best["model"][0])
         if self.is_useless:
             yield Finding("stop", f"The models may be no better than {self.naive_rule}.")
             return
@@ -252,7 +261,7 @@ class Ranking:
             "tied_with_best": f"Another model is better than {name}, by more than noise,",
             "beats_naive": f"{name} is not shown to beat {self.naive_rule}",
         }.items():
-            if self._groups and (lost := self._own.filter(~pl.col(column))).height:
+            if self._groups and (lost := self._rows_of_best.filter(~pl.col(column))).height:
                 first = describe_group(lost[self._groups].row(0, named=True))
                 more = f" and {lost.height - 1:,} more" * (lost.height > 1)
                 yield Finding("caution", f"{words} in {first}{more}.")

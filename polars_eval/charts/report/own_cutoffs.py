@@ -11,8 +11,13 @@ from polars_eval.analyses.cutoffs import best_cutoff
 from polars_eval.core.columns import as_expr, name_of
 from polars_eval.core.source import as_list
 from polars_eval.metrics.catalog import for_users
-from polars_eval.metrics.formulas.definition import SHARED, MetricSpec
+from polars_eval.metrics.formulas.definition import SHARED, Metric, MetricSpec
 from polars_eval.scoring.plan import is_wide
+
+
+def without_shared(objective: MetricSpec) -> Metric:
+    """For a search of cutoffs, which takes options such as `weight` beside its objective."""
+    return for_users(objective.changed(**dict.fromkeys(SHARED)))
 
 
 def search(
@@ -20,7 +25,7 @@ def search(
 ) -> pl.DataFrame:
     """`best_cutoff`, for a metric that holds its own shared options."""
     shared = {k: v for k, v in objective.options.items() if k in SHARED and k != "cutoff"}
-    bare = for_users(objective.changed(**dict.fromkeys(SHARED)))
+    bare = without_shared(objective)
     return best_cutoff(rows, actual, predicted, objective=bare, guard="quiet", **shared, **more)
 
 

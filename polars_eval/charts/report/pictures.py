@@ -16,14 +16,13 @@ from polars_eval.charts import (
     ranking,
     roc,
 )
+from polars_eval.charts.report.own_cutoffs import without_shared
 from polars_eval.charts.report.subject import MOST_GROUPS, ReportSubject
 from polars_eval.charts.style import Chart
 from polars_eval.core.columns import ModelColumns, named
 from polars_eval.core.distributions import central_intervals
 from polars_eval.core.errors import quote
 from polars_eval.core.source import as_list
-from polars_eval.metrics.catalog import for_users
-from polars_eval.metrics.formulas.definition import SHARED
 
 _PANELS = 6
 
@@ -65,7 +64,7 @@ def _of_scores(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
     yield _of_first(subject, count, roc.roc, cutoff=cutoff, **own)
     yield _of_first(subject, count, ranking.pr, cutoff=cutoff, **own)
     if subject.objective:
-        objective = for_users(subject.objective.changed(**dict.fromkeys(SHARED)))
+        objective = without_shared(subject.objective)
         marked = cutoff if is_given else None
         yield _of_first(subject, 1, cutoffs.cutoffs, objective=objective, cutoff=marked, **own)
     elif is_given:
