@@ -27,12 +27,14 @@ lint: .venv/built .venv/with-test .venv/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	cd kernels && cargo fmt --check && cargo clippy --all-targets --locked -- -D warnings
+	scripts/check_targets.sh
 
 generate: .venv/built .venv/with-test
 	$(BIN)/python scripts/generate.py
 
 docs: .venv/built .venv/with-test
-	$(BIN)/python scripts/reference.py site
+	$(BIN)/python scripts/manual.py site
+	@echo "To read and search it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory site"
 
 bench: .venv/built .venv/with-bench
 	$(BIN)/python benchmarks/run.py

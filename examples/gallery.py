@@ -42,6 +42,9 @@ bands = [
     for name in ("weekly", "level")
 ]
 CHARTS = {
+    "horizons": pe.on(sales).plot.backtest(
+        "y", history=pl.read_parquet("sales.parquet"), by="horizon"
+    ),
     "backtest": pe.on(sales).plot.backtest("y", history=pl.read_parquet("sales.parquet"), season=7),
     "coverage": pe.on(sales).plot.coverage("y", bands, cluster="ds"),
     "forecast": pe.on(sales.filter(unique_id="shop 1").tail(35)).plot.forecast("y"),

@@ -19,7 +19,7 @@ from polars_eval.metrics.formulas.definition import Metric
 from polars_eval.metrics.formulas.family import Inputs
 from polars_eval.metrics.formulas.rules import Rule
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _compatibility.need_own_kernels(__version__)
 _compatibility.need_working_polars()
 

@@ -607,9 +607,9 @@ def mase(
     predicted: Prediction,
     *,
     scale: float | IntoColumn | None = None,
-    order_by: IntoColumn | None = None,
     season: int = 1,
     weight: IntoColumn | None = None,
+    order_by: IntoColumn | None = None,
     missing: Missing = "flag",
 ) -> pl.Expr:
     """Mean absolute error, divided by that of a naive forecast.
@@ -889,9 +889,9 @@ def rmsse(
     predicted: Prediction,
     *,
     scale: float | IntoColumn | None = None,
-    order_by: IntoColumn | None = None,
     season: int = 1,
     weight: IntoColumn | None = None,
+    order_by: IntoColumn | None = None,
     missing: Missing = "flag",
 ) -> pl.Expr:
     """Root mean squared error, divided by that of a naive forecast.

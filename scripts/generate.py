@@ -70,14 +70,12 @@ class Text(str):
 
 
 def signature(function):
-    found = inspect.signature(function)
+    found, types = inspect.signature(function), function.__annotations__
     parameters = [
-        p if p.annotation is p.empty else p.replace(annotation=Text(p.annotation))
+        p.replace(annotation=Text(types[p.name])) if p.name in types else p
         for p in found.parameters.values()
     ]
-    return str(
-        found.replace(parameters=parameters, return_annotation=Text(found.return_annotation))
-    )
+    return str(found.replace(parameters=parameters, return_annotation=Text(types["return"])))
 
 
 def stub(name, function, indent=""):

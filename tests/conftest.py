@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -21,6 +22,12 @@ def pytest_configure(config):
     # `ENGINE=in-memory make test` runs every lazy query on the other engine.
     if engine := os.environ.get("ENGINE"):
         pl.Config.set_engine_affinity(engine)
+
+
+def pytest_collection_finish():
+    # Each full collection of garbage would otherwise walk every test and every peer library.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

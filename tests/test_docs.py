@@ -139,6 +139,9 @@ def test_every_option_is_listed_with_its_default():
     assert said.keys() <= used
 
 
-def test_the_reference_builds_without_warnings(tmp_path):
-    execute([sys.executable, ROOT / "scripts/reference.py", tmp_path], tmp_path)
-    assert "FrameEval.best_cutoff" in (tmp_path / "polars_eval.html").read_text(encoding="utf-8")
+def test_the_site_builds_with_search_and_no_broken_link(tmp_path):
+    execute([sys.executable, ROOT / "scripts/manual.py", tmp_path / "site"], tmp_path)
+    reference = (tmp_path / "site/reference/polars_eval.html").read_text(encoding="utf-8")
+    index = (tmp_path / "site/search/search_index.json").read_text(encoding="utf-8")
+    assert "FrameEval.best_cutoff" in reference
+    assert all(f'"docs/{page.stem}.html"' in index for page in PAGES if page.stem != "README")

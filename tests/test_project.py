@@ -116,7 +116,7 @@ def test_result_columns_of_analyses():
             "metric model estimate tied_with_best standard_error lower upper difference "
             "difference_standard_error difference_lower difference_upper p_value p_adjusted rank "
             "rank_lower rank_upper beats_naive method selection_corrected naive "
-            "skill season p_on_these_dates tied_on_these_dates n flags",
+            "skill season p_on_these_dates tied_on_these_dates beats_naive_on_these_dates n flags",
         ),
         (
             frame.eval.summarize(*given).interval(),

@@ -9,6 +9,10 @@ on:
 permissions:
   contents: read
 
+env:
+  # The tests read and write their own files in Python's default encoding.
+  PYTHONUTF8: "1"
+
 jobs:
   version:
     if: startsWith(github.ref, 'refs/tags/')

@@ -300,25 +300,27 @@ def compare(
     allow: Flags | None = None,
     **options: Any,
 ) -> Frame:
-    """A leaderboard with paired tests: a row for each model, best first.
+    """Which model is really best? A row for each, best first, with what is more than noise.
 
-    A long frame names the model in `model` and the case in `id`; a wide one lists a column for each
-    model in `predicted`. The columns are the groups, `model`, `metric`, `estimate`,
-    `tied_with_best`, `standard_error`, `lower`, `upper`, the `difference` from the best or from
-    `reference` with its `_standard_error`, `_lower` and `_upper`, `p_value`, `p_adjusted`, the
-    `rank` with its `_lower` and `_upper`, `beats_naive`, `method`, the winner's
-    `selection_corrected`, the `naive` rule's value, `n` and `flags`.
-
-    `fold` gives means over folds and the corrected t-test; `order_by` gives the Diebold-Mariano
-    test for forecasts `horizon` steps ahead; `cluster` keeps related rows together; `per` compares
-    means over queries or series. Where 0 is best, `difference` is between distances from 0.
-    `missing="drop"` leaves a case out for every model if any lacks it. With `per`, `aggregate` may
-    be the mean "rank", the "win_rate" or the "skill", and `missing` may be "worst" or "reference".
+    List a column for each model in `predicted`; or give one column, and name the model in `model`
+    and the case in `id`. `metric` ranks them. Read `estimate`, its range from `lower` to `upper`,
+    `tied_with_best` (the data cannot tell it from the best) and `beats_naive` (it is clearly better
+    than predicting the same for every case).
 
     >>> df = pl.DataFrame({"y": [1, 0] * 30, "a": [1, 0] * 30, "b": [1, 0] * 20 + [0, 1] * 10})
     >>> board = df.eval.compare("y", ["a", "b"], metric="accuracy")
     >>> board.select("model", "tied_with_best", "beats_naive", "method").rows()
     [('a', True, True, 'mcnemar'), ('b', False, False, 'mcnemar')]
+
+    The other columns are the `difference` from the best or from `reference`, `p_value`,
+    `p_adjusted`, `rank`, `method`, `selection_corrected` (what to expect of the winner on new
+    data), the `naive` rule's value, the `unit` that was sampled, `n` and `flags`. Where 0 is best,
+    `difference` is between distances from 0.
+
+    Less often: `cluster` keeps related rows together; `per` compares means over queries or series;
+    `fold` compares the methods and not these fits; `order_by` and `horizon` are for one series.
+    `missing="drop"` leaves a case out for every model if any lacks it. With `per`, `aggregate` may
+    be the mean "rank", the "win_rate" or the "skill", and `missing` may be "worst" or "reference".
     """
     policy, level, source = (
         Policy.of(guard, allow),

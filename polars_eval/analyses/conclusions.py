@@ -42,6 +42,8 @@ def conclusion(board: pl.DataFrame, metric: str) -> str:
         text += f", and it does not clearly beat the naive rule ({figure(best['naive'])})"
     if "few_origins" in best["flags"]:
         text += "; with so few origins, that may hold for this period alone"
+    elif best["method"] == "shared_shocks" and (len(tied) or best["beats_naive"] is False):
+        text += "; these origins cover too little time to say more of future dates"
     if unscored := board.height - scored.height:
         text += f"; {counted(unscored, 'model')} could not be scored"
     return f"{text}."

@@ -13,6 +13,7 @@ from polars_eval.analyses.confusion import label_metrics
 from polars_eval.analyses.cutoff_path import Path
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, need_number, quote
+from polars_eval.core.flags import FEW_DAYS, FEW_UNITS
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, as_list, at_collect
 from polars_eval.core.types import (
@@ -26,6 +27,7 @@ from polars_eval.core.types import (
     Predictions,
     WeightKind,
 )
+from polars_eval.inference.design import Candidate, Design
 from polars_eval.metrics.catalog import IntoMetric, Metrics, spec_of
 from polars_eval.metrics.formulas.compile import of_counts
 from polars_eval.metrics.formulas.counts import CELLS
@@ -106,6 +108,9 @@ class _Search:
     limits: Sequence[tuple[int, float, float]]
     #: The weight, where it counts cases.
     frequency: Column | None = None
+    #: The columns whose rows may belong together, and whether the caller named the one there is.
+    units: Sequence[Candidate] = ()
+    is_named: bool = False
 
     def best(self, groups: pl.LazyFrame) -> pl.LazyFrame:
         """The chosen point of each group that has one, with `value0` and so on."""
@@ -149,6 +154,31 @@ class _Search:
         rank = pl.col(_FOLD).rank("ordinal").over(*plan.slots, plan.actual.slot)
         return drawn.select(rank % _OWN_FOLDS).to_series()
 
+    def _dealt_units(self, rows: pl.DataFrame) -> pl.Series | None:
+        """Random folds that keep each day or id whole: the coarsest of which there are enough.
+
+        That costs little where their rows are independent, so it needs no test.
+        """
+        keys, found = self.path.plan.slots or [pl.lit(0)], []
+        for unit in self.units:
+            # Rows without a label are each a unit of their own.
+            draw = unit.labels.rank("dense").cast(pl.Int64).fill_null(-1 - pl.int_range(pl.len()))
+            numbers = rows.select(draw.over(keys)).to_series()
+            sizes = rows.group_by(keys).agg(units=unit.labels.n_unique(), rows=pl.len())
+            least = 0 if self.is_named else FEW_DAYS if unit.is_time else FEW_UNITS
+            is_enough = (sizes["units"] >= least).all()
+            if is_enough and sizes["units"].sum() < sizes["rows"].sum():
+                found.append((sizes["units"].sum(), numbers))
+        if not found:
+            return None
+        numbers = min(found, key=lambda each: each[0])[1]
+        distinct = numbers.unique().sort()
+        draws = numbers.replace_strict(
+            distinct, np.random.RandomState(0).permutation(len(distinct))
+        )
+        rank = pl.col(_FOLD).rank("dense").over(keys)
+        return rows.with_columns(draws.alias(_FOLD)).select(rank % _OWN_FOLDS).to_series()
+
     def _dealt_cases(self, rows: pl.DataFrame, frequency: Column) -> pl.DataFrame:
         """A copy of the rows for each fold, with a random share of the cases that each counts."""
         weights = rows.select(frequency.number.fill_nan(0).fill_null(0)).to_series().to_numpy()
@@ -162,7 +192,9 @@ class _Search:
 
     def _held_out(self, rows: pl.DataFrame, fold: Column | None) -> pl.DataFrame:
         plan, objective, parts = self.path.plan, self.path.metrics[0], []
-        if fold is None and self.frequency:
+        if fold is None and (by_unit := self._dealt_units(rows)) is not None:
+            index = pl.lit(by_unit)
+        elif fold is None and self.frequency:
             rows, index = self._dealt_cases(rows, self.frequency), pl.col(_FOLD)
         elif fold is None:
             index = pl.lit(self._dealt(rows))
@@ -235,6 +267,7 @@ def best_cutoff(
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
     fold: IntoColumn | Literal[False] | None = None,
+    cluster: IntoColumn | Literal[False] | None = None,
     by: Columns | None = None,
     weight: IntoColumn | None = None,
     weight_kind: WeightKind = "case",
@@ -244,18 +277,24 @@ def best_cutoff(
     allow: Flags | None = None,
     **options: Any,
 ) -> Frame:
-    """The cutoff with the best `objective`, a label metric, among those that meet the limits.
+    """Where should the cutoff be? The score from which to call a case positive.
 
-    It gives the groups, `cutoff`, the objective, `held_out`, `tp`, `fp`, `fn`, `tn`, `sensitivity`,
-    `specificity`, `precision`, any other limited metric, and `flags`. An infinite cutoff calls
-    nothing positive. Among equals the highest wins. `held_out` is the objective to expect on new
-    rows: each fold is judged at the cutoff that the others choose. The folds are `fold`, or five
-    random ones; `fold=False` saves that work.
+    It has the least cost, given `cost_fn` for a miss and `cost_fp` for a false alarm, both 1 by
+    default. Read `cutoff`, the `cost` for each case on these rows, and `held_out`, the cost to
+    expect on new ones. An infinite cutoff calls nothing positive.
 
     >>> df = pl.DataFrame({"actual": [1, 0, 1, 0], "score": [0.9, 0.6, 0.3, 0.1]})
     >>> best = df.eval.best_cutoff("actual", "score", cost_fp=1, cost_fn=10)
     >>> best.select("cutoff", "cost", "sensitivity").rows()
     [(0.3, 0.25, 1.0)]
+
+    The other columns are `tp`, `fp`, `fn`, `tn`, `sensitivity`, `specificity`, `precision` and
+    `flags`. Among equally good cutoffs the highest wins.
+
+    Less often: `objective` is another metric of labels to go by, and `at_least` and `at_most` are
+    limits such as {"sensitivity": 0.85}. For `held_out`, each fold is judged at the cutoff that the
+    others choose. The folds are `fold`, or five random ones that keep each `cluster` whole, by
+    default any day or id that the frame has. `fold=False` saves that work.
     """
     policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     limits = _limits(at_least, at_most)
@@ -272,10 +311,20 @@ def best_cutoff(
     folds = None if fold is None or fold is False else source.take(fold, "fold")
     need_choice("weight_kind", weight_kind, ["case", "frequency"])
     counts_cases = weight is not None and weight_kind == "frequency"
+    frequency = source.take(weight, "weight") if counts_cases else None
+    units: Sequence[Candidate] = ()
+    if fold is None and cluster is None:
+        units = Design().searching(source, source.named).candidates
+    elif fold is None and cluster is not False:
+        units = [Candidate(source.take(cluster, "cluster"), is_time=False)]
+    elif cluster is not None and cluster is not False and folds:
+        raise InputError("cluster is for the folds that best_cutoff deals. Give it or fold.")
     search = _Search(
         path,
         [(names.index(spec_of(k).name), low, high) for k, low, high in limits],
-        source.take(weight, "weight") if counts_cases else None,
+        frequency,
+        units,
+        is_named=cluster is not None,
     )
 
     rows = source.rows()

@@ -66,7 +66,7 @@ def _has_common_values(edges: Sequence[float], counts: Sequence[float], bins: in
 
 
 @dataclass(frozen=True)
-class Drift:
+class DriftComparison:
     periods: Periods
     columns: Sequence[Column]
     bins: int
@@ -81,7 +81,7 @@ class Drift:
         by: Columns | None,
         bins: int,
         spec: DesignSpec,
-    ) -> Drift:
+    ) -> DriftComparison:
         periods = Periods.of(frame, reference, by)
         spec.need_pooled_rows("drift")
         spec.refuse("drift", "fold", "it compares two frames, and no fitted models.")
@@ -105,15 +105,15 @@ class Drift:
 
 @dataclass(frozen=True, eq=False)
 class BinnedColumns:
-    """The columns of a `Drift`, counted."""
+    """The columns of a `DriftComparison`, counted."""
 
-    drift: Drift
+    drift: DriftComparison
     #: The keys of each group, and the reference's rows and the others with their `GROUP`.
     groups: pl.DataFrame
     sides: Sequence[pl.DataFrame]
 
     @classmethod
-    def of(cls, drift: Drift, rows: pl.DataFrame) -> BinnedColumns:
+    def of(cls, drift: DriftComparison, rows: pl.DataFrame) -> BinnedColumns:
         return cls(drift, *drift.periods.numbered(rows))
 
     @property
@@ -280,7 +280,7 @@ def drift(
     [('hour', True, 1.0)]
     """
     policy, level = Policy.of(guard, allow), need_level(level)
-    job = Drift.of(frame, reference, columns, by, bins, design)
+    job = DriftComparison.of(frame, reference, columns, by, bins, design)
     source: Source = job.periods.source
     schema = job.periods.schema(RESULT)
 

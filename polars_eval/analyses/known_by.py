@@ -11,6 +11,7 @@ import polars as pl
 from polars_eval.core.columns import Column, as_expr, name_of
 from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
+from polars_eval.core.flags import SLIPS
 from polars_eval.core.source import Source
 from polars_eval.core.survival import is_survival, outcome_dates, time_and_event
 from polars_eval.metrics.catalog import built_in
@@ -20,7 +21,13 @@ from polars_eval.scoring.guards import Policy
 from polars_eval.scoring.plan import is_wide, make_plan
 
 #: Calibration has no such rules of its own, so it refuses what breaks them.
-_REFUSED = ("out_of_domain", "not_binary", "past_follow_up", "reversed_risks")
+_REFUSED = (
+    "out_of_domain",
+    "not_binary",
+    "past_follow_up",
+    "reversed_risks",
+    "dependent_censoring",
+)
 
 
 def known_by(
@@ -49,7 +56,7 @@ def known_by(
     metric = built_in("brier", name="calibration").changed(at=at, **shared).with_shared({})
     plan = make_plan(source, actual, predicted, [metric]).checked()
     others = {check.flag for check in plan.checks.by_column.values()} - set(_REFUSED)
-    checks = plan.checks.without(others | (policy.allow & {"reversed_risks"}))
+    checks = plan.checks.without(others | (policy.allow & SLIPS))
     for message in checks.paragraphs(source.collect(plan.scores(source.rows()))):
         raise InputError(message)
 

@@ -15,7 +15,6 @@ from polars_eval.inference.joint import ModelSample
 from polars_eval.inference.sample import Sample
 from polars_eval.inference.study import Study
 from polars_eval.inference.units import GROUP, Array, indices_by, numbered
-from polars_eval.metrics.catalog import BUILT_IN
 from polars_eval.metrics.formulas.compile import CompiledMetric
 from polars_eval.metrics.formulas.family import NaivePrediction, naive_column
 from polars_eval.metrics.statistics.base import Groups
@@ -113,12 +112,12 @@ class NaiveRule:
 
         By cost it is the cheapest, since calling every case positive may cost least.
         """
-        chosen, sample, is_cost = None, None, self.compiled.definition is BUILT_IN["cost"]
+        chosen, sample = None, None
         for rule in self.compiled.inputs.naive(self._groups, self._best_constants):
             if chosen is not None and sample is not None:
                 values = self._values(sample)
                 is_beaten = np.isnan(values)
-                if is_cost:
+                if self.compiled.definition.is_priced:
                     is_beaten |= self._values(self._sample(rule)) < values
                 elif not is_beaten.any():
                     break

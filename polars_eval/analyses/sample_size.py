@@ -131,7 +131,8 @@ def sample_size(
         Source(frame, by, allow=allow),
     )
     design.refuse("sample_size", "fold", "folds share their rows, so more of them add no data.")
-    power, groups = need_number("power", power, 0.5, 1, ends="[)"), list(source.keys)
+    name = "power, the chance of finding the difference (a metric's own goes in pe.metric),"
+    power, groups = need_number(name, power, 0.5, 1, ends="[)"), list(source.keys)
     chosen = choose_ranking(source, actual, predicted, metric, task, options)
     low, high = chosen.definition.range
     for name, value in {"detect": detect, "width": width}.items():

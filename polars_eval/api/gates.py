@@ -167,7 +167,9 @@ def gate(
     until: Since | None = None,
     history: Any = None,
 ) -> GateResult:
-    """The `pe.GateResult` of these rows under `spec`. A lazy frame is read now.
+    """May this batch ship? Read `passed` of the `pe.GateResult`, or print it.
+
+    `spec` is a gate file or the same as a dict; `draft_gates` writes one. A lazy frame is read now.
 
     `baseline` is a `pe.Baseline` or its path. With `time` in the spec, every window is judged, or
     those from `since` to `until`, each a date or time. Earlier ones are then only context, later

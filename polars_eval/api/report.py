@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_eval.analyses.backtests.backtest import backtest
+from polars_eval.analyses.backtests.backtest import backtest, with_model_column
 from polars_eval.analyses.backtests.forecasts import forecasters
 from polars_eval.analyses.compare import compare
 from polars_eval.api.gates import IntoBaseline, gate, verdict_of
-from polars_eval.core.columns import named
+from polars_eval.core.columns import name_of, named
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
@@ -88,25 +88,31 @@ def report(
     allow: Flags | None = None,
     **options: Any,
 ) -> Path:
-    """Writes one page that works offline, and gives its path. It needs the extra `export`.
+    """What should I tell others? Writes one web page that works offline, and gives its path.
 
     It opens with the answer: which model, how sure, at which cutoff, what to expect, and the main
-    risk. Then come the findings, their evidence, and the method. A notebook shows the page itself.
+    risk. A notebook shows the page itself. It needs the extra `export`.
 
-    Models are ranked by `metric`; else by cost, given `cost_fp`, `cost_fn` or `costs`; else by the
-    first default metric. `spec` adds the result of those gates, `features` the best model's weak
-    segments, and `across` its gaps between groups. `notes` is your own text, and `sections` maps
-    titles to your text, frames and Altair charts. Keywords such as `id` and `cluster` are those of
-    `compare`, and hold in every section. With `history`, `series`, `time` or `origin`, or without
-    `predicted`, it reports a `backtest`. A lazy frame is read now.
+    Give the models as to `compare`, or for forecasts the arguments of `backtest`. Given `cost_fn`
+    for a miss and `cost_fp` for a false alarm, each model is judged at its own best cutoff:
+
+        df.eval.report("fraud", ["old", "new"], cost_fn=10, path="fraud.html")
+
+    Less often: `metric` ranks the models. `features` adds the best model's weak segments, `across`
+    its gaps between groups, and `spec` the result of those gates. `notes` is your own text, and
+    `sections` maps titles to your text, frames and Altair charts. Keywords such as `id` and
+    `cluster` hold in every section. A lazy frame is read now.
     """
     from polars_eval.charts.export import converter
     from polars_eval.charts.report import of_backtests, of_models
     from polars_eval.charts.report.own_cutoffs import OwnCutoffs, has_scores
+    from polars_eval.charts.report.page import need_page_name
     from polars_eval.charts.report.parts import own_sections
     from polars_eval.charts.report.subject import ReportSubject, Testing
 
     converter()
+    need_page_name(path)
+    testing = Testing(id, reference, need_level(level), method, resamples, seed)
     authored = own_sections(notes, sections)
     if spec is None and not (baseline is None and since is None and until is None):
         raise InputError(
@@ -118,9 +124,11 @@ def report(
     source, names = Source(rows), {"series": series, "time": time, "origin": origin}
     has_forecasts = predicted is None and actual is not None and {time, origin} <= {*rows.columns}
     if has_forecasts or history is not None or [*names.values()] != ["unique_id", "ds", "cutoff"]:
-        for name, value in {"spec": spec, "features": features, "across": across}.items():
-            if value is not None:
+        others = {"spec": spec, "features": features, "across": across, "task": task}
+        for name, value in (others | testing.given).items():
+            if value is not None and name not in ("reference", "level"):
                 raise InputError(f"The report of a backtest takes no {name}. Leave it out.")
+        rows = with_model_column(rows, "model" if model is None else name_of(model, "model"))
         given = {"history": history, "by": by, "reference": reference, "allow": allow, **names}
         given |= {"design": design, "level": level, **options}
         wanted = [*as_list(metric), *(each for each in as_list(metrics) if each != metric)]
@@ -173,7 +181,6 @@ def report(
         listed.append(chosen)
     chosen, *listed = in_order([chosen, *{each.name: each for each in listed}.values()], design)
     groups = source.expand(by, "by")
-    testing = Testing(id, reference, need_level(level), method, resamples, seed)
     ranking: dict[str, Any] = {"metric": for_users(chosen), "model": model, "by": groups}
     board = compare(rows, actual, judged, design=design, guard="quiet", **ranking, **vars(testing))
     arguments: dict[str, Any] = {"per": design.per, "per_weight": design.per_weight}
@@ -189,7 +196,8 @@ def report(
     )
     checked = check(rows, actual, predicted, advice=True, **arguments)
     if board.height and not board["estimate"].count():
-        announce([f"No model has a value of {chosen.name}. The report's findings say why."], "warn")
+        why = "".join(f" {text[:1].upper()}{text[1:]}" for text in checked["message"][:1])
+        announce([f"No model has a value of {chosen.name}, as the report says.{why}"], "warn")
     verdict = None
     if spec is not None:
         verdict = verdict_of(gate(rows, spec, baseline=baseline, since=since, until=until))

@@ -30,6 +30,27 @@ def keyword(name: str, annotation: str, default: Any = None) -> Parameter:
 _DESIGN = [keyword(each.name, str(each.type), each.default) for each in fields(DesignSpec)]
 
 
+#: The keywords that few calls need. They end a signature, in this order.
+_RARE = (
+    *("per", "per_weight", "fold", "order_by", "horizon", "date_format", "weight_kind"),
+    *("aggregate", "average", "missing", "task", "level", "method", "resamples", "seed"),
+    *("guard", "allow"),
+)
+
+
+def _show(function: Callable[..., Any], parameters: list[Parameter], returns: str) -> None:
+    """Gives it a signature that is short in `help`: rare keywords last, and the types apart."""
+
+    def order(each: Parameter) -> tuple[int, int]:
+        is_rare = each.kind is Parameter.KEYWORD_ONLY and each.name in _RARE
+        return each.kind, _RARE.index(each.name) if is_rare else -1
+
+    bare = (each.replace(annotation=each.empty) for each in sorted(parameters, key=order))
+    vars(function)["__signature__"] = inspect.Signature(list(bare))
+    types = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
+    function.__annotations__ = types | {"return": returns}
+
+
 def shared_keywords(names: list[str]) -> list[Parameter]:
     return [keyword(name, *SHARED[name]) for name in names]
 
@@ -79,13 +100,13 @@ def _dress(
     parameters: list[Parameter],
     returns: str,
 ) -> Callable[..., Any]:
-    signature = inspect.Signature(parameters, return_annotation=returns)
+    names = {each.name for each in parameters}
     positional = inspect.Signature([p for p in parameters if p.kind is not p.KEYWORD_ONLY])
 
     def surface(*args: Any, **kwargs: Any) -> Any:
         # Keywords are left to the metric, whose error suggests the right one.
         known = {key: kwargs.pop(key) for key in positional.parameters if key in kwargs}
-        for key in kwargs.keys() - signature.parameters.keys():
+        for key in kwargs.keys() - names:
             if our_word(key, positional.parameters):
                 raise InputError(
                     f"{name} has no option {quote(key)}. {suggest(key, positional.parameters)}"
@@ -99,7 +120,8 @@ def _dress(
 
     surface.__name__ = surface.__qualname__ = name
     surface.__module__, surface.__doc__ = "polars_eval", _doc(name, definition)
-    vars(surface).update(__signature__=signature, _metric=(name, definition.built_in))
+    vars(surface)["_metric"] = name, definition.built_in
+    _show(surface, parameters, returns)
     return surface
 
 
@@ -249,5 +271,5 @@ def add_method(owner: type, function: Callable[..., Any], shared: Sequence[str] 
 
     method.__name__, method.__doc__ = function.__name__, function.__doc__
     method.__module__, method.__qualname__ = "polars_eval", f"{owner.__name__}.{function.__name__}"
-    method.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    _show(method, parameters, signature.return_annotation)
     setattr(owner, function.__name__, method)

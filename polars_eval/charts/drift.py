@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.drift import BinnedColumns, Drift
+from polars_eval.analyses.drift import BinnedColumns, DriftComparison
 from polars_eval.charts import style
 from polars_eval.charts.layout import assemble, in_words, need_room, unchecked
 from polars_eval.charts.style import Chart
@@ -69,7 +69,7 @@ def drift(
     allow: Flags | None = None,
 ) -> Chart:
     """The share of rows in each bin, beside the reference's, with the largest drift first."""
-    job = Drift.of(frame, reference, columns, by, bins, design)
+    job = DriftComparison.of(frame, reference, columns, by, bins, design)
     source = job.periods.source
     found = BinnedColumns.of(job, source.collect(source.rows()))
     need_room(found.count * len(job.columns), 1)

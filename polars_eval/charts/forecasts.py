@@ -11,6 +11,7 @@ import polars as pl
 from polars_eval.analyses.backtests import backtest as backtesting
 from polars_eval.analyses.backtests.calendar import as_times
 from polars_eval.analyses.backtests.forecasts import Forecaster, forecasters
+from polars_eval.analyses.conclusions import ranked
 from polars_eval.analyses.interval import interval
 from polars_eval.charts import style
 from polars_eval.charts.layout import (
@@ -40,16 +41,46 @@ from polars_eval.core.types import (
 from polars_eval.inference.estimates import Method
 from polars_eval.inference.study import RESAMPLES
 from polars_eval.metrics.catalog import IntoMetric, built_in, for_users, spec_of
+from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.plan import is_wide
 
 _OF_DRAWS = (0.2, 0.4, 0.5, 0.6, 0.8, 0.9, 0.95)
 MOST_POINTS = 20_000
 
 
+def draw_horizons(board: pl.DataFrame, metric: MetricSpec) -> Chart:
+    """From the leaderboards by horizon: a line for each model, and one for the naive rule."""
+    table = ChartLayout([], [], "").label(board, ["model"])
+    x = alt.X("horizon:Q", title="Steps ahead", axis=alt.Axis(tickMinStep=1, format="d"))
+    y = alt.Y("estimate:Q", title=style.plain(metric.name), scale=alt.Scale(zero=False))
+
+    def panel(own: pl.DataFrame) -> tuple[Any, list[str]]:
+        names = ranked(own.with_columns(model="series"), metric)
+        shown = own.select("series", "horizon", "estimate")
+        shown, colour = style.coloured(shown, dict(zip(names, names, strict=True)))
+        tips = style.tips(series="Model:", horizon="Steps ahead", estimate=metric.name)
+        lines = alt.Chart(style.data(shown)).mark_line(point=True)
+        naive = own.group_by("horizon").agg(estimate=pl.max("naive")).drop_nulls().sort("horizon")
+        rule = alt.Chart(style.data(naive)).mark_line(color=style.INK, strokeDash=[4, 4])
+        layers = [rule.encode(x, y), lines.encode(x, y, colour, detail="series:N", tooltip=tips)]
+        notes = ["The dashed line is the naive rule."] * (naive.height > 0)
+        return alt.LayerChart(layer=layers, width=420, height=260), notes
+
+    return assemble(table, panel, "By horizon", undrawn(table, "estimate"))
+
+
+def is_by_horizon(board: pl.DataFrame) -> bool:
+    return keys_of(board, "model") == ["horizon"] and board["horizon"].dtype.is_numeric()
+
+
+@unchecked
 def draw_backtest(boards: pl.DataFrame, metric: IntoMetric | None, level: float) -> Chart:
     """The leaderboards of `metric`, or else of the first that there is."""
     chosen = spec_of(boards["metric"][0] if metric is None else metric)
-    return draw_board(boards.filter(metric=chosen.name).drop("metric"), chosen, level)
+    board = boards.filter(metric=chosen.name).drop("metric")
+    return (
+        draw_horizons(board, chosen) if is_by_horizon(board) else draw_board(board, chosen, level)
+    )
 
 
 @unchecked
@@ -72,7 +103,10 @@ def backtest(
     allow: Flags | None = None,
     **options: Any,
 ) -> Chart:
-    """The leaderboard of a backtest by one metric. Other keywords are those of `backtest`."""
+    """The leaderboard of a backtest by one metric; with `by="horizon"`, a line for each model.
+
+    Other keywords are those of `backtest`.
+    """
     given: dict[str, Any] = {
         "history": history,
         "series": series,

@@ -22,18 +22,28 @@ from polars_eval.scoring.plan import is_wide
 
 MOST_PANELS, MOST_SERIES = 60, 500
 _NAMED = 8
+#: SVG cannot hold control characters, and its renderer aborts on one.
 _CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
+#: Altair puts a chart's text into a page's script as it is, and these would end or hide that.
+_MARKUP = r"<([/!])"
+_UNSAFE = f"{_CONTROLS}|{_MARKUP}"
 Arguments = ParamSpec("Arguments")
 
 
+def _safe(text: str) -> str:
+    """With control characters spelt out, and markup broken by a joiner that cannot be seen."""
+    spelt = re.sub(_CONTROLS, lambda found: printable(found[0]), text)
+    return re.sub(_MARKUP, "<\u2060\\1", spelt)
+
+
 def _drawable(part: Any) -> Any:
-    """With control characters spelt out. SVG cannot hold them, and its renderer aborts on one."""
+    """The part of a chart, with all its text made safe."""
     if isinstance(part, str):
-        return printable(part) if re.search(_CONTROLS, part) else part
+        return _safe(part) if re.search(_UNSAFE, part) else part
     if isinstance(part, pl.DataFrame):
         for text in part.select(pl.selectors.string(include_categorical=True), pl.selectors.enum()):
-            if len(odd := (v := text.cast(pl.String)).filter(v.str.contains(_CONTROLS)).unique()):
-                part = part.with_columns(v.replace(odd, [*map(printable, odd)]))
+            if len(odd := (v := text.cast(pl.String)).filter(v.str.contains(_UNSAFE)).unique()):
+                part = part.with_columns(v.replace(odd, [*map(_safe, odd)]))
     elif isinstance(part, list | tuple):
         return [*map(_drawable, part)]
     elif isinstance(part, dict):

@@ -118,9 +118,7 @@ def draw_board(board: pl.DataFrame, metric: MetricSpec, level: float = 0.95) -> 
         f"Bars are {level * 100:g}% intervals. By a paired test, solid points tie with the best."
     ]
     if board["rank"].max() not in (None, 1, 2):
-        notes.append(
-            "At the right are the ranks that the data allow. Each ties with the models there."
-        )
+        notes.append("At the right are the ranks that each model could truly have.")
     return assemble(drawn, panel, "Leaderboard", [*notes, *undrawn(table, "estimate")], columns=2)
 
 

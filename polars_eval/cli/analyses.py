@@ -47,7 +47,7 @@ def _analysed(
     return found
 
 
-@click.command()
+@options.command()
 @options.together(
     _reference,
     options.column("--column", "A column to compare. Repeatable.", multiple=True, required=True),
@@ -84,7 +84,7 @@ def drift(
         save(tonight.plot.drift(**keywords, guard="quiet"))
 
 
-@click.command("weak-segments")
+@options.command("weak-segments")
 @options.together(
     options.predictions,
     options.features(required=True),
@@ -110,7 +110,7 @@ def weak_segments(form: str, plot: str | None, **given: Any) -> None:
         echo("No weak segment held up.")
 
 
-@click.command("explain-change")
+@options.command("explain-change")
 @options.together(
     _reference, options.predictions, options.features(required=True), _one_metric, _common
 )
@@ -125,7 +125,7 @@ def explain_change(reference: tuple[str, ...], form: str, plot: str | None, **gi
     print_table(found.drop("feature", "standard_error") if form == "table" else found, form)
 
 
-@click.command()
+@options.command()
 @options.together(
     options.predictions,
     options.across(required=True),

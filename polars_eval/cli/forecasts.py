@@ -30,12 +30,13 @@ _DETAIL = (
 )
 
 
-@click.command()
+@options.command()
 @options.together(
     options.column("--actual", "What happened.", required=True),
     options.column(
         "--predicted", "A model. By default, every other column of numbers.", multiple=True
     ),
+    options.column("--model", 'In a long file, names the model. The default is "model".'),
     options.quantile,
     click.option("--history", metavar="FILE", multiple=True, help="The past of each series."),
     options.column(
@@ -89,7 +90,7 @@ def backtest(
     }
     roles: dict[str, Role] = {
         OTHERS: "value",
-        **dict.fromkeys(["model", *given["by"]], "key"),
+        **dict.fromkeys([given["model"] or "model", *given["by"]], "key"),
         **past,
     }
     roles |= dict.fromkeys(

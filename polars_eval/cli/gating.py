@@ -33,6 +33,9 @@ def _batch(files: Files, spec: Spec) -> Any:
     """Something with the methods `baseline` and `gate`."""
     optional = ["model"] if spec.may_pool_models and "model" not in spec.roles else []
     roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
+    if spec.clock and spec.clock.label_delay and spec.actual and not files.truths:
+        # Tonight's file need have no column for labels that are yet to come.
+        optional += [spec.actual] * (len(files.names) > 1 and not files.streaming)
     if spec.rivals:
         # The champion is a column of the one kind of file, and a value of model in the other.
         either: dict[str, Role] = {
@@ -70,7 +73,7 @@ def _loaded(path: str, given: dict[str, Any]) -> tuple[Spec, Files]:
     return spec, files
 
 
-@click.command()
+@options.command()
 @options.together(
     options.column("--actual", "What happened.", required=True),
     options.column("--predicted", "The model's score or amount.", required=True),
@@ -106,11 +109,13 @@ def init(actual: str, predicted: str, output: str, until: str | None, **given: A
     keywords["date_format"] = files.how.date_format
     pe.on(frame).draft_gates(actual, predicted, path=output, **keywords)
     click.echo(
-        f"Wrote {quote(output)}. To see what it would have caught, run polars-eval rehearse."
+        f"Wrote {quote(output)}. Read it: its end says what no gate watches. If labels come later "
+        "than scores, it needs label_delay.\nNext, polars-eval baseline learns what is normal, and "
+        "polars-eval rehearse shows what would be caught.\nEach takes that file, and then the log."
     )
 
 
-@click.command()
+@options.command()
 @click.argument("spec")
 @click.option("--since", metavar="DATE", help="The first window to replay. By default, the middle.")
 @options.together(_history, options.plot, options.output_format(*FORMATS), options.files)
@@ -146,7 +151,7 @@ def _outdate(_: click.Context, __: click.Parameter, report: str | None) -> str |
     return report
 
 
-@click.command()
+@options.command()
 @click.argument("spec")
 @click.option("--until", metavar="DATE", help="The last window to take as normal.")
 @options.together(
@@ -166,7 +171,7 @@ def baseline(spec: str, output: str, until: str | None, **given: Any) -> None:
     click.echo(f"Wrote {quote(output)}.")
 
 
-@click.command()
+@options.command()
 @click.argument("spec")
 @click.option("--baseline", metavar="PATH", help="What worsening and drift are measured against.")
 @options.period
@@ -196,13 +201,13 @@ def gate(
 ) -> None:
     """Judges a batch by the gate file SPEC: 0 passed, 1 failed, 2 could not judge.
 
-    A promotion that must wait for more data gives 3.
+    Give tonight's date as --since, so that an old file fails. A new model that needs more data
+    before it may replace the old gives 3.
 
     \b
     Examples:
-      polars-eval gate gates.toml tonight.csv --baseline baseline.json
+      polars-eval gate gates.toml tonight.csv --baseline baseline.json --since 2024-01-31
       polars-eval gate gates.toml scores/ --actuals labels/ --on id --baseline baseline.json
-      polars-eval gate gates.toml scores/ --baseline baseline.json --since 2024-01-31 --plot g.png
       polars-eval gate gates.toml scores/day=2024-01-31/ --format markdown --junit gates.xml
     """
     for output in filter(None, (report, plot, page)):

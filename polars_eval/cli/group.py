@@ -58,6 +58,8 @@ COMMANDS = {
     "weak-segments": ("analyses", "Where the model does worse than elsewhere, by more than noise."),
 }
 
+_FIRST = ["score", "compare", "backtest", "report", "init", "baseline", "gate"]
+
 
 class _Loader(Mapping[str, click.Command]):
     def __getitem__(self, name: str) -> click.Command:
@@ -80,8 +82,10 @@ def _explained(error: BaseException) -> str:
 
 class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+        rest = [name for name in COMMANDS if name not in _FIRST]
+        for heading, names in [("Commands", _FIRST), ("More commands", rest)]:
+            with formatter.section(heading):
+                formatter.write_dl([(name, COMMANDS[name][1]) for name in names])
 
     def invoke(self, ctx: click.Context) -> Any:
         def say(label: str, colour: str, message: object) -> None:
@@ -124,7 +128,7 @@ def main() -> None:
     Examples:
       polars-eval score scores.csv --actual fraud --predicted score --by model
       polars-eval compare scores.csv --actual fraud --predicted score
-      polars-eval gate gates.toml tonight.parquet --baseline baseline.json
+      polars-eval gate gates.toml tonight.parquet --baseline baseline.json --since 2024-01-31
     """
     context = click.get_current_context()
     command = main.commands[context.invoked_subcommand or ""]

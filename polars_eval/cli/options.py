@@ -18,6 +18,38 @@ from polars_eval.storage.summaries.spec import RESOLUTION
 Decorator = Callable[[Any], Any]
 
 
+#: By heading, the options that few calls need. Any other is on the first screen of the help.
+_LATER = {
+    "More options": (
+        *("aggregate", "event", "probability", "quantile", "quantile_level", "per", "per_weight"),
+        *("average", "at", "missing", "task", "allow", "option", "cluster", "no_cluster"),
+        *("order_by", "horizon", "fold", "weight_kind", "level", "seed", "streaming"),
+        *("scheduler", "resolution", "metrics_from"),
+    ),
+    "Reading files": (
+        *("actuals", "on", "complete", "model_per_file", "qrels", "separator", "decimal"),
+        *("encoding", "sheet", "text", "date_format"),
+    ),
+}
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {name: [] for name in ("Options", *_LATER)}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                later = (heading for heading, names in _LATER.items() if parameter.name in names)
+                sections[next(later, "Options")].append(record)
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records, col_max=22)
+
+
+def command(name: str | None = None) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(name, cls=Command)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -111,7 +143,7 @@ files = together(
     click.option("--model-per-file", is_flag=True, help="Each FILE is a model, named after it."),
     click.option("--actuals", metavar="FILE", multiple=True, help="A table of what happened."),
     column("--on", "The key that joins --actuals. Repeatable.", multiple=True),
-    click.option("--complete", is_flag=True, help="Each row of --actuals is owed a prediction."),
+    click.option("--complete", is_flag=True, help="Each row of --actuals must have a prediction."),
     click.option("--qrels", metavar="FILE", help="TREC judgments. Each FILE is then a TREC run."),
     metrics_from,
 )
@@ -161,12 +193,18 @@ _shared = together(
         "--cutoff", metavar="NUMBER", callback=_cutoff, help="Scores from here up are positive."
     ),
     click.option(
-        "--average", type=click.Choice(["macro", "weighted", "micro", "samples", "hand_till"])
+        "--average",
+        type=click.Choice(["macro", "weighted", "micro", "samples", "hand_till"]),
+        help="How to combine many classes.",
     ),
     click.option("--at", type=float, help="With --event: the time at which to judge."),
     column("--weight", "Case weights."),
     missing,
-    click.option("--task", type=click.Choice(["classification", "regression"])),
+    click.option(
+        "--task",
+        type=click.Choice(["classification", "regression"]),
+        help="Where the columns leave it open.",
+    ),
     allow,
     option,
 )
@@ -220,11 +258,15 @@ streaming = together(
     ),
     click.option("--scheduler", metavar="ADDRESS", help="As --streaming, on this Dask cluster."),
     click.option(
-        "--resolution", type=int, default=RESOLUTION, show_default=True, help="Of a summary's bins."
+        "--resolution",
+        type=int,
+        default=RESOLUTION,
+        show_default=True,
+        help="How fine --streaming is.",
     ),
 )
 plot = click.option("--plot", metavar="PATH", help="Also draw it, as .png, .svg or .html.")
 period = together(
-    click.option("--since", metavar="DATE", help="Judge the windows from here; read the earlier."),
+    click.option("--since", metavar="DATE", help="The first day, or other window, to judge."),
     click.option("--until", metavar="DATE", help="The last window that is expected, and judged."),
 )

@@ -39,7 +39,7 @@ CHARTS = (
 )
 
 
-@click.command()
+@options.command()
 @options.together(options.predictions, options.pairing, options.output_file("The page, as HTML."))
 @click.option("--title", help="The page's heading.")
 @click.option("--notes", help="Your own text, for above the leaderboard.")
@@ -67,7 +67,7 @@ def report(output: str, **given: Any) -> None:
     click.echo(f"Wrote {quote(output)}.")
 
 
-@click.command()
+@options.command()
 @click.argument("chart", type=click.Choice(CHARTS), metavar="CHART")
 @options.together(
     options.predictions,

@@ -29,7 +29,7 @@ def _run(
     return result.collect(), frame, keywords
 
 
-@click.command()
+@options.command()
 @options.together(
     options.predictions, options.many_metrics, _format, options.streaming, options.files
 )
@@ -51,7 +51,7 @@ def score(form: str, **given: Any) -> None:
     print_table(table, form)
 
 
-@click.command()
+@options.command()
 @click.option("--advice", is_flag=True, help="Also list advice, which never changes the status.")
 @options.together(options.predictions, options.many_metrics, _format, options.files)
 def check(form: str, advice: bool, **given: Any) -> None:
@@ -75,7 +75,7 @@ def check(form: str, advice: bool, **given: Any) -> None:
     raise click.exceptions.Exit(int(faults.height > 0))
 
 
-@click.command()
+@options.command()
 @click.option(
     "--aggregate",
     type=click.Choice(["mean", "rank", "win_rate", "skill"]),
@@ -118,7 +118,7 @@ def compare(form: str, **given: Any) -> None:
     click.echo("\n".join(["", *conclusions(board, metric)]), err=form != "table")
 
 
-@click.command()
+@options.command()
 @_format
 @options.metrics_from
 def metrics(form: str) -> None:
@@ -134,7 +134,7 @@ def metrics(form: str) -> None:
     )
 
 
-@click.command("sample-size")
+@options.command("sample-size")
 @click.option("--metric", metavar="NAME", help="The default suits the task.")
 @click.option("--detect", type=float, help="The difference between two models that is to be found.")
 @click.option("--width", type=float, help="Or how narrow an interval is to be.")

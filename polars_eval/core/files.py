@@ -34,7 +34,7 @@ def write_atomically(path: IntoPath, write: Callable[[Path], object]) -> None:
 
 
 def write_text(path: IntoPath, text: str) -> None:
-    write_atomically(path, lambda draft: draft.write_text(text, encoding="utf-8"))
+    write_atomically(path, lambda draft: draft.write_text(text, encoding="utf-8", newline="\n"))
 
 
 def need_apart(output: IntoPath, inputs: Iterable[IntoPath]) -> None:

@@ -151,6 +151,13 @@ _FLAGS = (
         "Give minus a predicted time, or 1 minus the probability of surviving.",
     ),
     Flag(
+        "dependent_censoring",
+        "null unless allowed",
+        "Of the riskier half of the rows and the safer, one is clearly over 1.5 times as likely to "
+        "be followed until `at`",
+        "Choose an earlier time, or group by cohort.",
+    ),
+    Flag(
         "pooled_lists",
         "null unless allowed",
         "A metric of ranked lists would rank several clusters or queries as one list",

@@ -46,9 +46,21 @@ def _importing() -> Iterator[None]:
         ) from error
 
 
+def _with_index(table: Any) -> Any:
+    """A pandas frame or series as a frame, whose last columns are the named levels of its index."""
+    frame = table if hasattr(table, "columns") else table.to_frame()
+    names = frame.index.names
+    levels = [i for i, name in enumerate(names) if name is not None and name not in frame.columns]
+    frame = frame.copy(deep=False)
+    for level in levels:
+        frame[str(names[level])] = frame.index.get_level_values(level)
+    return frame
+
+
 def from_table(table: Any) -> pl.DataFrame:
     """A column that Polars cannot hold stays, as Python objects, and fails only if it is used."""
-    is_pandas = hasattr(table, "iloc") and hasattr(table, "columns")
+    if is_pandas := hasattr(table, "iloc"):
+        table = _with_index(table)
     if not (is_pandas or hasattr(table, "itercolumns")):
         with _importing():
             return pl.DataFrame(table)

@@ -22,7 +22,7 @@ from polars_eval.gates.readings import Reading, Readings, read
 from polars_eval.gates.record import BaselineRecord, sampling_of
 from polars_eval.gates.schedule import Routine, Schedule
 from polars_eval.gates.spec import RANKING, Gate, Spec
-from polars_eval.gates.volume import Volume
+from polars_eval.gates.volume import UsualVolume
 from polars_eval.gates.windows import WINDOW, Since, Window, need_clock, on_the_clock
 from polars_eval.inference.estimates import Estimate, known
 from polars_eval.inference.normal_range import FEWEST_WINDOWS
@@ -194,7 +194,7 @@ class _Maker:
     def find_odd_volumes(self, routine: Routine) -> None:
         slots = routine.slots(routine.windows)[routine.way]
         for rows in [*self.sizes.values(), np.sum([*self.sizes.values()], 0)]:
-            for index in np.flatnonzero(Volume(np.array(rows, float), slots).is_bad).tolist():
+            for index in np.flatnonzero(UsualVolume(np.array(rows, float), slots).is_bad).tolist():
                 self.bad.setdefault("rows", set()).add(routine.windows[index])
 
     def profiles(self, bad: set[Window]) -> list[dict[str, Any]]:

@@ -36,6 +36,7 @@ _MOST_FOLLOWED, _MOST_DRIFTING, _MOST_SURVEYED = 4, 10, 100
 _SLACK = 0.05
 #: With fewer of the rarer class in a window, AUC is often undefined and always vague.
 _FEWEST_OF_A_CLASS = 10
+_BEYOND = "Beyond the worst that normal windows show"
 #: By key: a value, and why.
 _Keys = dict[str, tuple[Any, str]]
 
@@ -278,14 +279,14 @@ class Draft:
     def _candidates(self) -> list[_Keys]:
         features = [name for name in self._features if name not in self._top["by"][0]]
         gates: list[_Keys] = [
-            {"metric": (name, ""), "max_worsening": (0, "")} for name in self._metrics()
+            {"metric": (name, ""), "max_worsening": (0, _BEYOND)} for name in self._metrics()
         ]
         gates += self._followed(self._batch(gates), features)
         steady = [name for name in features if self._has_rows_for(name)]
         drifting = [self.predicted, *steady[:_MOST_DRIFTING]]
         if rest := steady[_MOST_DRIFTING:]:
             self.left_out.append(f"{', '.join(rest)} held steady, but each gate thins the budget.")
-        why = "A smaller PSI is no broken input, however sure"
+        why = "PSI measures drift, and less than this is seldom a broken input"
         return gates + [
             {"drift": (name, ""), "max_worsening": (LARGE_PSI, why)} for name in drifting
         ]

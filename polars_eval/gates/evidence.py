@@ -17,7 +17,7 @@ from polars_eval.gates.readings import Cell, Readings
 from polars_eval.gates.record import BaselineRecord
 from polars_eval.gates.schedule import Schedule
 from polars_eval.gates.spec import Gate, Spec
-from polars_eval.gates.volume import Volume, chance_of_so_few
+from polars_eval.gates.volume import UsualVolume, chance_of_so_few
 from polars_eval.gates.windows import Window
 from polars_eval.inference.multiplicity import adjusted_alpha
 
@@ -29,7 +29,7 @@ class Evidence:
     record: BaselineRecord | None
     schedule: Schedule
     alarms: FalseAlarms
-    _volumes: dict[Key | None, Volume] = field(default_factory=dict, init=False)
+    _volumes: dict[Key | None, UsualVolume] = field(default_factory=dict, init=False)
 
     @property
     def spec(self) -> Spec:
@@ -81,11 +81,11 @@ class Evidence:
             return routine.slots(routine.windows)[routine.way]
         return np.zeros(len(next(iter(self.usual.values()))), np.int64)
 
-    def volume(self, key: Key | None) -> Volume:
+    def volume(self, key: Key | None) -> UsualVolume:
         """That of one group of the baseline, or of all together."""
         if key not in self._volumes:
             rows = np.sum([*self.usual.values()], 0) if key is None else self.usual[key]
-            self._volumes[key] = Volume(np.array(rows, float), self._baseline_slots)
+            self._volumes[key] = UsualVolume(np.array(rows, float), self._baseline_slots)
         return self._volumes[key]
 
     def alpha_per_group(self, gate: Gate) -> float:

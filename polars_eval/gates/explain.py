@@ -17,7 +17,7 @@ from polars_eval.gates.keys import Key
 from polars_eval.gates.readings import Readings
 from polars_eval.gates.record import BaselineRecord
 from polars_eval.gates.segmented import GatedSegment, Segmented
-from polars_eval.gates.verdict import Finding
+from polars_eval.gates.verdict import CheckResult
 from polars_eval.gates.windows import Window
 from polars_eval.inference.estimates import known
 from polars_eval.inference.multiplicity import adjusted_alpha
@@ -176,7 +176,7 @@ class _Explainer:
             self._cells[column, index] = self.columns[column].of_metric(index)
         return self._cells[column, index]
 
-    def _splits(self, finding: Finding) -> Iterator[_Split]:
+    def _splits(self, finding: CheckResult) -> Iterator[_Split]:
         """There are none unless the metric is worse than in the baseline, beyond noise."""
         index, key, windows = finding.gate.metric or 0, finding.key or (), _windows(finding)
         old, scale = (
@@ -203,7 +203,7 @@ class _Explainer:
             yield _Split(column, [self.columns[column].condition((v,)) for v in values], parts)
 
     @np.errstate(all="ignore")
-    def explained(self, finding: Finding) -> Finding:
+    def explained(self, finding: CheckResult) -> CheckResult:
         metric = self.record.spec.metrics[finding.gate.metric or 0].definition.name
         try:
             splits = list(self._splits(finding))
@@ -217,16 +217,16 @@ class _Explainer:
         return replace(finding, outcome=finding.outcome.saying(f". {text}"))
 
 
-def _windows(finding: Finding) -> Sequence[Window]:
+def _windows(finding: CheckResult) -> Sequence[Window]:
     return finding.outcome.run or [finding.window]
 
 
 def with_causes(
-    findings: Sequence[Finding], batch: Batch, readings: Readings, record: BaselineRecord
-) -> list[Finding]:
+    findings: Sequence[CheckResult], batch: Batch, readings: Readings, record: BaselineRecord
+) -> list[CheckResult]:
     """Only the windows that failed are scored by segment."""
 
-    def is_wanted(each: Finding) -> bool:
+    def is_wanted(each: CheckResult) -> bool:
         is_ours = each.spec.name == batch.spec.name
         return is_ours and bool(each.gate.explain) and each.outcome.reason in _EXPLAINED
 

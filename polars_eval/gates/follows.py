@@ -56,7 +56,9 @@ class _Sums:
     @classmethod
     def of(cls, values: pl.DataFrame, bins: Bins) -> _Sums:
         counts, means = values[COUNT].to_numpy(), values[MEAN].to_numpy()
-        means = means - np.average(means, weights=counts)
+        centre = np.average(means, weights=counts)
+        # The bins of a constant score differ by rounding alone.
+        means = np.where(np.isclose(means, centre, rtol=1e-13, atol=0), 0, means - centre)
         indices = bins.indices(values)
         each = (counts, counts * means, values[SQUARES].to_numpy() + counts * means**2)
         found = [bins.counts(values.with_columns(pl.Series(COUNT, own)), indices) for own in each]

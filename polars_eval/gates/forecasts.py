@@ -22,13 +22,13 @@ PER = "series and origin"
 
 
 @dataclass(frozen=True)
-class Forecasts:
+class ForecastSpec:
     names: Names
     season: int | None
     history: Any
 
     @classmethod
-    def of(cls, top: Mapping[str, Any], history: Any) -> Forecasts | None:
+    def of(cls, top: Mapping[str, Any], history: Any) -> ForecastSpec | None:
         """None for a gate file that is not about forecasts."""
         if history is None and "forecasts" not in top:
             return None

@@ -27,7 +27,7 @@ Series = Mapping[str, Sequence[float | None]]
 _DAY = 86_400_000_000
 
 
-class Measure(Protocol):
+class MetricTraits(Protocol):
     """What a history needs of a metric's definition."""
 
     @property
@@ -79,7 +79,7 @@ class MetricHistory:
     Its own standard error grows with its errors, so a bad window would widen its own range.
     """
 
-    definition: Measure
+    definition: MetricTraits
     series: Series
 
     @property

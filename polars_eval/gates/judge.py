@@ -25,12 +25,12 @@ from polars_eval.gates.keys import Key, as_text
 from polars_eval.gates.outcome import Outcome, excusable
 from polars_eval.gates.readings import Readings, read
 from polars_eval.gates.record import BaselineRecord, is_by_model
-from polars_eval.gates.rules import UNASKED, Rule
+from polars_eval.gates.rules import UNASKED, GateRule
 from polars_eval.gates.rules.batch import BelowChance, TooGood
 from polars_eval.gates.rules.promotion import PairedRule
 from polars_eval.gates.schedule import Schedule, schedule_of
 from polars_eval.gates.spec import RANKING, Gate, Spec
-from polars_eval.gates.verdict import BAND, Finding, Verdict
+from polars_eval.gates.verdict import BAND, CheckResult, Verdict
 from polars_eval.gates.windows import Since, Window, from_the_clock
 from polars_eval.scoring.plan import is_wide
 from polars_eval.storage.baselines import Baseline, origin_of
@@ -64,7 +64,7 @@ def evidence_of(
     return [Evidence(*each, schedule, alarms) for each in scopes]
 
 
-def weaknesses(rules: Sequence[Rule]) -> dict[Rule, str]:
+def weaknesses(rules: Sequence[GateRule]) -> dict[GateRule, str]:
     found = {rule: rule.weakness() for rule in rules}
     return {
         rule: f'{text}; allow = "small_sample" accepts it'
@@ -105,43 +105,52 @@ class Judge:
         )
 
     @cached_property
-    def rules(self) -> list[Rule]:
+    def rules(self) -> list[GateRule]:
         found = []
         for scope in self.scopes:
             unasked = [gate for kind in UNASKED for gate in kind.unasked(self._strictest, scope)]
             found += [gate.kind(gate, scope) for gate in (*unasked, *scope.spec.gates)]
         return found
 
-    def _of_file(self, window: Window, outcome: Outcome) -> Finding:
+    def _of_file(self, window: Window, outcome: Outcome) -> CheckResult:
         rows = self.scopes[0].rows(window, None)
         outcome = _settled(self._strictest, outcome).with_figures(n=rows)
-        return Finding(self.spec, window, None, self._strictest, outcome, rule="rows")
+        return CheckResult(self.spec, window, None, self._strictest, outcome, rule="rows")
 
-    def _answered(self, rule: Rule, window: Window, key: Key | None) -> Finding:
+    def _no_rows(self, window: Window) -> Outcome:
+        """Says where they end, since last night's file may have come again."""
+        newest = self.schedule.present[-1] if self.schedule.present else None
+        if window is None or newest is None or newest >= window:
+            return _NO_ROWS
+        return _NO_ROWS.saying(f"; the newest are of {self.schedule.name_of(newest)}")
+
+    def _answered(self, rule: GateRule, window: Window, key: Key | None) -> CheckResult:
         evidence, gate = rule.evidence, rule.gate
         if (outcome := rule.answer(window, key)) is None:
             is_lost = key is not None and key not in evidence.cells(window)
             text = f"{gate.name} could not be judged, for want of a value here or in the baseline"
             outcome = _LOST_GROUP if is_lost else Outcome(text, "nothing_judged")
         outcome = _settled(gate, outcome).with_figures(n=evidence.rows(window, key))
-        return Finding(rule.spec, window, key and rule.spec.subject(gate, key), gate, outcome)
+        return CheckResult(rule.spec, window, key and rule.spec.subject(gate, key), gate, outcome)
 
-    def _of_rule(self, rule: Rule, window: Window) -> Iterator[Finding]:
+    def _of_rule(self, rule: GateRule, window: Window) -> Iterator[CheckResult]:
         keys = list(rule.owed(window))
         if not keys and rule.gate.kind.schema and not rule.evidence.usual:
             outcome = _settled(rule.gate, _NO_ROWS.saying(f" for {rule.gate.name}"))
-            yield Finding(rule.spec, window, None, rule.gate, outcome.with_figures(n=0))
+            yield CheckResult(rule.spec, window, None, rule.gate, outcome.with_figures(n=0))
         for key in keys:
             found = self._answered(rule, window, key)
             if found.outcome.reason or not (rule.is_quiet or key is None):
                 yield found
 
-    def _pending(self, rule: Rule, window: Window) -> Iterator[Finding]:
+    def _pending(self, rule: GateRule, window: Window) -> Iterator[CheckResult]:
         for key, cell in rule.evidence.cells(window).items():
             outcome = _PENDING.with_figures(n=cell.rows)
-            yield Finding(rule.spec, window, key, rule.gate, outcome)
+            yield CheckResult(rule.spec, window, key, rule.gate, outcome)
 
-    def _nothing_judged(self, window: Window, found: Sequence[Finding]) -> Iterator[Finding]:
+    def _nothing_judged(
+        self, window: Window, found: Sequence[CheckResult]
+    ) -> Iterator[CheckResult]:
         """`skip_below` excuses small groups, and not a window that has no other."""
         for needs_labels in (False, True):
             statuses = {
@@ -166,10 +175,10 @@ class Judge:
         return not any(each.n or each.findings.keys() - {"no_rows"} for each in every)
 
     def _of_window(
-        self, window: Window, due: Sequence[Rule], waiting: Sequence[Rule]
-    ) -> list[Finding]:
+        self, window: Window, due: Sequence[GateRule], waiting: Sequence[GateRule]
+    ) -> list[CheckResult]:
         if self._is_empty(window):
-            return [self._of_file(window, _NO_ROWS)] if due else []
+            return [self._of_file(window, self._no_rows(window))] if due else []
         found = [each for rule in due for each in self._of_rule(rule, window)]
         found = [*_without_echoes(found), *(f for r in waiting for f in self._pending(r, window))]
         places = {
@@ -180,7 +189,7 @@ class Judge:
         }
         order = {id(rule.gate): index for index, rule in enumerate(self.rules)}
 
-        def place(each: Finding) -> tuple[float, ...]:
+        def place(each: CheckResult) -> tuple[float, ...]:
             return *places.get((each.spec.name, each.key or ()), (math.inf, 0)), order[
                 id(each.gate)
             ]
@@ -208,8 +217,8 @@ class Judge:
         return None
 
     @np.errstate(all="ignore")
-    def findings(self) -> list[Finding]:
-        schedule, found, weak = self.schedule, list[Finding](), weaknesses(self.rules)
+    def findings(self) -> list[CheckResult]:
+        schedule, found, weak = self.schedule, list[CheckResult](), weaknesses(self.rules)
         owed = {rule: set(rule.windows()) for rule in self.rules}
         waiting = [rule for rule in self.rules if rule.needs_labels and rule.gate.kind.schema]
         windows, pending = sorted({*schedule.new, *schedule.labelled}), set(schedule.pending)  # type: ignore[type-var]
@@ -225,10 +234,10 @@ class Judge:
             found = [self._of_file(schedule.since, _NO_ROWS_AS_USUAL if is_usual else _NO_ROWS)]
         for rule, text in weak.items():
             outcome = Outcome(text, "underpowered", "warn")
-            found.append(Finding(rule.spec, None, None, rule.gate, outcome))
+            found.append(CheckResult(rule.spec, None, None, rule.gate, outcome))
         return [*map(self._unless_ignored, found)]
 
-    def _unless_ignored(self, finding: Finding) -> Finding:
+    def _unless_ignored(self, finding: CheckResult) -> CheckResult:
         group = dict(zip(finding.spec.by, finding.key or (), strict=False))
         for each in self.schedule.ignored.get(finding.window, ()):
             # A window without any rows lacks the other groups too.
@@ -272,13 +281,21 @@ class Judge:
         unheld = [rule.unheld() for rule in self.rules]
         unheld += [BelowChance.fault, TooGood.fault] if lacks_ranking else []
         if not any(unheld):
-            return []
+            return self._staleness()
         holder = "baseline" if self.scopes[0].batch.has_rows else "baseline or the summary"
         faults = "; ".join(dict.fromkeys(filter(None, unheld)))
-        return [f"Not checked, as the {holder} lacks the figures: {faults}."]
+        return [f"Not checked, as the {holder} lacks the figures: {faults}.", *self._staleness()]
+
+    def _staleness(self) -> list[str]:
+        schedule = self.schedule
+        newest = schedule.new[-1] if schedule.new else None
+        if schedule.since is not None or newest is None or schedule.routine is None:
+            return []
+        text = "No row is newer than the baseline. To fail an old file, give tonight as since."
+        return [text] if schedule.routine.covers(newest) else []
 
 
-def _without_echoes(found: Sequence[Finding]) -> Iterator[Finding]:
+def _without_echoes(found: Sequence[CheckResult]) -> Iterator[CheckResult]:
     """Each fault is said once: of its group and not of all, and by a gate if one saw it."""
     faults = [
         each for each in found if each.status in ("fail", "warn") or each.outcome.is_excusable

@@ -23,14 +23,14 @@ from polars_eval.core.files import IntoPath, need_version
 from polars_eval.core.json_schema import need_valid
 from polars_eval.core.source import as_list
 from polars_eval.gates import formats
-from polars_eval.gates.forecasts import PER, Forecasts
+from polars_eval.gates.forecasts import PER, ForecastSpec
 from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.outcome import EXCUSABLE
 from polars_eval.gates.rivals import Rivals
 from polars_eval.gates.rules import PAIRED, RULES
 from polars_eval.gates.spec import RANKING, Gate, IntoSpec, Spec
 from polars_eval.gates.windows import Clock
-from polars_eval.metrics.catalog import BUILT_IN, built_in, find, spec_of
+from polars_eval.metrics.catalog import built_in, find, spec_of
 from polars_eval.metrics.formulas.definition import MetricSpec
 from polars_eval.scoring.guards import allowed
 from polars_eval.storage.migrations.version1 import GATE_KEYS
@@ -158,7 +158,7 @@ def _gates(
     given: Mapping[str, Any],
     top: Mapping[str, Any],
     metrics: list[MetricSpec],
-    forecasts: Forecasts | None,
+    forecasts: ForecastSpec | None,
 ) -> Iterator[Gate]:
     table, options = _split(given)
     limits, index, name = _rules(table, options), None, "rows"
@@ -298,7 +298,7 @@ def _need_whole(top: Mapping[str, Any], metrics: Sequence[MetricSpec], where: st
             raise InputError(f"{where} sets {option}, which none of its metrics takes. Remove it.")
     if "actual" not in top and any(each.definition.needs_labels for each in metrics):
         raise InputError(f'{where} lacks the key "actual". Add it.')
-    if "per" not in top and any(each.definition is BUILT_IN["pass_at"] for each in metrics):
+    if "per" not in top and any(each.definition.is_of_one_question for each in metrics):
         raise InputError(f'{where} has pass_at, so it needs "per", the column of the question.')
     if "predicted" not in top and metrics:
         raise InputError(f'{where} lacks the key "predicted". Add it.')
@@ -359,7 +359,7 @@ def load_spec(spec: IntoSpec | Spec, history: Any = None) -> Spec:
             top.pop("time", None)
         if isinstance(top.get("predicted"), dict):
             top["predicted"] = _model(top["predicted"])
-        own, forecasts = _scope_of({}, top), Forecasts.of(top, history)
+        own, forecasts = _scope_of({}, top), ForecastSpec.of(top, history)
     scopes: dict[Any, tuple[list[MetricSpec], list[Gate]]] = {own: ([], [])}
     rows = [{"min_rows": top["min_rows"]}] if "min_rows" in top else []
     for number, table in enumerate([*top["gate"], *rows], 1):

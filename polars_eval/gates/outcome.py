@@ -10,7 +10,8 @@ from polars_eval.gates.windows import Window
 #: The failures that `allow` can excuse, beside flags.
 EXCUSABLE = (
     *("no_rows", "missing_group", "too_few_rows", "too_many_rows", "duplicated_rows"),
-    *("copied_window", "constant_score", "below_chance", "too_good", "new_group"),
+    *("copied_window", "constant_score", "rescaled_score"),
+    *("below_chance", "too_good", "new_group"),
 )
 
 

@@ -138,10 +138,10 @@ class Schedule:
         return windows[0] if is_short else None
 
     def too_short(self, rule: str, needed: int) -> InputError:
+        since = ", and name the first window to judge in since" * (self.since is None)
         return InputError(
-            f"{rule} reads earlier windows, and the frame starts at "
-            f"{self.name_of(self.start)}. Give rows from {self.name_of(needed)} on, and name "
-            "the first window to judge in since."
+            f"{rule} reads earlier windows, and the rows start at "
+            f"{self.name_of(self.start)}. Give rows from {self.name_of(needed)} on{since}."
         )
 
     def typed(self, windows: Sequence[Window]) -> pl.Series:

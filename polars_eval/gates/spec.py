@@ -13,7 +13,7 @@ from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.files import IntoPath
 from polars_eval.core.source import as_list
 from polars_eval.core.survival import survival
-from polars_eval.gates.forecasts import PER, Forecasts
+from polars_eval.gates.forecasts import PER, ForecastSpec
 from polars_eval.gates.ignoring import Ignore
 from polars_eval.gates.keys import Key
 from polars_eval.gates.rivals import CHAMPION, LOOK, Rivals
@@ -125,7 +125,7 @@ class Spec:
     #: Without a stored baseline, each window is judged against so many before it.
     baseline_windows: int | None = None
     ignored: Sequence[Ignore] = ()
-    forecasts: Forecasts | None = None
+    forecasts: ForecastSpec | None = None
     #: For a promotion. It has no `clock`, since all its windows are judged together.
     rivals: Rivals | None = None
     #: Where `actual` is a time to an event, the column that says whether it came.

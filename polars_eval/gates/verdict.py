@@ -27,7 +27,7 @@ RESULT: dict[str, Any] = {
     "message": pl.String,
 }
 BAND = ("normal_lower", "normal_upper")
-#: Beside it: the group in words, the gate's note, `Finding.depth`, and the normal band.
+#: Beside it: the group in words, the gate's note, `CheckResult.depth`, and the normal band.
 _DETAILS: dict[str, Any] = {
     **dict.fromkeys(["group", "note"], pl.String),
     "depth": pl.Int8,
@@ -42,7 +42,7 @@ _LATEST = 10
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """One row of the result."""
 
     spec: Spec
@@ -67,10 +67,10 @@ class Finding:
         return 2 if gate.column else 0 if gate.metric is None else 4
 
 
-def _said_once(findings: Sequence[Finding]) -> list[Finding]:
+def _said_once(findings: Sequence[CheckResult]) -> list[CheckResult]:
     """Of like warnings that a gate is weak, the first speaks for all."""
 
-    def kind(each: Finding) -> int | None:
+    def kind(each: CheckResult) -> int | None:
         is_weak = each.outcome.status == "warn" and each.outcome.reason == "underpowered"
         return id(each.gate) if is_weak and each.key is not None else None
 
@@ -129,7 +129,7 @@ class Verdict:
         )
 
     @classmethod
-    def of(cls, scopes: Sequence[Evidence], findings: Sequence[Finding]) -> Verdict:
+    def of(cls, scopes: Sequence[Evidence], findings: Sequence[CheckResult]) -> Verdict:
         """The file's own scope comes first."""
         spec, schedule, findings = scopes[0].spec, scopes[0].schedule, _said_once(findings)
         names = {each.spec.name: each.readings.groups.columns for each in scopes}

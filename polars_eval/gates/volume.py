@@ -24,7 +24,7 @@ def chance_of_so_few(usual: Sequence[float] | Array, rows: float, skip_below: in
 
 
 @dataclass(frozen=True, eq=False)
-class Volume:
+class UsualVolume:
     #: For each window of the baseline.
     rows: Array
     slots: Array

@@ -43,7 +43,8 @@ _LONE = "row without an id"
 @contextmanager
 def on_disk(rows: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
     """The rows in a temporary file, so that their source is read once."""
-    with TemporaryDirectory() as folder:
+    # Windows cannot delete a file that Polars still has mapped.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "rows.parquet")
         rows.sink_parquet(path, compression="lz4", statistics=False, engine="streaming")
         yield pl.scan_parquet(path, glob=False)

@@ -152,6 +152,8 @@ def resolve(metrics: Metrics | Sequence[MetricSpec], shared: dict[str, Any]) -> 
             hint = suggest(option, known)
             if owners and not our_word(option, known):
                 hint = f"It is an option of {listing(dict.fromkeys(owners))}: name that metric."
+            if option in ("cost_fp", "cost_fn"):
+                hint += " To judge each model at its own best cutoff, use best_cutoff or report."
             raise InputError(f"None of these metrics takes the option {quote(option)}. {hint}")
     name, count = Counter(each.name for each in chosen).most_common(1)[0]
     if count > 1:

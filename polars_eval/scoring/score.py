@@ -106,15 +106,18 @@ def score(
     allow: Flags | None = None,
     **options: Any,
 ) -> Frame:
-    """Several metrics at once: the groups, `n`, a column for each metric, and `flags`.
+    """How good is each model? A row for each group, with `n`, each metric, and `flags`.
 
-    Without `metrics` it uses the default set of `task`, which it infers from the column types.
-    `per` scores each query, user or series, and gives their mean, weighted by `per_weight`; `n`
-    then counts those units. Other keywords go to the metrics that take them.
+    `predicted` is a column, or a list with one for each model. `by` makes groups, and without
+    `metrics` you get a set that suits the columns. `cutoff` makes labels of scores, and `positive`
+    names the class of interest. A value that would be wrong is null, and `flags` says why.
 
     >>> df = pl.DataFrame({"actual": [3.0, 5.0], "a": [3.0, 4.0], "b": [1.0, 5.0]})
     >>> df.eval.score("actual", ["a", "b"], metrics=["mae", "bias"]).rows()
     [('a', 2, 0.5, -0.5, []), ('b', 2, 1.0, -1.0, [])]
+
+    Less often: `per` scores each query, user or series, and gives their mean, weighted by
+    `per_weight`; `n` then counts those. Other keywords go to the metrics that take them.
     """
     policy = Policy.of(guard, allow)
     source, plan = prepare(

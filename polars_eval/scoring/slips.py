@@ -146,7 +146,7 @@ def pooled_lists(query: Column) -> Rule:
 def _pooled_questions(question: Column) -> Rule:
     return slip(
         "pooled_lists",
-        lambda x: _differs(x, question) if x.metric.definition is BUILT_IN["pass_at"] else None,
+        lambda x: _differs(x, question) if x.metric.definition.is_of_one_question else None,
         about=question.name,
         cause="has several values among {rows} that would be taken for samples of one question",
         fix="For the mean over its questions, give it as per.",
@@ -179,7 +179,7 @@ def with_call_rules(
     if any(metric.definition.ranks_list for metric in metrics) and not source.has_units:
         queries = (_unread(source, name) for name in QUERIES)
         found = [*found, *(pooled_lists(query) for query in queries if query)]
-    if any(metric.definition is BUILT_IN["pass_at"] for metric in metrics) and not source.has_units:
+    if any(metric.definition.is_of_one_question for metric in metrics) and not source.has_units:
         question = unread_question(source)
         found = [*found, *([_pooled_questions(question)] if question else [])]
     # A column "quantile" of whole numbers or of names is a segment.

@@ -461,3 +461,31 @@ def test_the_leaderboard_is_drawn_from_python_and_from_a_shell(run, tmp_path):
     ROWS.write_csv("rows.csv")
     done = run("backtest", "rows.csv", "--actual", "y", "--plot", "board.svg")
     assert done.exit_code == 0 and "MAE (lower is better)" in (tmp_path / "board.svg").read_text()
+
+
+def test_a_long_frame_may_name_its_models_in_any_column(run):
+    long = ROWS.unpivot(["a", "b"], index=[*CASE, "y"], variable_name="method")
+    expected = backtest(ROWS.select(*CASE, "y", "a", "b"), metrics="mae")
+    assert_frame_equal(backtest(long, model="method", metrics="mae"), expected)
+    with pytest.raises(pe.InputError, match="name that column as model"):
+        backtest(long)
+    long.write_csv("long.csv")
+    done = run("backtest", "long.csv", "--actual", "y", "--model", "method", "--format", "json")
+    assert json.loads(done.stdout)[0]["estimate"] == pytest.approx(expected["estimate"][0])
+
+
+def test_a_pandas_index_counts_as_columns():
+    rows = ROWS.to_pandas().set_index(CASE)
+    history = HISTORY.to_pandas().set_index(CASE[:2])["y"]
+    assert_frame_equal(pe.on(rows).backtest("y", history=history, season=3), backtest())
+    assert list(rows.columns) == ["y", "a", "b", "a-lo-80", "a-hi-80"]
+
+
+def test_the_chart_by_horizon_has_a_line_for_each_model_and_the_naive_rule():
+    given = {"history": HISTORY, "season": 3, "by": "horizon"}
+    board = ROWS.eval.backtest("y", metrics="mase", **given).sort("horizon", "model")
+    naive, lines = (layer.data for layer in ROWS.eval.plot.backtest("y", **given).layer)
+    assert lines.sort("horizon", "series")["estimate"].to_list() == pytest.approx(
+        board["estimate"], 1e-5
+    )
+    assert naive["estimate"].to_list() == pytest.approx(board["naive"][::2], 1e-5)

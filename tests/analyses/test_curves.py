@@ -200,3 +200,17 @@ def test_counted_cases_are_dealt_into_folds_one_by_one():
     expected = rows.eval.best_cutoff("actual", "score", cost_fn=5)["held_out"].item()
     found = counts.eval.best_cutoff("actual", "score", **given)["held_out"].item()
     assert found == pytest.approx(expected, rel=0.02)
+
+
+def test_held_out_keeps_the_rows_of_one_customer_in_one_fold():
+    def optimism(name, **given):
+        """On noise, the true Youden's J of any cutoff is 0."""
+        rng = np.random.default_rng(0)
+        once = pl.DataFrame({"run": np.repeat(range(200), 60), name: np.tile(range(60), 200)})
+        once = once.with_columns(y=rng.random(once.height) < 0.5, s=rng.random(once.height))
+        given |= {"objective": "youden_j", "by": "run", "guard": "quiet"}
+        return pl.concat([once] * 6).eval.best_cutoff("y", "s", **given)["held_out"].mean()
+
+    assert abs(optimism("customer")) < 0.03
+    assert abs(optimism("ward", cluster="ward")) < 0.03
+    assert optimism("customer", cluster=False) > 0.08

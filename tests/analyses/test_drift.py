@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import polars_eval as pe
-from polars_eval.analyses.drift import BinnedColumns, Drift
+from polars_eval.analyses.drift import BinnedColumns, DriftComparison
 from polars_eval.core.bins import edges_of
 from polars_eval.core.design_spec import DesignSpec
 
@@ -26,7 +26,7 @@ SHAPES = {
 def test_bins_and_distance_are_exact(shape, sizes):
     rng = np.random.default_rng(0)
     old, new = (pl.DataFrame({"x": SHAPES[shape](rng, n)}) for n in sizes)
-    job = Drift.of(new, old, None, None, 10, DesignSpec())
+    job = DriftComparison.of(new, old, None, None, 10, DesignSpec())
     (found,) = BinnedColumns.of(job, job.periods.source.rows().collect()).binned.values()
     before, after = (each["x"].to_numpy().astype(float) for each in (old, new))
     edges = edges_of(*np.unique(before, return_counts=True))

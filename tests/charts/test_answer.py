@@ -144,3 +144,45 @@ def test_by_cost_the_naive_rule_is_the_cheapest_call():
     costs = {"a": {"b": 1, "c": 1}, "b": {"a": 1, "c": 1}, "c": {"a": 50, "b": 50}}
     board = kinds.eval.compare("y", ["p"], metric="cost", costs=costs, guard="quiet")
     assert board["naive"].item() == pytest.approx(0.9)
+
+
+def test_groups_do_not_let_a_cutoff_that_was_picked_on_noise_pass_for_skill(report):
+    rows = binary(3000, shift=0).with_columns(pl.col("score").shuffle(seed=1), g=0)
+    for by in (None, "g"):
+        found = report(rows, "actual", "score", metric="youden_j", by=by)
+        assert "none is recommended" in found["lead"]
+
+
+def test_a_tie_is_never_called_sure_for_a_lead_on_the_reference(report):
+    found = report(example("diabetes"), "actual", "predicted", reference="tree")
+    assert "tied for best" in found["lead"] and found["How sure"].startswith("Not sure")
+
+
+def test_scores_that_start_with_many_zeros_are_still_scores(report):
+    rows = binary(12_000).sort("score")
+    rows = rows.with_columns(score=pl.when(pl.row_index() > 10_500).then("score").otherwise(0.0))
+    found = report(rows, "actual", "score", metric="f_score")
+    assert "Scores from" in found["Cutoff"]
+
+
+def test_a_report_is_saved_only_as_a_page(tmp_path):
+    with pytest.raises(pe.InputError, match="print the page"):
+        binary().eval.report("actual", "score", path=tmp_path / "boss.pdf")
+    made = binary().eval.report("actual", "score", path=tmp_path / "a.html")
+    assert made.save(tmp_path / "b.html").read_bytes() == made.read_bytes()
+    assert not (tmp_path / "boss.pdf").exists()
+
+
+@needs_reference
+def test_a_backtest_that_wins_on_its_own_dates_alone_says_so(report):
+    rows, history = (
+        pl.read_parquet(REFERENCE / f"data/m3_{name}.parquet") for name in ("backtest", "history")
+    )
+    rows = rows.filter(c("cutoff") == c("cutoff").max().over("unique_id"))
+    rows = rows.filter(c("unique_id").rank("dense") <= 100)
+    best = rows.eval.backtest("y", history=history, metrics="mase").row(0, named=True)
+    assert best["beats_naive_on_these_dates"] and not best["beats_naive"]
+    found = report(rows, "y", history=history)
+    assert found["lead"].startswith(f'"{best["model"]}" did best, and clearly beat')
+    with pytest.raises(pe.InputError, match="takes no seed"):
+        report(rows, "y", history=history, seed=1)

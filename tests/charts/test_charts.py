@@ -191,3 +191,11 @@ def test_a_cutoff_in_words_makes_the_calls_that_it_was_chosen_for():
     said = frame.eval.plot.cutoffs("actual", "score", cost_fn=10).to_json()
     cutoff = float(re.search(r"comes at ([\d.]+)", said)[1])
     assert frame.eval.cost("actual", "score", cutoff=cutoff, cost_fn=10).item() == 0
+
+
+def test_a_label_stays_text_in_the_page_that_altair_writes():
+    names = ["</script><b>", "<!--<script>"]
+    rows = pl.concat(binary().with_columns(model=pl.lit(name)) for name in names)
+    chart = rows.eval.plot.roc("actual", "score", by="model")
+    for page in (chart.to_html(), chart._repr_mimebundle_()["text/html"]):
+        assert "script><b>" in page and not any(name in page for name in names)

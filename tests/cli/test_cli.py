@@ -187,3 +187,9 @@ def test_a_misspelt_command_is_refused(run):
     done = run("scroe")
     has_hints = hasattr(click.exceptions, "NoSuchCommand")
     assert done.exit_code == 2 and ("'score'" if has_hints else "scroe") in done.stderr
+
+
+def test_help_starts_with_what_most_calls_need(run):
+    first, rest = run("compare", "--help").stdout.split("More options:")
+    assert len(first.splitlines()) < 32 and "--metric" in first and "--weight-kind" in rest
+    assert "--weight-kind" not in first and "--separator" in rest.split("Reading files:")[1]

@@ -221,3 +221,46 @@ def test_a_replay_of_a_year_is_the_nightly_job_run_each_night():
         nightly.append(recent.eval.gate(rules, baseline=baseline, since=day(number)).table)
     assert {"sustained", "no_rows", "duplicated_rows"} <= set(replay["reason"])
     assert_frame_equal(settled(nightly), settled([replay]))
+
+
+@pytest.mark.parametrize("keys", [(), ("by",), ("label_delay",)])
+@pytest.mark.parametrize("factor", [100, 0.1])
+def test_scores_on_another_scale_fail_though_they_rank_alike(keys, factor):
+    gates, tonight = spec(*keys), date == day(TONIGHT)
+    given = {"baseline": OLD.eval.baseline(gates), "since": day(TONIGHT)}
+    rows = LOG.with_columns(s=pl.when(tonight).then(pl.col("s") * factor).otherwise("s"))
+    assert set(rows.eval.gate(gates, **given).table.filter(status="fail")["reason"]) == {
+        "rescaled_score"
+    }
+    assert rows.eval.gate(gates | {"allow": "rescaled_score"}, **given).passed
+
+
+def test_one_wild_score_is_no_other_scale():
+    rare = LOG.with_columns(pl.col("s") / 1e4)
+    wild = rare.with_columns(s=pl.when(pl.row_index() == LOG.height - 1).then(1.0).otherwise("s"))
+    baseline = rare.filter(date < day(28)).eval.baseline(spec())
+    assert wild.eval.gate(spec(), baseline=baseline, since=day(TONIGHT)).passed
+
+
+def test_an_old_file_is_named_for_what_it_is():
+    baseline, old = OLD.eval.baseline(spec()), LOG.filter(date=day(5))
+    assert "No row is newer than the baseline" in str(old.eval.gate(spec(), baseline=baseline))
+    result = old.eval.gate(spec(), baseline=baseline, since=day(TONIGHT))
+    assert not result.passed and "the newest are of 2024-01-06" in str(result)
+
+
+def test_a_constant_score_follows_nothing():
+    gates = spec() | {"gate": [{"follows": "w"}]}
+    night = LOG.filter(date=day(TONIGHT)).with_columns(s=0.1 + 0.2)
+    found = night.eval.gate(gates, baseline=OLD.eval.baseline(gates)).table
+    assert found.filter(rule="follows")["estimate"].to_list() == [0]
+
+
+def test_tonights_file_needs_no_column_for_labels_that_are_not_due(run, tmp_path):
+    text = 'actual = "y"\npredicted = "s"\ntime = "date"\nlabel_delay = "1d"\n'
+    (tmp_path / "g.toml").write_text(f'{text}[[gate]]\nmetric = "roc_auc"\nmin = 0.7\n')
+    for number in (0, 1):
+        LOG.filter(date=day(number)).write_csv(f"with{number}.csv")
+        LOG.filter(date=day(number)).drop("y").write_csv(f"without{number}.csv")
+    assert run("gate", "g.toml", "with0.csv", "without1.csv", "--since", day(1)).exit_code == 0
+    assert run("gate", "g.toml", "without0.csv", "with1.csv", "--since", day(1)).exit_code == 1

@@ -361,3 +361,24 @@ def test_a_stored_outcome_in_schemas_and_checks_of_splits():
 def test_the_date_of_the_event_is_no_unit():
     rows = cohort(3000).with_columns(date=(c("time") + 19723).cast(int).cast(pl.Date))
     assert rows.eval.interval(OUTCOME, "p12", metrics=[EVERY[3]])["unit"].item() == "row"
+
+
+def test_censoring_that_depends_on_the_risk_is_null_until_cohorts_are_apart():
+    rng, n = np.random.default_rng(0), 20_000
+    is_new = rng.random(n) < 0.5
+    rate = np.exp(1.5 * is_new + 0.5 * rng.normal(size=n)) / 40
+    true, left = rng.exponential(1 / rate), rng.uniform(0, np.where(is_new, 14, 60))
+    columns = {"time": np.minimum(true, left), "event": true <= left, "new": is_new}
+    rows = pl.DataFrame(columns | {"p": 1 - np.exp(-12 * rate), "gone": true <= 12})
+    given = {"metrics": ["brier", "roc_auc"], "at": 12, "guard": "quiet"}
+    found = rows.eval.score(OUTCOME, "p", **given)
+    assert found.drop("n").row(0) == (None, None, ["dependent_censoring"])
+    with pytest.raises(pe.InputError, match="dependent_censoring"):
+        rows.eval.calibration(OUTCOME, "p", at=12)
+    truth = rows.eval.score("gone", "p", metrics="roc_auc")["roc_auc"].item()
+    biased = rows.eval.score(OUTCOME, "p", allow="dependent_censoring", **given)["roc_auc"].item()
+    assert abs(biased - truth) > 0.02
+    apart = rows.eval.score(OUTCOME, "p", by="new", **given)["brier"]
+    assert apart.to_list() == pytest.approx(
+        rows.eval.brier("gone", "p", by="new")["brier"], abs=0.02
+    )

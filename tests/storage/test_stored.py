@@ -10,7 +10,7 @@ from stored import BASELINES, FIXTURES, STORED, SUMMARIES
 
 import polars_eval as pe
 
-VERSIONS = [1, 2]
+VERSIONS = [1, 2, 3]
 FIGURES = {v: json.loads((FIXTURES / f"figures_v{v}.json").read_text()) for v in VERSIONS}
 ROWS = stored.rows()
 pytestmark = pytest.mark.parametrize("version", VERSIONS)

@@ -77,3 +77,19 @@ impl Censoring {
         }
     }
 }
+
+/// Nelson and Aalen's cumulative hazard of censoring over the first `steps`, and its variance.
+pub fn cumulative_hazard(subjects: &[Subject], times: usize, steps: usize) -> (f64, f64) {
+    let censoring = Censoring::new(subjects, times);
+    let squares = subjects
+        .iter()
+        .map(|s| s.weight * (s.weight / censoring.total));
+    let typical_weight: f64 = squares.sum();
+    let (mut hazard, mut variance) = (0.0, 0.0);
+    for step in censoring.steps[..steps].iter().filter(|s| s.censored > 0.0) {
+        let rise = step.censored / step.survivors();
+        hazard += rise;
+        variance += rise * typical_weight / step.survivors();
+    }
+    (hazard, variance)
+}

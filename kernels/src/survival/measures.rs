@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Subject;
-use super::censoring::Censoring;
+use super::censoring::{Censoring, cumulative_hazard};
 use super::pairs::{Pairs, Placed};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -17,8 +17,9 @@ pub enum Measure {
 
 /// `order` is the concordance or the AUC, and `pairs` their weight. `events` and `others` count
 /// rows. `incidence` is the chance of an event by the time, `followed` the least chance of being
-/// followed that a weight rests on, and `last` the latest time.
-pub const FIGURES: [&str; 8] = [
+/// followed that a weight rests on, and `last` the latest time. `imbalance` is the logarithm of how
+/// much likelier the safer half is to be followed than the riskier, beside its variance.
+pub const FIGURES: [&str; 10] = [
     "value",
     "order",
     "pairs",
@@ -27,6 +28,8 @@ pub const FIGURES: [&str; 8] = [
     "incidence",
     "followed",
     "last",
+    "imbalance",
+    "imbalance_variance",
 ];
 
 pub struct Cohort<'a> {
@@ -185,6 +188,24 @@ impl<'a> Cohort<'a> {
         out
     }
 
+    /// The difference in the cumulative hazard of censoring between the halves, and its variance.
+    fn imbalance(&self) -> (f64, f64) {
+        let (subjects, middle) = (self.subjects, self.subjects.len() / 2);
+        let Some(median) = subjects.get(middle).map(|each| each.risk) else {
+            return (0.0, 0.0);
+        };
+        let above = subjects.partition_point(|each| each.risk > median);
+        let through = subjects.partition_point(|each| each.risk >= median);
+        let is_nearer = middle - above <= through.saturating_sub(middle);
+        let cut = if is_nearer { above } else { through };
+        if cut == 0 || cut == subjects.len() {
+            return (0.0, 0.0);
+        }
+        let hazard = |half| cumulative_hazard(half, self.times.len(), self.beyond);
+        let (riskier, safer) = (hazard(&subjects[..cut]), hazard(&subjects[cut..]));
+        (riskier.0 - safer.0, riskier.1 + safer.1)
+    }
+
     /// As `FIGURES`.
     pub fn figures(&self, measure: Measure) -> Vec<f64> {
         let events = self.subjects.iter().filter(|s| self.is_case(s)).count();
@@ -207,8 +228,9 @@ impl<'a> Cohort<'a> {
         let followed = 1.0 / inverses().fold(1.0, f64::max);
         let last = self.times.last().copied().unwrap_or(f64::NAN);
         let (events, others) = (events as f64, others as f64);
+        let (imbalance, variance) = self.imbalance();
         vec![
-            value, order, pairs, events, others, incidence, followed, last,
+            value, order, pairs, events, others, incidence, followed, last, imbalance, variance,
         ]
     }
 }

@@ -53,10 +53,23 @@ def history_of(history: Any, names: Names, actual: IntoColumn) -> pl.LazyFrame:
     """The columns of the series and the time, and then the actuals."""
     source = Source(as_frame(history, "history"))
     for name in [*names.series, names.time, *_roots(actual)]:
-        source.need(name, "a column of history")
+        source.need(name, "a column of history, which has a row for each series and time")
     source.take(actual, "actual").need_numbers("The actual of history")
     values = as_expr(actual, "actual").cast(pl.Float64).alias("\0")
     return source.frame.lazy().select(*map(named, [*names.series, names.time]), values)
+
+
+def with_model_column(frame: Frame, model: str) -> Frame:
+    """With the column that names the models of a long frame called "model"."""
+    if model == "model":
+        return frame
+    Source(frame).need(model, "model")
+    if "model" in frame.collect_schema():
+        raise InputError(
+            f'The frame has a column "model" beside {quote(model)}, which names the models. '
+            "Rename or drop it."
+        )
+    return frame.rename({model: "model"})
 
 
 def backtest(
@@ -68,10 +81,11 @@ def backtest(
     series: str | Sequence[str] | None = "unique_id",
     time: str = "ds",
     origin: str | None = "cutoff",
-    date_format: str | None = None,
-    season: int | None = None,
+    model: str = "model",
     metrics: Metrics | None = None,
     by: Columns | None = None,
+    season: int | None = None,
+    date_format: str | None = None,
     reference: str | None = None,
     design: DesignSpec = UNSTATED,
     level: float = 0.95,
@@ -79,28 +93,35 @@ def backtest(
     allow: Flags | None = None,
     **options: Any,
 ) -> Frame:
-    """A leaderboard for each metric: the groups, `metric`, the columns of `compare` and `skill`.
+    """Which forecast is best, over many series? A leaderboard for each metric.
 
-    Each metric is taken for each series and `origin`, the last time that a forecast had seen, and
-    then averaged. The models are by default all other columns of numbers, with any ends such as
-    "ets-lo-80"; or the values of a column "model". `history` has the columns of the series, the
-    time and the actual. It gives the scales of `mase` and `rmsse`, and the naive rule, which
-    repeats the last `season`: by default the calendar's, if history bears it out. `by="horizon"`
-    takes the steps since the origin. `tied_with_best` is about new dates, and
-    `tied_on_these_dates` about these alone.
+    `series`, `time` and `origin`, the last time that a forecast had seen, name your columns.
+    `predicted` lists a column for each model, by default all other columns of numbers; or a column
+    `model` names each row's. `history` has the series, the time and the actual, and gives the
+    naive rule, which repeats the last season. `by="horizon"` gives a board for each step ahead.
+
+    Read `estimate`, and `skill`, the share of the naive rule's error that is saved.
+    `tied_with_best` and `beats_naive` are about future dates, and need many origins to tell;
+    `tied_on_these_dates` and `beats_naive_on_these_dates` are about these alone.
 
     >>> history = pl.DataFrame({"unique_id": "a", "ds": [1, 2, 3], "y": [2.0, 4.0, 2.0]})
     >>> df = pl.DataFrame({"unique_id": "a", "ds": [4, 5], "cutoff": 3, "y": 4.0, "ets": 3.0})
     >>> board = df.eval.backtest("y", history=history, metrics="mase", allow="few_origins")
     >>> board.select("model", "estimate", "naive", "skill").rows()
     [('ets', 0.5, 1.0, 0.5)]
+
+    Each metric is taken for each series and origin, and then averaged, weighted by `per_weight`.
+    For that of all rows together, use `score`. The other columns are those of `compare`. `season`
+    is by default the calendar's, if history shows it. Columns such as "ets-lo-80" are the interval
+    of "ets". The rest of the design, such as `cluster`, does not apply, and is refused.
     """
+    design.refuse("backtest", "horizon", 'for a result at each step ahead, pass by="horizon".')
     design.refuse(
         "backtest",
-        "cluster per order_by horizon fold weight_kind",
-        "its units are the series from each origin, which series, time and origin name.",
+        "cluster per order_by fold weight_kind",
+        "series, time and origin say how its rows were sampled.",
     )
-    per_weight = design.per_weight
+    per_weight, frame = design.per_weight, with_model_column(frame, model)
     policy, source = Policy.of(guard, allow), Source(frame)
     names, groups = Names(as_list(series), time, origin, date_format), source.expand(by, "by")
     need_names(source, names, groups)

@@ -39,7 +39,12 @@ _NOTES = (
     *("few_origins", "no_interval", "small_sample"),
 )
 #: The answer to "which was better on these dates, over series?", and its columns in `standings`.
-ON_THESE_DATES = {"p_on_these_dates": "p_adjusted", "tied_on_these_dates": "tied_with_best"}
+ON_THESE_DATES = {
+    "p_on_these_dates": "p_adjusted",
+    "tied_on_these_dates": "tied_with_best",
+    "beats_naive_on_these_dates": "beats_naive",
+}
+OF_NAIVE_RULE = ("beats_naive", "beats_naive_on_these_dates", "naive", "skill")
 _WEIGHT, _UNIT = (
     Column("weight", "pooled weight", pl.Float64(), pl.col("pooled weight")),
     "unit index",
@@ -213,7 +218,7 @@ class BacktestBoards:
         if is_known.any():
             known = replace(board, cells=board.cells[is_known], values=board.values[:, is_known])
             part = self._standings(known, names)
-            columns |= {k: v for k, v in part.items() if k in ("beats_naive", "naive", "skill")}
+            columns |= {k: v for k, v in part.items() if k in OF_NAIVE_RULE}
         return columns
 
     def _pooled(self, board: _Board) -> _Board:

@@ -198,7 +198,7 @@ def step_of(strides: Sequence[Array], name: str) -> int:
     if any((each[each != step] % step).any() for each in strides):
         raise InputError(
             f"The times in column {quote(name)} are not evenly spaced, even allowing for gaps. "
-            "Truncate them to their period with dt.truncate, or number the steps; and give series "
-            "of different periods a backtest each."
+            "Mark each period alike, in history too, such as by its first day (dt.truncate in "
+            "Polars, dt.to_period in pandas); and give series of different periods a backtest each."
         )
     return step

@@ -119,8 +119,9 @@ def need_one_each(rows: pl.DataFrame, case: Sequence[str], what: str) -> None:
 
 def repeated_forecasts(count: int, case: Sequence[str], what: str = "The frame") -> InputError:
     return InputError(
-        f"{what} repeats the {listing(case)} of {counted(count, 'row')}. Keep one row for each; or "
-        "name the columns of the series and of the origin, as series and origin."
+        f"{what} repeats the {listing(case)} of {counted(count, 'row')}. If they are of several "
+        "models, series or origins, name that column as model, series or origin. If not, keep one "
+        "row for each."
     )
 
 

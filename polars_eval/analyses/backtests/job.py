@@ -9,7 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_eval.analyses.backtests.boards import NAIVE_RULE, ON_THESE_DATES, BacktestBoards
+from polars_eval.analyses.backtests.boards import (
+    NAIVE_RULE,
+    OF_NAIVE_RULE,
+    ON_THESE_DATES,
+    BacktestBoards,
+)
 from polars_eval.analyses.backtests.forecasts import Forecaster, side_by_side
 from polars_eval.analyses.backtests.metrics import is_spread, naive_spread
 from polars_eval.analyses.backtests.units import HORIZON, NAIVE, SCALES, UNIT, Names, SeriesOrigins
@@ -35,6 +40,7 @@ RESULT: dict[str, Any] = {
     "season": pl.Int64,
     "p_on_these_dates": pl.Float64,
     "tied_on_these_dates": pl.Boolean,
+    "beats_naive_on_these_dates": pl.Boolean,
     "n": pl.Int64,
     "flags": pl.List(pl.String),
 }
@@ -165,9 +171,7 @@ class Backtest:
         scaled = [m.name for m in self.metrics if str(m.options.get("scale")) in SCALES.values()]
         figures = pl.col(*OWN, *STANDINGS, *ON_THESE_DATES)
         result = result.with_columns(pl.when(~pl.col("metric").is_in(scaled)).then(figures))
-        return result.with_columns(
-            pl.lit(None, RESULT[k]).alias(k) for k in ("beats_naive", "naive", "skill")
-        )
+        return result.with_columns(pl.lit(None, RESULT[k]).alias(k) for k in OF_NAIVE_RULE)
 
 
 def is_contradicted(units: SeriesOrigins, actual: IntoColumn) -> bool:

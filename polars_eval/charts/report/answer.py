@@ -12,7 +12,7 @@ import polars as pl
 import scipy
 
 from polars_eval.analyses.conclusions import ranked
-from polars_eval.charts import models
+from polars_eval.charts import forecasts, models
 from polars_eval.charts.layout import keys_of, unchecked
 from polars_eval.charts.report.page import Answer
 from polars_eval.charts.report.parts import Finding
@@ -126,7 +126,7 @@ class Ranking:
         if len(tied) > 1:
             return (
                 f"{_names_in_words(tied)} are tied for best. Use {name} ({self._value}), unless "
-                "another is simpler to run or free of its risks."
+                "another is simpler or cheaper to run."
             )
         return f"{name} is best ({self._value}), ahead of every other model by more than noise."
 
@@ -134,13 +134,16 @@ class Ranking:
         best, percent = self._rows[0], f"{self.level * 100:g}%"
         if self._margin:
             other, lead, lower, upper, _ = self._margin
-            yield "Sure." if lower > 0 else "Not sure."
-            reach = f"be from {_rough(lower)} to {_rough(upper)} better"
+            if len(self._tied) > 1 and other not in self._tied:
+                yield "Not sure which of those is best."
+            else:
+                yield "Sure." if lower > 0 and len(self._tied) == 1 else "Not sure."
+            span = f"be from {_rough(lower)} to {_rough(upper)} better"
             if lower < 0:
-                reach = f"be from {_rough(-lower)} worse to {_rough(upper)} better"
+                span = f"be from {_rough(-lower)} worse to {_rough(upper)} better"
             yield (
                 f"{quote(best['model'])} leads {quote(other)} by {_rough(lead)}, and with "
-                f"{percent} confidence may truly {reach}."
+                f"{percent} confidence could really {span}."
             )
         if best["naive"] is not None:
             yield f"The naive rule, {self.naive_rule}, has {figure(best['naive'])}."
@@ -158,13 +161,32 @@ class Ranking:
             text = f"If the lead is real, about {times} times as much data would show it."
         yield "To break the tie", text
 
+    @property
+    def _wins_on_these_dates(self) -> bool:
+        """Whether the best model of a backtest beat the naive rule, in most of any groups."""
+        wins = self._rows_of_best.get_column("beats_naive_on_these_dates", default=None)
+        return wins is not None and 2 * wins.sum() > len(wins)
+
     def _on_these_dates(self) -> Iterator[tuple[str, str]]:
         """A backtest may tell the models apart on its own dates, and not on others."""
         tied = [row["model"] for row in self._rows if row.get("tied_on_these_dates")]
         if tied and len(tied) < len(self._tied) and not self._groups:
-            names = _names_in_words(tied)
-            text = f"{names} did clearly best, but they are too few to say if that lasts."
-            yield "On these dates alone", text
+            yield "On these dates alone", f"{_names_in_words(tied)} did clearly best."
+
+    def _unproven(self) -> Answer:
+        """For a backtest whose winner is clear on its own dates alone."""
+        own = self._rows_of_best
+        lead = f"{quote(own['model'][0])} did best, and clearly beat {self.naive_rule} on these "
+        lead += "dates. They are too few to show that this will last."
+        value, naive = (figure(own.select(pl.mean(k)).item()) for k in ("estimate", "naive"))
+        text = f"It has {self.metric.name} {value}, and that rule {naive}. That is from "
+        advice = "Add origins, until they cover at least three times the longest horizon, and more "
+        points = [
+            ("How sure", f"{text}{self.sample}."),
+            *self._on_these_dates(),
+            ("To be sure of future dates", f"{advice}if they already do."),
+        ]
+        return Answer(lead, points, self._chart())
 
     def _outlook(self) -> Iterator[tuple[str, str]]:
         best, scale = self._rows[0], self.metric.definition.scale
@@ -207,6 +229,8 @@ class Ranking:
         return Answer(f"{lead}{groups}.", points, self._chart())
 
     def _chart(self) -> Chart:
+        if forecasts.is_by_horizon(self.board):
+            return unchecked(forecasts.draw_horizons)(self.board, self.metric)
         if self._groups:
             return unchecked(models.draw_standing)(self.board, self._best_first[:_DRAWN])
         chart = unchecked(models.draw_board)(self.board.head(_DRAWN), self.metric, self.level)
@@ -222,6 +246,8 @@ class Ranking:
         if not self._rows:
             lead = f"No model has a value of {self.metric.name}, so none can be called best."
             return Answer(lead, [], None)
+        if self.is_useless and self._wins_on_these_dates:
+            return self._unproven()
         if self.is_useless:
             when = " on future dates" * any(self._on_these_dates())
             lead = f"No model is shown to beat {self.naive_rule}{when}, so none is recommended."
@@ -246,6 +272,9 @@ class Ranking:
         if not self._rows:
             return
         name = quote(self._rows_of_best["model"][0])
+        if self.is_useless and self._wins_on_these_dates:
+            yield Finding("caution", f"On future dates, {name} may not beat {self.naive_rule}.")
+            return
         if self.is_useless:
             yield Finding("stop", f"The models may be no better than {self.naive_rule}.")
             return

@@ -98,6 +98,16 @@ def _cutoff(cutoff: float | None) -> str:
     return "calls no case positive" if cutoff == math.inf else cutoff_figure(cutoff)
 
 
+def prices(subject: ReportSubject) -> Iterator[tuple[str, str]]:
+    """For the first screen, where the models are ranked by them."""
+    if subject.metric.definition.is_priced and (costs := subject.given("cost_fp", "cost_fn")):
+        alarm, miss = (_said(costs.get(name, 1)) for name in ("cost_fp", "cost_fn"))
+        yield (
+            "Cost",
+            f"The mean for each case, at {miss} for a miss and {alarm} for a false alarm.",
+        )
+
+
 def _decisions(subject: ReportSubject) -> Iterator[tuple[str, str]]:
     options = subject.options
     if options.get("costs") is not None:

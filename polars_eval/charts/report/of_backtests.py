@@ -14,6 +14,11 @@ from polars_eval.charts.report.parts import Finding, Section, Table, Text
 from polars_eval.core.errors import counted, figure, quote
 from polars_eval.metrics.formulas.definition import MetricSpec
 
+_AVERAGED = (
+    "Each metric is taken for each series and origin, and then averaged, so it may differ from "
+    "that of all rows together."
+)
+
 
 def _faults(boards: pl.DataFrame, metrics: Sequence[MetricSpec], best: Any) -> Iterator[Finding]:
     """Of the best model, by the other metrics."""
@@ -56,7 +61,7 @@ def page(
     shown = tables.headed(
         others, keys, headings | {"tied_with_best": "tied with best", "flags": "flags"}
     )
-    note = Text("Each metric is taken for each series and origin, and then averaged.", "quiet")
+    note = Text(_AVERAGED, "quiet")
     best = board["model"][0] if board.height else None
     faults = list(_faults(boards, metrics, best))
     rest = Section(
@@ -67,6 +72,6 @@ def page(
         ("Ranked by", tables.meaning(metrics[0])),
         ("Forecasts", f"{rows:,}, of {sample}"),
         ("Season", "none, without history" if season is None else f"{season!s} steps"),
-        ("Test", f"a paired test that allows for shocks that series share, at {level * 100:g}%"),
+        ("Test", f"a paired test that allows for series moving together, at {level * 100:g}%"),
     ]
     return Page(ranking.answer(), [first, rest, flags, *own], method)

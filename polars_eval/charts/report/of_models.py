@@ -17,8 +17,9 @@ from polars_eval.charts.report.page import Page
 from polars_eval.charts.report.parts import Section, Table
 from polars_eval.charts.report.subject import MOST_GROUPS, ReportSubject
 from polars_eval.core.columns import name_of
-from polars_eval.core.errors import counted, cutoff_figure
+from polars_eval.core.errors import counted, cutoff_figure, figure
 from polars_eval.gates.verdict import Verdict
+from polars_eval.metrics.formulas.definition import MetricSpec
 
 _MOST_GAPS = 200
 
@@ -41,10 +42,15 @@ def _decision(subject: ReportSubject) -> Iterator[tuple[str, str]]:
             f"Scores from {cutoff_figure(cutoff)} up are called positive. That finds {tp:,.0f} of "
         )
         text += f"{counted(tp + fn, 'positive')}, with {counted(fp, 'false alarm')} among "
-        yield (
-            "Cutoff",
-            f"{text}{counted(fp + tn, 'negative')}{', by weight' * ('weight' in given)}.",
-        )
+        text += f"{counted(fp + tn, 'negative')}{', by weight' * ('weight' in given)}. "
+        share = figure(100 * (tp + fp) / (tp + fp + fn + tn), digits=3)
+        yield "Cutoff", f"{text}In all, {share}% of cases are called positive."
+
+
+def _naive_rule(metric: MetricSpec) -> str:
+    if metric.definition.is_priced:
+        return "the cheapest way of calling every case the same"
+    return "a random order" if metric.definition.ranks_list else Ranking.naive_rule
 
 
 def _analyses(subject: ReportSubject, features: list[Any], across: list[Any]) -> Iterator[Section]:
@@ -79,7 +85,7 @@ def page(
         subject.metric,
         subject.level,
         basis.sample(subject),
-        "a random order" if subject.metric.definition.ranks_list else Ranking.naive_rule,
+        _naive_rule(subject.metric),
         held_out=subject.held_out,
         has_signal=subject.has_signal,
     )
@@ -98,7 +104,7 @@ def page(
     flags = tables.flags(checked, [board, *figures], allowed, best)
     notes, own = authored
     sections = [*notes, board, *([of_gates.section(gates)] if gates else []), *figures, flags, *own]
-    answer = ranking.answer(*_decision(subject))
+    answer = ranking.answer(*_decision(subject), *basis.prices(subject))
     if gates:
         answer = replace(answer, points=[*answer.points, ("Gates", gates.headline)])
     return Page(answer, sections, list(basis.facts(subject)))

@@ -34,8 +34,12 @@ def has_scores(rows: pl.DataFrame, predicted: Any) -> bool:
     models = as_list(predicted) if isinstance(predicted, str | pl.Expr | list) else [None]
     if not all(isinstance(each, str | pl.Expr) for each in models):
         return False
-    columns = (rows.head(10_000).select(as_expr(each, "predicted"))[:, 0] for each in models)
-    return all(each.dtype.is_float() and each.drop_nulls().n_unique() > 2 for each in columns)
+    columns = (rows.select(as_expr(each, "predicted"))[:, 0] for each in models)
+    return all(each.dtype.is_float() and _has_three_values(each) for each in columns)
+
+
+def _has_three_values(values: pl.Series) -> bool:
+    return bool(values.is_between(values.min(), values.max(), closed="none").any())
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from polars_eval.charts import export
 from polars_eval.charts.report.parts import Finding, Section, Table, Text
 from polars_eval.charts.style import Chart
+from polars_eval.core.errors import InputError, quote
 from polars_eval.core.files import IntoPath, write_text
 
 if TYPE_CHECKING:
@@ -24,8 +25,23 @@ else:
 _MOST_FINDINGS = 12
 
 
+def need_page_name(path: IntoPath) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix[1:].isalpha() and suffix not in (".html", ".htm"):
+        raise InputError(
+            f"A report is a web page, and {quote(str(path))} names another kind of file. End it in "
+            ".html. For a PDF, print the page from a browser."
+        )
+
+
 class Report(_Path):
     """The path of a report, which a notebook shows as the page itself."""
+
+    def save(self, path: IntoPath) -> Report:
+        """Writes a copy of the page."""
+        need_page_name(path)
+        write_text(path, self.read_text(encoding="utf-8"))
+        return Report(path)
 
     def _repr_html_(self) -> str | None:
         if self.suffix.lower() not in (".html", ".htm") or not self.is_file():
@@ -63,6 +79,7 @@ class Page:
 
     @export.own_settings()
     def write(self, path: IntoPath, title: str) -> Report:
+        need_page_name(path)
         parts = [self.answer.chart, *(part for each in self.sections for part in each.parts)]
         made = f"on {date.today()}, with polars-eval {version('polars-eval')}"
         findings = self.findings

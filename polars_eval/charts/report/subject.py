@@ -117,6 +117,7 @@ class ReportSubject:
         if not self.cutoffs or self.objective is None or self.by:
             return None
         counting: dict[str, Any] = {"weight_kind": self.design.weight_kind}
+        counting["cluster"] = self.design_of_rows.cluster
         found: float | None = search(*self.first(1), objective=self.objective, **counting)[
             "held_out"
         ][0]
@@ -125,7 +126,7 @@ class ReportSubject:
     @cached_property
     def has_signal(self) -> bool:
         """The best of many cutoffs can beat the naive rule by luck, but its ranking cannot."""
-        if not self.cutoffs or self.by or self.cutoff is None:
+        if not self.cutoffs or self.cutoff is None:
             return True
         alpha = adjusted_alpha(1 - self.level, len(self.names))
         given: dict[str, Any] = self.given("weight", "positive", "missing")

@@ -68,8 +68,8 @@ def leaderboard(
     )
     if board["model"].n_unique() > 1:
         text += (
-            " The difference is to the reference model; the smaller adjusted p, the less likely"
-            " that chance alone would give it. A tied model could as well be the best."
+            " The difference is to the best model, or to any reference; the smaller adjusted p, the"
+            " less likely that chance alone would give it. A tied model could as well be the best."
         )
     else:
         del headings["difference"], headings["p_adjusted"], headings["tied_with_best"]
@@ -160,7 +160,8 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
             findings.append(Finding(level, text))
     note = (
         "Both are 1 where predictions mean what they say. A ratio above 1 means that they are too "
-        "low, and a slope below 1 that they are too extreme. A small p is evidence of a fault."
+        "low, and a slope below 1 that they are too extreme. A small p shows a fault in some "
+        "range of the predictions, which those two may miss; so may they show one that p misses."
     )
     if "per" in subject.design.given:
         note += (
@@ -217,7 +218,7 @@ def weak(subject: ReportSubject, features: list[Any]) -> tuple[pl.DataFrame, Sec
             "caution",
             f"{quote(subject.names[0])} is weak where {row['segment']}: {metric} is "
             f"{figure(row['estimate'], digits=3)} there, and {figure(row['rest'], digits=3)} "
-            "elsewhere.",
+            "elsewhere, on the half of the rows that was kept back to check it.",
         )
         for row in found.drop_nulls(["segment", "estimate", "rest"]).head(3).rows(named=True)
     ]
@@ -300,6 +301,8 @@ def flags(
             row = own.row(0, named=True)
             where = describe_group({key: row[key] for key in keys})
             where += f" and {own.height - 1:,} more" * (own.height > 1)
+            if flag in _DOUBTS and ("model" not in own or best in own["model"].to_list()):
+                of_best.add(flag)
             text = f"For {', '.join(row['metrics'])}{f' of {where}' * bool(keys)}, {row['message']}"
             findings.append(Finding(level(flag), text))
     for flag, titles in places.items():

@@ -23,10 +23,10 @@ from polars_eval.inference.estimates import RELIABILITY
 from polars_eval.metrics.formulas.definition import Definition
 
 #: By key, the rules that a gate can ask for; and those that need no asking.
-RULES: dict[str, type[Rule]] = {}
-UNASKED: list[type[Rule]] = []
+RULES: dict[str, type[GateRule]] = {}
+UNASKED: list[type[GateRule]] = []
 #: Those that take a key's place in a gate file that has a `reference`.
-PAIRED: dict[str, type[Rule]] = {}
+PAIRED: dict[str, type[GateRule]] = {}
 #: The chance that we leave of a false alarm from a check for gross faults.
 RARE = 1e-6
 #: What makes a metric null where a group lacks a class, and where its inputs are broken.
@@ -37,7 +37,7 @@ OF_BAD_DATA = {
 }
 
 
-class Rule:
+class GateRule:
     """One gate, at work on one batch. A subclass is found by its `key` as soon as it is defined."""
 
     #: Its name in a gate file, and in the column `rule`.
@@ -101,7 +101,7 @@ class Rule:
         return None
 
 
-class GroupRule(Rule):
+class GroupRule(GateRule):
     """A rule on each group that has `skip_below` rows."""
 
     def judge(self, window: Window, key: Key, cell: Cell) -> Outcome | None:
@@ -189,6 +189,8 @@ class MetricRule(GroupRule):
                 text = f"{gate.name} rests on {counted(count, noun)} among {counted(rows, 'row')}"
                 text += f", and normally on {expected:,.0f} or more" if expected else ""
                 text += ". Look for lost labels, weights or ids"
+                if not count and self.spec.clock and not self.spec.clock.label_delay:
+                    text += ". If labels come later than scores, say by how much in label_delay"
                 return excusable(text, "too_few_rows", n=reading.n)
         return None
 

@@ -18,13 +18,14 @@ from polars_eval.gates.keys import Key
 from polars_eval.gates.outcome import Outcome, excusable
 from polars_eval.gates.profiles import Profile, mean_tolerance, same_marks
 from polars_eval.gates.readings import Reading
-from polars_eval.gates.rules.base import RARE, Rule
+from polars_eval.gates.rules.base import RARE, GateRule
 from polars_eval.gates.schedule import COPIES_BACK
 from polars_eval.gates.spec import Gate
 from polars_eval.gates.volume import chance_of_so_few
 from polars_eval.gates.windows import Window
 from polars_eval.inference.bounds import critical
 from polars_eval.inference.multiplicity import adjusted_alpha
+from polars_eval.inference.normal_range import FEWEST_WINDOWS
 from polars_eval.inference.units import Array
 from polars_eval.metrics.formulas.definition import MetricSpec
 
@@ -33,7 +34,7 @@ _SOUND = Outcome("Nothing is amiss")
 _ALPHA = 1e-3
 
 
-class ProfileRule(Rule):
+class ProfileRule(GateRule):
     """A check of each group's `Profile`, and of that of all together."""
 
     is_quiet = True
@@ -100,7 +101,7 @@ class Duplicates(ProfileRule):
         # Of the distinct rows of honest data, about half or more have no twin left.
         expected = min(expected, (profile.distinct or 0) / 2)
         if chance_of_so_few([expected], profile.unpaired) < RARE:
-            text = f"Of {rows}, all but {profile.unpaired:,} have a twin, as if loaded twice"
+            text = f"Of {rows}, {profile.rows - profile.unpaired:,} have a twin, as if loaded twice"
             return excusable(text, "duplicated_rows")
         return None
 
@@ -157,6 +158,41 @@ class ConstantScores(ProfileRule):
             if shape and shape.is_constant and math.exp(-normal["variety"] * shape.n) < RARE:
                 text = f"Column {quote(name)} has one value in all {counted(shape.n, 'row')}"
                 return excusable(text, "constant_score")
+        return None
+
+
+class RescaledScores(ProfileRule):
+    """A ranking metric cannot see scores turn into percentages, though every cutoff would.
+
+    Both their mean and their spread must lie far beyond those of every window of the baseline.
+    Amounts may move that much with the seasons, so this is for the scores of classes.
+    """
+
+    key, fault = "scale", "rescaled scores"
+    FEWEST, FACTOR = 30, 3
+
+    @classmethod
+    def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
+        is_of_classes = any(each.auc is not None for each in evidence.spec.scopes)
+        return super().unasked(gate, evidence) if is_of_classes else iter(())
+
+    def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
+        for name, normal in self.scores(key):
+            shape, marks = profile.shapes.get(name), [*filter(None, normal["marks"] or ())]
+            if not (
+                shape and shape.mark and shape.n >= self.FEWEST and len(marks) >= FEWEST_WINDOWS
+            ):
+                continue
+            n, mean, deviation = shape.mark
+            before = np.abs(np.array(marks)[:, 1:])
+            # One wild score moves both figures, but the mean by no more than its noise.
+            surely = np.array([abs(mean) - 3 * deviation / math.sqrt(n), deviation])
+            is_larger = (surely > self.FACTOR * before.max(0)).all()
+            is_smaller = (self.FACTOR * np.abs([mean, deviation]) < before.min(0)).all()
+            if is_larger or is_smaller:
+                usual = np.median([mark[1] for mark in marks])
+                text = f"Column {quote(name)} has a mean of {figure(mean)}, and normally of "
+                return excusable(f"{text}{figure(usual)}, as if on another scale", "rescaled_score")
         return None
 
 
@@ -239,7 +275,7 @@ class UnfitScores(ProfileRule):
         return None
 
 
-class HistoryRule(Rule):
+class HistoryRule(GateRule):
     """A check of a metric against its windows in the baseline."""
 
     is_quiet = True

@@ -12,7 +12,7 @@ from polars_eval.gates.evidence import Evidence
 from polars_eval.gates.keys import Key
 from polars_eval.gates.outcome import Outcome, excusable
 from polars_eval.gates.readings import Cell
-from polars_eval.gates.rules.base import GroupRule, Rule
+from polars_eval.gates.rules.base import GateRule, GroupRule
 from polars_eval.gates.spec import RANKING, Gate
 from polars_eval.gates.volume import GROSS
 from polars_eval.gates.windows import Window
@@ -73,7 +73,7 @@ class NormalRows(GroupRule):
         return found.saying(" of the other groups")
 
 
-class Volume(Rule):
+class Volume(GateRule):
     """The rows must not have nearly halved or doubled, unless the baseline's did that too."""
 
     key, is_quiet = "volume", True
@@ -117,7 +117,7 @@ class Volume(Rule):
         return None if self.evidence.schedule.routine else "lost windows"
 
 
-class Missing(Rule):
+class Missing(GateRule):
     """Rows may be dropped only up to `max_missing`. Without it, only for want of a label."""
 
     key = "max_missing"

@@ -55,6 +55,7 @@ def _prices(x: Labels) -> pl.Expr:
         ),
     ],
     follows_base_rate=True,
+    is_priced=True,
     notation="(cost_fp·FP + cost_fn·FN) / all",
     example=(1.5, {"cost_fp": 1, "cost_fn": 10}),
 )

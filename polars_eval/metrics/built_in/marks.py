@@ -54,6 +54,7 @@ def _too_few(x: Marks) -> pl.Expr:
             fix="Draw more samples of each question, or lower top.",
         ),
     ],
+    is_of_one_question=True,
     notation="1 − C(failures, top) / C(samples, top)",
 )
 def pass_at(x: Marks, *, top: int = 1) -> pl.Expr:

@@ -161,7 +161,8 @@ UNLISTED_CLASS = out_of_domain(
 def not_labels(role: str) -> Rule:
     fixes = {
         "actual": "Actuals must be classes here: check the order of actual and predicted.",
-        "predicted": "These look like scores: pass a cutoff, such as {cutoff=0.5}.",
+        "predicted": "These look like scores: pass a cutoff, such as {cutoff=0.5}. "
+        "best_cutoff finds one.",
     }
     return BuiltIn(
         "not_labels",

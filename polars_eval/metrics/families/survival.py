@@ -36,6 +36,8 @@ _MEASURES: dict[str, SurvivalMeasure] = {
 }
 #: A row decides too much if it stands for this many others, and for this share of them all.
 _MOST_ROWS, _MOST_SHARE = 5, 0.05
+#: The most times likelier that one half of the rows, by risk, may be followed than the other.
+_MOST_IMBALANCE = 1.5
 
 
 def times_of(labels: Sequence[Any]) -> list[float]:
@@ -57,7 +59,10 @@ class Survival(Family):
         Role("actual"),
         Role("predicted", per_model=True, only_ranked=True),
     )
-    flags = ("not_binary", "not_probabilities", "no_events", "past_follow_up", "reversed_risks")
+    flags = (
+        *("not_binary", "not_probabilities", "no_events"),
+        *("past_follow_up", "reversed_risks", "dependent_censoring"),
+    )
     example: ClassVar = {"time": [5, 8, 9, 12], "event": [1, 0, 1, 0], "predicted": [9, 7, 4, 5]}
 
     @classmethod
@@ -161,7 +166,7 @@ class Survival(Family):
         if self.measure == "brier" or self.chances:
             yield _NOT_PROBABILITIES
         if self.measure != "harrell":
-            yield from (_PAST_THE_END, _FEW_REMAIN)
+            yield from (_PAST_THE_END, _FEW_REMAIN, _DEPENDENT_CENSORING)
         yield _NO_EVENTS
         yield from [_FALLING] * (len(self.chances) > 1)
         yield _REVERSED
@@ -203,12 +208,21 @@ def _mostly_falls(x: Survival) -> pl.Expr:
     return x.count(pl.all_horizontal(falls), "falling") > x.total / 2
 
 
+def _is_beyond_chance(x: Survival, difference: pl.Expr, variance: pl.Expr) -> pl.Expr:
+    """Whether chance would take any of the frame's groups that far less than once in 500."""
+    return difference**2 > 2 * (500 * x.overall(x.n >= 0)).log() * variance
+
+
 def _is_reversed(x: Survival) -> pl.Expr:
-    """By more than any of the frame's groups would be once in 500 frames of useless risks."""
     shortfall = (0.5 - x.figure("order")).fill_nan(0)
     variance = (1 / x.figure("events") + 1 / x.figure("others")) / 12
-    reach = 2 * (500 * x.overall(x.n >= 0)).log()
-    return (shortfall > 0.1) & (shortfall**2 > reach * variance)
+    return (shortfall > 0.1) & _is_beyond_chance(x, shortfall, variance)
+
+
+def _censoring_depends_on_risk(x: Survival) -> pl.Expr:
+    imbalance = x.figure("imbalance").fill_nan(0).abs()
+    is_real = _is_beyond_chance(x, imbalance, x.figure("imbalance_variance"))
+    return (imbalance > math.log(_MOST_IMBALANCE)) & is_real
 
 
 _NEGATIVE_TIMES = rules.not_negative("actual", "Subtract the first date from the last.")
@@ -265,4 +279,11 @@ _REVERSED = rules.slip(
     cause="is far higher for those who last longer, among {rows}",
     fix="Higher must mean sooner: give minus a predicted time, or 1 minus the probability of "
     "surviving.",
+)
+_DEPENDENT_CENSORING = rules.slip(
+    "dependent_censoring",
+    _censoring_depends_on_risk,
+    column="predicted",
+    cause="tells who was followed for long enough, among {rows}, which would bias the value",
+    fix="Choose an earlier time. Or, where newer cases differ from older, give their cohort as by.",
 )

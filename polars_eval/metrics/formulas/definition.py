@@ -102,6 +102,10 @@ class Definition:
     follows_base_rate: bool = False
     #: Whether it judges one ranked list, so that pooling several is seldom meant.
     ranks_list: bool = False
+    #: Whether its rows are the samples of one question, so that pooling several is never meant.
+    is_of_one_question: bool = False
+    #: Whether errors have prices, so that the best naive rule is the cheapest and not the first.
+    is_priced: bool = False
     #: Its formula for lists of labels, where that is no average over them.
     of_sets: Callable[[Any], pl.Expr] | None = None
     #: The best value, where the direction is "zero".

@@ -12,7 +12,7 @@ from polars_eval.core.columns import as_expr
 from polars_eval.core.errors import InputError, quote
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.types import Task
-from polars_eval.metrics.catalog import BUILT_IN, spec_of
+from polars_eval.metrics.catalog import spec_of
 from polars_eval.scoring.score import prepare
 from polars_eval.scoring.slips import unread_question
 from polars_eval.scoring.states import batches
@@ -42,7 +42,7 @@ class SummaryRequest:
             )
         given = (self.actual, self.predicted, self.metrics, self.by, self.task, dict(self.options))
         source, plan = prepare(frame, *given, pools=True)
-        is_of_questions = any(each.definition is BUILT_IN["pass_at"] for each in plan.metrics)
+        is_of_questions = any(each.definition.is_of_one_question for each in plan.metrics)
         if is_of_questions and (question := unread_question(source)):
             raise InputError(
                 f"pass_at would take all of column {quote(question.name)} for one question. "
