@@ -51,7 +51,18 @@ def clone(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def slow_among(names, cases):
+    """The cases, with those that start with one of the names marked."""
+    marked = []
+    for first, *rest in cases:
+        name = getattr(first, "name", first)
+        marked.append(
+            pytest.param(first, *rest, id=name, marks=[pytest.mark.slow] * (name in names))
+        )
+    return marked
+
+
+@pytest.mark.parametrize("page", slow_among(["charts.md", "gates.md", "recipes.md"], zip(PAGES)))
 def test_code_blocks_run_and_show_their_output(page, clone):
     text = page.read_text(encoding="utf-8")
     blocks = list(BLOCK.finditer(text))
@@ -78,20 +89,24 @@ def test_code_blocks_run_and_show_their_output(page, clone):
 
 @pytest.mark.parametrize(
     ("name", "shows"),
-    [
-        ("choose_a_classifier", "held_out"),
-        ("score_forecasts", "tied_with_best"),
-        ("nightly_gate", "(?s)PASSED.*FAIL  2024-05-20 .*roc_auc.*FAIL  2024-06-12 .*hour"),
-        ("dagster_check", r"(?s)05-19 published \*\*PASSED.*05-20 held \*\*FAILED"),
-        ("promote", "(?s)wait.*promote.*version 2"),
-        ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
-        ("holdout_to_cutoff", r"cost +┆ 0.01"),
-    ],
+    slow_among(
+        ["dagster_check", "promote", "holdout_to_cutoff"],
+        [
+            ("choose_a_classifier", "held_out"),
+            ("score_forecasts", "tied_with_best"),
+            ("nightly_gate", "(?s)PASSED.*FAIL  2024-05-20 .*roc_auc.*FAIL  2024-06-12 .*hour"),
+            ("dagster_check", r"(?s)05-19 published \*\*PASSED.*05-20 held \*\*FAILED"),
+            ("promote", "(?s)wait.*promote.*version 2"),
+            ("fraud", r"smote \[\('train', False, 39600\), \('train', True, 39600\)"),
+            ("holdout_to_cutoff", r"cost +┆ 0.01"),
+        ],
+    ),
 )
 def test_examples(name, shows, clone):
     assert re.search(shows, execute([sys.executable, f"examples/{name}.py"], clone))
 
 
+@pytest.mark.slow
 def test_the_gallery_has_every_picture(clone):
     execute([sys.executable, "examples/gallery.py", clone], clone)
     assert {p.name for p in clone.glob("*.png")} == set(os.listdir(ROOT / "docs" / "gallery"))
@@ -139,6 +154,7 @@ def test_every_option_is_listed_with_its_default():
     assert said.keys() <= used
 
 
+@pytest.mark.slow
 def test_the_site_builds_with_search_and_no_broken_link(tmp_path):
     execute([sys.executable, ROOT / "scripts/manual.py", tmp_path / "site"], tmp_path)
     reference = (tmp_path / "site/reference/polars_eval.html").read_text(encoding="utf-8")

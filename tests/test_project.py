@@ -193,11 +193,13 @@ except GuardError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_plain_install_needs_no_extra():
     done = python("-c", PLAIN, cwd=ROOT)
     assert "zero_actuals" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_adding_a_metric_touches_one_file(tmp_path):
     shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
@@ -232,6 +234,7 @@ pe.on(df).plot.roc("a", "p", band="yes")  # wrong
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "checker", [["mypy", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]]
 )
@@ -288,6 +291,7 @@ assert pe.load_summary("s").score(guard="quiet").equals(found)
 """
 
 
+@pytest.mark.slow
 def test_a_family_whose_models_have_two_columns_is_one_new_file(tmp_path):
     shutil.copytree(ROOT / "polars_eval", tmp_path / "polars_eval")
     (tmp_path / "polars_eval/metrics/built_in/bounds.py").write_text(FAMILY)

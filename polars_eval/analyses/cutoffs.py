@@ -159,7 +159,7 @@ class _Search:
 
         That costs little where their rows are independent, so it needs no test.
         """
-        keys, found = self.path.plan.slots or [pl.lit(0)], []
+        keys, found = [*map(pl.col, self.path.plan.slots)] or [pl.lit(0)], []
         for unit in self.units:
             # Rows without a label are each a unit of their own.
             draw = unit.labels.rank("dense").cast(pl.Int64).fill_null(-1 - pl.int_range(pl.len()))

@@ -25,7 +25,7 @@ _NAMED = 8
 #: SVG cannot hold control characters, and its renderer aborts on one.
 _CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
 #: Altair puts a chart's text into a page's script as it is, and these would end or hide that.
-_MARKUP = r"<([/!])"
+_MARKUP = r"<((?i:/script)|!--)"
 _UNSAFE = f"{_CONTROLS}|{_MARKUP}"
 Arguments = ParamSpec("Arguments")
 

@@ -118,11 +118,11 @@ class Judge:
         return CheckResult(self.spec, window, None, self._strictest, outcome, rule="rows")
 
     def _no_rows(self, window: Window) -> Outcome:
-        """Says where they end, since last night's file may have come again."""
-        newest = self.schedule.present[-1] if self.schedule.present else None
-        if window is None or newest is None or newest >= window:
+        """Says where the rows end, since last night's file may have come again."""
+        earlier = [w for w in self.schedule.present if w and window and w < window]
+        if not earlier:
             return _NO_ROWS
-        return _NO_ROWS.saying(f"; the newest are of {self.schedule.name_of(newest)}")
+        return _NO_ROWS.saying(f"; the last before were of {self.schedule.name_of(earlier[-1])}")
 
     def _answered(self, rule: GateRule, window: Window, key: Key | None) -> CheckResult:
         evidence, gate = rule.evidence, rule.gate

@@ -138,6 +138,7 @@ CALENDARS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calendar", CALENDARS)
 def test_a_step_is_a_step_in_any_calendar(calendar):
     def dated(frame):
@@ -216,6 +217,7 @@ def test_two_times_give_no_verdict_on_new_dates():
     assert board["estimate", "tied_on_these_dates"].null_count().row(0) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origins", [1, 3, 5])
 def test_shared_shocks_name_no_winner_between_equal_models(origins):
     rng, runs, series = np.random.default_rng(origins), 200, 30
@@ -296,6 +298,7 @@ def test_distributions_in_a_backtest():
     assert backtest(metrics="wis")["estimate"][0] == pytest.approx(ROWS.eval.wis("y", given).item())
 
 
+@pytest.mark.slow
 def test_the_command_agrees(run):
     for name, frame in {"rows": ROWS, "history": HISTORY}.items():
         frame.with_columns((pl.col("^(ds|cutoff)$") + 19000).cast(pl.Date)).write_csv(
@@ -454,6 +457,7 @@ def test_slips_of_a_call_are_named(given, words):
         backtest(**given)
 
 
+@pytest.mark.slow
 def test_the_leaderboard_is_drawn_from_python_and_from_a_shell(run, tmp_path):
     best = backtest(metrics="mase").row(0, named=True)
     chart = ROWS.eval.plot.backtest("y", history=HISTORY, season=3)
@@ -477,7 +481,8 @@ def test_a_long_frame_may_name_its_models_in_any_column(run):
 def test_a_pandas_index_counts_as_columns():
     rows = ROWS.to_pandas().set_index(CASE)
     history = HISTORY.to_pandas().set_index(CASE[:2])["y"]
-    assert_frame_equal(pe.on(rows).backtest("y", history=history, season=3), backtest())
+    found = pe.on(rows).backtest("y", history=history, season=3, guard="quiet")
+    assert_frame_equal(found, backtest(guard="quiet"))
     assert list(rows.columns) == ["y", "a", "b", "a-lo-80", "a-hi-80"]
 
 

@@ -97,6 +97,7 @@ def test_the_split_is_that_of_model_diagnostics(frame, columns, metric, theirs, 
     assert found[0] - found[1] + found[2] == pytest.approx(found[3], rel=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.02, 0.3])
 @pytest.mark.parametrize("design", [{}, {"weight": "w"}, {"cluster": "unit"}])
 def test_a_calibrated_model_is_seldom_rejected(rate, design):

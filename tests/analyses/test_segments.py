@@ -52,6 +52,7 @@ def test_a_planted_segment_is_reported_once(planted):
     assert_frame_equal(frame.lazy().eval.weak_segments("zero", "error", **ERROR).collect(), found)
 
 
+@pytest.mark.slow
 def test_noise_is_seldom_a_finding():
     found = [
         cases(1500, seed).eval.weak_segments("y", "score", features=FEATURES).height
@@ -262,6 +263,7 @@ def test_small_groups_with_skewed_errors_seldom_differ():
     assert differs(0, worse=10) == [10]
 
 
+@pytest.mark.slow
 def test_equal_groups_seldom_differ():
     def differs(seed):
         frame = cases(1000, seed).with_columns(pl.col("hour") % 10)
@@ -278,6 +280,7 @@ def test_an_unknown_reference_is_refused():
         cases().eval.gaps("zero", "error", across="a", reference="q")
 
 
+@pytest.mark.slow
 def test_charts_and_the_report_show_the_findings(tmp_path):
     frame = cases(worse="a = 'x'").with_columns(other=pl.col("error") * 2)
     charts = [
@@ -296,6 +299,7 @@ def test_charts_and_the_report_show_the_findings(tmp_path):
     assert "Gaps between groups under error" in page
 
 
+@pytest.mark.slow
 def test_the_commands_agree_with_python(run, tmp_path):
     frame, old = cases(worse="a = 'x' AND hour >= 12"), cases(seed=1)
     frame.write_csv(new_path := tmp_path / "new.csv")

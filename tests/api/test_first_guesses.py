@@ -66,6 +66,7 @@ def shell(tmp_path, monkeypatch):
     return shells.InteractiveShell(user_ns={"df": ROWS})
 
 
+@pytest.mark.slow
 def test_the_example_notebook(shell):
     notebook = json.loads((ROOT / "examples/choose_a_model.ipynb").read_text(encoding="utf-8"))
     cells = ["".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code"]

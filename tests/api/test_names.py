@@ -86,6 +86,7 @@ FRAMES = {name: (ROWS.rename({"k": name}), name) for name in NAMES} | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FRAMES)
 def test_a_key_works_or_is_refused_by_name(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -118,6 +119,7 @@ def test_the_report_ignores_the_settings_of_altair(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
 
 
+@pytest.mark.slow
 def test_charts_stand_side_by_side_in_their_own_colours():
     plot = ROWS.eval.plot
     charts = [

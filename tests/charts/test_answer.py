@@ -64,12 +64,15 @@ def test_one_cutoff_with_its_counts_and_its_held_out_value(report, tmp_path, giv
     found = report(rows, "actual", "score", **given)
     best = rows.eval.best_cutoff("actual", "score", **searched).row(0, named=True)
     expected = [best["cutoff"], best["tp"], best["tp"] + best["fn"], best["fp"]]
-    assert numbers(found["Cutoff"]) == pytest.approx([*expected, best["fp"] + best["tn"]], 1e-5)
+    *counts, share = numbers(found["Cutoff"])
+    assert counts == pytest.approx([*expected, best["fp"] + best["tn"]], 1e-5)
+    assert share == pytest.approx(100 * (best["tp"] + best["fp"]) / rows.height, abs=0.06)
     assert numbers(found["On new data"])[0] == pytest.approx(best["held_out"], abs=6e-4)
     marked = re.findall(r"\(cutoff ([\d.]+)\)", (tmp_path / "r.html").read_text(encoding="utf-8"))
     assert set(map(float, marked)) == {numbers(found["Cutoff"])[0]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"cost_fp": 1}, {"by": "g"}])
 @pytest.mark.parametrize("seed", range(3))
 def test_on_noise_it_recommends_and_promises_nothing(report, given, seed):
@@ -118,12 +121,17 @@ def test_a_backtest(report):
     found, boards = report(rows, "y", history=history), rows.eval.backtest("y", history=history)
     best = boards.row(0, named=True)
     assert not boards.filter(metric=best["metric"])["beats_naive"].any()
-    assert "the last season on future dates, so none is recommended" in found["lead"]
+    assert best["beats_naive_on_these_dates"]
+    assert found["lead"].startswith(f'"{best["model"]}" did best, and clearly beat')
+    assert "too few to show that this will last" in found["lead"]
+    with pytest.raises(pe.InputError, match="takes no seed"):
+        report(rows, "y", history=history, seed=1)
     assert numbers(found["How sure"]) == pytest.approx(
         [best["estimate"], best["naive"], 150, 6], 1e-3
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("least", "lead"), [(0.5, "may ship"), (0.95, "should not ship")])
 def test_a_verdict_from_the_command_line(run, browse, tmp_path, least, lead):
     binary().write_csv("rows.csv")
@@ -171,18 +179,3 @@ def test_a_report_is_saved_only_as_a_page(tmp_path):
     made = binary().eval.report("actual", "score", path=tmp_path / "a.html")
     assert made.save(tmp_path / "b.html").read_bytes() == made.read_bytes()
     assert not (tmp_path / "boss.pdf").exists()
-
-
-@needs_reference
-def test_a_backtest_that_wins_on_its_own_dates_alone_says_so(report):
-    rows, history = (
-        pl.read_parquet(REFERENCE / f"data/m3_{name}.parquet") for name in ("backtest", "history")
-    )
-    rows = rows.filter(c("cutoff") == c("cutoff").max().over("unique_id"))
-    rows = rows.filter(c("unique_id").rank("dense") <= 100)
-    best = rows.eval.backtest("y", history=history, metrics="mase").row(0, named=True)
-    assert best["beats_naive_on_these_dates"] and not best["beats_naive"]
-    found = report(rows, "y", history=history)
-    assert found["lead"].startswith(f'"{best["model"]}" did best, and clearly beat')
-    with pytest.raises(pe.InputError, match="takes no seed"):
-        report(rows, "y", history=history, seed=1)

@@ -14,6 +14,8 @@ import polars_eval as pe
 from polars_eval.charts import export, style
 from polars_eval.cli.pictures import CHARTS
 
+#: It cannot be seen, and keeps a label from ending a script.
+JOINER = "\u2060"
 NASTY = '</script><b>x "q" \\'
 
 
@@ -44,6 +46,7 @@ def awkward():
     return frame.rename({"actual": "a.b", "score": "a[0]", "m": "a:b", "g": 'f."g'})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHARTS)
 def test_every_chart_draws_awkward_names_and_names_what_it_cannot(name):
     own = {
@@ -62,7 +65,7 @@ def test_every_chart_draws_awkward_names_and_names_what_it_cannot(name):
     chart = getattr(awkward().lazy().eval.plot, name)("a.b", predicted, **options)
     assert isinstance(chart, alt.TopLevelMixin)
     text = svg(chart)
-    assert NASTY in text and "NaN" not in text and "undefined" not in text
+    assert NASTY in text.replace(JOINER, "") and "NaN" not in text and "undefined" not in text
     notes = " ".join(chart.to_dict()["title"]["subtitle"])
     assert "hollow" in notes and "missing_values" in notes
     empty = getattr(awkward().clear().eval.plot, name) if name != "overfit" else None
@@ -163,6 +166,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         binary().eval.report("actual", "score")
 
 
+@pytest.mark.slow
 def test_saved_charts_keep_text_as_text(browse, run, tmp_path):
     awkward().drop_nulls().write_csv("data.csv")
     for suffix in export.FORMATS:
@@ -181,9 +185,11 @@ def test_saved_charts_keep_text_as_text(browse, run, tmp_path):
         )
         assert result.exit_code == 0, result.output
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
-    assert "&lt;/script&gt;&lt;b&gt;x" in (tmp_path / "c.svg").read_text()
+    assert "&lt;/script&gt;&lt;b&gt;x" in (tmp_path / "c.svg").read_text("utf-8").replace(
+        JOINER, ""
+    )
     page, faults = browse(tmp_path / "c.html")
-    assert NASTY in page.text_content("#chart0") and faults == []
+    assert NASTY in page.text_content("#chart0").replace(JOINER, "") and faults == []
 
 
 def test_a_cutoff_in_words_makes_the_calls_that_it_was_chosen_for():

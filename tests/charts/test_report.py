@@ -41,7 +41,8 @@ def test_the_report_works_offline_in_a_browser(browse, tmp_path):
     page, faults = browse(path)
     assert page.locator(".chart svg").count() == 6
     assert page.inner_text("h1") == NASTY and page.locator("b").count() == 0
-    assert NASTY in page.inner_text("table >> nth=0") and NASTY in page.text_content("#chart0")
+    assert NASTY in page.inner_text("table >> nth=0")
+    assert NASTY in page.text_content("#chart0").replace("\u2060", "")
     assert "FAILED 2 of 6 checks" in page.inner_text("body")
     own = frame.filter(model=NASTY)
     for cutoff in (0.25, 0.7):
@@ -56,6 +57,7 @@ def test_the_report_works_offline_in_a_browser(browse, tmp_path):
     assert faults == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "charts"),
     [
@@ -102,6 +104,7 @@ def headings(page):
     return page.locator("h2").all_inner_texts()
 
 
+@pytest.mark.slow
 @needs_reference
 def test_loans_with_costs_name_the_cheaper_model(browse, tmp_path):
     loans, given = reference_data("lending_club_oof"), {"cutoff": 0.0731, "cost_fn": 20}
@@ -125,6 +128,7 @@ def test_loans_with_costs_name_the_cheaper_model(browse, tmp_path):
     assert "Calibration" in headings(page)
 
 
+@pytest.mark.slow
 def test_skewed_amounts_with_exposure(browse, tmp_path):
     frame = claims(2000).with_columns(pl.col("cost", "new", "old") * 100)
     path = frame.eval.report("cost", ["new", "old"], weight="exposure", path=tmp_path / "r.html")
@@ -136,6 +140,7 @@ def test_skewed_amounts_with_exposure(browse, tmp_path):
     assert "(heavy_tails)" in page.inner_text(".findings")
 
 
+@pytest.mark.slow
 def test_many_classes_have_a_row_each(browse, tmp_path):
     rng, names = np.random.default_rng(0), [f"class {i}" for i in range(14)]
     shares = rng.dirichlet(np.full(14, 0.2), 3000)
@@ -148,6 +153,7 @@ def test_many_classes_have_a_row_each(browse, tmp_path):
     assert f"{recall:.4f}" in table.first.inner_text()
 
 
+@pytest.mark.slow
 @needs_reference
 def test_a_gated_year(browse, tmp_path):
     flights = pl.read_parquet(REFERENCE / "data" / "flights.parquet").filter(origin="JFK")
@@ -187,6 +193,7 @@ def test_an_allowed_flag_is_still_a_finding(tmp_path):
     assert "The author has allowed it" in text
 
 
+@pytest.mark.slow
 def test_the_authors_parts_stay_text(browse, tmp_path):
     own = pl.DataFrame({NASTY: [NASTY], **{f"figure_{i}": [1e6 + i] for i in range(30)}})
     chart = alt.Chart(pl.DataFrame({"x": [NASTY]})).mark_point().encode(x="x:N")
@@ -221,6 +228,7 @@ def test_classes_stay_classes_under_a_metric_that_takes_amounts_too(tmp_path, me
     assert "Positives" in text and "The probabilities of" in text and "rmse" not in text
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_scored_has_no_cutoff(tmp_path):
     frame = binary().with_columns(
         holed=pl.col("score").shift(), model=pl.lit("a"), id=pl.row_index()

@@ -116,6 +116,7 @@ def test_no_labels_yet_is_no_error_and_labels_are_never_overwritten(table, refus
     assert Path("labels.html").read_text() == "id,actual\n"
 
 
+@pytest.mark.slow
 def test_a_file_for_each_model(table, refusal):
     good = binary().with_columns(id=pl.row_index())
     good.write_csv("good.csv")

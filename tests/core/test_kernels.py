@@ -57,6 +57,7 @@ def everything(frame, weight):
     yield e.split(key=["g", "s"]).select("split")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(35))
 def test_slices_and_chunks_change_nothing(seed):
     pieces, fresh = tangled(seed)
@@ -151,6 +152,7 @@ def rows(n):
 """
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_interval_at_any_thread_count():
     program = (
         START + "print(rows(40_000).eval.interval('y', 's', metrics=['ks'], resamples=100).rows())"
@@ -158,6 +160,7 @@ def test_a_seed_gives_the_same_interval_at_any_thread_count():
     assert output(program, POLARS_MAX_THREADS="1") == output(program, POLARS_MAX_THREADS="5")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory as Linux gives it")
 def test_calls_do_not_leak():
     program = (

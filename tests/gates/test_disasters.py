@@ -112,6 +112,7 @@ def spoilt(change, number):
     return pl.concat([LOG.filter(date != day(number)), night], how="vertical_relaxed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", key_sets(), ids="+".join)
 def test_no_disaster_passes(keys):
     rules, passed = spec(*keys), []
@@ -201,6 +202,7 @@ def test_a_change_of_version_passes():
         assert result.passed and "model" not in result.table
 
 
+@pytest.mark.slow
 def test_a_replay_of_a_year_is_the_nightly_job_run_each_night():
     rows = log(60 + 365, seed=1, rows=120).filter(date.dt.weekday() < 7, date != day(150))
     decay = pl.when(date.is_between(day(200), day(260)) & north & (pl.col("customer") % 2 == 0))
@@ -246,14 +248,14 @@ def test_an_old_file_is_named_for_what_it_is():
     baseline, old = OLD.eval.baseline(spec()), LOG.filter(date=day(5))
     assert "No row is newer than the baseline" in str(old.eval.gate(spec(), baseline=baseline))
     result = old.eval.gate(spec(), baseline=baseline, since=day(TONIGHT))
-    assert not result.passed and "the newest are of 2024-01-06" in str(result)
+    assert not result.passed and "the last before were of 2024-01-06" in str(result)
 
 
 def test_a_constant_score_follows_nothing():
     gates = spec() | {"gate": [{"follows": "w"}]}
     night = LOG.filter(date=day(TONIGHT)).with_columns(s=0.1 + 0.2)
     found = night.eval.gate(gates, baseline=OLD.eval.baseline(gates)).table
-    assert found.filter(rule="follows")["estimate"].to_list() == [0]
+    assert found.filter(rule="follows")["estimate"].drop_nulls().to_list() == [0]
 
 
 def test_tonights_file_needs_no_column_for_labels_that_are_not_due(run, tmp_path):

@@ -65,6 +65,7 @@ def test_late_and_missing_labels_are_learnt(tmp_path):
     assert rows.eval.gate(path, baseline=rows.eval.baseline(path), since="2024-02-09")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "metric", "every"),
     [
@@ -97,6 +98,7 @@ def test_too_short_a_log_is_refused(tmp_path):
         draft(log(10), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"label_delay": "2d"}, {"baseline_windows": 33}])
 def test_the_untouched_row_of_a_rehearsal_is_a_real_replay(more):
     rows, since = log(), START + dt.timedelta(33)
@@ -118,6 +120,7 @@ def test_the_untouched_row_of_a_rehearsal_is_a_real_replay(more):
     )
 
 
+@pytest.mark.slow
 def test_three_commands_lead_from_a_log_to_a_verdict(run):
     log().write_csv("log.csv")
     until = ["--until", "2024-01-30"]
@@ -132,6 +135,7 @@ def test_three_commands_lead_from_a_log_to_a_verdict(run):
     assert "would have caught" in Path("r.html").read_text()
 
 
+@pytest.mark.slow
 @needs_reference
 def test_a_draft_catches_the_planted_flights(tmp_path):
     flights = pl.read_parquet(REFERENCE / "data" / "flights.parquet")

@@ -62,6 +62,7 @@ def test_scores_that_move_against_other_segments():
     assert 'between the values of "b"' in message(new, cases(), spec)
 
 
+@pytest.mark.slow
 def test_a_run_of_windows_is_explained_together():
     spec = {**EXPLAINED, "time": "day", "every": "1i", "sustained": True, "by": "half"}
     old, new = (

@@ -93,6 +93,7 @@ def test_a_feature_that_the_score_ignores_is_said_to_be_weak():
         OLD.eval.baseline(spec({"follows": "g"}, by=[]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{}, {"label_delay": "2d"}])
 def test_a_moving_baseline_is_that_of_the_windows_before(more):
     rules, rows = spec(AUC, FOLLOWS, baseline_windows=21, **more), broken(LOG, IN_A)

@@ -318,6 +318,7 @@ def test_pandera_checks_the_values_of_a_lazy_frame():
             schema.validate(NIGHT.lazy().with_columns(-pl.col("s")))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not hasattr(nw.Implementation, "PYSPARK_CONNECT"), reason="that backend needs a newer narwhals"
 )
@@ -333,6 +334,7 @@ for scores in ([0.1, 0.9], [0.9, 0.1]):
     assert done.stdout.split() == ["2", "0"]
 
 
+@pytest.mark.slow
 @needs_reference
 def test_the_checks_of_the_batch_are_quiet_on_real_nights():
     flights = pl.read_parquet(REFERENCE / "data" / "flights.parquet")

@@ -208,6 +208,7 @@ def test_missing_values_are_dropped_up_to_their_share():
     assert said(summary.gate(rules, baseline=OLD.eval.baseline(rules))) == said(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("every", "delay"), [("1d", "7d"), ("1d", "1mo"), ("1w", "10d"), ("1d", "36h")]
 )
@@ -283,6 +284,7 @@ def test_advice_and_weakness_are_said_once():
     assert table["status"].to_list() == ["warn", "pass"] and "1 other check" in table["message"][0]
 
 
+@pytest.mark.slow
 def test_daily_summaries_are_the_history(tmp_path):
     rules = spec(
         {**STEADY, "sustained": True, "allow": "small_sample"},
@@ -354,6 +356,7 @@ def test_a_users_option_wins_over_a_later_key_of_gates():
     assert OLD.eval.gate(rules).table["estimate"].to_list() == [7]
 
 
+@pytest.mark.slow
 def test_the_command_line_replays_a_year_as_a_digest(run, tmp_path):
     (tmp_path / "g.toml").write_text(
         'actual = "actual"\npredicted = "score"\ntime = "date"\nby = "g"\n'

@@ -144,6 +144,7 @@ def test_the_command_finds_the_unit_too(run, name, suffix):
         )
 
 
+@pytest.mark.slow
 def test_one_night_is_held_to_how_the_days_of_its_reference_vary(tmp_path):
     before, inputs = log(days=60, rows=300, by_day=0.5), {"actual": "y", "predicted": "a"}
     gates = [{"metric": "mean_loss", "max_worsening": 0}, {"drift": "amount"}]

@@ -45,6 +45,7 @@ def case_of(name):
 BUILT_IN = [name for name, d in DEFINITIONS.items() if d.example and name == d.name != "max_error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
     frame, options = case_of(name)
@@ -91,6 +92,7 @@ def test_every_metric_has_an_interval_and_a_test_in_every_design(name):
             assert_frame_equal(*ends, rel_tol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "peer"), [("average_precision", sk.average_precision_score), ("f_score", sk.f1_score)]
 )

@@ -37,6 +37,7 @@ def gate_file(form, **top):
     }
 
 
+@pytest.mark.slow
 @every_form
 @pytest.mark.filterwarnings("ignore::polars_eval.GuardWarning")
 @pytest.mark.parametrize(
@@ -82,6 +83,7 @@ def test_a_users_own_metric_has_influence_values():
     assert ours["lower", "upper"].row(0) == pytest.approx(drawn["lower", "upper"].row(0), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", audit.DESIGNS)
 @pytest.mark.parametrize("name", ["rmse", "r2", "mcc", "average_precision", "bias near 0"])
 def test_a_quick_audit(name, design):
@@ -143,6 +145,7 @@ def test_the_interval_of_a_calibrated_model_holds_0_and_of_a_poor_one_does_not()
     assert (found.filter(model="poor")["lower"] > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("times", "horizon"), [(60, 12), (84, 28), (72, 3), (300, 12)])
 @pytest.mark.parametrize("overlap", [False, True])
 def test_diebold_mariano_keeps_its_level_at_long_horizons(times, horizon, overlap):
@@ -182,6 +185,7 @@ def test_repeated_folds_need_no_id(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", ["series", "t"])
 def test_time_and_clusters_are_both_honoured(shared):
     rng, row = np.random.default_rng(0), np.arange(300 * 1200)

@@ -116,6 +116,7 @@ def test_the_methods_are_found():
     assert set(PARTS) == {field.name for field in fields(DesignSpec)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("part", PARTS)
 def test_each_part_of_the_design_is_honoured_or_refused_by_name(name, part, designs, tmp_path):
@@ -133,6 +134,7 @@ def test_each_part_of_the_design_is_honoured_or_refused_by_name(name, part, desi
         assert any(part in design.given for design in designs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["cluster", "order_by", "horizon", "weight_kind"])
 def test_every_section_of_the_report_has_the_design(part, designs, tmp_path):
     beside, given = PARTS[part]

@@ -216,6 +216,7 @@ def troubled(seed):
 TROUBLED = troubled(3)
 
 
+@pytest.mark.slow
 @every_form
 @pytest.mark.parametrize("weight", [None, "count"])
 def test_null_comes_exactly_with_a_nulling_flag(form, weight):

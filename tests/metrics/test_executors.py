@@ -69,6 +69,7 @@ def test_the_two_executors_give_one_answer(seed, both):
         assert_frame_equal(*both(call), rel_tol=1e-10, abs_tol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("metric", ["rmse", "r2", "log_loss", "roc_auc", "f_score"])
 def test_blocks_give_the_intervals_and_tests_of_rows(seed, metric, both):

@@ -108,6 +108,7 @@ def translate(row):
     return frame, name, predicted, options, value if math.isfinite(value) else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("theirs", OURS)
 def test_metrics_agree_with_r(theirs):
     rows = rows_of(theirs, focus="specificity", to="1", mcclish="TRUE")

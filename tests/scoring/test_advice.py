@@ -25,6 +25,8 @@ ROWS = pl.DataFrame(
     }
 ).with_columns(call=(c("p") > 0.5).cast(int), g=c("i") % 3)
 OUTCOME, FIRST = pe.survival("t", "e"), c("i") == 0
+_SEEN = pl.when(c("p") > 0.5, c("g") > 0).then(0.5).otherwise(4)
+NEWER_ARE_RISKIER = {"t": c("t").clip(0, _SEEN), "e": c("t") < _SEEN}
 HISTORY = pl.DataFrame({"unique_id": np.arange(400) // 40, "ds": np.arange(400) % 40})
 HISTORY = HISTORY.with_columns(y=10 + RANDOM.normal(size=400))
 
@@ -134,6 +136,10 @@ CASES = {
     "reversed_risks": (
         score(OUTCOME, "t2", "concordance", change={"t2": 1 / c("p")}),
         changed(t2=-c("t2")),
+    ),
+    "dependent_censoring": (
+        score(OUTCOME, "p", "brier", at=2, change=NEWER_ARE_RISKIER),
+        {"at": 0.4},
     ),
     "pooled_lists": (score("y", "p", "ndcg", change={"query": c("g")}), {"per": "query"}),
     "pooled_quantiles": (

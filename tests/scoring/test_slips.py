@@ -88,6 +88,7 @@ ADVISED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flag", "frame", "given"), SLIPS)
 def test_a_slip_is_null_on_every_surface_unless_it_is_allowed(flag, frame, given):
     columns, name = ("a", "confidence" if "confidence" in frame else "p"), given["metrics"]
@@ -218,6 +219,7 @@ def awkward_clean_call(seed):
     return pl.DataFrame(columns).with_columns(g=0), given
 
 
+@pytest.mark.slow
 def test_slips_and_advice_are_rare_on_clean_frames():
     calls = [*map(clean_call, range(750)), *map(awkward_clean_call, range(250))]
     nulled = advised = 0
@@ -374,6 +376,7 @@ def test_extreme_weights_give_the_value_or_null(weight):
         assert found["estimate"].count() == 0 and "out_of_domain" in found["flags"][0]
 
 
+@pytest.mark.slow
 def test_the_advice_of_a_message_can_be_followed():
     frame = pl.DataFrame({"a": [0, 1, 2, 2], "p": [0, 2, 2, 1]})
     for name in pe.catalog().filter(kind="labels")["name"]:

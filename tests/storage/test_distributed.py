@@ -35,6 +35,7 @@ def alone(folder):
     return pl.scan_parquet(folder).eval.summarize("actual", "score", **OPTIONS)
 
 
+@pytest.mark.slow
 def test_the_cluster_agrees_with_one_process(client, folder):
     found = pe.distributed.summarize(client, folder, "actual", "score", **OPTIONS)
     for by in (None, "g"):

@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal
 import polars_eval as pe
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java, which is not installed"),
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
     pytest.mark.xdist_group("spark"),

@@ -14,6 +14,9 @@ VERSIONS = [1, 2, 3]
 FIGURES = {v: json.loads((FIXTURES / f"figures_v{v}.json").read_text()) for v in VERSIONS}
 ROWS = stored.rows()
 pytestmark = pytest.mark.parametrize("version", VERSIONS)
+every_summary = pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("plain" not in n)) for n in SUMMARIES]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +32,7 @@ def close(left, right):
     assert_frame_equal(left, right, rel_tol=1e-11, abs_tol=1e-13)
 
 
-@pytest.mark.parametrize("name", SUMMARIES)
+@every_summary
 def test_a_summary_gives_its_figures_and_verdicts(version, name):
     summary, then = load(version, name), FIGURES[version][f"summary {name}"]
     found = summary.score(guard="quiet")
@@ -50,7 +53,7 @@ def test_a_summary_gives_its_figures_and_verdicts(version, name):
     assert now == [*map(pytest.approx, before)]
 
 
-@pytest.mark.parametrize("name", SUMMARIES)
+@every_summary
 def test_a_summary_merges_with_a_new_one_and_saves_again(version, name, tmp_path):
     new = stored.apply(ROWS[STORED:].eval.summarize, name)
     expected = stored.apply(lambda *a, **k: ROWS.eval.score(*a, guard="quiet", **k), name)

@@ -222,7 +222,7 @@ def _is_reversed(x: Survival) -> pl.Expr:
 def _censoring_depends_on_risk(x: Survival) -> pl.Expr:
     imbalance = x.figure("imbalance").fill_nan(0).abs()
     is_real = _is_beyond_chance(x, imbalance, x.figure("imbalance_variance"))
-    return (imbalance > math.log(_MOST_IMBALANCE)) & is_real
+    return (imbalance > math.log(_MOST_IMBALANCE)) & is_real & (x.figure("events") > 0)
 
 
 _NEGATIVE_TIMES = rules.not_negative("actual", "Subtract the first date from the last.")

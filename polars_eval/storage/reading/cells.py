@@ -41,9 +41,43 @@ def _present(name: str, role: Role) -> pl.Expr:
     return pl.when(~text.is_in([""] if role == "key" else MISSING)).then(text)
 
 
+def _reading(name: str, kind: str) -> pl.Expr:
+    """One of the columns that `_with_readings` adds for each."""
+    return pl.col(f"\0{kind} {name}")
+
+
+def _with_readings(rows: pl.LazyFrame, roles: Mapping[str, Role]) -> pl.LazyFrame:
+    """With each cell as text, and as a number by either mark. Many signs share that work."""
+
+    def add(kind: str, values: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+        return rows.with_columns(each.alias(f"\0{kind} {name}") for name, each in values.items())
+
+    rows = add("text", {name: _present(name, role) for name, role in roles.items()})
+    texts = {name: _reading(name, "text") for name, role in roles.items() if role not in _KEYS}
+    rows = add("dot", {name: _number(text, ".") for name, text in texts.items()})
+    odd = {n: pl.when(t.cast(pl.Float64, strict=False).is_null()).then(t) for n, t in texts.items()}
+    rows = add("odd", odd)
+    # Only a comma, or a dot before exactly three digits, can be read in a second way.
+    twofold = {
+        name: pl.when(_reading(name, "odd").is_not_null() | (text.str.slice(-4, 1) == ".")).then(
+            text
+        )
+        for name, text in texts.items()
+    }
+    rows = add("twofold", twofold)
+    commas = {
+        name: pl.coalesce(
+            _number(_reading(name, "twofold"), ","),
+            pl.when(~text.str.contains(".", literal=True)).then(_reading(name, "dot")),
+        )
+        for name, text in texts.items()
+    }
+    return add("comma", commas)
+
+
 def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
     """Conditions on a cell, whose counts decide the column's type."""
-    text = _present(name, role)
+    text = _reading(name, "text")
     whole = text.cast(pl.Int64, strict=False)
     signs = {"cells": text.is_not_null()}
     if role == "unit":
@@ -55,13 +89,7 @@ def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
             "whole": plain,
             "truth": text.is_in(["True", "False", "TRUE", "FALSE", *_TRUTH]),
         }
-    dot = _number(text, ".")
-    odd = pl.when(text.cast(pl.Float64, strict=False).is_null()).then(text)
-    # Only a comma, or a dot before exactly three digits, can be read in a second way.
-    twofold = pl.when(odd.is_not_null() | (text.str.slice(-4, 1) == ".")).then(text)
-    comma = pl.coalesce(
-        _number(twofold, ","), pl.when(~text.str.contains(".", literal=True)).then(dot)
-    )
+    dot, odd, comma = (_reading(name, kind) for kind in ("dot", "odd", "comma"))
     numberless = dot.is_null() & comma.is_null() & text.is_not_null() & ~odd.is_in(_NO_NUMBER)
     signs |= {
         "whole": whole.is_not_null(),
@@ -86,7 +114,7 @@ def _signs(name: str, role: Role) -> dict[str, pl.Expr]:
 
 class _Survey:
     def __init__(self, rows: pl.LazyFrame, roles: Mapping[str, Role]) -> None:
-        self.rows = rows
+        self.rows = rows = _with_readings(rows, roles)
         self.signs = {(n, k): e for n, role in roles.items() for k, e in _signs(n, role).items()}
         self.signs[EXTRA, "cells"] = pl.col(EXTRA).is_not_null()
         self.signs[TOTAL, "cells"] = pl.col(TOTAL).is_not_null()
