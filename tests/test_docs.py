@@ -24,6 +24,7 @@ from polars_eval.api.summary import SummaryPlot
 from polars_eval.gates.loading import load_spec
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = ["charts.md", "forecasts.md", "gates.md", "recipes.md", "segments.md", "summaries.md"]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 #: Between the blocks of a page, which run as one program.
 BREAK = "\f"
@@ -52,7 +53,7 @@ def clone(tmp_path):
 
 
 def slow_among(names, cases):
-    """The cases, with those that start with one of the names marked."""
+    """The cases, with those marked slow whose first value has one of the names."""
     marked = []
     for first, *rest in cases:
         name = getattr(first, "name", first)
@@ -62,7 +63,7 @@ def slow_among(names, cases):
     return marked
 
 
-@pytest.mark.parametrize("page", slow_among(["charts.md", "gates.md", "recipes.md"], zip(PAGES)))
+@pytest.mark.parametrize("page", slow_among(SLOW_PAGES, zip(PAGES)))
 def test_code_blocks_run_and_show_their_output(page, clone):
     text = page.read_text(encoding="utf-8")
     blocks = list(BLOCK.finditer(text))

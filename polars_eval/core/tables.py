@@ -112,6 +112,6 @@ def as_frame(table: Any, role: str) -> pl.DataFrame | pl.LazyFrame:
     """Whatever `pe.on` takes, for a call's second table."""
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return table
-    if hasattr(table, "__arrow_c_stream__"):
+    if hasattr(table, "__arrow_c_stream__") or hasattr(table, "iloc"):
         return from_table(table)
     raise InputError(f"{role} must be a Polars, pandas or Arrow table, not {type(table).__name__}.")

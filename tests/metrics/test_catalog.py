@@ -161,6 +161,7 @@ def test_surfaces_agree(form):
     same(scored.select("g", name), expected)
 
 
+@pytest.mark.slow
 @every_form
 def test_grouped_equals_group_by_group(form):
     for key, value in method(FRAME, form, by="g").iter_rows():
@@ -235,6 +236,7 @@ def test_null_comes_exactly_with_a_nulling_flag(form, weight):
     same(inline, found.select("g", name))
 
 
+@pytest.mark.slow
 @every_form
 def test_empty_frames(form):
     assert method(FRAME.clear(), form).item() is None

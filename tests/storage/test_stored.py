@@ -14,8 +14,9 @@ VERSIONS = [1, 2, 3]
 FIGURES = {v: json.loads((FIXTURES / f"figures_v{v}.json").read_text()) for v in VERSIONS}
 ROWS = stored.rows()
 pytestmark = pytest.mark.parametrize("version", VERSIONS)
+QUICK = ["scores_plain", "classes_dropped", "own_weighted", "wide_reversed"]
 every_summary = pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * ("plain" not in n)) for n in SUMMARIES]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in SUMMARIES]
 )
 
 

@@ -24,6 +24,7 @@ def close(left, right):
     assert_frame_equal(left.drop("^.*_bound$"), right, rel_tol=1e-11, abs_tol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [None, "size"])
 @pytest.mark.parametrize("name", CATALOG)
 def test_merged_parts_give_what_score_gives(name, weight, tmp_path):
