@@ -201,11 +201,27 @@ class Leaderboards:
         for checks, counts in notes:
             table = attach(table.lazy(), counts.lazy(), list(checks.keys)).collect()
             table = table.with_columns(pl.concat_list("flags", checks.flags()))
+        if "dependent_censoring" not in policy.allow:
+            table = _without_biased_boards(table)
         best_first = [_BOARD, -own.scale.merit(pl.col("estimate"))]
         table = table.sort(best_first, nulls_last=True, maintain_order=True)
         table = table.with_columns(metric=pl.lit(self.study.plan.metrics[0].name))
         groups = (key.raw.alias(key.name) for key in self.by)
         return table.select(*groups, "model", *_result(self.by))
+
+
+def _without_biased_boards(table: pl.DataFrame) -> pl.DataFrame:
+    """All models share the censoring, though only a good one shows that it depends on the risk."""
+    flag = "dependent_censoring"
+    shows_it = pl.col("flags").list.contains(flag)
+    if not table.select(shows_it.any()).item():
+        return table
+    is_biased = shows_it.any().over(_BOARD)
+    more = pl.when(is_biased & ~shows_it).then(pl.lit([flag])).otherwise(pl.lit([], pl.List(str)))
+    figures = pl.col("estimate", *OWN, *STANDINGS)
+    return table.with_columns(
+        pl.when(~is_biased).then(figures), flags=pl.concat_list("flags", more)
+    )
 
 
 def _parts(

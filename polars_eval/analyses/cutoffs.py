@@ -13,7 +13,7 @@ from polars_eval.analyses.confusion import label_metrics
 from polars_eval.analyses.cutoff_path import Path
 from polars_eval.core.columns import Column
 from polars_eval.core.errors import InputError, is_number, need_choice, need_number, quote
-from polars_eval.core.flags import FEW_DAYS, FEW_UNITS
+from polars_eval.core.flags import FEW_DAYS, FEW_OF_A_CLASS, FEW_UNITS
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, as_list, at_collect
 from polars_eval.core.types import (
@@ -43,6 +43,8 @@ _EQUAL = 1e-12
 _FOLD = "fold number"
 #: The folds that are dealt where none are given.
 _OWN_FOLDS = 5
+#: A column is not taken unasked for their unit if one value has more of a class than this.
+_MOST_OF_A_CLASS = 0.4
 _ALWAYS = ("sensitivity", "specificity", "precision")
 
 
@@ -165,9 +167,13 @@ class _Search:
             draw = unit.labels.rank("dense").cast(pl.Int64).fill_null(-1 - pl.int_range(pl.len()))
             numbers = rows.select(draw.over(keys)).to_series()
             sizes = rows.group_by(keys).agg(units=unit.labels.n_unique(), rows=pl.len())
-            least = 0 if self.is_named else FEW_DAYS if unit.is_time else FEW_UNITS
-            is_enough = (sizes["units"] >= least).all()
-            if is_enough and sizes["units"].sum() < sizes["rows"].sum():
+            least = FEW_DAYS if unit.is_time else FEW_UNITS
+            # A stand-in such as 0 for "no claim" would put most of a class in one fold.
+            of_class = [*keys, self.path.plan.actual.raw]
+            share = pl.len().over(*of_class, numbers) / pl.len().over(of_class)
+            is_large = (share > _MOST_OF_A_CLASS) & (pl.len().over(of_class) >= FEW_OF_A_CLASS)
+            is_fit = (sizes["units"] >= least).all() and not rows.select(is_large.any()).item()
+            if (self.is_named or is_fit) and sizes["units"].sum() < sizes["rows"].sum():
                 found.append((sizes["units"].sum(), numbers))
         if not found:
             return None
@@ -294,7 +300,7 @@ def best_cutoff(
     Less often: `objective` is another metric of labels to go by, and `at_least` and `at_most` are
     limits such as {"sensitivity": 0.85}. For `held_out`, each fold is judged at the cutoff that the
     others choose. The folds are `fold`, or five random ones that keep each `cluster` whole, by
-    default any day or id that the frame has. `fold=False` saves that work.
+    default the frame's day or id, if it has enough of them. `fold=False` saves that work.
     """
     policy, source = Policy.of(guard, allow), Source(frame, by, allow=allow)
     limits = _limits(at_least, at_most)
@@ -315,10 +321,10 @@ def best_cutoff(
     units: Sequence[Candidate] = ()
     if fold is None and cluster is None:
         units = Design().searching(source, source.named).candidates
-    elif fold is None and cluster is not False:
+    elif cluster is not None and cluster is not False:
         units = [Candidate(source.take(cluster, "cluster"), is_time=False)]
-    elif cluster is not None and cluster is not False and folds:
-        raise InputError("cluster is for the folds that best_cutoff deals. Give it or fold.")
+        if folds:
+            raise InputError("cluster is for the folds that best_cutoff deals. Give it or fold.")
     search = _Search(
         path,
         [(names.index(spec_of(k).name), low, high) for k, low, high in limits],

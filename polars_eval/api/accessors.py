@@ -12,7 +12,7 @@ import polars_eval.metrics.built_in  # noqa: F401 (fills the catalog)
 from polars_eval.api import surfaces
 from polars_eval.api.surfaces import Namespace, add_method
 from polars_eval.core.errors import InputError, our_word, quote
-from polars_eval.core.tables import from_table, scan_once
+from polars_eval.core.tables import from_table, index_of, scan_once
 from polars_eval.core.types import Frame
 from polars_eval.metrics.catalog import DEFINITIONS, hint_for
 from polars_eval.metrics.formulas.definition import SHARED
@@ -37,8 +37,8 @@ class ExprEval(Namespace):
 class FrameEval(Namespace, Generic[Frame]):
     """The methods of `df.eval`. An eager frame gives eager results, and a lazy frame lazy ones."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame: Frame = frame
+    def __init__(self, frame: Frame, index: Sequence[pl.Series] = ()) -> None:
+        self._frame, self._index = frame, index
 
     def __getattr__(self, name: str) -> Any:
         import_module(_OTHER_METHODS)
@@ -53,7 +53,7 @@ class FrameEval(Namespace, Generic[Frame]):
         """The charts, as in `df.eval.plot.roc(...)`."""
         from polars_eval.api.plots import FramePlot
 
-        return FramePlot(self._frame)
+        return FramePlot(self._frame, self._index)
 
 
 def on(data: Any, *, lazy: bool = False) -> Any:
@@ -73,7 +73,8 @@ def on(data: Any, *, lazy: bool = False) -> Any:
         is_held = hasattr(data, "iloc") or hasattr(data, "itercolumns")
         if lazy and not is_held:
             return FrameEval(scan_once(data))
-        return on(from_table(data), lazy=lazy)
+        rows = from_table(data)
+        return FrameEval(rows.lazy() if lazy else rows, index_of(data).get_columns())  # type: ignore[type-var]
     raise InputError(f"pe.on takes a Polars, pandas or Arrow table, not {type(data).__name__}.")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
@@ -33,8 +33,8 @@ from polars_eval.metrics.formulas.definition import SHARED
 class FramePlot(Namespace):
     """Altair charts, with the arguments of the metrics. `facet` gives a panel for each value."""
 
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
-        self._frame = frame
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame, index: Sequence[pl.Series] = ()) -> None:
+        self._frame, self._index = frame, index
 
 
 def rehearse(

@@ -12,7 +12,7 @@ from polars_eval.analyses.backtests.backtest import backtest, with_model_column
 from polars_eval.analyses.backtests.forecasts import forecasters
 from polars_eval.analyses.compare import compare
 from polars_eval.api.gates import IntoBaseline, gate, verdict_of
-from polars_eval.core.columns import name_of, named
+from polars_eval.core.columns import named
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
@@ -128,7 +128,7 @@ def report(
         for name, value in (others | testing.given).items():
             if value is not None and name not in ("reference", "level"):
                 raise InputError(f"The report of a backtest takes no {name}. Leave it out.")
-        rows = with_model_column(rows, "model" if model is None else name_of(model, "model"))
+        rows = with_model_column(rows, model)
         given = {"history": history, "by": by, "reference": reference, "allow": allow, **names}
         given |= {"design": design, "level": level, **options}
         wanted = [*as_list(metric), *(each for each in as_list(metrics) if each != metric)]
@@ -182,6 +182,7 @@ def report(
     chosen, *listed = in_order([chosen, *{each.name: each for each in listed}.values()], design)
     groups = source.expand(by, "by")
     ranking: dict[str, Any] = {"metric": for_users(chosen), "model": model, "by": groups}
+    ranking["allow"] = allow
     board = compare(rows, actual, judged, design=design, guard="quiet", **ranking, **vars(testing))
     arguments: dict[str, Any] = {"per": design.per, "per_weight": design.per_weight}
     arguments |= {"by": [*groups, *as_list(model)], "allow": allow, "metrics": listed}
@@ -192,6 +193,7 @@ def report(
         testing=testing,
         is_of_classes=task == "classification",
         board=board,
+        allow=allow,
         scores=score(rows, actual, predicted, guard="quiet", **arguments),
     )
     checked = check(rows, actual, predicted, advice=True, **arguments)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from inspect import Parameter
 from typing import Any
@@ -193,7 +193,7 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
         policy = Policy.of(options.pop("guard", "warn"), options.pop("allow", None))
         keys = {key: options.pop(key, None) for key in groups}
         actual = columns[0] if definition.family.reads_actual() else None
-        frame, predicted = _side_by_side(self._frame, columns[-1])
+        frame, predicted = _side_by_side(self._frame_for(columns, keys, options), columns[-1])
         if "order_by" in definition.own and "date_format" not in definition.own:
             _read_order(frame, options)
         metric = _chosen(name, definition, options)
@@ -210,7 +210,29 @@ def frame_method(name: str, definition: Definition) -> Callable[..., Any]:
     return _dress(call, name, definition, _with_date_format(parameters), "Frame")
 
 
+def _names_in(given: Any) -> Iterator[str]:
+    """Whatever could name a column, among the arguments of a call."""
+    if isinstance(given, str):
+        yield given
+    elif isinstance(given, pl.Expr):
+        yield from given.meta.root_names()
+    elif isinstance(given, list | tuple | dict):
+        for each in given.values() if isinstance(given, dict) else given:
+            yield from _names_in(each)
+
+
 class Namespace:
+    _frame: Any
+    #: The named levels of a pandas frame's index.
+    _index: Sequence[pl.Series] = ()
+
+    def _frame_for(self, *arguments: Any) -> Any:
+        """With the levels that a call names. Any other could pass for a model or a feature."""
+        if not self._index:
+            return self._frame
+        names = set(_names_in(arguments))
+        return self._frame.with_columns(each for each in self._index if each.name in names)
+
     def __getattr__(self, name: str) -> Any:
         known = [known for known in dir(type(self)) if not known.startswith("_")]
         raise AttributeError(f"There is no method {quote(name)} here. {hint_for(name, known)}")
@@ -248,6 +270,7 @@ def add_method(owner: type, function: Callable[..., Any], shared: Sequence[str] 
     parameters = _with_date_format(parameters)
     is_open = parameters[-1].kind is Parameter.VAR_KEYWORD
     known = [parameter.name for parameter in parameters[1 : -1 if is_open else None]]
+    defaults = {each.name: each.default for each in parameters if isinstance(each.default, str)}
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         for name in kwargs.keys() - known:
@@ -256,7 +279,7 @@ def add_method(owner: type, function: Callable[..., Any], shared: Sequence[str] 
                 hint = suggest(name, known)
                 raise InputError(f"{function.__name__} has no option {quote(name)}. {hint}")
         need_clear_keywords(function.__name__, {k: v for k, v in kwargs.items() if k in known})
-        frame = self._frame
+        frame = self._frame_for(args, defaults | kwargs)
         if "predicted" in kwargs:
             frame, kwargs["predicted"] = _side_by_side(frame, kwargs["predicted"])
         elif len(args) > 1:

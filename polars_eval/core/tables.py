@@ -46,21 +46,21 @@ def _importing() -> Iterator[None]:
         ) from error
 
 
-def _with_index(table: Any) -> Any:
-    """A pandas frame or series as a frame, whose last columns are the named levels of its index."""
-    frame = table if hasattr(table, "columns") else table.to_frame()
-    names = frame.index.names
-    levels = [i for i, name in enumerate(names) if name is not None and name not in frame.columns]
-    frame = frame.copy(deep=False)
-    for level in levels:
-        frame[str(names[level])] = frame.index.get_level_values(level)
-    return frame
+def index_of(table: Any) -> pl.DataFrame:
+    """The named levels of a pandas index, but for those that a column has the name of."""
+    if not hasattr(table, "iloc"):
+        return pl.DataFrame()
+    taken = {None, *(table.columns if hasattr(table, "columns") else [table.name])}
+    names = list(table.index.names)
+    usable = (i for i, name in enumerate(names) if name not in taken and names.count(name) == 1)
+    levels = (table.index.get_level_values(i).to_frame(index=False) for i in usable)
+    return pl.DataFrame([from_table(each).to_series() for each in levels])
 
 
 def from_table(table: Any) -> pl.DataFrame:
     """A column that Polars cannot hold stays, as Python objects, and fails only if it is used."""
-    if is_pandas := hasattr(table, "iloc"):
-        table = _with_index(table)
+    if (is_pandas := hasattr(table, "iloc")) and not hasattr(table, "columns"):
+        table = table.to_frame()
     if not (is_pandas or hasattr(table, "itercolumns")):
         with _importing():
             return pl.DataFrame(table)
@@ -113,5 +113,5 @@ def as_frame(table: Any, role: str) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return table
     if hasattr(table, "__arrow_c_stream__") or hasattr(table, "iloc"):
-        return from_table(table)
+        return from_table(table).hstack(index_of(table))
     raise InputError(f"{role} must be a Polars, pandas or Arrow table, not {type(table).__name__}.")

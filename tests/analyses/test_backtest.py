@@ -483,7 +483,9 @@ def test_a_pandas_index_counts_as_columns():
     history = HISTORY.to_pandas().set_index(CASE[:2])["y"]
     found = pe.on(rows).backtest("y", history=history, season=3, guard="quiet")
     assert_frame_equal(found, backtest(guard="quiet"))
-    assert list(rows.columns) == ["y", "a", "b", "a-lo-80", "a-hi-80"]
+    numbered = pe.on(ROWS.to_pandas().rename_axis("row"), lazy=True)
+    assert set(numbered.backtest("y", guard="quiet").collect()["model"]) == {"a", "b"}
+    assert numbered.mae("y", "a", by=pl.col("row") % 2).collect().height == 2
 
 
 def test_the_chart_by_horizon_has_a_line_for_each_model_and_the_naive_rule():

@@ -214,3 +214,10 @@ def test_held_out_keeps_the_rows_of_one_customer_in_one_fold():
     assert abs(optimism("customer")) < 0.03
     assert abs(optimism("ward", cluster="ward")) < 0.03
     assert optimism("customer", cluster=False) > 0.08
+
+
+def test_held_out_takes_no_id_that_stands_for_a_class():
+    rows = binary(2000)
+    claims = rows.with_columns(claim_id=pl.row_index() * pl.col("actual"))
+    found, plain = (each.eval.best_cutoff("actual", "score", cost_fn=5) for each in (claims, rows))
+    assert found.equals(plain)

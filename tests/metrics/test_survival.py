@@ -382,3 +382,28 @@ def test_censoring_that_depends_on_the_risk_is_null_until_cohorts_are_apart():
     assert apart.to_list() == pytest.approx(
         rows.eval.brier("gone", "p", by="new")["brier"], abs=0.02
     )
+
+
+def test_a_small_risky_group_that_dies_out_is_no_dependent_censoring():
+    rng, n = np.random.default_rng(0), 200 * 500
+    risk = rng.normal(size=n)
+    true, left = rng.exponential(np.exp(-risk)), rng.exponential(1, n)
+    columns = {"time": np.minimum(true, left), "event": true <= left, "p": 1.0 * (risk > 1.5)}
+    rows = pl.DataFrame(columns | {"run": np.arange(n) // 500})
+    for _, own in rows.group_by("run"):
+        assert own.eval.roc_auc(OUTCOME, "p", at=1, guard="quiet").item() is not None
+
+
+def test_dependent_censoring_leaves_no_weak_model_to_win_unless_it_is_allowed(tmp_path):
+    rng, n = np.random.default_rng(0), 4000
+    risk = rng.normal(size=n)
+    true, left = rng.exponential(np.exp(-risk)), rng.exponential(np.exp(-0.8 * risk))
+    columns = {"time": np.minimum(true, left), "event": true <= left}
+    rows = pl.DataFrame(columns | {"good": risk, "noise": rng.random(n)})
+    board = rows.eval.compare(OUTCOME, ["good", "noise"], at=0.7, guard="quiet")
+    assert board["estimate", "tied_with_best", "flags"].rows() == 2 * [
+        (None, None, ["dependent_censoring"])
+    ]
+    given = {"at": 0.7, "allow": "dependent_censoring", "path": tmp_path / "r.html"}
+    page = rows.eval.report(OUTCOME, ["good", "noise"], **given).read_text(encoding="utf-8")
+    assert "good&#34; is best" in page

@@ -78,18 +78,27 @@ impl Censoring {
     }
 }
 
-/// Nelson and Aalen's cumulative hazard of censoring over the first `steps`, and its variance.
-pub fn cumulative_hazard(subjects: &[Subject], times: usize, steps: usize) -> (f64, f64) {
-    let censoring = Censoring::new(subjects, times);
-    let squares = subjects
-        .iter()
-        .map(|s| s.weight * (s.weight / censoring.total));
-    let typical_weight: f64 = squares.sum();
-    let (mut hazard, mut variance) = (0.0, 0.0);
-    for step in censoring.steps[..steps].iter().filter(|s| s.censored > 0.0) {
-        let rise = step.censored / step.survivors();
-        hazard += rise;
-        variance += rise * typical_weight / step.survivors();
+/// About how much larger the first part's cumulative hazard of censoring is than the second's, and
+/// the variance of that: the pooled hazard times Peto's log hazard ratio, so that its test is the
+/// log-rank test. It reads the first `steps`, for as long as both parts have rows left.
+pub fn hazard_gap(parts: [&[Subject]; 2], times: usize, steps: usize) -> (f64, f64) {
+    let [first, second] = parts.map(|part| Censoring::new(part, times));
+    let total = first.total + second.total;
+    let every = parts.into_iter().flatten();
+    let typical_weight: f64 = every.map(|s| s.weight * (s.weight / total)).sum();
+    let (mut hazard, mut excess, mut information) = (0.0, 0.0, 0.0);
+    for (a, b) in first.steps.iter().zip(&second.steps).take(steps) {
+        if a.survivors() > 0.0 && b.survivors() > 0.0 {
+            let (censored, left) = (a.censored + b.censored, a.survivors() + b.survivors());
+            let share = a.survivors() / left;
+            hazard += censored / left;
+            excess += a.censored - censored * share;
+            information += censored * share * (1.0 - share);
+        }
     }
-    (hazard, variance)
+    if information == 0.0 {
+        return (0.0, 0.0);
+    }
+    let variance = hazard * hazard * typical_weight / information;
+    (hazard * excess / information, variance)
 }

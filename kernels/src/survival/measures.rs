@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Subject;
-use super::censoring::{Censoring, cumulative_hazard};
+use super::censoring::{Censoring, hazard_gap};
 use super::pairs::{Pairs, Placed};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -201,9 +201,7 @@ impl<'a> Cohort<'a> {
         if cut == 0 || cut == subjects.len() {
             return (0.0, 0.0);
         }
-        let hazard = |half| cumulative_hazard(half, self.times.len(), self.beyond);
-        let (riskier, safer) = (hazard(&subjects[..cut]), hazard(&subjects[cut..]));
-        (riskier.0 - safer.0, riskier.1 + safer.1)
+        hazard_gap(subjects.split_at(cut).into(), self.times.len(), self.beyond)
     }
 
     /// As `FIGURES`.

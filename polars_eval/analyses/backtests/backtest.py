@@ -11,7 +11,7 @@ from polars_eval.analyses.backtests.forecasts import forecasters
 from polars_eval.analyses.backtests.job import Backtest
 from polars_eval.analyses.backtests.metrics import default_metrics, settled
 from polars_eval.analyses.backtests.units import Names
-from polars_eval.core.columns import as_expr, named
+from polars_eval.core.columns import as_expr, name_of, named
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_count, quote, suggest
 from polars_eval.core.source import Source, as_list, at_collect
@@ -59,9 +59,9 @@ def history_of(history: Any, names: Names, actual: IntoColumn) -> pl.LazyFrame:
     return source.frame.lazy().select(*map(named, [*names.series, names.time]), values)
 
 
-def with_model_column(frame: Frame, model: str) -> Frame:
+def with_model_column(frame: Frame, model: IntoColumn | None) -> Frame:
     """With the column that names the models of a long frame called "model"."""
-    if model == "model":
+    if (model := "model" if model is None else name_of(model, "model")) == "model":
         return frame
     Source(frame).need(model, "model")
     if "model" in frame.collect_schema():

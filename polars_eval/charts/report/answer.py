@@ -128,7 +128,8 @@ class Ranking:
                 f"{_names_in_words(tied)} are tied for best. Use {name} ({self._value}), unless "
                 "another is simpler or cheaper to run."
             )
-        return f"{name} is best ({self._value}), ahead of every other model by more than noise."
+        others = "other model" + " that could be scored" * (len(self._rows) < self.board.height)
+        return f"{name} is best ({self._value}), ahead of every {others} by more than noise."
 
     def _certainty(self) -> Iterator[str]:
         best, percent = self._rows[0], f"{self.level * 100:g}%"
@@ -180,11 +181,11 @@ class Ranking:
         lead += "dates. They are too few to show that this will last."
         value, naive = (figure(own.select(pl.mean(k)).item()) for k in ("estimate", "naive"))
         text = f"It has {self.metric.name} {value}, and that rule {naive}. That is from "
-        advice = "Add origins, until they cover at least three times the longest horizon, and more "
+        advice = "Add origins. From first to last, they should span ten times the longest horizon."
         points = [
             ("How sure", f"{text}{self.sample}."),
             *self._on_these_dates(),
-            ("To be sure of future dates", f"{advice}if they already do."),
+            ("To be sure of future dates", advice),
         ]
         return Answer(lead, points, self._chart())
 
@@ -218,6 +219,10 @@ class Ranking:
         lead = f"{name} has the best mean {self.metric.name}, and is best or tied in {tied:,} of "
         if self.board["model"].n_unique() == 1:
             lead = f"{name} has a mean {self.metric.name} of {figure(own['estimate'].mean())} over "  # type: ignore[arg-type]
+        elif not own["tied_with_best"].count():
+            lead = f"{name} has the best mean {self.metric.name} over {groups}."
+            text = f"It could not be tested in any of them. That is from {self.sample}."
+            return Answer(lead, [("How sure", text)], self._chart())
         rivals = self.board.filter("tied_with_best").group_by(map(named, self._groups))
         alone = rivals.agg("model").filter(pl.col("model") == [own["model"][0]]).height
         sure = f"It clearly wins in {alone:,} of them. " * (self.board["model"].n_unique() > 1)

@@ -32,8 +32,8 @@ def _decision(subject: ReportSubject) -> Iterator[tuple[str, str]]:
         if subject.options.get("cutoff") is None:
             yield "Cutoff", "None is chosen. Give the costs of a miss and of a false alarm for one."
         return
-    given = subject.given("weight", "positive", "missing")
-    counts = cutoff_table(*subject.first(1), cutoffs=cutoff, guard="quiet", **given)
+    given = subject.given("weight", "positive", "missing") | subject.quietly
+    counts = cutoff_table(*subject.first(1), cutoffs=cutoff, **given)
     tp, fp, fn, tn = counts["tp", "fp", "fn", "tn"].row(0)
     if cutoff == float("inf"):
         yield "Cutoff", f"It is best to call no case positive, and miss all {fn:,.0f}."

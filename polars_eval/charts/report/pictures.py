@@ -53,7 +53,9 @@ def of_calibration(subject: ReportSubject) -> Iterator[Chart]:
     if subject.task in ("scores", "survival") and subject.has_probabilities:
         own = subject.given("weight", "missing", "positive") | subject.at
         own |= {"design": subject.design_of_rows, "level": subject.level, "by": subject.model}
-        yield _of_first(subject, 3, classes.calibration, binning="quantile", guard="quiet", **own)
+        yield _of_first(
+            subject, 3, classes.calibration, binning="quantile", **subject.quietly, **own
+        )
 
 
 def _of_scores(subject: ReportSubject, own: dict[str, Any]) -> Iterator[Chart]:
@@ -78,7 +80,7 @@ def _has_intervals(model: Any) -> bool:
 
 
 def of_task(subject: ReportSubject) -> Iterator[Chart]:
-    own = {**subject.given("weight", "missing"), "by": subject.model, "guard": "quiet"}
+    own = {**subject.given("weight", "missing"), "by": subject.model, **subject.quietly}
     if subject.task == "distributions" and all(map(_has_intervals, as_list(subject.predicted))):
         yield forecasts.coverage(
             subject.frame,
@@ -112,7 +114,7 @@ def of_ranking(subject: ReportSubject) -> Iterator[Chart]:
     groups = group_count(subject)
     frame, actual, judged = subject.first(_PANELS, judged=True)
     own: dict[str, Any] = {"actual": actual, "predicted": judged}
-    own |= {"metric": subject.metric, "by": subject.model, "guard": "quiet"}
+    own |= {"metric": subject.metric, "by": subject.model, **subject.quietly}
     if subject.by and groups <= 5 * MOST_GROUPS:
         tests: dict[str, Any] = {"design": subject.design, **subject.testing.of_intervals}
         yield models.segments(frame, segment=subject.by, **own, **tests)

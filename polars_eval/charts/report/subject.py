@@ -20,6 +20,7 @@ from polars_eval.core.labels import plain
 from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
 from polars_eval.core.survival import is_survival
+from polars_eval.core.types import Flags
 from polars_eval.inference.multiplicity import adjusted_alpha
 from polars_eval.inference.study import RESAMPLES
 from polars_eval.metrics.families.survival import times_of
@@ -83,6 +84,12 @@ class ReportSubject:
     is_of_classes: bool
     board: pl.DataFrame
     scores: pl.DataFrame
+    allow: Flags | None
+
+    @property
+    def quietly(self) -> dict[str, Any]:
+        """For each call: the page tells of the flags itself."""
+        return {"guard": "quiet", "allow": self.allow}
 
     @property
     def level(self) -> float:
@@ -130,7 +137,7 @@ class ReportSubject:
             return True
         alpha = adjusted_alpha(1 - self.level, len(self.names))
         given: dict[str, Any] = self.given("weight", "positive", "missing")
-        given |= {"level": 1 - alpha, "design": self.design, "guard": "quiet"}
+        given |= {"level": 1 - alpha, "design": self.design, **self.quietly}
         lower = interval(*self.first(1), metrics="roc_auc", **given)["lower"][0]
         return bool(lower is None or lower > 0.5)
 

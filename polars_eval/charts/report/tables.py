@@ -126,11 +126,11 @@ def calibrated(subject: ReportSubject) -> Iterator[Section]:
     is_amounts = subject.task == "amounts"
     if not (is_amounts or subject.has_probabilities):
         return
-    given = subject.given("weight", "positive", "missing")
+    given = subject.given("weight", "positive", "missing") | subject.quietly
     given |= {"design": subject.design_of_rows, "level": subject.level, **subject.at}
     given["task"] = "regression" if is_amounts else "classification"
     inputs, findings = subject.first(_CALIBRATED), []
-    found = calibration(*inputs, by=[*subject.by, *as_list(subject.model)], guard="quiet", **given)
+    found = calibration(*inputs, by=[*subject.by, *as_list(subject.model)], **given)
     keys, (rows, x) = keys_of(found, "actual_to_expected"), subject.best
     if is_amounts and rows.select((x.actual < 0).any()).item():
         # Amounts of both signs can add up to nearly 0, and their ratio then means nothing.
@@ -180,8 +180,8 @@ def by_class(subject: ReportSubject) -> Iterator[Section]:
     metrics = ["precision", "sensitivity", "f_score"]
     if subject.task == "classes":
         metrics.append("roc_auc")
-    given = subject.given("weight", "positive", "missing")
-    found = class_report(*subject.first(1), metrics=metrics, guard="quiet", **given)
+    given = subject.given("weight", "positive", "missing") | subject.quietly
+    found = class_report(*subject.first(1), metrics=metrics, **given)
     note = (
         "Support is the number of cases of the class. Precision is how often a prediction of it "
         "is right, and sensitivity how many of its cases are found."
@@ -192,7 +192,11 @@ def by_class(subject: ReportSubject) -> Iterator[Section]:
 
 def _analysed(subject: ReportSubject, analysis: Callable[..., Any], **given: Any) -> pl.DataFrame:
     found: pl.DataFrame = analysis(
-        *subject.first(1, judged=True), by=subject.by, level=subject.level, guard="quiet", **given
+        *subject.first(1, judged=True),
+        by=subject.by,
+        level=subject.level,
+        **subject.quietly,
+        **given,
     )
     return found.drop("model") if isinstance(subject.predicted, list) else found
 

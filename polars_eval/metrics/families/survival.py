@@ -284,6 +284,6 @@ _DEPENDENT_CENSORING = rules.slip(
     "dependent_censoring",
     _censoring_depends_on_risk,
     column="predicted",
-    cause="tells who was followed for long enough, among {rows}, which would bias the value",
+    cause="is linked to how soon rows were censored, among {rows}, which would bias the value",
     fix="Choose an earlier time. Or, where newer cases differ from older, give their cohort as by.",
 )
