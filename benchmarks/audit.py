@@ -53,6 +53,7 @@ def cases():
         takes = inspect.signature(getattr(pe, name)).parameters
         given = {"scale": "w", "predictors": 2, "cutoff": 0.4}
         given |= {"top": 3} if kind == "relevance" and name != "ndcg" else {}
+        given |= {"top": 2} if name == "pass_at" else {}
         if kind != "survival":
             yield Case(name, name, kind, {k: v for k, v in given.items() if k in takes})
     for censored, mean in CENSORING.items():
@@ -93,6 +94,8 @@ def sample(case, design, units, rng):
         models = [actual + e + offset for e, offset in zip(noise, offsets, strict=True)]
         if case.kind == "relevance" and case.metric != "ndcg":
             actual = actual > 20
+        if case.metric == "pass_at":
+            models = [each > 23 for each in models]
     elif case.kind == "survival":
         time = np.ceil(-20 * special.log_ndtr(outcome) / np.exp(0.8 * signal))
         left = np.ceil(rng.exponential(case.shape["mean"], len(unit)))

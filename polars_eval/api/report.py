@@ -16,23 +16,16 @@ from polars_eval.core.columns import named
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.files import IntoPath
-from polars_eval.core.lists import is_list
 from polars_eval.core.source import Source, as_list
-from polars_eval.core.survival import is_survival
 from polars_eval.core.types import Columns, Flags, Frame, IntoColumn, Predictions, Task
 from polars_eval.gates.spec import IntoSpec
 from polars_eval.gates.windows import Since
 from polars_eval.inference.study import RESAMPLES, in_order, need_level
-from polars_eval.metrics.catalog import BUILT_IN, IntoMetric, Metrics, built_in, for_users, spec_of
-from polars_eval.metrics.families.expectations import Expectations
-from polars_eval.metrics.families.scores import Scores
+from polars_eval.metrics.catalog import IntoMetric, Metrics, for_users, spec_of
 from polars_eval.metrics.formulas.definition import MetricSpec
-from polars_eval.scoring.defaults import choose, choose_ranking, holds_classes, metric_options
 from polars_eval.scoring.guards import allowed, announce
 from polars_eval.scoring.plan import is_wide
 from polars_eval.scoring.score import check, score
-
-_COSTS = ("cost_fp", "cost_fn", "costs")
 
 
 def _of_backtest(
@@ -105,7 +98,8 @@ def report(
     """
     from polars_eval.charts.export import converter
     from polars_eval.charts.report import of_backtests, of_models
-    from polars_eval.charts.report.own_cutoffs import OwnCutoffs, has_scores
+    from polars_eval.charts.report.choice import report_metrics
+    from polars_eval.charts.report.own_cutoffs import OwnCutoffs
     from polars_eval.charts.report.page import need_page_name
     from polars_eval.charts.report.parts import own_sections
     from polars_eval.charts.report.subject import ReportSubject, Testing
@@ -139,47 +133,16 @@ def report(
         predicted, model = source.expand(predicted, "predicted"), None
     elif isinstance(model, str) and model == "model" and model not in rows:
         model = None
-    has_lists = actual is not None and is_list(source.take(actual, "actual"))
-    if metric is None and metrics and (has_lists or design.per is not None):
-        metric = as_list(metrics)[0]
-    costs = {name: options.pop(name) for name in _COSTS if name in options}
-    shared, own = metric_options(None, options), options | metric_options(metric, costs)
-    shared |= {"at": options["at"]} if "at" in options and metrics is None else {}
-    chosen = choose_ranking(source, actual, predicted, metric, task, own)
-    family, judged, cutoffs = chosen.definition.family, predicted, dict[Any, float | None]()
-    if metrics is None and (
-        not family.reads_actual()
-        or (chosen.definition.ranks_list and (has_lists or design.per is not None))
-    ):
-        metrics = [for_users(chosen)]
-    takes_both = family is Expectations or chosen.definition is BUILT_IN["lorenz_gini"]
-    if task is None and takes_both and holds_classes(source, actual):
-        task, family = "classification", Scores
-    is_timed = actual is not None and is_survival(source.take(actual, "actual").dtype)
-    task = "regression" if is_timed else task or family.task
-    if chosen.options.get("missing") == "unranked":
-        metrics = metrics or [for_users(chosen)]
-    listed = choose(source, actual, predicted, metrics, task, shared)
-    objective, is_open = None, shared.get("cutoff") is None and "cutoff" not in chosen.options
-    if costs and task == "classification":
-        cost = built_in("cost", **costs).with_shared(shared)
-        is_scored = family is Scores or has_scores(rows, predicted)
-        is_decided = not is_scored or "cutoff" in cost.options or isinstance(predicted, Mapping)
-        if not is_decided and "costs" in costs:
-            raise InputError("costs is for many classes. For one score, give cost_fp and cost_fn.")
-        listed += [cost] * is_decided
-        objective = None if "costs" in costs else cost
-        chosen = cost if metric is None else chosen
-    is_binary = "average" not in chosen.options and "costs" not in chosen.options
-    is_open &= chosen.definition.kind == "labels" and not isinstance(predicted, Mapping)
-    if is_open and is_binary and (family is Scores or has_scores(rows, predicted)):
-        objective, chosen = chosen, chosen.changed(cutoff=0.5)
-        if rows.height:
-            found_cutoffs = OwnCutoffs.of(rows, actual, predicted, model, objective)
-            judged, cutoffs = found_cutoffs.calls, found_cutoffs.by_model
-    if not cutoffs:
-        listed.append(chosen)
-    chosen, *listed = in_order([chosen, *{each.name: each for each in listed}.values()], design)
+    has_units = design.per is not None
+    choice = report_metrics(
+        rows, actual, predicted, metric, metrics, task, options, has_units=has_units
+    )
+    judged, cutoffs = predicted, dict[Any, float | None]()
+    if choice.has_own_cutoffs and choice.objective and rows.height:
+        own = OwnCutoffs.of(rows, actual, predicted, model, choice.objective)
+        judged, cutoffs = own.calls, own.by_model
+    listed = choice.listed if cutoffs else [*choice.listed, choice.ranking]
+    chosen, *listed = in_order([choice.ranking, *{m.name: m for m in listed}.values()], design)
     groups = source.expand(by, "by")
     ranking: dict[str, Any] = {"metric": for_users(chosen), "model": model, "by": groups}
     ranking["allow"] = allow
@@ -187,11 +150,11 @@ def report(
     arguments: dict[str, Any] = {"per": design.per, "per_weight": design.per_weight}
     arguments |= {"by": [*groups, *as_list(model)], "allow": allow, "metrics": listed}
     subject = ReportSubject(
-        *(rows, actual, predicted, judged, cutoffs, objective, model, groups, chosen),
-        options={**({} if cutoffs else chosen.options), **shared, **costs},
+        *(rows, actual, predicted, judged, cutoffs, choice.objective, model, groups, chosen),
+        options={**({} if cutoffs else chosen.options), **choice.shared, **choice.costs},
         design=design,
         testing=testing,
-        is_of_classes=task == "classification",
+        is_of_classes=choice.task == "classification",
         board=board,
         allow=allow,
         scores=score(rows, actual, predicted, guard="quiet", **arguments),

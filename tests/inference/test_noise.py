@@ -307,3 +307,10 @@ def test_a_test_of_a_share_of_few_cases_is_flagged():
     given = {"metric": "sensitivity", "cutoff": 0.3, **QUIET}
     board = frame.eval.compare("actual", ["score", "other"], **given)
     assert board["flags"].to_list() == [["small_sample"]] * 2
+
+
+@pytest.mark.parametrize("case", [*audit.cases()], ids=lambda case: case.name)
+def test_the_audit_has_data_that_suits_every_metric(case):
+    rows = audit.sample(case, "plain", 1000, np.random.default_rng(0))
+    given = {"metrics": case.metric, **case.options, **QUIET}
+    assert rows.eval.score("y", audit.model(case, "a"), **given)[case.metric].item() is not None
