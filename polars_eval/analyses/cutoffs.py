@@ -159,21 +159,22 @@ class _Search:
     def _dealt_units(self, rows: pl.DataFrame) -> pl.Series | None:
         """Random folds that keep each day or id whole: the coarsest of which there are enough.
 
-        That costs little where their rows are independent, so it needs no test.
+        That costs little where their rows are independent, so no dependence is tested for.
         """
         keys, found = [*map(pl.col, self.path.plan.slots)] or [pl.lit(0)], []
         for unit in self.units:
+            sizes = rows.group_by(keys).agg(units=unit.labels.n_unique(), rows=pl.len())
+            least = 0 if self.is_named else FEW_DAYS if unit.is_time else FEW_UNITS
+            if sizes["units"].sum() == sizes["rows"].sum() or (sizes["units"] < least).any():
+                continue
             # Rows without a label are each a unit of their own.
             draw = unit.labels.rank("dense").cast(pl.Int64).fill_null(-1 - pl.int_range(pl.len()))
             numbers = rows.select(draw.over(keys)).to_series()
-            sizes = rows.group_by(keys).agg(units=unit.labels.n_unique(), rows=pl.len())
-            least = FEW_DAYS if unit.is_time else FEW_UNITS
             # A stand-in such as 0 for "no claim" would put most of a class in one fold.
             of_class = [*keys, self.path.plan.actual.raw]
             share = pl.len().over(*of_class, numbers) / pl.len().over(of_class)
             is_large = (share > _MOST_OF_A_CLASS) & (pl.len().over(of_class) >= FEW_OF_A_CLASS)
-            is_fit = (sizes["units"] >= least).all() and not rows.select(is_large.any()).item()
-            if (self.is_named or is_fit) and sizes["units"].sum() < sizes["rows"].sum():
+            if self.is_named or not rows.select(is_large.any()).item():
                 found.append((sizes["units"].sum(), numbers))
         if not found:
             return None

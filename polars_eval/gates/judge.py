@@ -119,7 +119,8 @@ class Judge:
 
     def _no_rows(self, window: Window) -> Outcome:
         """Says where the rows end, since last night's file may have come again."""
-        earlier = [w for w in self.schedule.present if w and window and w < window]
+        present = (w for w in self.schedule.present if w is not None)
+        earlier = [w for w in present if window is not None and w < window]
         if not earlier:
             return _NO_ROWS
         return _NO_ROWS.saying(f"; the last before were of {self.schedule.name_of(earlier[-1])}")

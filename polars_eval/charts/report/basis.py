@@ -98,10 +98,14 @@ def _cutoff(cutoff: float | None) -> str:
     return "calls no case positive" if cutoff == math.inf else cutoff_figure(cutoff)
 
 
+def _alarm_and_miss(costs: Mapping[str, Any]) -> tuple[str, str]:
+    return _said(costs.get("cost_fp", 1)), _said(costs.get("cost_fn", 1))
+
+
 def prices(subject: ReportSubject) -> Iterator[tuple[str, str]]:
     """For the first screen, where the models are ranked by them."""
     if subject.metric.definition.is_priced and (costs := subject.given("cost_fp", "cost_fn")):
-        alarm, miss = (_said(costs.get(name, 1)) for name in ("cost_fp", "cost_fn"))
+        alarm, miss = _alarm_and_miss(costs)
         yield (
             "Cost",
             f"The mean for each case, at {miss} for a miss and {alarm} for a false alarm.",
@@ -113,7 +117,7 @@ def _decisions(subject: ReportSubject) -> Iterator[tuple[str, str]]:
     if options.get("costs") is not None:
         yield "Costs", f"by actual and predicted class: {_said(options['costs'])}"
     elif costs := subject.given("cost_fp", "cost_fn"):
-        alarm, miss = (_said(costs.get(name, 1)) for name in ("cost_fp", "cost_fn"))
+        alarm, miss = _alarm_and_miss(costs)
         yield "Costs", f"{alarm} for a false alarm, and {miss} for a miss"
     else:
         yield "Costs", "none given"

@@ -20,7 +20,7 @@ from polars_eval.gates.profiles import Profile, mean_tolerance, same_marks
 from polars_eval.gates.readings import Reading
 from polars_eval.gates.rules.base import RARE, GateRule
 from polars_eval.gates.schedule import COPIES_BACK
-from polars_eval.gates.spec import Gate
+from polars_eval.gates.spec import Gate, Spec
 from polars_eval.gates.volume import chance_of_so_few
 from polars_eval.gates.windows import Window
 from polars_eval.inference.bounds import critical
@@ -161,6 +161,10 @@ class ConstantScores(ProfileRule):
         return None
 
 
+def _is_of_classes(spec: Spec) -> bool:
+    return any(each.auc is not None for each in spec.scopes)
+
+
 class RescaledScores(ProfileRule):
     """A ranking metric cannot see scores turn into percentages, though every cutoff would.
 
@@ -173,8 +177,7 @@ class RescaledScores(ProfileRule):
 
     @classmethod
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
-        is_of_classes = any(each.auc is not None for each in evidence.spec.scopes)
-        return super().unasked(gate, evidence) if is_of_classes else iter(())
+        return super().unasked(gate, evidence) if _is_of_classes(evidence.spec) else iter(())
 
     def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
         for name, normal in self.scores(key):
@@ -209,8 +212,7 @@ class NewGroups(ProfileRule):
     @classmethod
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
         spec = evidence.spec
-        is_of_classes = any(each.auc is not None for each in spec.scopes)
-        return super().unasked(gate, evidence) if spec.by and is_of_classes else iter(())
+        return super().unasked(gate, evidence) if spec.by and _is_of_classes(spec) else iter(())
 
     def owed(self, window: Window) -> Iterator[Key | None]:
         known = self.evidence.record.profiles if self.evidence.record else {}
