@@ -32,6 +32,7 @@ from polars_eval.analyses.tasks import MARK, OverTasks
 from polars_eval.core.columns import Column
 from polars_eval.core.design_spec import UNSTATED, DesignSpec
 from polars_eval.core.errors import InputError, listing, need_choice
+from polars_eval.core.flags import FLAGS
 from polars_eval.core.progress import Progress
 from polars_eval.core.source import Source, count_groups, on_rows
 from polars_eval.core.types import (
@@ -201,8 +202,9 @@ class Leaderboards:
         for checks, counts in notes:
             table = attach(table.lazy(), counts.lazy(), list(checks.keys)).collect()
             table = table.with_columns(pl.concat_list("flags", checks.flags()))
-        if "dependent_censoring" not in policy.allow:
-            table = _without_biased_boards(table)
+        for flag in FLAGS.values():
+            if flag.is_shared and flag.name not in policy.allow:
+                table = _without_spoilt_boards(table, flag.name)
         best_first = [_BOARD, -own.scale.merit(pl.col("estimate"))]
         table = table.sort(best_first, nulls_last=True, maintain_order=True)
         table = table.with_columns(metric=pl.lit(self.study.plan.metrics[0].name))
@@ -210,17 +212,16 @@ class Leaderboards:
         return table.select(*groups, "model", *_result(self.by))
 
 
-def _without_biased_boards(table: pl.DataFrame) -> pl.DataFrame:
-    """All models share the censoring, though only a good one shows that it depends on the risk."""
-    flag = "dependent_censoring"
+def _without_spoilt_boards(table: pl.DataFrame, flag: str) -> pl.DataFrame:
+    """Else a model too weak to reveal the fault would be the only one left, and win."""
     shows_it = pl.col("flags").list.contains(flag)
     if not table.select(shows_it.any()).item():
         return table
-    is_biased = shows_it.any().over(_BOARD)
-    more = pl.when(is_biased & ~shows_it).then(pl.lit([flag])).otherwise(pl.lit([], pl.List(str)))
+    is_spoilt = shows_it.any().over(_BOARD)
+    more = pl.when(is_spoilt & ~shows_it).then(pl.lit([flag])).otherwise(pl.lit([], pl.List(str)))
     figures = pl.col("estimate", *OWN, *STANDINGS)
     return table.with_columns(
-        pl.when(~is_biased).then(figures), flags=pl.concat_list("flags", more)
+        pl.when(~is_spoilt).then(figures), flags=pl.concat_list("flags", more)
     )
 
 

@@ -22,6 +22,8 @@ class Flag:
     fix: str
     #: What follows the column's name in a message. The rules of formulas word their own.
     message: str = ""
+    #: Whether it is a fault that all models share, though only some of them reveal it.
+    is_shared: bool = False
 
 
 _FLAGS = (
@@ -156,6 +158,7 @@ _FLAGS = (
         "Of the riskier half of the rows and the safer, one is clearly over 1.5 times as likely to "
         "be followed until `at`",
         "Choose an earlier time, or group by cohort.",
+        is_shared=True,
     ),
     Flag(
         "pooled_lists",

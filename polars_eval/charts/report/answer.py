@@ -177,8 +177,10 @@ class Ranking:
     def _unproven(self) -> Answer:
         """For a backtest whose winner is clear on its own dates alone."""
         own = self._rows_of_best
+        wins = own["beats_naive_on_these_dates"].sum()
+        where = f", in {wins:,} of {counted(own.height, 'group')}" * (wins < own.height)
         lead = f"{quote(own['model'][0])} did best, and clearly beat {self.naive_rule} on these "
-        lead += "dates. They are too few to show that this will last."
+        lead += f"dates{where}. The dates are too few to show that this will last."
         value, naive = (figure(own.select(pl.mean(k)).item()) for k in ("estimate", "naive"))
         text = f"It has {self.metric.name} {value}, and that rule {naive}. That is from "
         advice = "Add origins. From first to last, they should span ten times the longest horizon."
