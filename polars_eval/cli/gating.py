@@ -13,7 +13,7 @@ from polars_eval.api.drafts import every_of
 from polars_eval.api.gates import opened, verdict_of
 from polars_eval.cli import options
 from polars_eval.cli.call import unit_roles
-from polars_eval.cli.inputs import Files, Telling
+from polars_eval.cli.inputs import Files, LateLabels, Telling
 from polars_eval.cli.output import FORMATS, chart_saver, print_gates, print_table
 from polars_eval.core.errors import quote
 from polars_eval.core.files import need_apart, need_own_kind, write_text
@@ -29,13 +29,13 @@ from polars_eval.storage.reading.opened import Role
 WAIT = 3
 
 
-def _batch(files: Files, spec: Spec) -> Any:
+def _batch(files: Files, spec: Spec, until: str | None = None) -> Any:
     """Something with the methods `baseline` and `gate`."""
     optional = ["model"] if spec.may_pool_models and "model" not in spec.roles else []
     roles: dict[str, Role] = {**dict.fromkeys(optional, "key"), **spec.roles}
-    if spec.clock and spec.clock.label_delay and spec.actual and not files.truths:
-        # Tonight's file need have no column for labels that are yet to come.
-        optional += [spec.actual] * (len(files.names) > 1 and not files.streaming)
+    are_stacked = len(files.names) > 1 and not (files.streaming or files.truths)
+    if are_stacked and spec.clock and spec.clock.label_delay and spec.actual:
+        files = replace(files, late=LateLabels(spec.actual, spec.clock, until))
     if spec.rivals:
         # The champion is a column of the one kind of file, and a value of model in the other.
         either: dict[str, Role] = {
@@ -167,7 +167,7 @@ def baseline(spec: str, output: str, until: str | None, **given: Any) -> None:
     loaded, files = _loaded(spec, given)
     need_apart(output, [spec, *files.every_name])
     need_own_kind(output, b"polars-eval baseline", "baseline")
-    _batch(files, loaded).baseline(loaded, until=until).save(output)
+    _batch(files, loaded, until).baseline(loaded, until=until).save(output)
     click.echo(f"Wrote {quote(output)}.")
 
 
@@ -227,7 +227,7 @@ def gate(
             export.need_format(plot)
             need_apart(plot, files.every_name)
             gates.need_windows(bool(loaded.clock or (loaded.rivals and loaded.rivals.clock)))
-        result = _batch(files, loaded).gate(loaded, baseline=old, since=since, until=until)
+        result = _batch(files, loaded, until).gate(loaded, baseline=old, since=since, until=until)
     except BaseException as error:
         if report:
             _unjudged(report, str(error))

@@ -16,8 +16,9 @@ import polars_eval as pe
 from polars_eval.cli.truths import Truths
 from polars_eval.core.columns import ModelColumns, named
 from polars_eval.core.distributions import QuantileRows
-from polars_eval.core.errors import need_extra
+from polars_eval.core.errors import need_extra, quote
 from polars_eval.core.source import Source
+from polars_eval.gates.windows import Clock
 from polars_eval.scoring.defaults import infer_task, metric_options
 from polars_eval.storage.reading.files import list_files
 from polars_eval.storage.reading.formats import Format
@@ -65,6 +66,33 @@ class Telling:
         return one.equals(other) and one[:, 0].alias("").rle_id().n_unique() > _CHANGES
 
 
+@dataclass(frozen=True)
+class LateLabels:
+    """Tonight's file need have no column for labels that are yet to come. Earlier ones must."""
+
+    actual: str
+    clock: Clock
+    until: str | None
+
+    def need_where_due(self, names: Sequence[str], parts: Sequence[pl.LazyFrame]) -> None:
+        lacking = [i for i, part in enumerate(parts) if self.actual not in part.collect_schema()]
+        if not lacking:
+            return
+        clock, time = self.clock, named(self.clock.time).alias("time")
+        each = [part.select(time).unique().with_columns(file=i) for i, part in enumerate(parts)]
+        files = joined(each, {}).collect()
+        files = files.with_columns(time=clock.windows(files["time"])).drop_nulls()
+        dtype, windows = files["time"].dtype, files["time"].to_physical().to_list()
+        last = clock.window_of(self.until, "until", dtype)
+        newest = max(windows, default=0) if last is None else last
+        for file, turn in zip(files["file"], clock.turns(windows, dtype), strict=True):
+            if file in lacking and turn < newest:
+                raise pe.InputError(
+                    f"{quote(names[file])} has no column {quote(self.actual)}, though it has rows "
+                    "whose labels are due. Check its header, or lengthen label_delay."
+                )
+
+
 def with_task(
     frame: pl.LazyFrame, actual: str | None, predicted: Any, keywords: dict[str, Any]
 ) -> dict[str, Any]:
@@ -93,6 +121,7 @@ class Files:
     quantiles: tuple[QuantileRows, ModelColumns] | None = None
     #: Given where several files would be scored as one model.
     telling: Telling | None = None
+    late: LateLabels | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any], *outcomes: str | None) -> Files:
@@ -131,7 +160,10 @@ class Files:
 
     def _stacked(self, roles: Mapping[str, Role], optional: Collection[str]) -> pl.LazyFrame:
         optional = [*optional, *["model"] * self.model_per_file]
+        optional += [self.late.actual] if self.late else []
         parts = [read_file(name, roles, self.how, optional) for name in self.names]
+        if self.late:
+            self.late.need_where_due(self.names, parts)
         if self.model_per_file:
             models = _model_names(self.names)
             parts = [p.with_columns(model=pl.lit(m)) for p, m in zip(parts, models, strict=True)]

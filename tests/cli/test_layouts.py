@@ -107,6 +107,27 @@ def test_a_nightly_job_on_two_tables_is_that_on_their_join(seed, run):
     assert verdicts[0][0] == int(not result.passed) == seed % 2
 
 
+def test_only_a_file_whose_labels_are_not_due_may_lack_their_column(run, refusal):
+    Path("gates.toml").write_text(
+        'actual = "actual"\npredicted = "score"\ntime = "day"\nlabel_delay = "1d"\n'
+        'max_missing = {actual = 0.2}\n[[gate]]\nmetric = "roc_auc"\nmin = 0.5\n'
+    )
+    rows = binary(3000).with_columns(
+        day=dt.date(2024, 1, 1) + pl.duration(days=pl.row_index() // 1000)
+    )
+    rows[:1900].write_csv("old.csv")
+    rows[1900:2000].write_csv("part.csv")
+    rows[1900:2000].rename({"actual": "actaul"}).write_csv("misspelt.csv")
+    rows[2000:].drop("actual").write_parquet("tonight")
+    assert run("gate", "gates.toml", "old.csv", "part.csv", "tonight").exit_code == 0
+    assert '"misspelt.csv" has no column "actual"' in refusal(
+        "gate gates.toml old.csv misspelt.csv tonight"
+    )
+    # On the night before, those labels were not due either.
+    files = ["old.csv", "misspelt.csv", "tonight"]
+    assert run("gate", "gates.toml", *files, "--until", "2024-01-02").exit_code == 0
+
+
 def test_no_labels_yet_is_no_error_and_labels_are_never_overwritten(table, refusal):
     binary().with_columns(id=pl.row_index()).drop("actual").write_csv("scores.csv")
     Path("labels.html").write_text("id,actual\n")
