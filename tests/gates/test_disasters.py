@@ -237,6 +237,16 @@ def test_scores_on_another_scale_fail_though_they_rank_alike(keys, factor):
     assert rows.eval.gate(gates | {"allow": "rescaled_score"}, **given).passed
 
 
+@pytest.mark.parametrize("centre", [0, 0.4])
+@pytest.mark.parametrize(("factor", "shift"), [(1, 0), (100, 0), (0.1, 0), (1, 2), (1, -2)])
+def test_scores_that_are_shifted_or_lie_around_0_are_watched_too(centre, factor, shift):
+    rows, tonight = LOG.with_columns(pl.col("s") - centre), date == day(TONIGHT)
+    baseline = rows.filter(date < day(28)).eval.baseline(spec())
+    rows = rows.with_columns(s=pl.when(tonight).then(pl.col("s") * factor + shift).otherwise("s"))
+    found = rows.eval.gate(spec(), baseline=baseline, since=day(TONIGHT)).table
+    assert ("rescaled_score" in found["reason"]) == ((factor, shift) != (1, 0))
+
+
 def test_one_wild_score_is_no_other_scale():
     rare = LOG.with_columns(pl.col("s") / 1e4)
     wild = rare.with_columns(s=pl.when(pl.row_index() == LOG.height - 1).then(1.0).otherwise("s"))
@@ -265,4 +275,4 @@ def test_tonights_file_needs_no_column_for_labels_that_are_not_due(run, tmp_path
         LOG.filter(date=day(number)).write_csv(f"with{number}.csv")
         LOG.filter(date=day(number)).drop("y").write_csv(f"without{number}.csv")
     assert run("gate", "g.toml", "with0.csv", "without1.csv", "--since", day(1)).exit_code == 0
-    assert run("gate", "g.toml", "without0.csv", "with1.csv", "--since", day(1)).exit_code == 1
+    assert run("gate", "g.toml", "without0.csv", "with1.csv", "--since", day(1)).exit_code == 2

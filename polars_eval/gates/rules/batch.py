@@ -168,34 +168,52 @@ def _is_of_classes(spec: Spec) -> bool:
 class RescaledScores(ProfileRule):
     """A ranking metric cannot see scores turn into percentages, though every cutoff would.
 
-    Both their mean and their spread must lie far beyond those of every window of the baseline.
-    Amounts may move that much with the seasons, so this is for the scores of classes.
+    They must lie far beyond those of every window of the baseline. Amounts may move that much with
+    the seasons, so this is for the scores of classes.
     """
 
     key, fault = "scale", "rescaled scores"
     FEWEST, FACTOR = 30, 3
 
+    def __init__(self, gate: Gate, evidence: Evidence) -> None:
+        super().__init__(gate, evidence)
+        self._before: dict[int, Array] = {}
+
     @classmethod
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
         return super().unasked(gate, evidence) if _is_of_classes(evidence.spec) else iter(())
 
+    def _is_far(self, mark: list[float], before: Array) -> bool:
+        """`before` has the mean and the deviation of each window of the baseline."""
+        (n, mean, deviation), (means, deviations) = mark, before.T
+        is_wider = deviation > self.FACTOR * deviations.max()
+        is_narrower = self.FACTOR * deviation < deviations.min()
+        gap = max(means.min() - mean, mean - means.max())
+        if gap > self.FACTOR * max(deviation, deviations.max()):
+            return True
+        # Scores around 0, such as margins, keep their mean on any scale.
+        if means.min() < 0 and np.abs(means).min() < deviations.min():
+            return bool(is_wider or is_narrower)
+        # One wild score moves both figures, but the mean by no more than its noise.
+        is_larger = abs(mean) - 3 * deviation / math.sqrt(n) > self.FACTOR * np.abs(means).max()
+        is_smaller = self.FACTOR * abs(mean) < np.abs(means).min()
+        return bool((is_wider and is_larger) or (is_narrower and is_smaller))
+
     def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
         for name, normal in self.scores(key):
-            shape, marks = profile.shapes.get(name), [*filter(None, normal["marks"] or ())]
-            if not (
-                shape and shape.mark and shape.n >= self.FEWEST and len(marks) >= FEWEST_WINDOWS
-            ):
+            shape, marks = profile.shapes.get(name), normal["marks"]
+            if not (shape and shape.mark and shape.n >= self.FEWEST and marks):
                 continue
-            n, mean, deviation = shape.mark
-            before = np.abs(np.array(marks)[:, 1:])
-            # One wild score moves both figures, but the mean by no more than its noise.
-            surely = np.array([abs(mean) - 3 * deviation / math.sqrt(n), deviation])
-            is_larger = (surely > self.FACTOR * before.max(0)).all()
-            is_smaller = (self.FACTOR * np.abs([mean, deviation]) < before.min(0)).all()
-            if is_larger or is_smaller:
-                usual = np.median([mark[1] for mark in marks])
-                text = f"Column {quote(name)} has a mean of {figure(mean)}, and normally of "
-                return excusable(f"{text}{figure(usual)}, as if on another scale", "rescaled_score")
+            if id(marks) not in self._before:
+                self._before[id(marks)] = np.array([mark[1:] for mark in marks if mark])
+            before = self._before[id(marks)]
+            if len(before) >= FEWEST_WINDOWS and self._is_far(shape.mark, before):
+                now, usual = (
+                    f"{figure(mean)} and {figure(deviation)}"
+                    for mean, deviation in (shape.mark[1:], np.median(before, 0))
+                )
+                text = f"Column {quote(name)} has a mean and a spread of {now}, and normally of "
+                return excusable(f"{text}{usual}, as if on another scale", "rescaled_score")
         return None
 
 
