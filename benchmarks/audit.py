@@ -31,7 +31,7 @@ DESIGNS = {
 RUNS = {200: 1000, 2000: 500, 50_000: 20}
 RESAMPLED_RUNS = {200: 300, 2000: 60}
 #: By the share of rows that are censored, the mean time to censoring in months.
-CENSORING = {"30%": 58, "80%": 4.4}
+CENSORING = {"27%": 58, "77%": 4.4}
 DOUBTS = ["small_sample", "heavy_tails"]
 
 
