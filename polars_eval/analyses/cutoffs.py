@@ -162,7 +162,7 @@ class _Search:
         That costs little where their rows are independent, so no dependence is tested for.
         """
         keys, found = [*map(pl.col, self.path.plan.slots)] or [pl.lit(0)], []
-        for unit in self.units:
+        for unit in self.units if self.is_named else [each.among(rows) for each in self.units]:
             sizes = rows.group_by(keys).agg(units=unit.labels.n_unique(), rows=pl.len())
             least = 0 if self.is_named else FEW_DAYS if unit.is_time else FEW_UNITS
             if sizes["units"].sum() == sizes["rows"].sum() or (sizes["units"] < least).any():
@@ -170,7 +170,7 @@ class _Search:
             # Rows without a label are each a unit of their own.
             draw = unit.labels.rank("dense").cast(pl.Int64).fill_null(-1 - pl.int_range(pl.len()))
             numbers = rows.select(draw.over(keys)).to_series()
-            # A stand-in such as 0 for "no claim" would put most of a class in one fold.
+            # One large unit could put most of a class in one fold.
             of_class = [*keys, self.path.plan.actual.raw]
             share = pl.len().over(*of_class, numbers) / pl.len().over(of_class)
             is_large = (share > _MOST_OF_A_CLASS) & (pl.len().over(of_class) >= FEW_OF_A_CLASS)

@@ -73,8 +73,9 @@ class RelatedRows:
     def _units(self) -> dict[Candidate, list[tuple[int, int, Array, Array, Array]]]:
         """For each group and side with repeats: the tested rows, their units, and the labels."""
         found: dict[Candidate, list[tuple[int, int, Array, Array, Array]]] = {}
-        for candidate in self.design.candidates:
-            tested = labels_to_test(max(self.sides, key=len), candidate, self.groups)
+        larger = max(self.sides, key=len)
+        for candidate in (each.among(larger) for each in self.design.candidates):
+            tested = labels_to_test(larger, candidate, self.groups)
             for group, side in np.ndindex(len(self._rows), 2):
                 labels = self._rows[group][side].select(tested).to_series()
                 distinct, unit = np.unique(labels.drop_nulls().to_numpy(), return_inverse=True)

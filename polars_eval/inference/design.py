@@ -13,12 +13,14 @@ from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, WeightKind
-from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit
+from polars_eval.core.unit_columns import days_of, holds_times, is_placeholder, may_be_unit
 from polars_eval.inference.units import GROUP, Array, Units, indices_by, numbered
 from polars_eval.inference.variance import Sampling
 from polars_eval.scoring.per import Per
 
 _NO_UNITS = Per((), None)
+#: An id such as 0 means "none" given this share of the rows, and this many times any other's.
+_PLACEHOLDER_SHARE, _PLACEHOLDER_TIMES = 0.01, 5
 
 
 def _label(rows: pl.DataFrame, columns: Sequence[Column]) -> pl.Series:
@@ -39,6 +41,21 @@ class Candidate:
 
     column: Column
     is_time: bool
+    #: Whether an id such as 0 or "unknown" means "none", so that its rows do not belong together.
+    has_placeholder: bool = False
+
+    def among(self, rows: pl.DataFrame | pl.LazyFrame) -> Candidate:
+        """As it is in these rows. Ids may also just be numbered from 0."""
+        ids, dtype = self.column.raw, self.column.dtype
+        if self.is_time or dtype == pl.Binary:
+            return self
+        is_none = is_placeholder(ids, dtype)
+        count, every = rows.lazy().select(is_none.sum(), every=pl.len()).collect().row(0)
+        if count <= _PLACEHOLDER_SHARE * every:
+            return self
+        sizes = rows.lazy().filter(~is_none).group_by(id=ids).len()
+        largest = sizes.select(pl.max("len")).collect().item() or 1
+        return replace(self, has_placeholder=count > _PLACEHOLDER_TIMES * largest)
 
     @property
     def labels(self) -> pl.Expr:
@@ -48,7 +65,10 @@ class Candidate:
         if column.is_text and holds_times(column.name, column.dtype):
             # A date such as 03/04/2024 has no certain order, but it still names its day.
             return column.raw.cast(pl.String).str.extract(r"^\s*(\d\d?[/.-]\w+[/.-]\d+)")
-        return column.raw.fill_nan(None) if column.dtype.is_float() else column.raw
+        ids = column.raw.fill_nan(None) if column.dtype.is_float() else column.raw
+        if self.has_placeholder:
+            return pl.when(~is_placeholder(ids, column.dtype)).then(ids)
+        return ids
 
     @property
     def unit(self) -> Column:

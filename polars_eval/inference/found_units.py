@@ -155,7 +155,7 @@ def divided(
     wholes = rows.select(key.slot for key in by)
     wholes = wholes.unique() if by and (design.candidates or design.ids) else wholes.clear()
     labels = {}
-    for candidate in design.candidates if rows.height else ():
+    for candidate in (each.among(rows) for each in design.candidates if rows.height):
         own = rows.select(labels_to_test(rows, candidate, wholes.height)).to_series()
         named = rows.select(*slots, label=own).drop_nulls("label")
         if named.height and (candidate.is_time or named.n_unique() < named.height):

@@ -84,7 +84,8 @@ def _clipped_errors(sample: Sample, model: int, metric: int, batch: pl.DataFrame
 def divided_stream(sample: Sample, rows: pl.LazyFrame) -> list[Part[pl.LazyFrame]]:
     """As `found_units.divided`, from the sample that takes these rows to be independent."""
     design = sample.study.design
-    labels = {each: labels_to_test(rows, each, sample.groups) for each in design.candidates}
+    candidates = [each.among(rows) for each in design.candidates]
+    labels = {each: labels_to_test(rows, each, sample.groups) for each in candidates}
     sums: dict[Candidate, pl.DataFrame] = {}
     for batch in _numbered_batches(sample, rows) if _measurable(sample) else ():
         group, errors = batch[GROUP].to_numpy(), []

@@ -215,3 +215,42 @@ def test_float_ids_and_dates_of_no_certain_order_are_units():
     assert_frame_equal(interval(users.cast({"user_id": float})), interval(users))
     text = days.with_columns(pl.col("date").dt.to_string("%m/%d/%Y 08:00"))
     assert set(interval(text)["unit"]) == set(interval(text.lazy())["unit"]) == {"date"}
+
+
+def _with_guests(none, customers):
+    """Half of the rows have no customer. They are those with the outcome, as with a claim's id."""
+    rng, rows = np.random.default_rng(0), 4000
+    customer = rng.integers(1, 201, rows) if customers else np.arange(1, rows + 1)
+    error = rng.normal(size=rows) + rng.normal(size=rows + 1)[customer] * customers
+    is_guest = np.arange(rows) % 2 == 0
+    ids = pl.Series(customer).cast(pl.Series([none]).dtype)
+    frame = pl.DataFrame({"y": error + 3 * is_guest, "p": 0.0, "q": 0.1, "customer_id": ids})
+    return [
+        frame.with_columns(customer_id=pl.when(~pl.lit(is_guest)).then(ids).otherwise(pl.lit(each)))
+        for each in (none, None)
+    ]
+
+
+@pytest.mark.parametrize("customers", [False, True])
+@pytest.mark.parametrize("none", [0, -1.0, "Unknown", ""])
+def test_an_id_that_means_none_is_as_good_as_null(none, customers):
+    analyses = [
+        lambda rows: rows.eval.interval("y", "p", metrics="mae", guard="quiet"),
+        lambda rows: rows.lazy().eval.interval("y", "p", metrics="mae", guard="quiet"),
+        lambda rows: rows.eval.compare("y", ["p", "q"], guard="quiet"),
+        lambda rows: rows[:2000].eval.drift(reference=rows[2000:], columns="y", guard="quiet"),
+    ]
+    for analysis in analyses:
+        found, right = (analysis(rows).lazy().collect() for rows in _with_guests(none, customers))
+        assert_frame_equal(found, right)
+        assert found["unit"][0] == ("customer_id" if customers else "row")
+
+
+def test_ids_that_are_numbered_from_0_keep_their_first():
+    rng, store = np.random.default_rng(1), np.repeat(np.arange(30), [120, *[40] * 29])
+    rows = pl.DataFrame({"store": store, "y": rng.normal(size=30)[store], "p": 0.0})
+    found, right = (
+        rows.eval.interval("y", "p", metrics="mae", guard="quiet", **given).drop("flags")
+        for given in ({}, {"cluster": "store"})
+    )
+    assert_frame_equal(found, right)
