@@ -103,9 +103,8 @@ def _reading_values(validate: Any) -> Any:
 
     @wraps(validate)
     def reading(schema: pa.DataFrameSchema, check_obj: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(check_obj, pl.LazyFrame) and any(
-            hasattr(check, "reads_values") for check in schema.checks
-        ):
+        checks = (check for part in (schema, *schema.columns.values()) for check in part.checks)
+        if isinstance(check_obj, pl.LazyFrame) and any(hasattr(c, "reads_values") for c in checks):
             return validate(schema, check_obj.collect(), *args, **kwargs).lazy()
         return validate(schema, check_obj, *args, **kwargs)
 

@@ -312,6 +312,7 @@ def test_pandera_checks_the_values_of_a_lazy_frame():
 
     guards = {"actual": "y", "predicted": "s", "metrics": "brier"}
     own = [pa.DataFrameSchema(checks=c) for c in (pe.checks(**guards), pe.gate_check(LIMIT))]
+    own.append(pa.DataFrameSchema({"s": pa.Column(checks=pe.gate_check(LIMIT))}))
     for schema in (pe.schema(**guards), Scores, *own):
         assert schema.validate(NIGHT.lazy()).collect().equals(NIGHT)
         with pytest.raises(SchemaError):
