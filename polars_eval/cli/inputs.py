@@ -79,17 +79,20 @@ class LateLabels:
         if not lacking:
             return
         clock, time = self.clock, named(self.clock.time).alias("time")
-        each = [part.select(time).unique().with_columns(file=i) for i, part in enumerate(parts)]
-        files = joined(each, {}).collect()
-        files = files.with_columns(time=clock.windows(files["time"])).drop_nulls()
-        dtype, windows = files["time"].dtype, files["time"].to_physical().to_list()
+        each = [part.select(time).with_columns(file=i) for i, part in enumerate(parts)]
+        rows = joined(each, {}).collect()
+        counts = rows.with_columns(time=clock.windows(rows["time"])).group_by("file", "time").len()
+        dtype, windows = counts["time"].dtype, counts["time"].to_physical().to_list()
         last = clock.window_of(self.until, "until", dtype)
         newest = max(windows, default=0) if last is None else last
-        for file, turn in zip(files["file"], clock.turns(windows, dtype), strict=True):
-            if file in lacking and turn < newest:
+        is_due = pl.Series(clock.turns(windows, dtype), dtype=pl.Int64) < newest
+        for file in lacking:
+            # Tonight's may have a few rows from before midnight, which count as unlabelled.
+            own = counts["len"] * (counts["file"] == file)
+            if 2 * own.filter(is_due).sum() > own.sum():
                 raise pe.InputError(
-                    f"{quote(names[file])} has no column {quote(self.actual)}, though it has rows "
-                    "whose labels are due. Check its header, or lengthen label_delay."
+                    f"{quote(names[file])} has no column {quote(self.actual)}, though its labels "
+                    "are due. Check its header, or lengthen label_delay."
                 )
 
 

@@ -123,6 +123,8 @@ def test_only_a_file_whose_labels_are_not_due_may_lack_their_column(run, refusal
     assert '"misspelt.csv" has no column "actual"' in refusal(
         "gate gates.toml old.csv misspelt.csv tonight"
     )
+    rows[1990:].drop("actual").write_csv("from before midnight.csv")
+    assert run("gate", "gates.toml", "old.csv", "from before midnight.csv").exit_code == 0
     # On the night before, those labels were not due either.
     files = ["old.csv", "misspelt.csv", "tonight"]
     assert run("gate", "gates.toml", *files, "--until", "2024-01-02").exit_code == 0
