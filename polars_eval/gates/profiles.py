@@ -25,6 +25,8 @@ class Shape(NamedTuple):
     #: Unknown in a summary: the distinct values, and at least how many rows lack the commonest.
     distinct: int | None = None
     others: int | None = None
+    #: Unknown there too: the deviation, with the twentieth at either end clipped.
+    bulk: float | None = None
 
     @property
     def is_constant(self) -> bool:
@@ -82,14 +84,17 @@ class Profile:
 
 
 def _shape(name: str, dtype: pl.DataType) -> pl.Expr:
-    values, figures = named(name), [pl.lit(None, pl.Float64)] * 2
+    values = named(name)
+    mean = deviation = bulk = pl.lit(None, pl.Float64)
     values = values.fill_nan(None) if dtype.is_float() else values
     if dtype.is_numeric() or dtype == pl.Boolean:
-        figures = [values.cast(pl.Float64).mean(), values.cast(pl.Float64).std()]
+        numbers = values.cast(pl.Float64)
+        clipped = numbers.clip(numbers.quantile(0.05), numbers.quantile(0.95))
+        mean, deviation, bulk = numbers.mean(), numbers.std(), clipped.std()
     n, distinct = values.count(), values.n_unique() - values.has_nulls().cast(pl.UInt32)
     as_first = (values == values.drop_nulls().first()).sum()
     others = pl.max_horizontal(pl.min_horizontal(as_first, n - as_first), distinct.clip(1) - 1)
-    every = zip(Shape._fields, [n, *figures, distinct, others], strict=True)
+    every = zip(Shape._fields, [n, mean, deviation, distinct, others, bulk], strict=True)
     return pl.struct(each.alias(field) for field, each in every)
 
 

@@ -237,8 +237,8 @@ def test_scores_on_another_scale_fail_though_they_rank_alike(keys, factor):
     assert rows.eval.gate(gates | {"allow": "rescaled_score"}, **given).passed
 
 
-@pytest.mark.parametrize("centre", [0, 0.4])
-@pytest.mark.parametrize(("factor", "shift"), [(1, 0), (100, 0), (0.1, 0), (1, 2), (1, -2)])
+@pytest.mark.parametrize("centre", [0, 0.35, 0.45])
+@pytest.mark.parametrize(("factor", "shift"), [(1, 0), (100, 0), (5, 0), (1, 2), (1, -2)])
 def test_scores_that_are_shifted_or_lie_around_0_are_watched_too(centre, factor, shift):
     rows, tonight = LOG.with_columns(pl.col("s") - centre), date == day(TONIGHT)
     baseline = rows.filter(date < day(28)).eval.baseline(spec())
@@ -247,8 +247,17 @@ def test_scores_that_are_shifted_or_lie_around_0_are_watched_too(centre, factor,
     assert ("rescaled_score" in found["reason"]) == ((factor, shift) != (1, 0))
 
 
-def test_one_wild_score_is_no_other_scale():
-    rare = LOG.with_columns(pl.col("s") / 1e4)
+@pytest.mark.parametrize("swapped", [False, True])
+def test_logits_and_probabilities_are_not_taken_for_each_other(swapped):
+    forms = [pl.col("s"), (pl.col("s") / (1 - pl.col("s"))).log()][:: -1 if swapped else 1]
+    baseline = OLD.with_columns(s=forms[0]).eval.baseline(spec())
+    night = LOG.filter(date=day(TONIGHT)).with_columns(s=forms[1])
+    assert "rescaled_score" in night.eval.gate(spec(), baseline=baseline).table["reason"]
+
+
+@pytest.mark.parametrize("centre", [0, 0.4])
+def test_one_wild_score_is_no_other_scale(centre):
+    rare = LOG.with_columns((pl.col("s") - centre) / 1e4)
     wild = rare.with_columns(s=pl.when(pl.row_index() == LOG.height - 1).then(1.0).otherwise("s"))
     baseline = rare.filter(date < day(28)).eval.baseline(spec())
     assert wild.eval.gate(spec(), baseline=baseline, since=day(TONIGHT)).passed

@@ -183,21 +183,22 @@ class RescaledScores(ProfileRule):
     def unasked(cls, gate: Gate, evidence: Evidence) -> Iterator[Gate]:
         return super().unasked(gate, evidence) if _is_of_classes(evidence.spec) else iter(())
 
-    def _is_far(self, mark: list[float], before: Array) -> bool:
+    def _is_far(self, mark: list[float], bulk: float | None, before: Array) -> bool:
         """`before` has the mean and the deviation of each window of the baseline."""
         (n, mean, deviation), (means, deviations) = mark, before.T
-        is_wider = deviation > self.FACTOR * deviations.max()
-        is_narrower = self.FACTOR * deviation < deviations.min()
-        gap = max(means.min() - mean, mean - means.max())
-        if gap > self.FACTOR * max(deviation, deviations.max()):
+        widest = self.FACTOR * deviations.max()
+        # One wild score widens the deviation, but not the bulk, nor the mean beyond its noise.
+        noise = 3 * deviation / math.sqrt(n)
+        is_shifted = max(means.min() - mean, mean - means.max()) - noise > widest
+        # Probabilities of a rare event move as far with the season. None vary more than this.
+        may_be_probabilities = deviation**2 * (n - 1) / n <= mean * (1 - mean)
+        if not may_be_probabilities and (is_shifted or (bulk or 0) > widest):
             return True
-        # Scores around 0, such as margins, keep their mean on any scale.
-        if means.min() < 0 and np.abs(means).min() < deviations.min():
-            return bool(is_wider or is_narrower)
-        # One wild score moves both figures, but the mean by no more than its noise.
-        is_larger = abs(mean) - 3 * deviation / math.sqrt(n) > self.FACTOR * np.abs(means).max()
-        is_smaller = self.FACTOR * abs(mean) < np.abs(means).min()
-        return bool((is_wider and is_larger) or (is_narrower and is_smaller))
+        is_larger = abs(mean) - noise > self.FACTOR * np.abs(means).max()
+        # Small positive scores are narrow by chance in a window that lacks their rare large ones.
+        is_smaller = means.min() < 0 or self.FACTOR * abs(mean) < means.min()
+        is_narrower = self.FACTOR * deviation < deviations.min()
+        return bool((is_larger and deviation > widest) or (is_smaller and is_narrower))
 
     def judge(self, window: Window, key: Key | None, profile: Profile) -> Outcome | None:
         for name, normal in self.scores(key):
@@ -207,7 +208,7 @@ class RescaledScores(ProfileRule):
             if id(marks) not in self._before:
                 self._before[id(marks)] = np.array([mark[1:] for mark in marks if mark])
             before = self._before[id(marks)]
-            if len(before) >= FEWEST_WINDOWS and self._is_far(shape.mark, before):
+            if len(before) >= FEWEST_WINDOWS and self._is_far(shape.mark, shape.bulk, before):
                 now, usual = (
                     f"{figure(mean)} and {figure(deviation)}"
                     for mean, deviation in (shape.mark[1:], np.median(before, 0))
