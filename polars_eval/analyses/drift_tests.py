@@ -74,7 +74,7 @@ class RelatedRows:
         """For each group and side with repeats: the tested rows, their units, and the labels."""
         found: dict[Candidate, list[tuple[int, int, Array, Array, Array]]] = {}
         larger = max(self.sides, key=len)
-        for candidate in (each.among(larger) for each in self.design.candidates):
+        for candidate in (each.among(*self.sides) for each in self.design.candidates):
             tested = labels_to_test(larger, candidate, self.groups)
             for group, side in np.ndindex(len(self._rows), 2):
                 labels = self._rows[group][side].select(tested).to_series()

@@ -74,11 +74,13 @@ def with_repeats_joined(
     design, ids = part.design, part.design.ids
     if design.is_found or not _repeats(part.rows, ids, beside):
         return part
+    is_named = pl.all_horizontal(column.raw.is_not_null() for column in ids)
+    if len(ids) == 1:
+        is_named = Candidate(ids[0], is_time=False).among(part.rows).labels.is_not_null()
+        if not _repeats(part.rows.filter(is_named), ids, beside):
+            return part
     numbers = pl.Series("case number", numbered(part.rows, [column.slot for column in ids]))
-    name, is_named = (
-        ", ".join(c.name for c in ids),
-        pl.all_horizontal(c.raw.is_not_null() for c in ids),
-    )
+    name = ", ".join(column.name for column in ids)
     found = Candidate(
         Column(name, numbers.name, numbers.dtype, pl.col(numbers.name)), is_time=False
     )

@@ -21,10 +21,11 @@ _THINGS = (
     "patient|person|player|prompt|query|question|respondent|series|session|shop|sku|speaker|store|"
     "student|subject|topic|user|visitor"
 )
-#: What exports write in place of an id that there is not, besides numbers up to 0.
-_PLACEHOLDERS = [
-    *("", "-", "?", "0", "-1", "na", "n/a", "nan", "null", "none", "missing", "unknown"),
-    *("anonymous", "guest", "00000000-0000-0000-0000-000000000000"),
+#: What exports write in place of an id that there is not.
+_NO_NUMBER = [0, -1, -9, -99, -999, -9999]
+_NO_TEXT = [
+    *("", "-", "?", "na", "n/a", "nan", "null", "none", "missing", "unknown", "anonymous", "guest"),
+    *("00000000-0000-0000-0000-000000000000", *map(str, _NO_NUMBER)),
 ]
 
 
@@ -64,12 +65,11 @@ def may_be_unit(name: str, dtype: pl.DataType) -> bool:
     return holds_times(name, dtype) or holds_ids(name, dtype)
 
 
-def is_placeholder(ids: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Whether an id could mean "none"."""
+def placeholders_of(dtype: pl.DataType) -> list[float] | list[str]:
+    """The ids that could mean "none"."""
     if dtype.is_numeric():
-        return ids <= 0
-    words = [form(word) for word in _PLACEHOLDERS for form in (str.lower, str.upper, str.title)]
-    return ids.cast(pl.String).is_in(words)
+        return [*map(float, _NO_NUMBER)]
+    return sorted({form(word) for word in _NO_TEXT for form in (str.lower, str.upper, str.title)})
 
 
 def days_of(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:

@@ -13,7 +13,7 @@ from polars_eval.core.design_spec import DesignSpec
 from polars_eval.core.errors import InputError
 from polars_eval.core.source import Source
 from polars_eval.core.types import Columns, WeightKind
-from polars_eval.core.unit_columns import days_of, holds_times, is_placeholder, may_be_unit
+from polars_eval.core.unit_columns import days_of, holds_times, may_be_unit, placeholders_of
 from polars_eval.inference.units import GROUP, Array, Units, indices_by, numbered
 from polars_eval.inference.variance import Sampling
 from polars_eval.scoring.per import Per
@@ -41,21 +41,31 @@ class Candidate:
 
     column: Column
     is_time: bool
-    #: Whether an id such as 0 or "unknown" means "none", so that its rows do not belong together.
-    has_placeholder: bool = False
+    #: The ids that mean "none", such as 0 or "unknown". Their rows do not belong together.
+    placeholders: tuple[float | str, ...] = ()
 
-    def among(self, rows: pl.DataFrame | pl.LazyFrame) -> Candidate:
-        """As it is in these rows. Ids may also just be numbered from 0."""
-        ids, dtype = self.column.raw, self.column.dtype
-        if self.is_time or dtype == pl.Binary:
+    @property
+    def _plain(self) -> pl.Expr:
+        return self.column.raw.cast(pl.Float64 if self.column.dtype.is_numeric() else pl.String)
+
+    def _placeholders_in(self, rows: pl.LazyFrame) -> list[float | str]:
+        """Ids may also just be numbered from 0, so each must stand out by its count."""
+        is_listed = self._plain.is_in(placeholders_of(self.column.dtype))
+        listed = rows.filter(is_listed).group_by(id=self._plain).len()
+        counts, every = pl.collect_all([listed, rows.select(pl.len())])
+        counts = counts.filter(pl.col("len") > _PLACEHOLDER_SHARE * every.item())
+        if counts.is_empty():
+            return []
+        others = rows.filter(~is_listed).group_by(id=self.column.raw).len()
+        largest = others.select(pl.max("len")).collect().item() or 1
+        return counts.filter(pl.col("len") > _PLACEHOLDER_TIMES * largest)["id"].to_list()
+
+    def among(self, *frames: pl.DataFrame | pl.LazyFrame) -> Candidate:
+        """With the placeholders that any of these has."""
+        if self.is_time or not (self.column.dtype.is_numeric() or self.column.is_text):
             return self
-        is_none = is_placeholder(ids, dtype)
-        count, every = rows.lazy().select(is_none.sum(), every=pl.len()).collect().row(0)
-        if count <= _PLACEHOLDER_SHARE * every:
-            return self
-        sizes = rows.lazy().filter(~is_none).group_by(id=ids).len()
-        largest = sizes.select(pl.max("len")).collect().item() or 1
-        return replace(self, has_placeholder=count > _PLACEHOLDER_TIMES * largest)
+        found = {each for rows in frames for each in self._placeholders_in(rows.lazy())}
+        return replace(self, placeholders=tuple(sorted(found)))
 
     @property
     def labels(self) -> pl.Expr:
@@ -66,8 +76,8 @@ class Candidate:
             # A date such as 03/04/2024 has no certain order, but it still names its day.
             return column.raw.cast(pl.String).str.extract(r"^\s*(\d\d?[/.-]\w+[/.-]\d+)")
         ids = column.raw.fill_nan(None) if column.dtype.is_float() else column.raw
-        if self.has_placeholder:
-            return pl.when(~is_placeholder(ids, column.dtype)).then(ids)
+        if self.placeholders:
+            return pl.when(~self._plain.is_in(self.placeholders)).then(ids)
         return ids
 
     @property

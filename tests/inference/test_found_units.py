@@ -254,3 +254,26 @@ def test_ids_that_are_numbered_from_0_keep_their_first():
         for given in ({}, {"cluster": "store"})
     )
     assert_frame_equal(found, right)
+
+
+@pytest.mark.parametrize("shift", [-1000, -50])
+def test_ids_below_0_are_ids(shift):
+    rng = np.random.default_rng(0)
+    user = rng.integers(1, 101, 2000)
+    rows = pl.DataFrame({"y": 2 * rng.normal(size=101)[user] + rng.normal(size=2000), "p": 0.0})
+    found, right = (
+        rows.with_columns(user_id=ids).eval.interval("y", "p", metrics="mae", **QUIET)
+        for ids in (user + shift, user)
+    )
+    assert_frame_equal(found, right)
+
+
+def test_a_placeholder_counts_on_the_smaller_side_and_in_a_column_named_id():
+    zeros, nulls = _with_guests(0, customers=False)
+    reference = nulls.drop_nulls().with_columns(pl.col("customer_id") + 4000)
+    assert zeros[:1000].eval.drift(reference=reference, columns="y", **QUIET)["drifted"].item()
+    found, right = (
+        rows.rename({"customer_id": "id"}).eval.compare("y", ["p", "q"], **QUIET)
+        for rows in (zeros, nulls)
+    )
+    assert_frame_equal(found, right)
