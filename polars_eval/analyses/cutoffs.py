@@ -163,7 +163,8 @@ class _Search:
         """
         keys, found = [*map(pl.col, self.path.plan.slots)] or [pl.lit(0)], []
         for unit in self.units if self.is_named else [each.among(rows) for each in self.units]:
-            sizes = rows.group_by(keys).agg(units=unit.labels.n_unique(), rows=pl.len())
+            known = unit.labels.drop_nulls()
+            sizes = rows.group_by(keys).agg(units=known.n_unique(), rows=known.len())
             least = 0 if self.is_named else FEW_DAYS if unit.is_time else FEW_UNITS
             if sizes["units"].sum() == sizes["rows"].sum() or (sizes["units"] < least).any():
                 continue
@@ -175,7 +176,8 @@ class _Search:
             share = pl.len().over(*of_class, numbers) / pl.len().over(of_class)
             is_large = (share > _MOST_OF_A_CLASS) & (pl.len().over(of_class) >= FEW_OF_A_CLASS)
             if self.is_named or not rows.select(is_large.any()).item():
-                found.append((sizes["units"].sum(), numbers))
+                unlabelled = rows.height - int(sizes["rows"].sum())
+                found.append((sizes["units"].sum() + unlabelled, numbers))
         if not found:
             return None
         numbers = min(found, key=lambda each: each[0])[1]
