@@ -149,7 +149,8 @@ def need_paired(
     (first, lead), *others = models.items()
     ids = lead[slots]
     _need_unique(first, ids, names)
-    for model, rows in others:
+    # Smallest first, so that a misspelt name is blamed, and not the model that lost a row to it.
+    for model, rows in sorted(others, key=lambda other: other[1].height):
         if not rows[slots].equals(ids):
             _need_unique(model, rows[slots], names)
             lacks = ids.join(rows, on=slots, how="anti", nulls_equal=True).height

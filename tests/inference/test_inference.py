@@ -298,6 +298,14 @@ def test_rows_that_cannot_be_paired_are_counted(change, message):
         change(long(errors())).eval.compare("actual", "predicted")
 
 
+@pytest.mark.parametrize("row", [0, 500, 1199])
+def test_a_misspelt_model_is_named(row):
+    frame = long(errors())
+    frame[row, "model"] = "typo"
+    with pytest.raises(pe.InputError, match='"typo"'):
+        frame.eval.compare("actual", "predicted")
+
+
 def test_a_broken_model_leaves_the_others_alone():
     frame = errors().with_columns(pl.when(pl.col("id") > 0).then("m0"))
     with pytest.warns(pe.GuardWarning, match="missing_values"):
