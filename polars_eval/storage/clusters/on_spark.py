@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import pickle
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -30,9 +31,10 @@ def _row(index: int, outcome: Outcome) -> Any:
     return pyarrow.record_batch({"place": [index // _FAN_IN], "outcome": [packed]})
 
 
-def _outcomes(table: Any) -> list[Outcome]:
+def _outcomes(rows: Iterable[dict[str, Any]]) -> list[Outcome]:
     """Sorted, they add up in one order however the tasks were run."""
-    return [pickle.loads(zlib.decompress(each)) for each in sorted(table["outcome"].to_pylist())]
+    packed = sorted(row["outcome"] for row in rows)
+    return [pickle.loads(zlib.decompress(each)) for each in packed]
 
 
 def _gathered(batches: Iterator[Any], schema: pl.Schema) -> Iterator[pl.DataFrame]:
@@ -61,17 +63,18 @@ def _of_partition(
     yield _row(index, job.summarized(f"Partition {index}", work))
 
 
+def _of_places(job: Job, batches: Iterator[Any]) -> Iterator[Any]:
+    """Merges the rows of each place, which come together."""
+    rows = (row for batch in batches for row in batch.to_pylist())
+    for place, group in groupby(rows, key=lambda row: row["place"]):
+        yield _row(place, job.merged("the partitions", *_outcomes(group)))
+
+
 def summarize_partitions(
     frame: Any, empty: pl.LazyFrame, job: Job, summarizer: Summarizer
 ) -> Parts:
     """A task gives its one row only at its end, so a task that is run again counts once."""
-    import pyarrow
     from pyspark import cloudpickle
-
-    def of_group(table: Any) -> Any:
-        outcome = job.merged("the partitions", *_outcomes(table))
-        # Under spark.sql.execution.arrow.useLargeVarTypes, its bytes have another type.
-        return pyarrow.table(_row(table["place"][0].as_py(), outcome)).cast(table.schema)
 
     types = empty.collect_schema()
     needed, schema = selected(frame, types, summarizer.columns or list(types)[:1])
@@ -79,9 +82,11 @@ def summarize_partitions(
     with job.by_value(cloudpickle):
         level = needed.mapInArrow(work, _OUTCOMES)
         for _ in range(_LEVELS):
-            level = level.groupBy("place").applyInArrow(of_group, _OUTCOMES)
+            # Not applyInArrow: under useLargeVarTypes, the type that it wants varies by version.
+            level = level.repartition("place").sortWithinPartitions("place")
+            level = level.mapInArrow(partial(_of_places, job), _OUTCOMES)
     # Not collect: if the JVM runs out of memory as it sends rows, that gives fewer, and no error.
-    outcomes = _outcomes(level.toArrow())
+    outcomes = _outcomes(level.toArrow().to_pylist())
     if not outcomes:
         return summarizer.of_frame(empty)
     return merge_parts([opened(each) for each in outcomes])
