@@ -155,6 +155,8 @@ def metric_table():
         "- Those of labels, scores and probabilities take `positive`, and can also raise",
         f"  {code(of_classes)}.",
         "- Those of labels take `cutoff`.",
+        "- One that streams scores a lazy frame in batches, without holding its rows. With a\n"
+        "  column for each class, or a matrix of `costs`, that takes Polars 2.2 or later.",
     ]
     for kind, title in titles.items():
         lines.append(f"\n## {title}\n")

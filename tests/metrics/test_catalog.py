@@ -273,6 +273,8 @@ def holds_rows(query):
 @pytest.mark.parametrize("name", CATALOG)
 @pytest.mark.parametrize("by", [None, "g"])
 def test_catalog_says_which_metrics_stream(name, by):
+    if name == "top_k_accuracy" and pl.__version__.startswith(("2.0.", "2.1.")):
+        pytest.skip("Before Polars 2.2, replace_strict holds its column")
     form = next(form for form in FORMS if form[0] == name)
     assert holds_rows(method(FRAME.lazy(), form, by=by)) != CATALOG[name]["streams"]
     if CATALOG[name]["streams"] and name not in ("r2", "adjusted_r2", "explained_variance", "ccc"):
