@@ -76,7 +76,7 @@ def with_repeats_joined(
         return part
     is_named = pl.all_horizontal(column.raw.is_not_null() for column in ids)
     if len(ids) == 1:
-        is_named = Candidate(ids[0], is_time=False).among(part.rows).labels.is_not_null()
+        is_named = Candidate(ids[0], is_time=False).among(part.rows).ids.is_not_null()
         if not _repeats(part.rows.filter(is_named), ids, beside):
             return part
     numbers = pl.Series("case number", numbered(part.rows, [column.slot for column in ids]))

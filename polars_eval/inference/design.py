@@ -56,7 +56,7 @@ class Candidate:
         counts = counts.filter(pl.col("len") > _PLACEHOLDER_SHARE * every.item())
         if counts.is_empty():
             return []
-        others = rows.filter(~is_listed).group_by(id=self.column.raw).len()
+        others = rows.filter(~is_listed).group_by(id=self.ids).len().drop_nulls("id")
         largest = others.select(pl.max("len")).collect().item() or 1
         return counts.filter(pl.col("len") > _PLACEHOLDER_TIMES * largest)["id"].to_list()
 
@@ -68,6 +68,15 @@ class Candidate:
         return replace(self, placeholders=tuple(sorted(found)))
 
     @property
+    def ids(self) -> pl.Expr:
+        """Null for a row that has none: a NaN or a placeholder."""
+        column = self.column
+        ids = column.raw.fill_nan(None) if column.dtype.is_float() else column.raw
+        if self.placeholders:
+            return pl.when(~self._plain.is_in(self.placeholders)).then(ids)
+        return ids
+
+    @property
     def labels(self) -> pl.Expr:
         column = self.column
         if self.is_time:
@@ -75,10 +84,7 @@ class Candidate:
         if column.is_text and holds_times(column.name, column.dtype):
             # A date such as 03/04/2024 has no certain order, but it still names its day.
             return column.raw.cast(pl.String).str.extract(r"^\s*(\d\d?[/.-]\w+[/.-]\d+)")
-        ids = column.raw.fill_nan(None) if column.dtype.is_float() else column.raw
-        if self.placeholders:
-            return pl.when(~self._plain.is_in(self.placeholders)).then(ids)
-        return ids
+        return self.ids
 
     @property
     def unit(self) -> Column:

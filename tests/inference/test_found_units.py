@@ -277,3 +277,25 @@ def test_a_placeholder_counts_on_the_smaller_side_and_in_a_column_named_id():
         for rows in (zeros, nulls)
     )
     assert_frame_equal(found, right)
+
+
+def test_ids_that_are_nan_hide_no_placeholder():
+    zeros, nulls = _with_guests(0.0, customers=False)
+    ids = pl.when(pl.row_index() % 4 == 1).then(float("nan")).otherwise("customer_id")
+    found, right = (
+        rows.with_columns(customer_id=ids).eval.interval("y", "p", metrics="mae", **QUIET)
+        for rows in (zeros, nulls)
+    )
+    assert_frame_equal(found, right)
+
+
+def test_a_repeated_id_is_the_unit_though_it_is_a_date_in_text():
+    rng, day = np.random.default_rng(0), np.repeat(np.arange(4), 100)
+    rows = pl.DataFrame({"y": rng.normal(size=400) + rng.normal(size=4)[day], "p": 0.0, "q": 0.2})
+    text = pl.Series([f"2024-01-0{each + 1}" for each in day])
+    found, right = (
+        rows.with_columns(text.alias(name)).eval.compare("y", ["p", "q"], id=name, **QUIET)
+        for name in ("date", "case")
+    )
+    assert set(found["unit"]) == {"date"}
+    assert_frame_equal(found.drop("unit"), right.drop("unit"))
